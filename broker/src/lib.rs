@@ -1,0 +1,1 @@
+//! Semel's built-in durable broker.

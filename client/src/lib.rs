@@ -1,0 +1,1 @@
+//! Semel's producer, consumer and admin clients.

@@ -1,0 +1,1 @@
+//! Semel's typed pipeline API, codecs and state.

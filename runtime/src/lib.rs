@@ -1,0 +1,1 @@
+//! Stream jobs whose every input takes effect exactly once.

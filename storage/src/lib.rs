@@ -1,0 +1,1 @@
+//! Record batches, partition logs and the journal behind Semel's broker.
