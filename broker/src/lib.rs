@@ -1,1 +1,3 @@
 //! Semel's built-in durable broker.
+
+pub mod api;
