@@ -1,1 +1,3 @@
 //! Record batches, partition logs and the journal behind Semel's broker.
+
+pub mod batch;
