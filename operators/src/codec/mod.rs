@@ -1,0 +1,183 @@
+//! How keys and values become the bytes of a topic's records, and back.
+
+mod binary;
+mod serde_formats;
+mod utf8;
+
+use std::fmt;
+
+pub use binary::Raw;
+pub use serde_formats::{Bincode, Json};
+pub use utf8::Utf8;
+
+use crate::StepError;
+use crate::record::{Header, InputId, Inputs};
+
+/// Encodes and decodes the keys or the values of a topic.
+///
+/// An ordinary error means that the record is unreadable. Return [`StepError::try_again`] when the
+/// fault lies elsewhere.
+///
+/// ```
+/// # use semel_operators::{StepError, Topic, codec::{Codec, Decoder, Encoder, Utf8}};
+/// /// What Java's `LongSerializer` writes.
+/// struct BigEndian;
+///
+/// impl Codec<i64> for BigEndian {
+///     fn encode(&self, value: &i64, out: &mut Encoder<'_>) -> Result<(), StepError> {
+///         out.buffer().extend(value.to_be_bytes());
+///         Ok(())
+///     }
+///     fn decode(&self, input: &Decoder<'_>) -> Result<i64, StepError> {
+///         Ok(i64::from_be_bytes(input.bytes()?.try_into()?))
+///     }
+/// }
+///
+/// let totals = Topic::<String, i64>::new("totals", Utf8, BigEndian);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "the codec `{Self}` cannot read and write `{T}`",
+    note = "`Utf8` handles text and numbers, `Raw` bytes, and `Json` and `Bincode` serde types"
+)]
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Writes `value`.
+    fn encode(&self, value: &T, out: &mut Encoder<'_>) -> Result<(), StepError>;
+
+    /// Reads a value.
+    fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError>;
+}
+
+/// Where a codec writes one key or value.
+#[derive(Debug)]
+pub struct Encoder<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) is_key: bool,
+    pub(crate) is_null: bool,
+    pub(crate) buffer: &'a mut Vec<u8>,
+    pub(crate) headers: &'a mut Vec<(String, Vec<u8>)>,
+}
+
+impl Encoder<'_> {
+    /// The topic that the record goes to.
+    pub fn topic(&self) -> &str {
+        self.topic
+    }
+
+    /// Whether this is the record's key rather than its value.
+    pub fn is_key(&self) -> bool {
+        self.is_key
+    }
+
+    /// The bytes to fill. They start empty.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.buffer
+    }
+
+    /// Makes the key or value null, which is not the same as empty.
+    #[inline]
+    pub fn set_null(&mut self) {
+        self.is_null = true;
+    }
+
+    /// Adds a header to the record.
+    pub fn add_header(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
+        self.headers.push((name.into(), value.into()));
+    }
+}
+
+/// One key or value for a codec to read.
+pub struct Decoder<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) is_key: bool,
+    pub(crate) bytes: Option<&'a [u8]>,
+    pub(crate) id: InputId,
+    pub(crate) inputs: &'a dyn Inputs,
+}
+
+impl<'a> Decoder<'a> {
+    /// The topic that the record came from.
+    pub fn topic(&self) -> &'a str {
+        self.topic
+    }
+
+    /// Whether this is the record's key rather than its value.
+    pub fn is_key(&self) -> bool {
+        self.is_key
+    }
+
+    /// Whether the key or value is null, which is not the same as empty.
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        self.bytes.is_none()
+    }
+
+    /// The bytes, or an error if the key or value is null.
+    #[inline]
+    pub fn bytes(&self) -> Result<&'a [u8], StepError> {
+        self.bytes.ok_or_else(|| "it is null; read it as an `Option` to accept that".into())
+    }
+
+    /// The record's headers, in order.
+    pub fn headers(&self) -> Vec<Header<'a>> {
+        self.inputs.headers(self.id)
+    }
+}
+
+impl fmt::Debug for Decoder<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decoder").field("topic", &self.topic).finish_non_exhaustive()
+    }
+}
+
+/// Reads a null key or a tombstone as `None`, and anything else with the codec inside.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nullable<C>(pub C);
+
+impl<T, C: Codec<T>> Codec<Option<T>> for Nullable<C> {
+    fn encode(&self, value: &Option<T>, out: &mut Encoder<'_>) -> Result<(), StepError> {
+        match value {
+            Some(value) => self.0.encode(value, out),
+            None => {
+                out.set_null();
+                Ok(())
+            }
+        }
+    }
+
+    fn decode(&self, input: &Decoder<'_>) -> Result<Option<T>, StepError> {
+        (!input.is_null()).then(|| self.0.decode(input)).transpose()
+    }
+}
+
+/// Gives a codec for plain types its forms for `()` and `Option`.
+macro_rules! with_unit_and_option {
+    ($codec:ident) => {
+        /// Writes null, and ignores what it reads.
+        impl Codec<()> for $codec {
+            fn encode(&self, (): &(), out: &mut Encoder<'_>) -> Result<(), StepError> {
+                out.set_null();
+                Ok(())
+            }
+            fn decode(&self, _: &Decoder<'_>) -> Result<(), StepError> {
+                Ok(())
+            }
+        }
+
+        /// `None` is null.
+        impl<T> Codec<Option<T>> for $codec
+        where
+            $codec: Codec<T>,
+        {
+            fn encode(&self, value: &Option<T>, out: &mut Encoder<'_>) -> Result<(), StepError> {
+                Nullable($codec).encode(value, out)
+            }
+            fn decode(&self, input: &Decoder<'_>) -> Result<Option<T>, StepError> {
+                Nullable($codec).decode(input)
+            }
+        }
+    };
+}
+
+with_unit_and_option!(Raw);
+with_unit_and_option!(Utf8);

@@ -1,0 +1,31 @@
+//! What a runtime needs to run a job. Not part of the stable API.
+//!
+//! A round goes through the pipeline in *waves*. In wave 0 any [`Engine`] is [fed](Engine::feed) input
+//! records. Each later wave [delivers](Engine::deliver) what crossed a shuffle to the engine of the shard
+//! that owns its keys. When the round closes, each wave also [releases](Engine::close) what its steps
+//! held back, and the stores are sealed.
+
+mod plan;
+mod shard;
+
+pub use plan::Plan;
+pub use shard::{Engine, Io};
+
+pub use crate::error::Cause;
+pub use crate::record::{InputId, Inputs};
+pub use crate::state::StoreReader;
+pub use crate::steps::{Failure, Outputs, Parcel};
+pub use crate::store::{
+    BoxError, EncodedEntry, LocalCopy, StoreId, StoreSlice, StoreSpec, WriteEntry,
+};
+pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec};
+
+/// Whose fault an error is.
+pub fn cause(error: &crate::StepError) -> Cause {
+    error.cause()
+}
+
+/// An error with the given cause.
+pub fn error(cause: Cause, source: impl Into<BoxError>) -> crate::StepError {
+    crate::StepError::with_cause(cause, source)
+}

@@ -1,0 +1,77 @@
+//! Typed handles to stores, for operators and for queries.
+
+mod list;
+mod map;
+mod value;
+
+pub use list::ListState;
+pub use map::MapState;
+pub use value::ValueState;
+
+use crate::store::{StoreId, Stores};
+use crate::{Key, State};
+
+/// State that can be read from outside the job: a table, or value, map or list state.
+pub trait Queryable: Sealed {
+    /// What an entry is found by.
+    type Key: Key;
+    /// What an entry holds.
+    type Value: State;
+
+    #[doc(hidden)]
+    fn store(&self) -> StoreId;
+
+    #[doc(hidden)]
+    fn shard(key: &[u8], shards: u32) -> u32 {
+        crate::key::shard_of::<Self::Key>(key, shards)
+    }
+
+    #[doc(hidden)]
+    fn read(store: StoreReader<'_>, key: &[u8]) -> Option<Self::Value> {
+        store.stores.slice(store.id).get(key).cloned()
+    }
+
+    #[doc(hidden)]
+    fn read_all(store: StoreReader<'_>) -> Vec<(Vec<u8>, Self::Value)> {
+        let mut entries = Vec::new();
+        let slice = store.stores.slice::<Self::Value>(store.id);
+        slice.for_each(|key, value| entries.push((key.to_vec(), value.clone())));
+        entries
+    }
+}
+
+pub trait Sealed {}
+
+/// One shard's slice of a store, for a query.
+pub struct StoreReader<'a> {
+    pub(crate) stores: &'a mut Stores,
+    pub(crate) id: StoreId,
+}
+
+/// Defines a handle: a store's id and its types, `Copy` whatever those types are.
+macro_rules! handle {
+    ($(#[$doc:meta])* $name:ident<$($type:ident),*>) => {
+        $(#[$doc])*
+        pub struct $name<$($type),*> {
+            store: $crate::store::StoreId,
+            types: std::marker::PhantomData<fn() -> ($($type,)*)>,
+        }
+
+        impl<$($type),*> Clone for $name<$($type),*> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<$($type),*> Copy for $name<$($type),*> {}
+
+        impl<$($type),*> std::fmt::Debug for $name<$($type),*> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+
+        impl<$($type),*> $crate::state::Sealed for $name<$($type),*> {}
+    };
+}
+use handle;

@@ -1,0 +1,108 @@
+//! The buffers between steps.
+
+use std::any::Any;
+use std::marker::PhantomData;
+
+use crate::record::Item;
+
+/// The output of one step, which carries values of type `T`.
+pub(crate) struct Edge<T> {
+    pub index: usize,
+    pub item: PhantomData<fn() -> T>,
+}
+
+/// One step's use of an edge. Readers are numbered from 1, in the order in which they run.
+pub(crate) struct Input<T> {
+    pub edge: Edge<T>,
+    pub reader: u32,
+}
+
+impl<T> Clone for Edge<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Edge<T> {}
+
+impl<T> Clone for Input<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Input<T> {}
+
+type CopyBuffer = fn(&dyn Any) -> Box<dyn Any>;
+
+#[derive(Clone)]
+pub(crate) struct EdgeSpec {
+    pub readers: u32,
+    new_buffer: fn() -> Box<dyn Buffer>,
+    copy_buffer: Option<CopyBuffer>,
+}
+
+impl EdgeSpec {
+    pub fn of<T: Send + 'static>() -> Self {
+        Self { readers: 0, new_buffer: || Box::new(Vec::<Item<T>>::new()), copy_buffer: None }
+    }
+
+    /// Lets the edge have several readers. Only then must `T` be `Clone`.
+    pub fn share<T: Clone + 'static>(&mut self) {
+        self.copy_buffer = Some(|buffer| Box::new(buffer.downcast_ref::<Vec<Item<T>>>().cloned()));
+    }
+}
+
+trait Buffer: Any + Send {
+    fn clear(&mut self);
+}
+
+impl<T: Send + 'static> Buffer for Vec<T> {
+    fn clear(&mut self) {
+        Vec::clear(self);
+    }
+}
+
+const TYPED: &str = "an edge is made together with its type";
+
+pub(crate) struct Edges(Vec<(EdgeSpec, Box<dyn Buffer>)>);
+
+impl Edges {
+    pub fn new(specs: &[EdgeSpec]) -> Self {
+        Self(specs.iter().map(|spec| (spec.clone(), (spec.new_buffer)())).collect())
+    }
+
+    #[inline]
+    pub fn buffer<T: 'static>(&mut self, edge: Edge<T>) -> &mut Vec<Item<T>> {
+        let buffer: &mut dyn Any = &mut *self.0[edge.index].1;
+        buffer.downcast_mut().expect(TYPED)
+    }
+
+    /// The waiting items. The last reader gets the items themselves and the others get copies.
+    pub fn take<T: 'static>(&mut self, input: Input<T>) -> Vec<Item<T>> {
+        let spec = &self.0[input.edge.index].0;
+        let copy = spec.copy_buffer.filter(|_| input.reader < spec.readers);
+        let buffer = self.buffer(input.edge);
+        match copy {
+            Some(_) if buffer.is_empty() => Vec::new(),
+            Some(copy) => copy(buffer).downcast::<Option<_>>().ok().and_then(|b| *b).expect(TYPED),
+            None => std::mem::take(buffer),
+        }
+    }
+
+    /// Returns the emptied vector that `take` gave, so that its memory is used again.
+    pub fn recycle<T: 'static>(&mut self, input: Input<T>, emptied: Vec<Item<T>>) {
+        debug_assert!(emptied.is_empty());
+        if input.reader == self.0[input.edge.index].0.readers {
+            *self.buffer(input.edge) = emptied;
+        }
+    }
+
+    pub fn is_read<T>(&self, edge: Edge<T>) -> bool {
+        self.0[edge.index].0.readers > 0
+    }
+
+    pub fn clear_unread(&mut self) {
+        for (_, buffer) in self.0.iter_mut().filter(|(spec, _)| spec.readers == 0) {
+            buffer.clear();
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use std::ops::AddAssign;
+
+use crate::State;
+
+/// A number that [`sum`](crate::Keyed::sum) can add: an integer of up to 64 bits, or a float.
+pub trait Number: State + Copy + Default + Sealed {}
+
+pub trait Sealed: Sized {
+    /// Holds the sum of any round's amounts.
+    type Wide: AddAssign + Send + 'static;
+    /// Whether the order of additions makes no difference. It does to floats.
+    const ASSOCIATIVE: bool;
+    fn widen(self) -> Self::Wide;
+    fn checked_add_wide(self, amount: Self::Wide) -> Option<Self>;
+}
+
+macro_rules! integers {
+    ($($integer:ty)*) => {$(
+        impl Number for $integer {}
+        impl Sealed for $integer {
+            type Wide = i128;
+            const ASSOCIATIVE: bool = true;
+            #[inline]
+            fn widen(self) -> i128 {
+                self as i128
+            }
+            #[inline]
+            fn checked_add_wide(self, amount: i128) -> Option<Self> {
+                (self.widen() + amount).try_into().ok()
+            }
+        }
+    )*};
+}
+
+macro_rules! floats {
+    ($($float:ty)*) => {$(
+        impl Number for $float {}
+        impl Sealed for $float {
+            type Wide = Self;
+            const ASSOCIATIVE: bool = false;
+            fn widen(self) -> Self {
+                self
+            }
+            fn checked_add_wide(self, amount: Self) -> Option<Self> {
+                Some(self + amount).filter(|sum| sum.is_finite())
+            }
+        }
+    )*};
+}
+
+integers!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+floats!(f32 f64);

@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use super::{Edge, Failure, Run, Step};
+use crate::StepError;
+use crate::error::attempt;
+use crate::record::{Inputs, Item, Meta};
+use crate::topic::InputRecord;
+
+/// Decodes the records of an input topic.
+pub(crate) struct Read<T, F> {
+    pub output: Edge<T>,
+    pub decode: Arc<F>,
+}
+
+impl<T, F> Step for Read<T, F>
+where
+    T: 'static,
+    F: Fn(&InputRecord<'_>, &dyn Inputs) -> Result<T, StepError> + Send + Sync,
+{
+    fn run(&mut self, _: &mut Run<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn read(&mut self, records: &[InputRecord<'_>], run: &mut Run<'_>) -> Result<(), Failure> {
+        let out = run.edges.buffer(self.output);
+        for record in records {
+            let meta = Meta { input: record.id, timestamp_ms: record.timestamp_ms };
+            match attempt(|| (self.decode)(record, run.inputs)) {
+                Ok(value) => out.push(Item { meta, value }),
+                Err(error) => run.failures.report(record.id, error)?,
+            }
+        }
+        Ok(())
+    }
+}

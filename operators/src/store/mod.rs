@@ -1,0 +1,150 @@
+//! State in memory: each shard's slice of each store, with the means to undo, log and evict.
+
+mod eviction;
+mod format;
+mod scan;
+mod slice;
+#[cfg(test)]
+mod tests;
+
+use std::any::Any;
+use std::error::Error;
+use std::sync::Arc;
+
+pub use format::State;
+pub(crate) use slice::Slice;
+
+use crate::StepError;
+use crate::error::misuse;
+
+/// An error from outside this crate.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Receives an encoded key and its encoded value, or `None` for a deletion.
+pub type WriteEntry<'a> = dyn FnMut(&[u8], Option<&[u8]>) -> Result<(), BoxError> + 'a;
+
+/// An encoded key and its encoded value.
+pub type EncodedEntry = (Vec<u8>, Vec<u8>);
+
+/// The on-disk copy of a slice that has spilled. It holds every confirmed change.
+pub trait LocalCopy: Send {
+    /// The encoded value of a key.
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError>;
+    /// Up to `limit` entries in key order, from `start` on.
+    fn scan(&self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, BoxError>;
+}
+
+/// One shard's slice of a store, whatever the type of its values.
+///
+/// Changes belong to the open round until they are sealed, and to the sealed round until they are
+/// confirmed. Only one round is sealed at a time.
+pub trait StoreSlice: Any + Send {
+    /// Writes each key that the open round changed, once, and seals the round.
+    fn seal(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
+
+    /// Forgets how to undo the sealed round. A local copy must already reflect it.
+    fn confirm(&mut self);
+
+    /// Undoes the open and the sealed round.
+    fn undo(&mut self);
+
+    /// Applies one record of the changelog, before any round and before any spill.
+    fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError>;
+
+    /// Writes every confirmed entry, to start a local copy. No round may be sealed.
+    fn dump(&self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
+
+    /// Looks in `copy` from now on for what is not in memory.
+    fn attach(&mut self, copy: Box<dyn LocalCopy>);
+
+    /// Evicts confirmed entries until about `bytes` remain, if there is a local copy. No round may be
+    /// sealed.
+    fn shrink_to(&mut self, bytes: usize);
+
+    /// An estimate of the memory in use.
+    fn memory_bytes(&self) -> usize;
+
+    /// An estimate of the size of the open round's changes; zero only if there are none.
+    fn dirty_bytes(&self) -> usize;
+
+    /// Undoes the changes made since [`Slice::savepoint`] was first called with `record`.
+    #[doc(hidden)]
+    fn undo_record(&mut self, record: u64);
+
+    /// The first failure to read the local copy. What was read since then is not to be trusted.
+    #[doc(hidden)]
+    fn take_failure(&mut self) -> Option<StepError>;
+}
+
+/// A store as a job declares it.
+#[derive(Clone, Debug)]
+pub struct StoreSpec {
+    /// The name that the user gave.
+    pub name: Arc<str>,
+    /// What keeps its values there, such as `count` or `map`.
+    pub kind: &'static str,
+    /// The [shape](crate::Key::shape) of its keys.
+    pub key_shape: String,
+    pub(crate) new_slice: fn() -> Box<dyn StoreSlice>,
+}
+
+/// Names a store of one job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StoreId {
+    pub(crate) job: u64,
+    pub(crate) index: usize,
+}
+
+/// One shard's slices of all the stores of a job.
+pub(crate) struct Stores {
+    job: u64,
+    specs: Arc<[StoreSpec]>,
+    pub slices: Vec<Box<dyn StoreSlice>>,
+    /// The step that uses each store. Steps run batch by batch, so what one saw of another's writes
+    /// would depend on the size of the batches.
+    owners: Vec<Option<usize>>,
+    last_record: u64,
+}
+
+impl Stores {
+    pub fn new(job: u64, specs: Arc<[StoreSpec]>) -> Self {
+        let slices = specs.iter().map(|spec| (spec.new_slice)()).collect();
+        Self { job, owners: vec![None; specs.len()], specs, slices, last_record: 0 }
+    }
+
+    #[inline]
+    pub fn slice<V: State>(&mut self, id: StoreId) -> &mut Slice<V> {
+        let slice: &mut dyn Any = &mut *self.slices[id.index];
+        slice.downcast_mut().expect("a store's id is made together with its type")
+    }
+
+    /// The slice, for a handle that user code supplied.
+    #[inline]
+    pub fn claim<V: State>(&mut self, id: StoreId, step: usize) -> &mut Slice<V> {
+        if id.job != self.job || id.index >= self.slices.len() {
+            misuse("it uses state that was declared on another job".into());
+        }
+        if *self.owners[id.index].get_or_insert(step) != step {
+            let name = &self.specs[id.index].name;
+            misuse(format!("another step uses the store `{name}` too; give each its own"));
+        }
+        self.slice(id)
+    }
+
+    /// A number for [`Slice::savepoint`] that no earlier record had.
+    #[inline]
+    pub fn next_record(&mut self) -> u64 {
+        self.last_record += 1;
+        self.last_record
+    }
+
+    pub fn undo_record(&mut self, record: u64) {
+        self.slices.iter_mut().for_each(|slice| slice.undo_record(record));
+    }
+
+    pub fn check(&mut self) -> Result<(), StepError> {
+        // Every slice is asked, so that no failure is left behind for a later round.
+        let failures = self.slices.iter_mut().filter_map(|slice| slice.take_failure());
+        failures.last().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,172 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::*;
+
+type Encoded = BTreeMap<Vec<u8>, Vec<u8>>;
+
+#[derive(Clone, Default)]
+struct MapCopy(Arc<Mutex<Encoded>>);
+
+impl LocalCopy for MapCopy {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
+        Ok(self.0.lock().get(key).cloned())
+    }
+    fn scan(&self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, BoxError> {
+        let map = self.0.lock();
+        Ok(map.range(start.to_vec()..).take(limit).map(|(k, v)| (k.clone(), v.clone())).collect())
+    }
+}
+
+fn writer(map: &mut Encoded) -> impl FnMut(&[u8], Option<&[u8]>) -> Result<(), BoxError> {
+    |key, value| {
+        match value {
+            Some(value) => map.insert(key.to_vec(), value.to_vec()),
+            None => map.remove(key),
+        };
+        Ok(())
+    }
+}
+
+/// Runs one record of random changes against the slice and the model, and sometimes undoes it.
+fn random_record(
+    rng: &mut fastrand::Rng,
+    record: u64,
+    slice: &mut Slice<u32>,
+    model: &mut BTreeMap<Vec<u8>, u32>,
+) {
+    let mut earlier = Vec::new();
+    slice.savepoint(Some(record));
+    let spread = if rng.bool() { 4 } else { 900 };
+    for _ in 0..rng.usize(1..6) {
+        let key = [&[rng.u8(..3)][..], &rng.u16(..spread).to_be_bytes()].concat();
+        assert_eq!(slice.get(&key), model.get(&key));
+        let value = (rng.u8(..5) > 1).then(|| rng.u32(..));
+        if rng.bool() {
+            assert_eq!(slice.put(&key, value), model.contains_key(&key));
+        } else {
+            *slice.edit(&key).0 = value;
+        }
+        let before = match value {
+            Some(value) => model.insert(key.clone(), value),
+            None => model.remove(&key),
+        };
+        earlier.push((key, before));
+    }
+    if rng.u8(..4) == 0 {
+        slice.undo_record(record);
+        for (key, before) in earlier.into_iter().rev() {
+            match before {
+                Some(value) => model.insert(key, value),
+                None => model.remove(&key),
+            };
+        }
+    }
+}
+
+#[test]
+fn a_slice_follows_a_model_through_undo_spill_and_eviction() {
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut slice = Slice::<u32>::new();
+        let (mut model, mut confirmed) = (BTreeMap::new(), BTreeMap::new());
+        let mut changelog = Encoded::new();
+        let mut sealed = None;
+        let mut copy = None::<MapCopy>;
+        for record in 0..8000 {
+            random_record(&mut rng, record, &mut slice, &mut model);
+            match (rng.u8(..200), sealed.take()) {
+                (0..4, None) => {
+                    let mut log = changelog.clone();
+                    slice.seal(&mut writer(&mut log)).unwrap();
+                    sealed = Some((log, model.clone()));
+                }
+                (0..4, Some(round)) => {
+                    (changelog, confirmed) = round;
+                    copy.iter().for_each(|copy| copy.0.lock().clone_from(&changelog));
+                    slice.confirm();
+                    if copy.is_none() && record > seed * 700 {
+                        let new = copy.insert(MapCopy::default());
+                        slice.dump(&mut writer(&mut new.0.lock())).unwrap();
+                        assert_eq!(*new.0.lock(), changelog, "seed {seed}");
+                        slice.attach(Box::new(new.clone()));
+                    }
+                    slice.shrink_to(rng.usize(..100_000));
+                }
+                (4, _) => {
+                    slice.undo();
+                    model.clone_from(&confirmed);
+                }
+                (_, unchanged) => sealed = unchanged,
+            }
+            if record % 400 == 399 {
+                let expected = model.iter().filter(|(key, _)| key[0] == 1);
+                assert!(slice.scan(&[1]).eq(expected.map(|(k, v)| (k.clone(), *v))), "seed {seed}");
+                let mut all = BTreeMap::new();
+                slice.for_each(|key, value| assert!(all.insert(key.to_vec(), *value).is_none()));
+                assert_eq!(all, model, "seed {seed}");
+            }
+        }
+        let mut restored = Slice::<u32>::new();
+        changelog.iter().for_each(|(key, value)| restored.restore(key, Some(value)).unwrap());
+        assert!(restored.scan(&[]).eq(confirmed), "seed {seed}");
+    }
+}
+
+#[test]
+fn deleted_keys_give_their_memory_back() {
+    let mut slice = Slice::<u32>::new();
+    let mut peak = 0;
+    for round in 0..100u32 {
+        for key in 0..500 {
+            slice.put(&(round * 500 + key).to_be_bytes(), Some(key));
+            slice.put(&(round * 500 + key).wrapping_sub(500).to_be_bytes(), None);
+        }
+        slice.seal(&mut |_, _| Ok(())).unwrap();
+        slice.confirm();
+        peak = peak.max(slice.entries.len());
+    }
+    assert!(peak <= 2000, "{peak} entries for 500 live keys");
+}
+
+#[test]
+fn an_unreadable_local_copy_is_reported() {
+    struct Broken;
+    impl LocalCopy for Broken {
+        fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
+            Err("bad sector".into())
+        }
+        fn scan(&self, _: &[u8], _: usize) -> Result<Vec<EncodedEntry>, BoxError> {
+            Err("bad sector".into())
+        }
+    }
+    let mut slice = Slice::<u32>::new();
+    slice.attach(Box::new(Broken));
+    slice.get(b"key");
+    assert_eq!(slice.take_failure().unwrap().to_string(), "bad sector");
+    assert_eq!(slice.scan(b"other").count(), 0);
+    assert_eq!(slice.take_failure().unwrap().cause(), crate::error::Cause::LocalCopy);
+}
+
+#[test]
+fn values_survive_reordered_and_added_fields() {
+    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    struct Old {
+        debit: u32,
+        credit: u32,
+    }
+    #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct New {
+        #[serde(default)]
+        fee: u32,
+        credit: u32,
+        debit: u32,
+    }
+    let mut bytes = Vec::new();
+    format::encode(&Old { debit: 1, credit: 2 }, &mut bytes).unwrap();
+    assert_eq!(bytes, b"\0\x82\xa5debit\x01\xa6credit\x02");
+    assert_eq!(format::decode::<New>(&bytes).unwrap(), New { fee: 0, credit: 2, debit: 1 });
+    assert!(format::decode::<u64>(&bytes).unwrap_err().to_string().contains("is not a `u64`"));
+}

@@ -1,0 +1,210 @@
+//! A topic's name joined to the types and codecs of its records.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::StepError;
+use crate::codec::{Bincode, Codec, Decoder, Encoder, Json, Raw, Utf8};
+use crate::error::attempt;
+use crate::record::{Header, InputId, Inputs};
+
+/// A topic with keys of type `K` and values of type `V`. Use `()` for keys that do not matter.
+///
+/// ```
+/// # use semel_operators::{Text, Topic, codec::{Json, Nullable, Utf8}};
+/// let lines = Topic::<(), Text>::text("lines");
+/// let counts = Topic::<Text, u64>::text("word-counts").partitions(8);
+/// let tags = Topic::<Text, Option<Vec<Text>>>::new("tags", Utf8, Nullable(Json));
+/// ```
+pub struct Topic<K, V> {
+    spec: TopicSpec,
+    key: Arc<dyn Codec<K>>,
+    value: Arc<dyn Codec<V>>,
+}
+
+/// A topic's name, and how to create it if it is missing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicSpec {
+    /// The name.
+    pub name: Arc<str>,
+    /// The number of partitions, if the program chose one.
+    pub partitions: Option<u32>,
+}
+
+impl<K: 'static, V: 'static> Topic<K, V> {
+    /// A topic with the given codecs for its keys and values.
+    pub fn new(name: impl AsRef<str>, key: impl Codec<K>, value: impl Codec<V>) -> Self {
+        let spec = TopicSpec { name: name.as_ref().into(), partitions: None };
+        Self { spec, key: Arc::new(key), value: Arc::new(value) }
+    }
+
+    /// Keys and values as text.
+    pub fn text(name: impl AsRef<str>) -> Self
+    where
+        Utf8: Codec<K> + Codec<V>,
+    {
+        Self::new(name, Utf8, Utf8)
+    }
+
+    /// Keys and values as bytes.
+    pub fn bytes(name: impl AsRef<str>) -> Self
+    where
+        Raw: Codec<K> + Codec<V>,
+    {
+        Self::new(name, Raw, Raw)
+    }
+
+    /// Keys as text, values as JSON.
+    pub fn json(name: impl AsRef<str>) -> Self
+    where
+        Utf8: Codec<K>,
+        Json: Codec<V>,
+    {
+        Self::new(name, Utf8, Json)
+    }
+
+    /// Keys as text, values as bincode.
+    pub fn bincode(name: impl AsRef<str>) -> Self
+    where
+        Utf8: Codec<K>,
+        Bincode: Codec<V>,
+    {
+        Self::new(name, Utf8, Bincode)
+    }
+
+    /// How many partitions the topic gets if a job has to create it. The default is 4.
+    #[must_use]
+    pub fn partitions(mut self, partitions: u32) -> Self {
+        self.spec.partitions = Some(partitions);
+        self
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    #[doc(hidden)]
+    pub fn spec(&self) -> &TopicSpec {
+        &self.spec
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn encode(&self, key: &K, value: &V, record: &mut EncodedRecord) -> Result<(), StepError> {
+        record.headers.clear();
+        record.key.fill(&*self.key, key, self.name(), true, &mut record.headers)?;
+        record.value.fill(&*self.value, value, self.name(), false, &mut record.headers)
+    }
+
+    #[inline]
+    pub(crate) fn decode_key(
+        &self,
+        record: &InputRecord<'_>,
+        inputs: &dyn Inputs,
+    ) -> Result<K, StepError> {
+        self.key.decode(&self.decoder(record, true, inputs))
+    }
+
+    #[inline]
+    pub(crate) fn decode_value(
+        &self,
+        record: &InputRecord<'_>,
+        inputs: &dyn Inputs,
+    ) -> Result<V, StepError> {
+        self.value.decode(&self.decoder(record, false, inputs))
+    }
+
+    #[inline]
+    fn decoder<'a>(
+        &'a self,
+        record: &InputRecord<'a>,
+        is_key: bool,
+        inputs: &'a dyn Inputs,
+    ) -> Decoder<'a> {
+        let bytes = if is_key { record.key } else { record.value };
+        Decoder { topic: self.name(), is_key, bytes, id: record.id, inputs }
+    }
+}
+
+impl<K, V> Clone for Topic<K, V> {
+    fn clone(&self) -> Self {
+        Self { spec: self.spec.clone(), key: self.key.clone(), value: self.value.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for Topic<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.spec.name).finish()
+    }
+}
+
+/// An input record, before its codecs.
+#[derive(Clone, Copy, Debug)]
+pub struct InputRecord<'a> {
+    /// Finds the record again among the round's [`Inputs`].
+    pub id: InputId,
+    /// Milliseconds since the Unix epoch.
+    pub timestamp_ms: i64,
+    /// The key, unless it is null.
+    pub key: Option<&'a [u8]>,
+    /// The value, unless it is null.
+    pub value: Option<&'a [u8]>,
+}
+
+/// An output record, after its codecs. Its buffers are reused from one record to the next.
+#[derive(Debug, Default)]
+pub struct EncodedRecord {
+    key: Field,
+    value: Field,
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+impl EncodedRecord {
+    /// The key, unless it is null.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.bytes()
+    }
+
+    /// The value, unless it is null.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.bytes()
+    }
+
+    /// The headers that the codecs added.
+    #[inline]
+    pub fn headers(&self) -> Vec<Header<'_>> {
+        self.headers.iter().map(|(name, value)| (&name[..], Some(&value[..]))).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Field {
+    buffer: Vec<u8>,
+    is_null: bool,
+}
+
+impl Field {
+    #[inline]
+    fn fill<T: 'static>(
+        &mut self,
+        codec: &dyn Codec<T>,
+        value: &T,
+        topic: &str,
+        is_key: bool,
+        headers: &mut Vec<(String, Vec<u8>)>,
+    ) -> Result<(), StepError> {
+        self.buffer.clear();
+        let mut out = Encoder { topic, is_key, is_null: false, buffer: &mut self.buffer, headers };
+        attempt(|| codec.encode(value, &mut out))?;
+        self.is_null = out.is_null;
+        Ok(())
+    }
+
+    #[inline]
+    fn bytes(&self) -> Option<&[u8]> {
+        (!self.is_null).then_some(&self.buffer)
+    }
+}
