@@ -1,1 +1,46 @@
 //! Semel's producer, consumer and admin clients.
+//!
+//! ```
+//! use semel_client::{Client, ConsumerConfig, NewTopic, ProducerConfig, ProducerRecord};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), semel_client::Error> {
+//! let client = Client::in_memory();
+//! let topic = client.admin().create_topic(NewTopic::new("greetings")).await?;
+//!
+//! let producer = client.producer(ProducerConfig::new()).await?;
+//! producer.send(ProducerRecord::new("greetings").value("hello")).await?;
+//! producer.flush().await?;
+//!
+//! let mut consumer = client.consumer(ConsumerConfig::new()).await?;
+//! consumer.assign(topic.topic_partitions()).await?;
+//! assert_eq!(consumer.recv().await?.value.unwrap(), "hello");
+//! # Ok(()) }
+//! ```
+
+mod admin;
+mod backend;
+mod client;
+mod consumer;
+mod embedded;
+mod error;
+mod offsets;
+mod producer;
+pub mod testing;
+mod topic;
+
+pub use admin::Admin;
+pub use bytes::Bytes;
+pub use client::Client;
+pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord, Header, Isolation, MissingOffset};
+#[doc(hidden)]
+pub use consumer::{FetchedBatch, FetchedRecords};
+pub use error::{Action, Error, ErrorKind};
+pub use offsets::Offsets;
+pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, ProducerRecord};
+#[doc(hidden)]
+pub use producer::{RecordBuffer, partition_for_key};
+pub use semel_storage::batch::Compression;
+#[doc(hidden)]
+pub use semel_storage::batch::{Headers, RecordRef};
+pub use topic::{NewTopic, TopicInfo, TopicPartition};

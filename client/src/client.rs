@@ -1,0 +1,64 @@
+//! The way in.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::admin::Admin;
+use crate::backend::Backend;
+use crate::consumer::{Consumer, ConsumerConfig};
+use crate::embedded::Embedded;
+use crate::error::Result;
+use crate::producer::{Producer, ProducerConfig};
+
+/// A handle on a broker, from which producers, consumers and admin clients are made. Clones
+/// share it. Everything runs on a tokio runtime with timers.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+impl Client {
+    pub(crate) fn new(backend: impl Backend) -> Self {
+        Self { backend: Arc::new(backend) }
+    }
+
+    /// Starts the built-in broker on a data directory, which it creates, locks and recovers.
+    pub async fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Embedded::open(dir.as_ref().into()).await.map(Self::new)
+    }
+
+    /// Starts the built-in broker on a simulated disk. It uses no threads and follows tokio's
+    /// clock from a fixed date, so it works with that clock paused.
+    pub fn in_memory() -> Self {
+        Self::new(Embedded::in_memory(0))
+    }
+
+    /// A new producer. Settings that conflict are an error.
+    pub async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
+        self.backend.writer(config.resolve()?).await.map(Producer::new)
+    }
+
+    /// A new consumer, with nothing assigned. Settings that conflict are an error.
+    pub async fn consumer(&self, config: ConsumerConfig) -> Result<Consumer> {
+        config.check()?;
+        Ok(Consumer::new(self.backend.reader(&config).await?, config))
+    }
+
+    /// A client for topics and groups.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.backend.clone())
+    }
+
+    /// Stops the broker cleanly and unlocks its directory, even while other handles live. Their
+    /// calls then fail, so flush or close producers first.
+    pub async fn close(&self) -> Result<()> {
+        self.backend.close().await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! A consumer's positions and what it has fetched beyond them. No I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{ConsumerRecord, FetchedBatch};
+use crate::backend::Fetched;
+use crate::error::Result;
+use crate::offsets::Offsets;
+use crate::topic::TopicPartition;
+
+#[derive(Default)]
+pub(super) struct Cursors {
+    cursors: BTreeMap<TopicPartition, Cursor>,
+    buffered: VecDeque<Buffered>,
+    /// The index of the partition that has first claim on the next fetch.
+    first: usize,
+}
+
+struct Cursor {
+    /// Everything before this has been handed out or skipped.
+    position: i64,
+    /// How far the last fetch said that the partition could be read.
+    end: i64,
+}
+
+struct Buffered {
+    batch: FetchedBatch,
+    /// The position once the batch is handed out: past any markers and aborted data after it.
+    resume_at: i64,
+}
+
+impl Cursors {
+    pub fn new(positions: &Offsets) -> Self {
+        let cursor = |position| Cursor { position, end: position };
+        let cursors = positions.iter().map(|(partition, at)| (partition.clone(), cursor(at)));
+        Self { cursors: cursors.collect(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cursors.is_empty()
+    }
+
+    pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
+        self.cursors.get(partition).map(|cursor| cursor.position)
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
+        self.cursors.iter().map(|(partition, cursor)| (partition.clone(), cursor.position))
+    }
+
+    pub fn has_buffered(&self) -> bool {
+        !self.buffered.is_empty()
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.cursors.values().any(|cursor| cursor.position < cursor.end)
+    }
+
+    pub fn seek(&mut self, partition: &TopicPartition, offset: i64) {
+        self.buffered.retain(|buffered| buffered.batch.partition() != partition);
+        self.advance(partition, offset);
+    }
+
+    /// Where to fetch from, in order of priority. Nothing may be buffered.
+    pub fn plan(&self) -> Vec<(TopicPartition, i64)> {
+        let mut plan: Vec<_> = self.positions().collect();
+        plan.rotate_left(self.first);
+        plan
+    }
+
+    /// Takes the answer to the current plan, and says whether it brought anything.
+    pub fn accept(&mut self, fetched: Vec<Fetched>) -> bool {
+        let (mut progress, mut passed_over) = (false, None);
+        for (index, ((partition, from), fetched)) in self.plan().iter().zip(fetched).enumerate() {
+            if fetched.next_offset > *from {
+                progress = true;
+            } else if fetched.end_offset > *from {
+                passed_over.get_or_insert(index);
+            }
+            let mut batches = fetched.batches.into_iter().peekable();
+            let upcoming = |batch: Option<&FetchedBatch>| {
+                batch.map_or(fetched.next_offset, FetchedBatch::first_offset)
+            };
+            let cursor = Cursor { position: upcoming(batches.peek()), end: fetched.end_offset };
+            self.cursors.insert(partition.clone(), cursor);
+            while let Some(batch) = batches.next() {
+                self.buffered.push_back(Buffered { batch, resume_at: upcoming(batches.peek()) });
+            }
+        }
+        // A partition that had data but got none goes first next time, so none can starve.
+        self.first = (self.first + passed_over.unwrap_or(1)) % self.cursors.len().max(1);
+        progress
+    }
+
+    pub fn pop_record(&mut self) -> Result<Option<ConsumerRecord>> {
+        let Some(Buffered { batch, resume_at }) = self.buffered.front_mut() else {
+            return Ok(None);
+        };
+        let record = batch.pop()?;
+        let finished = batch.is_empty();
+        if let Some(cursor) = self.cursors.get_mut(batch.partition()) {
+            cursor.position = if finished { *resume_at } else { batch.first_offset() };
+        }
+        if finished {
+            self.buffered.pop_front();
+        }
+        Ok(record)
+    }
+
+    pub fn take_batches(&mut self) -> Vec<FetchedBatch> {
+        let mut batches = Vec::with_capacity(self.buffered.len());
+        while let Some(Buffered { batch, resume_at }) = self.buffered.pop_front() {
+            self.advance(batch.partition(), resume_at);
+            batches.push(batch);
+        }
+        batches
+    }
+
+    fn advance(&mut self, partition: &TopicPartition, offset: i64) {
+        if let Some(cursor) = self.cursors.get_mut(partition) {
+            cursor.position = offset;
+        }
+    }
+}

@@ -1,0 +1,228 @@
+use std::borrow::Borrow;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::Stream;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::cursors::Cursors;
+use super::{ConsumerConfig, ConsumerRecord, FetchedBatch, MissingOffset};
+use crate::backend::{Fetched, Place, Reader};
+use crate::error::{Error, ErrorKind, Result};
+use crate::offsets::Offsets;
+use crate::topic::TopicPartition;
+
+/// The longest that one fetch waits. Data ends the wait at once.
+const LONG_POLL: Duration = Duration::from_secs(300);
+
+/// Reads records from the partitions assigned to it, each in order. Made by
+/// [`Client::consumer`](crate::Client::consumer). It is also an endless [`Stream`].
+///
+/// Commit after processing to see each record at least once, or before it for at most once:
+///
+/// ```
+/// # use semel_client::*;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// # let client = Client::in_memory();
+/// # client.admin().create_topic(NewTopic::new("orders")).await?;
+/// # let producer = client.producer(ProducerConfig::new()).await?;
+/// # producer.send(ProducerRecord::new("orders").value("tea")).await?;
+/// let mut consumer = client.consumer(ConsumerConfig::new().group("kitchen")).await?;
+/// consumer.assign([TopicPartition::new("orders", 0)]).await?;
+///
+/// let order = consumer.recv().await?;
+/// println!("{:?}", order.value);
+/// consumer.commit().await?;
+/// # Ok(()) }
+/// ```
+pub struct Consumer {
+    reader: Arc<dyn Reader>,
+    config: ConsumerConfig,
+    cursors: Cursors,
+    /// The stream's fetch, for the cursors' current plan: whatever moves them drops it.
+    /// The mutex is never locked; it makes the consumer `Sync`.
+    fetch: Mutex<Option<BoxFuture<'static, Result<Vec<Fetched>>>>>,
+}
+
+impl Consumer {
+    pub(crate) fn new(reader: Arc<dyn Reader>, config: ConsumerConfig) -> Self {
+        Self { reader, config, cursors: Cursors::default(), fetch: Mutex::new(None) }
+    }
+
+    /// Replaces the assignment. Each partition starts at the group's committed offset, once no
+    /// open transaction holds one for it, or else where [`MissingOffset`] says.
+    pub async fn assign(
+        &mut self,
+        partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
+    ) -> Result<()> {
+        let mut partitions: Vec<_> = partitions.into_iter().map(|p| p.borrow().clone()).collect();
+        let mut positions = match &self.config.group {
+            Some(group) => self.reader.committed(group, &partitions).await?,
+            None => Offsets::new(),
+        };
+        partitions.retain(|partition| positions.get(partition).is_none());
+        if let Some(partition) = partitions.first() {
+            let place = match self.config.missing_offset {
+                MissingOffset::Earliest => Place::Start,
+                MissingOffset::Latest => Place::End,
+                MissingOffset::Error => {
+                    let cause = format!(
+                        "group {:?} has no offset for {partition}; commit one or change \
+                         missing_offset",
+                        self.group()?
+                    );
+                    return Err(Error::new(ErrorKind::NoCommittedOffset, cause));
+                }
+            };
+            positions.merge(self.reader.locate(&partitions, place).await?);
+        }
+        *self.fetch.get_mut() = None;
+        self.cursors = Cursors::new(&positions);
+        Ok(())
+    }
+
+    /// Moves to an offset and drops what was fetched from that partition. An offset that the
+    /// partition does not hold makes the next read fail.
+    pub fn seek(&mut self, partition: &TopicPartition, offset: i64) -> Result<()> {
+        if self.position(partition).is_none() {
+            return Err(Error::misuse(format!("cannot seek in {partition}; assign it first")));
+        }
+        if offset < 0 {
+            let cause = format!("cannot seek to {offset} in {partition}; offsets start at 0");
+            return Err(Error::new(ErrorKind::OffsetOutOfRange, cause));
+        }
+        *self.fetch.get_mut() = None;
+        self.cursors.seek(partition, offset);
+        Ok(())
+    }
+
+    /// The offset to read next, or `None` if the partition is not assigned. It moves past markers
+    /// and aborted records, as well as those handed out.
+    pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
+        self.cursors.position(partition)
+    }
+
+    /// The position in every assigned partition.
+    pub fn positions(&self) -> Offsets {
+        self.cursors.positions().collect()
+    }
+
+    /// Waits for the next record. Dropping the call loses nothing, and neither does an error.
+    pub async fn recv(&mut self) -> Result<ConsumerRecord> {
+        poll_fn(|context| self.poll_record(context)).await
+    }
+
+    /// Commits every position for the group.
+    pub async fn commit(&self) -> Result<()> {
+        self.commit_offsets(self.positions()).await
+    }
+
+    /// Commits these offsets for the group.
+    pub async fn commit_offsets(&self, offsets: Offsets) -> Result<()> {
+        self.reader.commit(self.group()?, offsets).await
+    }
+
+    /// The group's offsets, for those partitions that have one, once no open transaction holds
+    /// any of them.
+    pub async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        self.reader.committed(self.group()?, partitions).await
+    }
+
+    /// The first offset that each partition holds.
+    pub async fn start_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        self.reader.locate(partitions, Place::Start).await
+    }
+
+    /// How far this consumer may read at present. Under `ReadCommitted` that is the start of the
+    /// oldest open transaction, if there is one.
+    pub async fn end_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        self.reader.locate(partitions, Place::End).await
+    }
+
+    /// The offset of the first record whose time, in milliseconds, is at least `timestamp`.
+    pub async fn offset_for_time(
+        &self,
+        partition: &TopicPartition,
+        timestamp: i64,
+    ) -> Result<Option<i64>> {
+        let partitions = std::slice::from_ref(partition);
+        Ok(self.reader.locate(partitions, Place::Time(timestamp)).await?.get(partition))
+    }
+
+    /// How many offsets lie between the positions and the ends, over all assigned partitions.
+    pub async fn lag(&self) -> Result<u64> {
+        let partitions: Vec<_> = self.cursors.positions().map(|(partition, _)| partition).collect();
+        let ends = self.end_offsets(&partitions).await?;
+        let lag = |(partition, end): (_, i64)| u64::try_from(end - self.position(partition)?).ok();
+        Ok(ends.iter().filter_map(lag).sum())
+    }
+
+    /// Hands out whole batches, waiting up to `max_wait` for some. It also returns, perhaps with
+    /// none, when only a position has moved. Dropping the call loses nothing.
+    #[doc(hidden)]
+    pub async fn poll_batches(&mut self, max_wait: Duration) -> Result<Vec<FetchedBatch>> {
+        *self.fetch.get_mut() = None;
+        let start = Instant::now();
+        while !self.cursors.has_buffered() {
+            let wait = max_wait.saturating_sub(start.elapsed());
+            let fetched = self.reader.fetch(&self.cursors.plan(), wait.min(LONG_POLL)).await?;
+            if self.cursors.accept(fetched) || wait <= LONG_POLL {
+                break;
+            }
+        }
+        Ok(self.cursors.take_batches())
+    }
+
+    /// Whether the last fetch showed more to read than has been handed out.
+    #[doc(hidden)]
+    pub fn has_backlog(&self) -> bool {
+        self.cursors.has_backlog()
+    }
+
+    fn group(&self) -> Result<&str> {
+        let cause = "only a group has committed offsets; set one in the consumer's config";
+        self.config.group.as_deref().ok_or_else(|| Error::misuse(cause))
+    }
+
+    fn poll_record(&mut self, context: &mut Context<'_>) -> Poll<Result<ConsumerRecord>> {
+        if self.cursors.is_empty() {
+            return Poll::Ready(Err(Error::misuse("nothing to read; assign partitions first")));
+        }
+        loop {
+            if let Some(record) = self.cursors.pop_record()? {
+                return Poll::Ready(Ok(record));
+            }
+            let fetch = self.fetch.get_mut().get_or_insert_with(|| {
+                let (reader, plan) = (self.reader.clone(), self.cursors.plan());
+                Box::pin(async move { reader.fetch(&plan, LONG_POLL).await })
+            });
+            let fetched = ready!(fetch.as_mut().poll(context));
+            *self.fetch.get_mut() = None;
+            self.cursors.accept(fetched?);
+        }
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<ConsumerRecord>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_record(context).map(Some)
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("config", &self.config)
+            .field("positions", &self.positions())
+            .finish_non_exhaustive()
+    }
+}

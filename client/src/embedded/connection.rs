@@ -1,0 +1,91 @@
+//! Typed calls over a transport, with timeouts and retries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_broker::api::{BrokerError, Call, ErrorCode, MetadataRequest, Request};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Reply, Transport, convert};
+use crate::error::Result;
+use crate::topic::TopicInfo;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a call that is not a producer's keeps trying.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Outlasts the longest transaction, which is what a stable offset can be waiting for.
+const STABLE_OFFSET_TIMEOUT: Duration = Duration::from_secs(16 * 60);
+
+/// The pause after this many failures in a row: from 2 ms, doubling to about half a second.
+pub(super) fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(1 << failures.clamp(1, 9))
+}
+
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub transport: Arc<dyn Transport>,
+}
+
+impl Connection {
+    /// Sends a request now. Silence until `deadline` becomes an error.
+    pub fn submit(&self, request: Request, deadline: Instant) -> Reply {
+        let reply = self.transport.submit(request);
+        Box::pin(async move {
+            timeout_at(deadline, reply).await.unwrap_or_else(|_| {
+                Err(BrokerError::new(
+                    ErrorCode::RequestTimedOut,
+                    "the broker did not answer in time",
+                ))
+            })
+        })
+    }
+
+    /// One attempt at a request that the broker may hold for `wait`.
+    pub async fn attempt<C: Call>(
+        &self,
+        request: C,
+        wait: Duration,
+    ) -> std::result::Result<C::Response, BrokerError> {
+        let reply = self.submit(request.into(), Instant::now() + wait + REQUEST_TIMEOUT);
+        C::response(reply.await?).ok_or_else(convert::mismatched_reply)
+    }
+
+    /// Makes a request that is safe to repeat.
+    pub async fn call<C: Call + Clone>(&self, request: C) -> Result<C::Response> {
+        retrying(|| self.attempt(request.clone(), Duration::ZERO)).await
+    }
+
+    pub async fn describe_topic(&self, name: &str) -> Result<TopicInfo> {
+        let mut response = self.call(MetadataRequest { topics: Some(vec![name.into()]) }).await?;
+        let topic = response.topics.pop().unwrap_or_else(|| Err(convert::mismatched_reply()));
+        topic.map(convert::topic_info).map_err(convert::error)
+    }
+}
+
+/// Repeats `attempt` until it succeeds, fails for good, or has kept failing for too long.
+pub(super) async fn retrying<T, F>(mut attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = std::result::Result<T, BrokerError>>,
+{
+    let (mut failures, mut unstable_since, mut failing_since) = (0u32, None, None);
+    loop {
+        let error = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let (since, patience) = if error.code == ErrorCode::UnstableOffsetCommit {
+            failing_since = None;
+            (&mut unstable_since, STABLE_OFFSET_TIMEOUT)
+        } else {
+            (&mut failing_since, CALL_TIMEOUT)
+        };
+        if !error.code.is_retriable() || since.get_or_insert_with(Instant::now).elapsed() > patience
+        {
+            return Err(convert::error(error));
+        }
+        failures += 1;
+        sleep(backoff(failures)).await;
+    }
+}

@@ -1,0 +1,84 @@
+//! Between the broker's types and the client's.
+
+use semel_broker::api::{self, BrokerError, ErrorCode};
+
+use crate::error::{Error, ErrorKind};
+use crate::offsets::Offsets;
+use crate::topic::{TopicInfo, TopicPartition};
+
+pub(super) fn partition(partition: &TopicPartition) -> api::TopicPartition {
+    api::TopicPartition::new(partition.topic.clone(), count(partition.partition()))
+}
+
+/// A number too large for the protocol is too large for the broker as well, which will say so.
+pub(super) fn count(number: u32) -> i32 {
+    i32::try_from(number).unwrap_or(i32::MAX)
+}
+
+pub(super) fn group_offsets(group: &str, offsets: Offsets) -> api::GroupOffsets {
+    let offsets = offsets.into_entries().map(|(at, (offset, metadata))| {
+        (partition(&at), api::CommittedOffset { offset, metadata })
+    });
+    api::GroupOffsets { group: group.into(), member: None, offsets: offsets.collect() }
+}
+
+pub(super) fn offsets(response: api::OffsetFetchResponse) -> Result<Offsets, BrokerError> {
+    let mut offsets = Offsets::new();
+    for (at, committed) in response.offsets {
+        if let Some(api::CommittedOffset { offset, metadata }) = committed? {
+            let partition = TopicPartition::new(at.topic, at.partition.unsigned_abs());
+            offsets.insert_with_metadata(partition, offset, metadata);
+        }
+    }
+    Ok(offsets)
+}
+
+pub(super) fn topic_info(topic: api::TopicMetadata) -> TopicInfo {
+    TopicInfo {
+        name: topic.name.to_string(),
+        partitions: topic.partitions.unsigned_abs(),
+        incarnation: topic.incarnation.0,
+        max_batch_bytes: topic.config.max_batch_bytes,
+        compacted: topic.config.cleanup_policy == api::CleanupPolicy::Compact,
+    }
+}
+
+/// Whether a request that failed like this may have taken effect all the same.
+pub(super) fn leaves_doubt(error: &BrokerError) -> bool {
+    use ErrorCode::*;
+    matches!(error.code, RequestTimedOut | NetworkException | StorageError | UnknownServerError)
+}
+
+pub(super) fn mismatched_reply() -> BrokerError {
+    BrokerError::new(ErrorCode::UnknownServerError, "the broker's reply does not fit the request")
+}
+
+/// Not a `From` impl, which would put the broker's type in the public API.
+pub(super) fn error(error: BrokerError) -> Error {
+    use ErrorCode::*;
+    let kind = match error.code {
+        OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
+        CorruptMessage => ErrorKind::Corrupt,
+        UnknownTopicOrPartition => ErrorKind::UnknownTopic,
+        TopicAlreadyExists => ErrorKind::TopicExists,
+        RequestTimedOut => ErrorKind::TimedOut,
+        NetworkException | UnstableOffsetCommit | ThrottlingQuotaExceeded => ErrorKind::Unavailable,
+        BrokerNotAvailable => ErrorKind::Closed,
+        MessageTooLarge | RecordListTooLarge | OffsetMetadataTooLarge => ErrorKind::TooLarge,
+        InvalidTopic
+        | InvalidGroupId
+        | InvalidPartitions
+        | InvalidConfig
+        | InvalidRequest
+        | InvalidTransactionTimeout => ErrorKind::Config,
+        InvalidRecord => ErrorKind::InvalidRecord,
+        OutOfOrderSequenceNumber => ErrorKind::OutOfSequence,
+        InvalidTxnState | IllegalGeneration | UnknownMemberId => ErrorKind::Aborted,
+        InvalidProducerEpoch | InvalidProducerIdMapping | ProducerFenced | FencedInstanceId => {
+            ErrorKind::Fenced
+        }
+        StorageError => ErrorKind::Storage,
+        _ => ErrorKind::Other,
+    };
+    Error::new(kind, error.message)
+}

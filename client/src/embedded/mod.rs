@@ -1,0 +1,12 @@
+//! The backend for the built-in broker.
+
+mod backend;
+mod connection;
+mod convert;
+mod host;
+mod producer;
+mod reader;
+mod transport;
+
+pub(crate) use backend::Embedded;
+pub(crate) use transport::{Reply, Transport};

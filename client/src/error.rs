@@ -1,0 +1,147 @@
+//! One error type, sorted by what happened and by what the caller must do.
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. [`action`](Self::action) says what to do about it.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    action: Action,
+    cause: String,
+}
+
+/// What the caller must do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Action {
+    /// Make the same call again.
+    Retry,
+    /// Abort the transaction, rewind its input and replay it.
+    Abort,
+    /// The write may or may not have taken effect. Start a new producer and read the truth: for
+    /// a transaction, from its committed offsets.
+    OutcomeUnknown,
+    /// This producer has lost its transactional id, and its open transaction was aborted. Stop
+    /// using it.
+    Fenced,
+    /// Trying again will not help until the cause is removed.
+    Fatal,
+}
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or argument is out of range, or two settings conflict.
+    Config,
+    /// The call does not fit the state of the producer or consumer.
+    Misuse,
+    /// No such topic, or no such partition of it.
+    UnknownTopic,
+    /// A topic of this name exists.
+    TopicExists,
+    /// A record, or a request, is larger than allowed.
+    TooLarge,
+    /// The topic does not accept this record.
+    InvalidRecord,
+    /// The offset is before the start of the partition or past its end.
+    OffsetOutOfRange,
+    /// The group has no offset for the partition, and the consumer was told not to guess.
+    NoCommittedOffset,
+    /// The broker expected another sequence number.
+    OutOfSequence,
+    /// The transaction cannot commit, or the record was dropped with it.
+    Aborted,
+    /// A newer producer owns the transactional id, or the transaction timed out.
+    Fenced,
+    /// No answer came in time.
+    TimedOut,
+    /// The broker cannot be reached or is busy.
+    Unavailable,
+    /// A batch cannot be decoded.
+    Corrupt,
+    /// The data directory cannot be opened, has failed or holds damaged data.
+    Storage,
+    /// The client is closed.
+    Closed,
+    /// Anything else.
+    Other,
+}
+
+impl Error {
+    /// An error with the action that its kind usually calls for.
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        let action = match kind {
+            ErrorKind::TimedOut | ErrorKind::Unavailable => Action::Retry,
+            ErrorKind::Aborted => Action::Abort,
+            ErrorKind::Fenced => Action::Fenced,
+            _ => Action::Fatal,
+        };
+        Self(Arc::new(Details { kind, action, cause: cause.into() }))
+    }
+
+    pub(crate) fn config(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, cause)
+    }
+
+    pub(crate) fn misuse(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Misuse, cause)
+    }
+
+    pub(crate) fn with_action(&self, action: Action) -> Self {
+        Self(Arc::new(Details { kind: self.kind(), action, cause: self.0.cause.clone() }))
+    }
+
+    /// The same cause as another kind, with that kind's usual action.
+    pub(crate) fn recast(&self, kind: ErrorKind) -> Self {
+        Self::new(kind, self.0.cause.clone())
+    }
+
+    pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
+        let cause = format!("{context}: {}", self.0.cause);
+        Self(Arc::new(Details { kind: self.kind(), action: self.action(), cause }))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What the caller must do.
+    pub fn action(&self) -> Action {
+        self.0.action
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.cause)?;
+        f.write_str(match self.action() {
+            Action::Retry => " (try the call again)",
+            Action::Abort => " (abort the transaction and replay it)",
+            Action::OutcomeUnknown => {
+                " (it may or may not have taken effect: start a new producer and read what is there)"
+            }
+            Action::Fenced => " (stop using this producer)",
+            Action::Fatal => "",
+        })
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { kind, action, cause } = &*self.0;
+        f.debug_struct("Error")
+            .field("kind", kind)
+            .field("action", action)
+            .field("cause", cause)
+            .finish()
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,90 @@
+//! What each fault does to a request.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_broker::api::{BrokerError, ErrorCode, Request};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::Fault;
+use crate::embedded::{Reply, Transport};
+use crate::error::ErrorKind;
+
+pub(super) fn inflict(fault: Fault, transport: &Arc<dyn Transport>, request: Request) -> Reply {
+    match fault {
+        Fault::None => transport.submit(request),
+        Fault::LoseRequest => Box::pin(ready(Err(lost()))),
+        Fault::LoseReply => {
+            let reply = transport.submit(request);
+            Box::pin(async {
+                let _ = reply.await;
+                Err(lost())
+            })
+        }
+        Fault::DelayRequest(delay) => {
+            let arrival = submit_after(delay, transport, request);
+            Box::pin(async { arrival.await.map_err(|_| lost())?.0.await })
+        }
+        Fault::DelayReply(delay) => {
+            let reply = transport.submit(request);
+            Box::pin(async move {
+                let response = reply.await;
+                sleep(delay).await;
+                response
+            })
+        }
+        Fault::Repeat(delay) => {
+            let reply = transport.submit(request.clone());
+            submit_after(delay, transport, request);
+            reply
+        }
+        Fault::ArriveLate(delay) => {
+            submit_after(delay, transport, request);
+            Box::pin(ready(Err(lost())))
+        }
+        Fault::Refuse(kind) => Box::pin(ready(Err(refusal(kind)))),
+    }
+}
+
+/// A reply that the task which submitted the request does not wait for.
+struct Submitted(Reply);
+
+/// A task of its own carries the request, so that it arrives even if the caller gives up.
+fn submit_after(
+    delay: Duration,
+    transport: &Arc<dyn Transport>,
+    request: Request,
+) -> JoinHandle<Submitted> {
+    let transport = transport.clone();
+    tokio::spawn(async move {
+        sleep(delay).await;
+        Submitted(transport.submit(request))
+    })
+}
+
+fn lost() -> BrokerError {
+    BrokerError::new(ErrorCode::NetworkException, "an injected fault broke the connection")
+}
+
+fn refusal(kind: ErrorKind) -> BrokerError {
+    let code = match kind {
+        ErrorKind::Config | ErrorKind::Misuse => ErrorCode::InvalidRequest,
+        ErrorKind::UnknownTopic => ErrorCode::UnknownTopicOrPartition,
+        ErrorKind::TopicExists => ErrorCode::TopicAlreadyExists,
+        ErrorKind::TooLarge => ErrorCode::MessageTooLarge,
+        ErrorKind::InvalidRecord => ErrorCode::InvalidRecord,
+        ErrorKind::OffsetOutOfRange => ErrorCode::OffsetOutOfRange,
+        ErrorKind::OutOfSequence => ErrorCode::OutOfOrderSequenceNumber,
+        ErrorKind::Aborted => ErrorCode::InvalidTxnState,
+        ErrorKind::Fenced => ErrorCode::ProducerFenced,
+        ErrorKind::TimedOut => ErrorCode::RequestTimedOut,
+        ErrorKind::Unavailable => ErrorCode::ThrottlingQuotaExceeded,
+        ErrorKind::Corrupt => ErrorCode::CorruptMessage,
+        ErrorKind::Storage => ErrorCode::StorageError,
+        ErrorKind::Closed => ErrorCode::BrokerNotAvailable,
+        ErrorKind::NoCommittedOffset | ErrorKind::Other => ErrorCode::UnknownServerError,
+    };
+    BrokerError::new(code, format!("an injected fault refused the request as {kind:?}"))
+}
