@@ -1,4 +1,10 @@
 //! Record batches, partition logs and the journal behind Semel's broker.
 
 pub mod batch;
+pub mod disk;
+pub mod encoding;
+pub mod error;
+mod journal;
+pub mod log;
 pub mod state;
+pub mod store;

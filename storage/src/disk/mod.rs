@@ -1,0 +1,63 @@
+//! The one way to files: a real directory, or a simulated one that loses power.
+
+mod real;
+mod sim;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+
+pub use real::RealDisk;
+pub use sim::SimDisk;
+
+/// A data directory. Paths are relative to it and use `/`; the directory itself is `""`.
+///
+/// A new, renamed or removed name survives a power cut only after [`Disk::sync_dir`].
+pub trait Disk: Debug + Send + Sync + 'static {
+    /// Where the directory is, for messages.
+    fn root(&self) -> &Path;
+
+    /// Locks the file at `path`, creating it, until the guard is dropped or the process ends.
+    /// Fails with [`io::ErrorKind::WouldBlock`] if it is locked already.
+    fn lock(&self, path: &str) -> io::Result<Box<dyn Any + Send>>;
+
+    /// Creates a directory unless it exists.
+    fn create_dir(&self, dir: &str) -> io::Result<()>;
+
+    /// The name and length of each entry, by name.
+    fn list(&self, dir: &str) -> io::Result<Vec<(String, u64)>>;
+
+    /// Opens a file for reading.
+    fn open(&self, path: &str) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Opens a file for reading and writing, creating it if it is missing.
+    fn open_writable(&self, path: &str) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Renames a file within its directory, atomically replacing `to`.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove(&self, path: &str) -> io::Result<()>;
+
+    /// Makes the names in a directory durable.
+    fn sync_dir(&self, dir: &str) -> io::Result<()>;
+}
+
+/// An open file. Its contents and length survive a power cut only after [`DiskFile::sync`].
+pub trait DiskFile: Send + Sync {
+    /// The length in bytes.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()>;
+
+    /// Writes all of `data`, extending the file if needed.
+    fn write_at(&self, data: &[u8], position: u64) -> io::Result<()>;
+
+    /// Cuts the file, or extends it with zeros.
+    fn set_size(&self, size: u64) -> io::Result<()>;
+
+    /// Makes the contents and the length durable.
+    fn sync(&self) -> io::Result<()>;
+}

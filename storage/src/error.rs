@@ -1,0 +1,90 @@
+//! What can go wrong with a data directory.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::disk::Disk;
+
+/// A data directory could not be opened, read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StorageError {
+    /// The operating system refused.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// To which file.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: io::Error,
+    },
+    /// Data that was acknowledged is no longer what was written.
+    #[error(
+        "{} is damaged at byte {position}: {reason}; restore the data directory from a backup",
+        path.display()
+    )]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// Where the damaged part starts.
+        position: u64,
+        /// How it shows.
+        reason: String,
+    },
+    /// Another broker is using the directory.
+    #[error(
+        "the data directory {} is locked by a running broker; stop it or use another directory",
+        dir.display()
+    )]
+    Locked {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// The directory holds somebody else's files.
+    #[error(
+        "{} is not a Semel data directory, as it holds {entry:?}; use a new or empty directory",
+        dir.display()
+    )]
+    Foreign {
+        /// The directory.
+        dir: PathBuf,
+        /// One of those files.
+        entry: String,
+    },
+    /// A later release wrote the data.
+    #[error(
+        "{} has format version {version}, which is newer than this program; upgrade Semel",
+        path.display()
+    )]
+    NewerFormat {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        version: u32,
+    },
+}
+
+impl StorageError {
+    pub(crate) fn damaged(
+        disk: &dyn Disk,
+        path: &str,
+        position: u64,
+        reason: impl ToString,
+    ) -> Self {
+        Self::Damaged { path: disk.root().join(path), position, reason: reason.to_string() }
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, StorageError>;
+
+/// Names the file in an I/O error.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str, disk: &dyn Disk, path: &str) -> Result<T>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, disk: &dyn Disk, path: &str) -> Result<T> {
+        self.map_err(|cause| StorageError::Io { action, path: disk.root().join(path), cause })
+    }
+}

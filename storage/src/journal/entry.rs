@@ -1,0 +1,19 @@
+//! What a frame holds.
+
+use serde::{Deserialize, Serialize};
+
+use crate::log::{LogId, LogSpec};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Entry {
+    CreateLog(LogSpec),
+    DropLog(LogId),
+    /// The store's owner gives it meaning.
+    Note(Vec<u8>),
+    /// The log starts a new segment.
+    Roll(LogId),
+    /// Followed by the whole batch, as it is stored.
+    Batch(LogId),
+    /// Followed by the header of a batch that is durable in its segment.
+    Vouch(LogId),
+}

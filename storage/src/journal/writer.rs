@@ -1,0 +1,83 @@
+//! Writing frames.
+
+use std::sync::Arc;
+
+use super::frame::{ALIGNMENT, FrameHeader, Generation, HEADER_BYTES};
+use super::{Entry, JOURNAL};
+use crate::disk::{Disk, DiskFile};
+use crate::encoding;
+use crate::error::{Doing, Result};
+
+/// The file grows by writing zeros, up to this many at a time. Overwriting them later needs no
+/// sync of the file system's own metadata.
+const MAX_GROWTH_BYTES: u64 = 512 << 10;
+const MIN_GROWTH_BYTES: u64 = 4 << 10;
+
+/// The frame buffer is kept between groups up to this size.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+pub(crate) struct Journal {
+    disk: Arc<dyn Disk>,
+    file: Box<dyn DiskFile>,
+    file_size: u64,
+    generation: Generation,
+    position: u64,
+    /// The frame being built, with room for its header.
+    frame: Vec<u8>,
+}
+
+impl Journal {
+    /// Opens the file. Nothing may be committed before a [`restart`](Self::restart).
+    pub fn open(disk: Arc<dyn Disk>, generation: Generation) -> Result<Self> {
+        let file = disk.open_writable(JOURNAL).doing("open", &*disk, JOURNAL)?;
+        let file_size = file.size().doing("open", &*disk, JOURNAL)?;
+        Ok(Self { disk, file, file_size, generation, position: 0, frame: vec![0; HEADER_BYTES] })
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.position
+    }
+
+    /// Adds an entry, and the bytes that follow it, to the next frame.
+    pub fn push(&mut self, entry: &Entry, following: &[&[u8]]) {
+        encoding::encode_into(entry, &mut self.frame);
+        following.iter().for_each(|bytes| self.frame.extend_from_slice(bytes));
+    }
+
+    /// Makes the entries pushed so far durable, all or none.
+    pub fn commit(&mut self) -> Result<()> {
+        let header = FrameHeader::new(self.generation, self.position, &self.frame[HEADER_BYTES..]);
+        self.frame[..HEADER_BYTES].copy_from_slice(&header.encode());
+        let end = self.position + self.frame.len().next_multiple_of(ALIGNMENT) as u64;
+        let needed = end + HEADER_BYTES as u64;
+        if needed > self.file_size {
+            let growth = self.file_size.clamp(MIN_GROWTH_BYTES, MAX_GROWTH_BYTES);
+            self.file_size = (needed + growth).next_multiple_of(MIN_GROWTH_BYTES);
+            self.frame.resize((self.file_size - self.position) as usize, 0);
+        }
+        self.file.write_at(&self.frame, self.position).doing("write", &*self.disk, JOURNAL)?;
+        self.file.sync().doing("sync", &*self.disk, JOURNAL)?;
+        self.position = end;
+        self.frame.truncate(HEADER_BYTES);
+        self.frame.shrink_to(KEPT_BUFFER_BYTES);
+
+        // With this behind it, damage to the newest group cannot pass for a torn write. It costs
+        // no sync, and so may itself be lost to a power cut.
+        let confirmation = FrameHeader::new(self.generation, end, &[]).encode();
+        self.file.write_at(&confirmation, end).doing("write", &*self.disk, JOURNAL)
+    }
+
+    /// Starts again at the front, once a durable checkpoint names `generation`.
+    pub fn restart(&mut self, generation: Generation, usual_size: u64) -> Result<()> {
+        (self.generation, self.position) = (generation, 0);
+        if self.file_size > 2 * usual_size.max(MAX_GROWTH_BYTES) {
+            self.file.set_size(usual_size).doing("shrink", &*self.disk, JOURNAL)?;
+            self.file_size = usual_size;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! A partition's log: segment files of batches, and a buffer of those not yet written there.
+//!
+//! Only the [`Store`](crate::store::Store) appends. A log may run ahead of what is durable, so
+//! every read names the offset to stop at.
+
+mod append;
+mod index;
+mod open_files;
+mod read;
+mod segment;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::append::stored_prefix;
+pub(crate) use self::open_files::OpenFiles;
+pub use self::read::{LogSlice, ReadRange};
+use self::segment::Segment;
+pub(crate) use self::segment::{Extent, SEGMENTS_DIR};
+use crate::disk::Disk;
+
+/// How much of a log's name goes into its file names, which may be 255 bytes long.
+const MAX_NAME_IN_PATH: usize = 100;
+
+/// Names a log for good: an id is never used twice in one data directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LogId(pub u64);
+
+/// What a log is created with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogSpec {
+    /// Its id.
+    pub id: LogId,
+    /// Goes into its file names for people to read, so it must be fit for one.
+    pub name: String,
+    /// A batch that would take a segment past this size starts the next.
+    pub segment_bytes: u64,
+}
+
+/// One partition's batches.
+pub struct Log {
+    spec: LogSpec,
+    disk: Arc<dyn Disk>,
+    /// The appender does its I/O under the read lock, so readers never wait for a disk here.
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    segments: Vec<Segment>,
+    /// The end of the last segment, not yet in its file.
+    buffer: Vec<u8>,
+    /// The base offset of each batch in `buffer`, and where in it the batch starts.
+    buffered: Vec<(i64, usize)>,
+}
+
+impl Log {
+    pub(crate) fn new(disk: Arc<dyn Disk>, spec: LogSpec, extents: &[Extent]) -> Self {
+        let log = Self { spec, disk, state: RwLock::default() };
+        log.state.write().segments = extents.iter().map(|extent| log.segment(*extent)).collect();
+        log
+    }
+
+    pub(crate) fn spec(&self) -> &LogSpec {
+        &self.spec
+    }
+
+    /// The first offset that the log holds.
+    pub fn start_offset(&self) -> i64 {
+        self.state.read().segments.first().map_or(0, |segment| segment.extent.base_offset)
+    }
+
+    /// The offset after the last batch appended.
+    pub fn end_offset(&self) -> i64 {
+        self.state.read().segments.last().map_or(0, |segment| segment.extent.end_offset)
+    }
+
+    pub(crate) fn has_segment(&self) -> bool {
+        !self.state.read().segments.is_empty()
+    }
+
+    pub(crate) fn extents(&self) -> Vec<Extent> {
+        self.state.read().segments.iter().map(|segment| segment.extent).collect()
+    }
+
+    /// Each segment's path, its index's path, and how many bytes its file should hold.
+    pub(crate) fn files(&self) -> Vec<(String, String, u64)> {
+        let state = self.state.read();
+        let stored = (0..state.segments.len()).map(|at| state.stored(at));
+        stored.map(|it| (it.file.path.clone(), it.file.index_path(), it.extent.size)).collect()
+    }
+
+    fn segment(&self, extent: Extent) -> Segment {
+        // The id comes first and is unique, so names cannot collide, whatever their case.
+        let name: String = self.spec.name.chars().take(MAX_NAME_IN_PATH).collect();
+        let (id, base_offset) = (self.spec.id.0, extent.base_offset);
+        let path = format!("{SEGMENTS_DIR}/{id:06}.{name}.{base_offset:020}.log");
+        Segment::new(self.disk.clone(), path, extent)
+    }
+}
+
+impl State {
+    /// The part of a segment that is in its file.
+    fn stored(&self, at: usize) -> Segment {
+        let mut segment = self.segments[at].clone();
+        if let Some(&(first_buffered, _)) = self.buffered.first()
+            && at + 1 == self.segments.len()
+        {
+            segment.extent.end_offset = first_buffered;
+            segment.extent.size -= self.buffer.len() as u64;
+        }
+        segment
+    }
+}

@@ -1,0 +1,156 @@
+//! Reading a log, by offset and by time.
+
+use bytes::Bytes;
+
+use super::{Log, State};
+use crate::batch::{BatchError, RecordBatch};
+use crate::error::{Result, StorageError};
+
+/// How much a pass over many batches reads at a time.
+const SCAN_BYTES: usize = 256 << 10;
+
+/// A search by time decompresses a batch up to this size.
+const MAX_DECODED_BYTES: usize = 256 << 20;
+
+/// What to read.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadRange {
+    /// The first offset wanted. The batch that holds it may begin earlier.
+    pub from: i64,
+    /// Batches from this offset on are left out.
+    pub until: i64,
+    /// The most to return.
+    pub max_bytes: usize,
+    /// Return the first batch even if it is larger than that.
+    pub at_least_one: bool,
+}
+
+/// Whole batches from one segment. There may be more to read even if there was room for it.
+#[derive(Clone, Debug)]
+pub struct LogSlice {
+    /// The batches, end to end.
+    pub batches: Bytes,
+    /// Where to read next.
+    pub next_offset: i64,
+}
+
+impl LogSlice {
+    pub(super) fn empty(next_offset: i64) -> Self {
+        Self { batches: Bytes::new(), next_offset }
+    }
+}
+
+impl Log {
+    /// Reads from memory, or gives `None` if that would take the disk.
+    pub fn read_buffered(&self, range: ReadRange) -> Option<LogSlice> {
+        self.state.read().read_buffered(range)
+    }
+
+    /// Reads from memory or from a file, checking each batch of a file. This may block.
+    pub fn read(&self, range: ReadRange) -> Result<LogSlice> {
+        let state = self.state.read();
+        if let Some(slice) = state.read_buffered(range) {
+            return Ok(slice);
+        }
+        let segment = state.stored(state.segment_at(range.from));
+        drop(state);
+        segment.read(range)
+    }
+
+    /// Every batch from the one that holds `from`, up to `until`. It ends after an error.
+    pub fn scan(&self, from: i64, until: i64) -> impl Iterator<Item = Result<RecordBatch>> {
+        let mut range = ReadRange { from, until, max_bytes: SCAN_BYTES, at_least_one: true };
+        let mut batches = RecordBatch::split(Bytes::new());
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(batch) = batches.next() {
+                    return Some(batch.map_err(|error| self.unreadable(range.from - 1, error)));
+                }
+                match self.read(range) {
+                    Ok(slice) if slice.batches.is_empty() => return None,
+                    Ok(slice) => {
+                        range.from = slice.next_offset;
+                        batches = RecordBatch::split(slice.batches);
+                    }
+                    Err(error) => {
+                        range.from = until;
+                        return Some(Err(error));
+                    }
+                }
+            }
+        })
+    }
+
+    /// The offset and timestamp of the first record before `until` that is at least as recent
+    /// as `timestamp`. This may block.
+    pub fn find_time(&self, timestamp: i64, until: i64) -> Result<Option<(i64, i64)>> {
+        let state = self.state.read();
+        let recent = state.segments.iter().position(|it| it.extent.max_timestamp >= timestamp);
+        let Some(segment) = recent.map(|at| state.stored(at)) else { return Ok(None) };
+        drop(state);
+        for batch in self.scan(segment.offset_before_time(timestamp)?, until) {
+            let batch = batch?;
+            let found = first_at(&batch, timestamp);
+            let found =
+                found.map_err(|error| self.unreadable(batch.header().base_offset, error))?;
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The error for a batch that passes its checksum but makes no sense to its reader.
+    pub fn unreadable(&self, offset: i64, reason: impl std::fmt::Display) -> StorageError {
+        let state = self.state.read();
+        let segment = state.segments.get(state.segment_at(offset)).cloned();
+        drop(state);
+        let segment = segment.unwrap_or_else(|| self.segment(super::Extent::empty(0)));
+        let (_, position) = segment.index().before_offset(offset);
+        segment.file.damaged(position, format!("at offset {offset}, {reason}"))
+    }
+}
+
+fn first_at(
+    batch: &RecordBatch,
+    timestamp: i64,
+) -> std::result::Result<Option<(i64, i64)>, BatchError> {
+    if batch.header().is_control() || batch.header().max_timestamp < timestamp {
+        return Ok(None);
+    }
+    for record in batch.decode(MAX_DECODED_BYTES)?.iter() {
+        let record = record?;
+        if record.timestamp >= timestamp {
+            return Ok(Some((record.offset, record.timestamp)));
+        }
+    }
+    Ok(None)
+}
+
+impl State {
+    fn segment_at(&self, offset: i64) -> usize {
+        self.segments.partition_point(|it| it.extent.base_offset <= offset).saturating_sub(1)
+    }
+
+    fn read_buffered(&self, range: ReadRange) -> Option<LogSlice> {
+        let end_offset = self.segments.last().map_or(i64::MIN, |last| last.extent.end_offset);
+        if range.from >= range.until.min(end_offset) || range.max_bytes == 0 && !range.at_least_one
+        {
+            return Some(LogSlice::empty(range.from));
+        }
+        let first =
+            self.buffered.partition_point(|&(base, _)| base <= range.from).checked_sub(1)?;
+        let boundary =
+            |at| self.buffered.get(at).copied().unwrap_or((end_offset, self.buffer.len()));
+        let (_, start) = boundary(first);
+        let fits = |at| boundary(at).1 - start <= range.max_bytes;
+
+        let mut next = first + usize::from(range.at_least_one);
+        while next < self.buffered.len() && boundary(next).0 < range.until && fits(next + 1) {
+            next += 1;
+        }
+        let (next_offset, end) = boundary(next);
+        let batches = Bytes::copy_from_slice(&self.buffer[start..end]);
+        Some(LogSlice { batches, next_offset: next_offset.max(range.from) })
+    }
+}

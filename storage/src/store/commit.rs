@@ -1,0 +1,91 @@
+//! Making a group durable.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Store;
+use super::group::{Change, Group};
+use crate::batch::{HEADER_SIZE, RecordBatch};
+use crate::error::Result;
+use crate::journal::Entry;
+use crate::log::{Log, LogId, LogSpec, stored_prefix};
+
+impl Store {
+    /// Makes the group durable: with one sync, plus one for each file that takes bulk data.
+    ///
+    /// # Panics
+    /// If the group appends to a log that does not exist.
+    pub fn commit(&mut self, group: &Group) -> Result<()> {
+        if group.is_empty() {
+            return Ok(());
+        }
+        let bulk = self.bulk_logs(group);
+        for change in &group.changes {
+            match change {
+                Change::CreateLog(spec) => {
+                    self.create_log(spec.clone());
+                    self.journal.push(&Entry::CreateLog(spec.clone()), &[]);
+                }
+                Change::DropLog(id) => {
+                    if let Some(log) = self.logs.remove(id) {
+                        // This group may vouch for batches that are still in its buffer.
+                        log.spill(&mut self.files)?;
+                        let paths =
+                            log.files().into_iter().flat_map(|(log, index, _)| [log, index]);
+                        self.garbage.extend(paths);
+                    }
+                    self.journal.push(&Entry::DropLog(*id), &[]);
+                }
+                Change::Note(note) => self.journal.push(&Entry::Note(note.clone()), &[]),
+                Change::Append { log, batch, replay_whole } => {
+                    self.append(*log, batch, !replay_whole && bulk.binary_search(log).is_ok())?;
+                }
+            }
+        }
+
+        // The journal vouches for bulk data, so that must be durable first. All the writes go
+        // ahead of all the syncs, which lets the file system share work between them.
+        for log in bulk.iter().filter_map(|id| self.logs.get(id)) {
+            log.spill(&mut self.files)?;
+        }
+        bulk.iter().try_for_each(|id| self.files.sync_log(*id))?;
+        if !bulk.is_empty() {
+            self.files.sync_names()?;
+        }
+        self.journal.commit()
+    }
+
+    pub(super) fn create_log(&mut self, spec: LogSpec) {
+        self.logs.insert(spec.id, Arc::new(Log::new(self.disk.clone(), spec, &[])));
+    }
+
+    fn append(&mut self, id: LogId, batch: &RecordBatch, is_bulk: bool) -> Result<()> {
+        let log = &self.logs[&id];
+        if log.should_roll(batch.size()) {
+            log.roll(&mut self.files)?;
+            self.journal.push(&Entry::Roll(id), &[]);
+        }
+        let prefix = stored_prefix(batch, log.end_offset());
+        let (entry, end) = match is_bulk {
+            true => (Entry::Vouch(id), HEADER_SIZE),
+            false => (Entry::Batch(id), batch.size()),
+        };
+        self.journal.push(&entry, &[&prefix, &batch.bytes()[prefix.len()..end]]);
+        log.append(batch, &mut self.files)
+    }
+
+    /// The logs for which a sync of their own is cheaper than writing their data twice, in order.
+    fn bulk_logs(&self, group: &Group) -> Vec<LogId> {
+        if group.bytes() < self.config.bulk_bytes {
+            return Vec::new();
+        }
+        let mut sizes = BTreeMap::<LogId, usize>::new();
+        for change in &group.changes {
+            if let Change::Append { log, batch, replay_whole: false } = change {
+                *sizes.entry(*log).or_default() += batch.size();
+            }
+        }
+        sizes.retain(|_, size| *size >= self.config.bulk_bytes);
+        sizes.into_keys().collect()
+    }
+}

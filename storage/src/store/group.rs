@@ -1,0 +1,64 @@
+//! Changes that become durable together.
+
+use crate::batch::RecordBatch;
+use crate::log::{LogId, LogSpec};
+
+/// What a change costs in memory beside its bytes, roughly.
+const CHANGE_OVERHEAD_BYTES: usize = 128;
+
+/// Changes that a [`Store`](super::Store) makes durable in order, all or none.
+#[derive(Debug, Default)]
+pub struct Group {
+    pub(super) changes: Vec<Change>,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) enum Change {
+    CreateLog(LogSpec),
+    DropLog(LogId),
+    Note(Vec<u8>),
+    Append { log: LogId, batch: RecordBatch, replay_whole: bool },
+}
+
+impl Group {
+    /// Creates an empty log.
+    pub fn create_log(&mut self, spec: LogSpec) {
+        self.push(spec.name.len(), Change::CreateLog(spec));
+    }
+
+    /// Deletes a log.
+    pub fn drop_log(&mut self, log: LogId) {
+        self.push(0, Change::DropLog(log));
+    }
+
+    /// Records a change to the owner's catalog.
+    pub fn note(&mut self, note: Vec<u8>) {
+        self.push(note.len(), Change::Note(note));
+    }
+
+    /// Appends a batch at the log's end offset. Recovery may replay only its header.
+    pub fn append(&mut self, log: LogId, batch: RecordBatch) {
+        self.push(batch.size(), Change::Append { log, batch, replay_whole: false });
+    }
+
+    /// Appends a batch whose records recovery must replay, whatever its size.
+    pub fn append_whole(&mut self, log: LogId, batch: RecordBatch) {
+        self.push(batch.size(), Change::Append { log, batch, replay_whole: true });
+    }
+
+    /// Whether there is nothing to write.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn push(&mut self, bytes: usize, change: Change) {
+        self.bytes += bytes + CHANGE_OVERHEAD_BYTES;
+        self.changes.push(change);
+    }
+}

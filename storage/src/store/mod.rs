@@ -1,0 +1,55 @@
+//! A data directory: its logs, and the journal and checkpoints that make them durable together.
+//!
+//! The store's owner keeps two things with each checkpoint. Its *catalog* is truth, brought up
+//! to date by *notes* in the journal. Its *snapshot* is a cache of what the logs imply.
+
+mod checkpoint;
+mod commit;
+mod directory;
+mod group;
+mod manifest;
+mod recovery;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::checkpoint::OwnerState;
+pub use self::group::Group;
+pub use self::recovery::{Recovery, Replayed};
+use crate::disk::Disk;
+use crate::journal::Journal;
+use crate::log::{Log, LogId, OpenFiles};
+
+/// The sizes that steer a [`Store`].
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    /// A log that gets this much in one group takes it straight into its segment.
+    pub bulk_bytes: usize,
+    /// A checkpoint is due when the journal holds this much.
+    pub journal_bytes: u64,
+    /// Seeds the journal's salts.
+    pub seed: u64,
+}
+
+/// The writer of a data directory, which it keeps locked.
+///
+/// After any error it must be dropped: what reached the disk is unknown until recovery.
+pub struct Store {
+    disk: Arc<dyn Disk>,
+    config: StoreConfig,
+    journal: Journal,
+    logs: BTreeMap<LogId, Arc<Log>>,
+    files: OpenFiles,
+    /// Files to remove once a checkpoint no longer names them.
+    garbage: Vec<String>,
+    /// Last, so that it is released after the files are closed.
+    _lock: Box<dyn Any + Send>,
+}
+
+impl Store {
+    /// A log, for reading.
+    pub fn log(&self, id: LogId) -> Option<&Arc<Log>> {
+        self.logs.get(&id)
+    }
+}

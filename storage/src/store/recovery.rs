@@ -1,0 +1,163 @@
+//! Opening a data directory: the last checkpoint, then the journal, then a new checkpoint.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::manifest::{MANIFEST, read_snapshot};
+use super::{OwnerState, Store, StoreConfig, directory};
+use crate::batch::{BatchHeader, HEADER_SIZE, RecordBatch};
+use crate::disk::Disk;
+use crate::encoding;
+use crate::error::{Doing, Result, StorageError};
+use crate::journal::{self, Entry, Generation, JOURNAL, Journal};
+use crate::log::{Log, LogId, OpenFiles, SEGMENTS_DIR};
+
+/// A store whose logs are whole again, waiting for its owner to catch up.
+pub struct Recovery {
+    store: Store,
+    /// The owner's catalog at the last checkpoint; `None` in a new directory.
+    pub catalog: Option<Vec<u8>>,
+    /// The owner's snapshot at the last checkpoint, if it is intact.
+    pub snapshot: Option<Vec<u8>>,
+    /// What happened since, in order.
+    pub replayed: Vec<Replayed>,
+}
+
+/// A change that the journal held.
+#[derive(Debug)]
+pub enum Replayed {
+    /// A change to the owner's catalog.
+    Note(Vec<u8>),
+    /// A batch was appended.
+    Batch(LogId, RecordBatch),
+    /// A batch of bulk data was appended.
+    Header(LogId, BatchHeader),
+}
+
+impl Recovery {
+    /// Locks the directory and brings every log to what the journal vouches for.
+    pub fn begin(disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
+        let (lock, manifest) = directory::claim(&*disk)?;
+        let generation =
+            manifest.as_ref().map_or(Generation { number: 0, salt: 0 }, |it| it.generation);
+        let frames = match &manifest {
+            Some(manifest) if !manifest.sealed => journal::read_frames(&*disk, generation)?,
+            _ => Vec::new(),
+        };
+        let snapshot = read_snapshot(&*disk, generation);
+        let (logs, catalog) = manifest.map(|it| (it.logs, it.catalog)).unzip();
+        let logs = (logs.into_iter().flatten())
+            .map(|(spec, extents)| (spec.id, Arc::new(Log::new(disk.clone(), spec, &extents))))
+            .collect();
+
+        disk.create_dir(SEGMENTS_DIR).doing("create", &*disk, SEGMENTS_DIR)?;
+        let journal = Journal::open(disk.clone(), generation)?;
+        // No manifest may outlive the names that it relies on.
+        disk.sync_dir("").doing("sync", &*disk, "")?;
+        let files = OpenFiles::new(disk.clone());
+        let store = Store { disk, config, journal, logs, files, garbage: Vec::new(), _lock: lock };
+
+        let mut recovery = Self { store, catalog, snapshot, replayed: Vec::new() };
+        for (position, mut payload) in frames {
+            while payload.has_remaining() {
+                recovery.replay_entry(&mut payload, position)?;
+            }
+        }
+        recovery.reconcile_files()?;
+        Ok(recovery)
+    }
+
+    /// A log, for reading.
+    pub fn log(&self, id: LogId) -> Option<&Arc<Log>> {
+        self.store.log(id)
+    }
+
+    /// A number that is greater each time a directory is opened.
+    pub fn generation(&self) -> u64 {
+        self.store.journal.generation().number
+    }
+
+    /// The error for a catalog or note that makes no sense to its owner.
+    pub fn unreadable_catalog(&self, reason: impl ToString) -> StorageError {
+        StorageError::damaged(&*self.store.disk, MANIFEST, 0, reason)
+    }
+
+    /// Makes all that was recovered durable, before anyone sees it.
+    pub fn finish(mut self, owner: OwnerState) -> Result<Store> {
+        self.store.checkpoint(owner)?;
+        Ok(self.store)
+    }
+
+    fn replay_entry(&mut self, payload: &mut Bytes, frame_position: u64) -> Result<()> {
+        let store = &mut self.store;
+        let disk = store.disk.clone();
+        let damaged = |reason: &dyn ToString| {
+            StorageError::damaged(&*disk, JOURNAL, frame_position, reason.to_string())
+        };
+        let log = |id| store.logs.get(&id).ok_or_else(|| damaged(&"it names an unknown log"));
+        let next_header = |log: &Log, payload: &[u8]| match BatchHeader::parse(payload) {
+            Ok(header) if header.base_offset == log.end_offset() && log.has_segment() => Ok(header),
+            _ => Err(damaged(&"a batch does not follow on from its log")),
+        };
+
+        let (entry, size) = encoding::decode_prefix(payload).map_err(|error| damaged(&error))?;
+        payload.advance(size);
+        match entry {
+            Entry::CreateLog(spec) => store.create_log(spec),
+            Entry::DropLog(id) => drop(store.logs.remove(&id)),
+            Entry::Note(note) => self.replayed.push(Replayed::Note(note)),
+            Entry::Roll(id) => log(id)?.roll(&mut store.files)?,
+            Entry::Batch(id) => {
+                let size = next_header(log(id)?, payload)?.total_size.min(payload.len());
+                let batch =
+                    RecordBatch::parse(payload.split_to(size)).map_err(|it| damaged(&it))?;
+                log(id)?.append(&batch, &mut store.files)?;
+                self.replayed.push(Replayed::Batch(id, batch));
+            }
+            Entry::Vouch(id) => {
+                let header = next_header(log(id)?, payload)?;
+                payload.advance(HEADER_SIZE);
+                log(id)?.append_stored(&header, &mut store.files)?;
+                self.replayed.push(Replayed::Header(id, header));
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts what nothing vouches for, and makes sure that the rest is there.
+    fn reconcile_files(&mut self) -> Result<()> {
+        let disk = &*self.store.disk;
+        let listed = disk.list(SEGMENTS_DIR).doing("list", disk, SEGMENTS_DIR)?;
+        let mut found: BTreeMap<String, u64> = listed
+            .into_iter()
+            .map(|(name, size)| (format!("{SEGMENTS_DIR}/{name}"), size))
+            .collect();
+        for (path, index_path, size) in self.store.logs.values().flat_map(|log| log.files()) {
+            found.remove(&index_path);
+            match found.remove(&path) {
+                None if size > 0 => {
+                    return Err(StorageError::damaged(disk, &path, 0, "the file is missing"));
+                }
+                Some(actual) if actual < size => {
+                    return Err(StorageError::damaged(
+                        disk,
+                        &path,
+                        actual,
+                        "the file ends too soon",
+                    ));
+                }
+                Some(actual) if actual > size => {
+                    // No sync: if the cut is lost, the next recovery makes it again.
+                    let cut = disk.open_writable(&path).and_then(|file| file.set_size(size));
+                    cut.doing("cut", disk, &path)?;
+                }
+                _ => {}
+            }
+        }
+        let unused = found.into_keys().filter(|it| it.ends_with(".log") || it.ends_with(".index"));
+        self.store.garbage.extend(unused);
+        Ok(())
+    }
+}
