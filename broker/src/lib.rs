@@ -1,3 +1,32 @@
-//! Semel's built-in durable broker.
+//! Semel's built-in durable broker: Kafka's partitions, idempotent producers, transactions and
+//! group offsets, in one process and one directory.
+//!
+//! ```
+//! use semel_broker::api::{CreateTopicRequest, TopicConfig};
+//! use semel_broker::{Broker, BrokerConfig};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let broker = Broker::open(&dir, BrokerConfig::default())?;
+//! let orders =
+//!     CreateTopicRequest { name: "orders".into(), partitions: 4, config: TopicConfig::default() };
+//! assert_eq!(broker.call(orders).await?.partitions, 4);
+//! broker.close()?;
+//! # Ok(())
+//! # }
+//! ```
 
 pub mod api;
+mod broker;
+mod config;
+mod engine;
+mod inspect;
+mod reply;
+mod state;
+mod view;
+
+pub use broker::Broker;
+pub use config::{BrokerConfig, Driver};
+pub use reply::Reply;
+pub use semel_storage::error::StorageError as OpenError;

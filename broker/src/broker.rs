@@ -1,0 +1,113 @@
+//! The handle that clients hold.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use semel_storage::disk::{Disk, RealDisk};
+
+use crate::api::{BrokerError, Call, Clock, ErrorCode, Request, SystemClock};
+use crate::engine::Engine;
+use crate::{BrokerConfig, Driver, OpenError, Reply};
+
+/// A running broker. Clones share it, and dropping the last one [closes](Self::close) it.
+#[derive(Clone)]
+pub struct Broker(Arc<Handle>);
+
+struct Handle {
+    engine: Arc<Engine>,
+    flusher: Option<JoinHandle<()>>,
+}
+
+impl Broker {
+    /// Opens or creates a data directory, locks it, and recovers it. This blocks.
+    pub fn open(dir: impl AsRef<Path>, config: BrokerConfig) -> Result<Self, OpenError> {
+        let dir = dir.as_ref();
+        let disk = RealDisk::new(dir).map_err(|cause| OpenError::Io {
+            action: "create the data directory",
+            path: dir.into(),
+            cause,
+        })?;
+        Self::open_with(Arc::new(disk), Arc::new(SystemClock), config)
+    }
+
+    /// As [`open`](Self::open), on any disk and clock.
+    pub fn open_with(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        config: BrokerConfig,
+    ) -> Result<Self, OpenError> {
+        let path = disk.root().into();
+        let engine = Arc::new(Engine::open(disk, clock, &config)?);
+        let flusher = (config.driver == Driver::Thread).then(|| {
+            let engine = engine.clone();
+            thread::Builder::new().name("semel-flusher".into()).spawn(move || engine.run())
+        });
+        let flusher = flusher.transpose().map_err(|cause| OpenError::Io {
+            action: "start a thread for",
+            path,
+            cause,
+        })?;
+        Ok(Self(Arc::new(Handle { engine, flusher })))
+    }
+
+    /// Applies the request at once, in call order. The reply comes when all that it reflects is
+    /// durable, and dropping it changes nothing.
+    ///
+    /// Fetches and offset look-ups change nothing, run when polled, and see only durable data.
+    pub fn submit(&self, request: impl Into<Request>) -> Reply {
+        self.0.engine.submit(request.into())
+    }
+
+    /// As [`submit`](Self::submit), with the response's own type.
+    pub fn call<C: Call>(
+        &self,
+        request: C,
+    ) -> impl Future<Output = Result<C::Response, BrokerError>> + Send + use<C> {
+        let reply = self.submit(request);
+        async move {
+            C::response(reply.await?).ok_or_else(|| {
+                BrokerError::new(ErrorCode::UnknownServerError, "the reply is of another kind")
+            })
+        }
+    }
+
+    /// Makes every request so far durable and releases its reply. This blocks.
+    /// Only [`Driver::Manual`] needs it.
+    pub fn flush(&self) {
+        self.0.engine.flush();
+    }
+
+    /// Fires the timeouts that are due, as any request would. For clocks that are moved by hand.
+    pub fn tick(&self) {
+        self.0.engine.tick();
+    }
+
+    /// Finishes the requests so far, checkpoints, seals and unlocks the directory. This blocks.
+    ///
+    /// Later requests get `BrokerNotAvailable`. An error means that the disk failed, now or
+    /// earlier; what was acknowledged is safe all the same.
+    pub fn close(&self) -> Result<(), BrokerError> {
+        self.0.engine.close()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").finish_non_exhaustive()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // A failure was logged when it happened.
+        let _ = self.engine.close();
+        // Waking a dead task can drop the last handle on the flusher itself.
+        if let Some(flusher) = self.flusher.take()
+            && flusher.thread().id() != thread::current().id()
+        {
+            let _ = flusher.join();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The broker's settings.
+
+use std::time::Duration;
+
+/// Who writes to the disk and fires timeouts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Driver {
+    /// A thread of the broker's own. Requests that arrive during one sync share the next.
+    #[default]
+    Thread,
+    /// The caller, inside each request and each waiting fetch. There are no threads, so a run on
+    /// a simulated disk and clock repeats exactly.
+    Inline,
+    /// As `Inline`, but nothing is written before [`flush`](crate::Broker::flush), and a waiting
+    /// fetch leaves timeouts to [`tick`](crate::Broker::tick).
+    Manual,
+}
+
+/// How a [`Broker`](crate::Broker) runs. None of it is stored, so it may differ at each start.
+#[derive(Clone, Debug)]
+pub struct BrokerConfig {
+    pub(crate) driver: Driver,
+    pub(crate) seed: Option<u64>,
+    pub(crate) bulk_bytes: usize,
+    pub(crate) journal_bytes: u64,
+    pub(crate) max_pending_bytes: usize,
+    pub(crate) max_partitions: usize,
+    pub(crate) producer_expiry: Duration,
+}
+
+impl Default for BrokerConfig {
+    fn default() -> Self {
+        Self {
+            driver: Driver::Thread,
+            seed: None,
+            // A sync of one more file takes about as long as writing this much again.
+            bulk_bytes: 64 << 10,
+            journal_bytes: 16 << 20,
+            max_pending_bytes: 256 << 20,
+            max_partitions: 10_000,
+            producer_expiry: Duration::from_secs(24 * 60 * 60),
+        }
+    }
+}
+
+impl BrokerConfig {
+    /// Sets who writes to the disk and fires timeouts.
+    pub fn driver(mut self, driver: Driver) -> Self {
+        self.driver = driver;
+        self
+    }
+
+    /// Makes incarnation ids and all other random choices repeat. For tests only: two
+    /// directories with one seed cannot be told apart.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Sets how much a partition must get in one group commit for that data to skip the journal.
+    /// The default is 64 KiB.
+    pub fn bulk_bytes(mut self, bytes: usize) -> Self {
+        self.bulk_bytes = bytes;
+        self
+    }
+
+    /// Sets how full the journal gets before a checkpoint, which bounds memory and recovery time.
+    /// The default is 16 MiB, and the value is kept between 1 KiB and 512 MiB.
+    pub fn journal_bytes(mut self, bytes: u64) -> Self {
+        self.journal_bytes = bytes.clamp(1 << 10, 512 << 20);
+        self
+    }
+
+    /// Sets how much may wait for the disk before writes are refused with
+    /// `ThrottlingQuotaExceeded`. The default is 256 MiB, and the most is 512 MiB.
+    pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
+        self.max_pending_bytes = bytes.min(512 << 20);
+        self
+    }
+
+    /// Sets how many partitions all topics may have together. The default is 10,000.
+    pub fn max_partitions(mut self, partitions: usize) -> Self {
+        self.max_partitions = partitions;
+        self
+    }
+
+    /// Sets how long a partition remembers an idle producer. The default is a day.
+    pub fn producer_expiry(mut self, expiry: Duration) -> Self {
+        self.producer_expiry = expiry;
+        self
+    }
+}

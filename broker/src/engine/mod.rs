@@ -1,0 +1,137 @@
+//! Joins the state machines to the disk: requests in, group commits, replies out.
+//!
+//! Locks are taken in the order writer, front, view. Only the writer's is held across I/O.
+
+mod flush;
+mod open;
+mod read;
+
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use semel_storage::store::Store;
+use tokio::sync::oneshot;
+
+use crate::api::{BrokerError, Clock, ErrorCode, ProduceRequest, Request, Response};
+use crate::inspect::{check_request_size, inspect, inspect_transact};
+use crate::reply::Outcome;
+use crate::state::State;
+use crate::view::View;
+use crate::{Driver, Reply};
+
+pub(crate) struct Engine {
+    clock: Arc<dyn Clock>,
+    driver: Driver,
+    front: Mutex<Front>,
+    /// Wakes the flusher thread.
+    work: Condvar,
+    /// `None` once closed.
+    writer: Mutex<Option<Store>>,
+    view: View,
+}
+
+/// What requests touch.
+struct Front {
+    state: State,
+    /// Replies that the next flush releases.
+    waiting: Vec<(oneshot::Sender<Outcome>, Outcome)>,
+    /// Some changes have been taken and are not yet durable.
+    flushing: bool,
+    /// Once set, the state may hold what the disk never will, and is not looked at again.
+    failure: Option<BrokerError>,
+    closed: bool,
+}
+
+impl Front {
+    fn refusal(&self) -> Option<BrokerError> {
+        if self.closed { Some(closed()) } else { self.failure.clone() }
+    }
+
+    fn has_work(&self) -> bool {
+        self.state.has_changes() || !self.waiting.is_empty()
+    }
+}
+
+impl Engine {
+    pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
+        match request {
+            Request::Fetch(request) => Reply::read(self.clone().fetch(request)),
+            Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request)),
+            Request::Produce(request) => self.produce(request),
+            Request::Transact(request) => match inspect_transact(request) {
+                Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
+                Err(refusal) => Reply::ready(Err(refusal)),
+            },
+            // Readers need it, and reads go on after the disk has failed.
+            Request::Metadata(request) if self.front.lock().failure.is_some() => {
+                Reply::ready(self.view.describe(&request).map(Response::Metadata))
+            }
+            request => self.apply(|state| state.handle(request)),
+        }
+    }
+
+    /// Fires the timeouts that are due, and says when the next one is.
+    pub fn tick(&self) -> Option<i64> {
+        let mut front = self.front.lock();
+        if front.refusal().is_some() {
+            return None;
+        }
+        front.state.advance(self.clock.now_ms());
+        let (has_work, next_deadline_ms) = (front.has_work(), front.state.next_deadline_ms());
+        drop(front);
+        if has_work {
+            self.start_flush();
+        }
+        next_deadline_ms
+    }
+
+    fn produce(&self, request: ProduceRequest) -> Reply {
+        let ProduceRequest { transactional_id, batches, validation } = request;
+        if let Err(refusal) = check_request_size(&batches) {
+            return Reply::ready(Err(refusal));
+        }
+        let batches = batches.into_iter().map(|sent| {
+            let needs_keys = self.is_compacted(&sent.partition.topic);
+            inspect(sent, validation, needs_keys)
+        });
+        let batches = batches.collect();
+        self.apply(|state| {
+            Ok(Response::Produce(state.produce(transactional_id.as_deref(), batches)))
+        })
+    }
+
+    fn is_compacted(&self, topic: &str) -> bool {
+        self.front.lock().state.is_compacted(topic)
+    }
+
+    /// Runs a request on the state. Its outcome, even a refusal, may reflect any change so far,
+    /// so it is held until they are all durable.
+    fn apply(&self, request: impl FnOnce(&mut State) -> Outcome) -> Reply {
+        let mut front = self.front.lock();
+        if let Some(refusal) = front.refusal() {
+            return Reply::ready(Err(refusal));
+        }
+        front.state.advance(self.clock.now_ms());
+        let outcome = request(&mut front.state);
+        if !front.flushing && !front.has_work() {
+            return Reply::ready(outcome);
+        }
+        let (sender, reply) = Reply::channel();
+        front.waiting.push((sender, outcome));
+        drop(front);
+        self.start_flush();
+        reply
+    }
+
+    fn start_flush(&self) {
+        match self.driver {
+            Driver::Thread => drop(self.work.notify_one()),
+            Driver::Inline => self.flush(),
+            Driver::Manual => {}
+        }
+    }
+}
+
+fn closed() -> BrokerError {
+    BrokerError::new(ErrorCode::BrokerNotAvailable, "the broker is closed")
+}

@@ -1,0 +1,119 @@
+//! The checks that take time in proportion to a request's size, done before any lock is taken.
+
+use std::hash::Hash;
+
+use semel_storage::batch::{BatchError, BatchHeader, RecordBatch};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::api::{
+    BrokerError, ErrorCode, PartitionBatch, TopicPartition, TransactRequest, Validation,
+};
+
+const MAX_REQUEST_BYTES: usize = 256 << 20;
+const MAX_REQUEST_BATCHES: usize = 100_000;
+const MAX_DECODED_BYTES: usize = 128 << 20;
+
+/// A batch and the verdict on its bytes.
+pub(crate) struct Inspected {
+    pub partition: TopicPartition,
+    /// Present even if the batch is refused, as long as it can be read.
+    pub header: Option<BatchHeader>,
+    pub batch: Result<RecordBatch, BrokerError>,
+}
+
+pub(crate) fn check_request_size(batches: &[PartitionBatch]) -> Result<(), BrokerError> {
+    let (count, bytes) = (batches.len(), batches.iter().map(|it| it.batch.len()).sum::<usize>());
+    if count > MAX_REQUEST_BATCHES || bytes > MAX_REQUEST_BYTES {
+        let message = format!(
+            "the request holds {count} batches of {bytes} bytes in all, and the limits are \
+             {MAX_REQUEST_BATCHES} and {MAX_REQUEST_BYTES}; split it"
+        );
+        return Err(BrokerError::new(ErrorCode::RecordListTooLarge, message));
+    }
+    Ok(())
+}
+
+pub(crate) fn inspect(sent: PartitionBatch, validation: Validation, needs_keys: bool) -> Inspected {
+    let PartitionBatch { partition, batch } = sent;
+    let batch = RecordBatch::parse(batch);
+    let header = batch.as_ref().ok().map(|batch| *batch.header());
+    let batch = batch.and_then(|batch| check(&batch, validation, needs_keys).map(|()| batch));
+    let batch = batch.map_err(|error| {
+        let code = match error {
+            BatchError::TooLarge { .. } => ErrorCode::MessageTooLarge,
+            BatchError::Malformed(_) if header.is_some() => ErrorCode::InvalidRecord,
+            BatchError::Version(_) => ErrorCode::InvalidRecord,
+            _ => ErrorCode::CorruptMessage,
+        };
+        BrokerError::new(code, format!("cannot write to {partition}: {error}"))
+    });
+    Inspected { partition, header, batch }
+}
+
+fn check(batch: &RecordBatch, validation: Validation, needs_keys: bool) -> Result<(), BatchError> {
+    match validation {
+        Validation::Checksum => batch.verify_checksum()?,
+        Validation::Full => batch.validate(MAX_DECODED_BYTES)?,
+    }
+    let require = |holds: bool, fault| holds.then_some(()).ok_or(BatchError::Malformed(fault));
+    let header = batch.header();
+    header.compression()?;
+    require(!header.is_control(), "only the broker writes markers")?;
+    require(header.last_offset_delta == header.record_count - 1, "its record count is false")?;
+    match header.has_producer() {
+        true => require(
+            header.producer_epoch >= 0 && header.base_sequence >= 0,
+            "it has a producer id but no epoch or sequence",
+        )?,
+        false => require(!header.is_transactional(), "it is transactional but has no producer id")?,
+    }
+    if needs_keys {
+        for record in batch.decode(MAX_DECODED_BYTES)?.iter() {
+            require(record?.key.is_some(), "a record has no key, and the topic is compacted")?;
+        }
+    }
+    Ok(())
+}
+
+/// A [`TransactRequest`] whose batches are sound and its producer's own.
+pub(crate) struct InspectedTransact {
+    /// Without its batches.
+    pub request: TransactRequest,
+    pub batches: Vec<(TopicPartition, RecordBatch)>,
+    /// Tells a repeat from another request with the same epoch and step.
+    pub fingerprint: u64,
+}
+
+pub(crate) fn inspect_transact(
+    mut request: TransactRequest,
+) -> Result<InspectedTransact, BrokerError> {
+    check_request_size(&request.batches)?;
+    let mut hasher = Xxh3Default::new();
+    (request.producer, request.step, request.commit, request.batches.len() as u64)
+        .hash(&mut hasher);
+    let mut batches = Vec::with_capacity(request.batches.len());
+    for sent in std::mem::take(&mut request.batches) {
+        let Inspected { partition, batch, .. } = inspect(sent, Validation::Checksum, false);
+        let batch = batch?;
+        let header = batch.header();
+        if !header.is_transactional()
+            || (header.producer_id, header.producer_epoch)
+                != (request.producer.id, request.producer.epoch)
+        {
+            let message = format!(
+                "the batch for {partition} must be transactional and carry the request's \
+                 producer id and epoch"
+            );
+            return Err(BrokerError::new(ErrorCode::InvalidRecord, message));
+        }
+        (&partition, header.checksum, header.total_size as u64).hash(&mut hasher);
+        batches.push((partition, batch));
+    }
+    if let Some(offsets) = &request.offsets {
+        offsets.group.hash(&mut hasher);
+        for (partition, committed) in &offsets.offsets {
+            (partition, committed.offset, &committed.metadata).hash(&mut hasher);
+        }
+    }
+    Ok(InspectedTransact { request, batches, fingerprint: hasher.digest() })
+}

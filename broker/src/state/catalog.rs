@@ -1,0 +1,123 @@
+//! What no log can tell: which topics exist, and which ids have been used.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semel_storage::log::LogId;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{
+    BrokerError, CONSUMER_OFFSETS_TOPIC, CleanupPolicy, ErrorCode, Incarnation, MetadataRequest,
+    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
+};
+
+/// The internal topics come first, in this order, with one partition each.
+pub(super) const INTERNAL_TOPICS: [&str; 2] = [TRANSACTION_STATE_TOPIC, CONSUMER_OFFSETS_TOPIC];
+pub(super) const TRANSACTION_LOG: LogId = LogId(0);
+pub(super) const OFFSETS_LOG: LogId = LogId(1);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    pub cluster: u128,
+    pub next_log_id: u64,
+    pub next_producer_id: i64,
+    pub topics: BTreeMap<Arc<str>, Topic>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Topic {
+    pub incarnation: u128,
+    /// One for each partition.
+    pub logs: Vec<LogId>,
+    pub compact: bool,
+    pub max_batch_bytes: usize,
+    pub segment_bytes: usize,
+}
+
+/// A change to the catalog, as the journal holds it.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    TopicCreated(Arc<str>, Topic),
+    TopicDeleted(Arc<str>),
+    ProducerIdUsed(i64),
+}
+
+impl Catalog {
+    pub fn describe(&self, request: &MetadataRequest) -> MetadataResponse {
+        let describe = |name: &Arc<str>| self.topic(name).map(|topic| topic.metadata(name));
+        let topics = match &request.topics {
+            Some(names) => names.iter().map(describe).collect(),
+            None => self.topics.keys().map(describe).collect(),
+        };
+        MetadataResponse { cluster: Incarnation(self.cluster), topics }
+    }
+
+    pub fn topic(&self, name: &str) -> Result<&Topic, BrokerError> {
+        self.topics.get(name).ok_or_else(|| {
+            let message = format!("there is no topic {name:?}; create it first");
+            BrokerError::new(ErrorCode::UnknownTopicOrPartition, message)
+        })
+    }
+
+    pub fn log(&self, partition: &TopicPartition) -> Result<(LogId, &Topic), BrokerError> {
+        let topic = self.topics.get(&partition.topic);
+        let log =
+            topic.and_then(|topic| topic.logs.get(usize::try_from(partition.partition).ok()?));
+        let found = log.copied().zip(topic);
+        found.ok_or_else(|| unknown_partition(partition, topic.map(|topic| topic.logs.len())))
+    }
+
+    /// The log of a partition that clients may write to.
+    pub fn writable_log(&self, partition: &TopicPartition) -> Result<(LogId, &Topic), BrokerError> {
+        check_not_internal(&partition.topic)?;
+        self.log(partition)
+    }
+
+    /// The log that a client's batch of this size goes to.
+    pub fn destination(&self, to: &TopicPartition, bytes: usize) -> Result<LogId, BrokerError> {
+        let (log, Topic { max_batch_bytes, .. }) = self.writable_log(to)?;
+        if bytes > *max_batch_bytes {
+            let message = format!(
+                "a batch of {bytes} bytes is too large for {to}, whose limit is \
+                 {max_batch_bytes}; send less at once, or use a topic with a higher max_batch_bytes"
+            );
+            return Err(BrokerError::new(ErrorCode::MessageTooLarge, message));
+        }
+        Ok(log)
+    }
+}
+
+impl Topic {
+    pub fn metadata(&self, name: &Arc<str>) -> TopicMetadata {
+        let policy = if self.compact { CleanupPolicy::Compact } else { CleanupPolicy::Delete };
+        TopicMetadata {
+            name: name.clone(),
+            partitions: self.logs.len() as i32,
+            config: TopicConfig {
+                cleanup_policy: policy,
+                max_batch_bytes: self.max_batch_bytes,
+                segment_bytes: self.segment_bytes,
+            },
+            incarnation: Incarnation(self.incarnation),
+            internal: INTERNAL_TOPICS.contains(&&**name),
+        }
+    }
+}
+
+pub(super) fn check_not_internal(name: &str) -> Result<(), BrokerError> {
+    if INTERNAL_TOPICS.contains(&name) {
+        let message = format!("{name} is internal: only the broker changes it");
+        return Err(BrokerError::new(ErrorCode::InvalidTopic, message));
+    }
+    Ok(())
+}
+
+/// The error for a partition that is not there, given its topic's partition count if it has one.
+pub(crate) fn unknown_partition(partition: &TopicPartition, count: Option<usize>) -> BrokerError {
+    let TopicPartition { topic, partition } = partition;
+    let message = match count {
+        Some(count) => format!("topic {topic:?} has no partition {partition}; it has {count}"),
+        None => format!("there is no topic {topic:?}; create it first"),
+    };
+    BrokerError::new(ErrorCode::UnknownTopicOrPartition, message)
+}

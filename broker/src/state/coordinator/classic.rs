@@ -1,0 +1,93 @@
+//! Kafka's transaction requests, one step at a time.
+
+use super::Coordinator;
+use super::phases::Epoch;
+use super::transaction::Phase;
+use crate::api::{
+    AddOffsetsRequest, AddPartitionsRequest, BrokerError, EndTransactionRequest, ErrorCode,
+    ProducerIdentity, TransactionalOffsetCommitRequest,
+};
+use crate::state::catalog::OFFSETS_LOG;
+use crate::state::logs::Logs;
+use crate::state::offsets;
+
+impl Coordinator {
+    pub fn add_partitions(
+        &mut self,
+        request: AddPartitionsRequest,
+        logs: &mut Logs,
+    ) -> Result<(), BrokerError> {
+        let mut transition =
+            self.owned(&request.transactional_id, request.producer.into(), logs)?;
+        let find = |partition| Ok(transition.logs.catalog.writable_log(partition)?.0);
+        let added = request.partitions.iter().map(find).collect::<Result<Vec<_>, BrokerError>>()?;
+        if transition.include(added) {
+            transition.log();
+        }
+        Ok(())
+    }
+
+    pub fn add_offsets(
+        &mut self,
+        request: AddOffsetsRequest,
+        logs: &mut Logs,
+    ) -> Result<(), BrokerError> {
+        let mut transition =
+            self.owned(&request.transactional_id, request.producer.into(), logs)?;
+        offsets::check_group(&request.group)?;
+        if transition.include([OFFSETS_LOG]) {
+            transition.log();
+        }
+        Ok(())
+    }
+
+    pub fn commit_offsets(
+        &mut self,
+        request: TransactionalOffsetCommitRequest,
+        logs: &mut Logs,
+    ) -> Result<(), BrokerError> {
+        let TransactionalOffsetCommitRequest { transactional_id: id, producer, offsets } = request;
+        if !self.owned(&id, producer.into(), logs)?.transaction.logs.contains(&OFFSETS_LOG) {
+            return Err(invalid_state(&id, "has no open transaction to which offsets were added"));
+        }
+        logs.write_offsets(offsets::check(offsets, &logs.catalog)?, Some(producer));
+        Ok(())
+    }
+
+    pub fn end(
+        &mut self,
+        request: EndTransactionRequest,
+        logs: &mut Logs,
+    ) -> Result<ProducerIdentity, BrokerError> {
+        let EndTransactionRequest { transactional_id: id, producer, commit, raise_epoch } = request;
+        let known = self.find(&id, producer.into())?;
+        let answer_again = |committed: bool| match committed {
+            _ if committed == commit => Ok(known.owner.into()),
+            true => Err(invalid_state(&id, "has committed this transaction already")),
+            false => Err(invalid_state(&id, "has aborted this transaction already")),
+        };
+        if raise_epoch
+            && known.previous == Some(producer.into())
+            && let Some(committed) = known.previous_committed
+        {
+            return answer_again(committed);
+        }
+        known.check_owner(&id, producer.into(), ErrorCode::ProducerFenced)?;
+        match (known.phase, raise_epoch) {
+            (Phase::Ongoing { .. }, _) => {}
+            // The writes may still be on their way, and the new epoch shuts them out.
+            (_, true) if !commit => {}
+            (Phase::CompleteCommit, false) => return answer_again(true),
+            (Phase::CompleteAbort, false) => return answer_again(false),
+            _ => return Err(invalid_state(&id, "has no open transaction to end")),
+        }
+        let mut transition = self.transition(&id, logs);
+        transition.transaction.receipt = None;
+        transition.end(commit, if raise_epoch { Epoch::Raise } else { Epoch::Keep });
+        Ok(transition.transaction.owner.into())
+    }
+}
+
+fn invalid_state(id: &str, fault: &str) -> BrokerError {
+    BrokerError::new(ErrorCode::InvalidTxnState, format!("the transactional id {id:?} {fault}"))
+}

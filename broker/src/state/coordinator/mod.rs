@@ -1,0 +1,117 @@
+//! The transaction coordinator.
+//!
+//! A request's prepare record, markers and complete record go into one journal group, so nobody
+//! ever meets a transaction that is half ended.
+
+mod classic;
+mod compound;
+mod init;
+mod phases;
+#[cfg(test)]
+mod tests;
+mod transaction;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use semel_storage::batch::{BatchHeader, RecordRef};
+use serde::{Deserialize, Serialize};
+
+use self::phases::{Epoch, Transition};
+use self::transaction::{Owner, Phase, Transaction, wrong_producer};
+use super::logs::Logs;
+use super::record;
+use crate::api::{BrokerError, ErrorCode};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Coordinator {
+    transactions: BTreeMap<Arc<str>, Transaction>,
+    #[serde(skip)]
+    lookups: Lookups,
+}
+
+/// Other ways into `transactions`.
+#[derive(Default)]
+struct Lookups {
+    by_producer_id: BTreeMap<i64, Arc<str>>,
+    deadlines: BTreeSet<(i64, Arc<str>)>,
+}
+
+impl Coordinator {
+    pub fn knows_producer(&self, producer_id: i64) -> bool {
+        self.lookups.by_producer_id.contains_key(&producer_id)
+    }
+
+    pub fn next_deadline_ms(&self) -> Option<i64> {
+        self.lookups.deadlines.first().map(|(deadline_ms, _)| *deadline_ms)
+    }
+
+    /// Aborts each transaction that has outlived its timeout, and fences its owner.
+    pub fn abort_overdue(&mut self, logs: &mut Logs) {
+        while let Some((_, id)) = self.lookups.deadlines.first().filter(|it| it.0 <= logs.now_ms) {
+            let id = id.clone();
+            tracing::warn!(transactional_id = &*id, "aborting a transaction that timed out");
+            self.transition(&id, logs).end(false, Epoch::Fence);
+        }
+    }
+
+    /// The transaction of a batch's producer, if it is transactional. Refuses a fenced one.
+    pub fn writer(
+        &self,
+        transactional_id: Option<&str>,
+        header: &BatchHeader,
+    ) -> Result<Option<&Transaction>, BrokerError> {
+        let id = match (header.is_transactional(), transactional_id) {
+            (true, Some(id)) => id,
+            (true, None) => {
+                let message = "a transactional batch needs a request with a transactional id";
+                return Err(BrokerError::new(ErrorCode::InvalidTxnState, message));
+            }
+            (false, _) => match self.lookups.by_producer_id.get(&header.producer_id) {
+                Some(id) => id,
+                None => return Ok(None),
+            },
+        };
+        let caller = Owner { id: header.producer_id, epoch: header.producer_epoch };
+        let transaction = self.find(id, caller)?;
+        transaction.check_owner(id, caller, ErrorCode::InvalidProducerEpoch)?;
+        Ok(Some(transaction))
+    }
+
+    pub fn replay(&mut self, record: &RecordRef<'_>) -> Result<(), String> {
+        self.transactions.insert(record::decode(record.key)?, record::decode(record.value)?);
+        Ok(())
+    }
+
+    /// Follows the last [`replay`](Self::replay). A transaction that was decided is finished as
+    /// decided, whether or not some of its markers were written.
+    pub fn resume(&mut self, logs: &mut Logs) {
+        for (id, transaction) in &mut self.transactions {
+            self.lookups.by_producer_id.insert(transaction.owner.id, id.clone());
+            if let Phase::Ongoing { deadline_ms } = transaction.phase {
+                self.lookups.deadlines.insert((deadline_ms, id.clone()));
+            }
+            Transition { id, transaction, lookups: &mut self.lookups, logs }.complete();
+        }
+    }
+
+    fn find(&self, id: &str, caller: Owner) -> Result<&Transaction, BrokerError> {
+        self.transactions.get(id).ok_or_else(|| wrong_producer(id, caller))
+    }
+
+    /// The way to change a transaction on behalf of its owner. Anyone else is refused.
+    fn owned<'a>(
+        &'a mut self,
+        id: &'a Arc<str>,
+        caller: Owner,
+        logs: &'a mut Logs,
+    ) -> Result<Transition<'a>, BrokerError> {
+        self.find(id, caller)?.check_owner(id, caller, ErrorCode::ProducerFenced)?;
+        Ok(self.transition(id, logs))
+    }
+
+    fn transition<'a>(&'a mut self, id: &'a Arc<str>, logs: &'a mut Logs) -> Transition<'a> {
+        let transaction = self.transactions.get_mut(id).expect("the caller found the id");
+        Transition { id, transaction, lookups: &mut self.lookups, logs }
+    }
+}

@@ -1,0 +1,172 @@
+//! The topics, partitions and group offsets, and what of them has yet to be written.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semel_storage::batch::{BatchHeader, Marker, RecordBatch};
+use semel_storage::encoding;
+use semel_storage::log::{LogId, LogSpec};
+use semel_storage::store::Group;
+
+use super::catalog::{Catalog, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
+use super::offsets::{CheckedOffsets, Offsets};
+use super::partition::{AbortedIndex, Partition};
+use crate::api::{ProducerIdentity, TopicMetadata};
+
+/// One group commit, and what readers may see once it is durable.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub group: Group,
+    pub topics: Vec<TopicChange>,
+    pub watermarks: Vec<(LogId, Watermarks)>,
+}
+
+pub(crate) enum TopicChange {
+    Created(TopicMetadata, Vec<(LogId, AbortedIndex)>),
+    Deleted(Arc<str>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Watermarks {
+    pub high: i64,
+    pub stable: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Logs {
+    pub catalog: Catalog,
+    pub partitions: BTreeMap<LogId, Partition>,
+    pub offsets: Offsets,
+    pub now_ms: i64,
+    changes: Changes,
+    appended_to: Vec<LogId>,
+}
+
+impl Logs {
+    pub fn has_changes(&self) -> bool {
+        !self.changes.group.is_empty()
+    }
+
+    pub fn pending_bytes(&self) -> usize {
+        self.changes.group.bytes()
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        self.appended_to.sort_unstable();
+        self.appended_to.dedup();
+        let watermarks = |id| Some((id, self.partitions.get(&id)?.watermarks()));
+        self.changes.watermarks.extend(self.appended_to.drain(..).filter_map(watermarks));
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Puts every topic and watermark into the next changes, for readers that start from nothing.
+    pub fn announce_all(&mut self) {
+        let topics = self.catalog.topics.iter().map(|(name, topic)| self.created(name, topic));
+        self.changes.topics = topics.collect();
+        self.appended_to.extend(self.partitions.keys());
+    }
+
+    pub fn create_topic(&mut self, name: Arc<str>, topic: Topic) {
+        for (number, &id) in topic.logs.iter().enumerate() {
+            let (name, segment_bytes) = (format!("{name}-{number}"), topic.segment_bytes as u64);
+            self.changes.group.create_log(LogSpec { id, name, segment_bytes });
+        }
+        self.note(Note::TopicCreated(name.clone(), topic.clone()));
+        self.changes.topics.push(self.created(&name, &topic));
+    }
+
+    pub fn delete_topic(&mut self, name: Arc<str>) {
+        for id in &self.catalog.topics[&name].logs {
+            self.changes.group.drop_log(*id);
+        }
+        self.note(Note::TopicDeleted(name.clone()));
+        self.changes.topics.push(TopicChange::Deleted(name));
+    }
+
+    pub fn new_producer(&mut self) -> ProducerIdentity {
+        let id = self.catalog.next_producer_id;
+        self.note(Note::ProducerIdUsed(id));
+        ProducerIdentity { id, epoch: 0 }
+    }
+
+    /// Appends a batch that has passed every check, and gives its base offset.
+    pub fn append(&mut self, log: LogId, batch: RecordBatch) -> i64 {
+        let base_offset = self.apply(log, batch.header(), None);
+        match log {
+            TRANSACTION_LOG | OFFSETS_LOG => self.changes.group.append_whole(log, batch),
+            _ => self.changes.group.append(log, batch),
+        }
+        base_offset
+    }
+
+    /// Ends the producer's transaction in each of these logs that still exists.
+    pub fn append_markers(
+        &mut self,
+        logs: impl IntoIterator<Item = LogId>,
+        producer: ProducerIdentity,
+        marker: Marker,
+    ) {
+        let batch = RecordBatch::new_marker(marker, producer.id, producer.epoch, self.now_ms);
+        for log in logs {
+            if self.partitions.contains_key(&log) {
+                self.apply(log, batch.header(), Some(marker));
+                self.changes.group.append_whole(log, batch.clone());
+            }
+        }
+    }
+
+    /// Commits offsets: at once, or with this producer's transaction.
+    pub fn write_offsets(&mut self, offsets: CheckedOffsets, producer: Option<ProducerIdentity>) {
+        if let Some(batch) = offsets.to_batch(producer, self.now_ms) {
+            let base_offset = self.append(OFFSETS_LOG, batch);
+            self.offsets.record_all(offsets, base_offset, producer.map(|producer| producer.id));
+        }
+    }
+
+    /// Updates a partition for a batch at its end, whether new or replayed.
+    pub fn apply_at_end(
+        &mut self,
+        log: LogId,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+    ) -> i64 {
+        if let (OFFSETS_LOG, Some(marker)) = (log, marker) {
+            self.offsets.end_transaction(header.producer_id, marker);
+        }
+        let partition = self.partitions.get_mut(&log).expect("the caller found the log");
+        partition.apply(header, marker, self.now_ms)
+    }
+
+    /// Updates the catalog and all that hangs on it for a note, whether new or replayed.
+    pub fn apply_note(&mut self, note: Note) {
+        match note {
+            Note::TopicCreated(name, topic) => {
+                self.partitions.extend(topic.logs.iter().map(|id| (*id, Partition::default())));
+                self.catalog.next_log_id += topic.logs.len() as u64;
+                self.catalog.topics.insert(name, topic);
+            }
+            Note::TopicDeleted(name) => {
+                for id in self.catalog.topics.remove(&name).into_iter().flat_map(|it| it.logs) {
+                    self.partitions.remove(&id);
+                }
+                self.offsets.retain_logs(|id| self.partitions.contains_key(&id));
+            }
+            Note::ProducerIdUsed(id) => self.catalog.next_producer_id = id + 1,
+        }
+    }
+
+    fn apply(&mut self, log: LogId, header: &BatchHeader, marker: Option<Marker>) -> i64 {
+        self.appended_to.push(log);
+        self.apply_at_end(log, header, marker)
+    }
+
+    fn note(&mut self, note: Note) {
+        self.changes.group.note(encoding::encode(&note));
+        self.apply_note(note);
+    }
+
+    fn created(&self, name: &Arc<str>, topic: &Topic) -> TopicChange {
+        let logs = topic.logs.iter().map(|id| (*id, self.partitions[id].aborted.clone()));
+        TopicChange::Created(topic.metadata(name), logs.collect())
+    }
+}

@@ -1,0 +1,182 @@
+//! Groups' offsets, as `__consumer_offsets` implies them.
+//!
+//! They are kept by log id, so a topic that is deleted and created again starts without any.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semel_storage::batch::{
+    BatchBuilder, Compression, Marker, ProducerStamp, RecordBatch, RecordRef,
+};
+use semel_storage::log::LogId;
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Catalog;
+use super::record;
+use crate::api::{
+    BrokerError, CommittedOffset, ErrorCode, GroupOffsets, OffsetFetchRequest, OffsetFetchResponse,
+    ProducerIdentity, TopicPartition,
+};
+
+const MAX_GROUP_BYTES: usize = 1024;
+const MAX_METADATA_BYTES: usize = 4096;
+const MAX_OFFSETS_PER_COMMIT: usize = 20_000;
+
+type Positions = BTreeMap<(Arc<str>, LogId), Position>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Offsets {
+    committed: Positions,
+    /// Those in each producer's open transaction.
+    pending: BTreeMap<i64, Positions>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Position {
+    offset: i64,
+    metadata: String,
+    /// Its record's offset. The later record wins, as it would after compaction.
+    logged_at: i64,
+}
+
+/// Offsets that may be committed.
+pub(super) struct CheckedOffsets {
+    group: Arc<str>,
+    offsets: Vec<(LogId, CommittedOffset)>,
+}
+
+pub(super) fn check_group(group: &str) -> Result<(), BrokerError> {
+    if group.is_empty() || group.len() > MAX_GROUP_BYTES {
+        let message = format!("a group id takes 1 to {MAX_GROUP_BYTES} bytes, not {}", group.len());
+        return Err(BrokerError::new(ErrorCode::InvalidGroupId, message));
+    }
+    Ok(())
+}
+
+pub(super) fn check(sent: GroupOffsets, catalog: &Catalog) -> Result<CheckedOffsets, BrokerError> {
+    let GroupOffsets { group, member, offsets } = sent;
+    check_group(&group)?;
+    if let Some(member) = member {
+        let message = format!("group {group:?} has no member {:?}", member.member_id);
+        return Err(BrokerError::new(ErrorCode::UnknownMemberId, message));
+    }
+    if offsets.len() > MAX_OFFSETS_PER_COMMIT {
+        let message = format!("commit at most {MAX_OFFSETS_PER_COMMIT} offsets at once");
+        return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
+    }
+    let check = |(partition, committed): (TopicPartition, CommittedOffset)| {
+        if committed.metadata.len() > MAX_METADATA_BYTES {
+            let message = format!(
+                "the offset for {partition} has {} bytes of metadata, and the limit is \
+                 {MAX_METADATA_BYTES}",
+                committed.metadata.len()
+            );
+            return Err(BrokerError::new(ErrorCode::OffsetMetadataTooLarge, message));
+        }
+        Ok((catalog.log(&partition)?.0, committed))
+    };
+    Ok(CheckedOffsets { group, offsets: offsets.into_iter().map(check).collect::<Result<_, _>>()? })
+}
+
+impl CheckedOffsets {
+    /// One record for each offset; `None` if there are none.
+    pub fn to_batch(&self, producer: Option<ProducerIdentity>, now_ms: i64) -> Option<RecordBatch> {
+        let mut builder = BatchBuilder::new();
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        for (log, committed) in &self.offsets {
+            let key = record::encode(&(&self.group, log), &mut key);
+            let value = record::encode(&(committed.offset, &committed.metadata), &mut value);
+            builder.push(now_ms, key, value, &[]);
+        }
+        let stamp = producer.map(|producer| ProducerStamp {
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            base_sequence: -1,
+            transactional: true,
+        });
+        (!builder.is_empty()).then(|| builder.finish(Compression::None, stamp))
+    }
+}
+
+impl Offsets {
+    /// Takes in offsets whose batch is at `base_offset`, in this producer's transaction if any.
+    pub fn record_all(&mut self, checked: CheckedOffsets, base_offset: i64, producer: Option<i64>) {
+        let positions = self.positions(producer);
+        for (logged_at, (log, committed)) in (base_offset..).zip(checked.offsets) {
+            let CommittedOffset { offset, metadata } = committed;
+            positions
+                .insert((checked.group.clone(), log), Position { offset, metadata, logged_at });
+        }
+    }
+
+    pub fn replay(&mut self, record: &RecordRef<'_>, producer: Option<i64>) -> Result<(), String> {
+        let (offset, metadata) = record::decode(record.value)?;
+        let position = Position { offset, metadata, logged_at: record.offset };
+        self.positions(producer).insert(record::decode(record.key)?, position);
+        Ok(())
+    }
+
+    pub fn end_transaction(&mut self, producer_id: i64, marker: Marker) {
+        let (Some(pending), Marker::Commit) = (self.pending.remove(&producer_id), marker) else {
+            return;
+        };
+        for (key, position) in pending {
+            if self.committed.get(&key).is_none_or(|old| old.logged_at < position.logged_at) {
+                self.committed.insert(key, position);
+            }
+        }
+    }
+
+    pub fn retain_logs(&mut self, exists: impl Fn(LogId) -> bool) {
+        for positions in self.pending.values_mut().chain([&mut self.committed]) {
+            positions.retain(|(_, log), _| exists(*log));
+        }
+    }
+
+    pub fn fetch(
+        &self,
+        request: OffsetFetchRequest,
+        catalog: &Catalog,
+    ) -> Result<OffsetFetchResponse, BrokerError> {
+        let OffsetFetchRequest { group, partitions, require_stable } = request;
+        check_group(&group)?;
+        let look_up = |partition: &TopicPartition, log: LogId| {
+            let key = (group.clone(), log);
+            if require_stable && self.pending.values().any(|pending| pending.contains_key(&key)) {
+                let message =
+                    format!("an open transaction holds an offset for {partition}; ask again");
+                return Err(BrokerError::new(ErrorCode::UnstableOffsetCommit, message));
+            }
+            let position = self.committed.get(&key);
+            Ok(position
+                .map(|it| CommittedOffset { offset: it.offset, metadata: it.metadata.clone() }))
+        };
+        let mut offsets = Vec::new();
+        if let Some(partitions) = partitions {
+            for partition in partitions {
+                // As in Kafka, a partition that does not exist simply has no offset.
+                let found =
+                    catalog.log(&partition).map_or(Ok(None), |it| look_up(&partition, it.0));
+                offsets.push((partition, found));
+            }
+        } else {
+            for (name, topic) in &catalog.topics {
+                for (number, log) in (0..).zip(&topic.logs) {
+                    let partition = TopicPartition::new(name.clone(), number);
+                    match look_up(&partition, *log) {
+                        Ok(None) => {}
+                        found => offsets.push((partition, found)),
+                    }
+                }
+            }
+        }
+        Ok(OffsetFetchResponse { offsets })
+    }
+
+    fn positions(&mut self, producer_id: Option<i64>) -> &mut Positions {
+        match producer_id {
+            Some(id) => self.pending.entry(id).or_default(),
+            None => &mut self.committed,
+        }
+    }
+}

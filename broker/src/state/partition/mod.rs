@@ -1,0 +1,110 @@
+//! What a partition's batches imply: its end, its producers, and its transactions.
+
+mod aborted;
+mod producer;
+
+use std::collections::BTreeMap;
+
+use semel_storage::batch::{BatchHeader, Marker};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::aborted::AbortedIndex;
+use self::producer::Producer;
+pub(super) use self::producer::{Admission, out_of_order};
+use super::Watermarks;
+use crate::api::{AbortedTransaction, BrokerError, TopicPartition};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Partition {
+    end_offset: i64,
+    producers: BTreeMap<i64, Producer>,
+    /// The first offset of each producer's open transaction.
+    open: BTreeMap<i64, i64>,
+    pub aborted: AbortedIndex,
+    /// Unknown producers whose first batch was refused.
+    #[serde(skip)]
+    refused: BTreeMap<i64, Refused>,
+}
+
+struct Refused {
+    epoch: i16,
+    sequence: i32,
+    at_ms: i64,
+}
+
+impl Partition {
+    pub fn watermarks(&self) -> Watermarks {
+        let stable = self.open.values().copied().min().unwrap_or(self.end_offset);
+        Watermarks { high: self.end_offset, stable }
+    }
+
+    /// Judges the epoch and sequence of a batch that has a producer.
+    pub fn admit(
+        &self,
+        header: &BatchHeader,
+        name: &TopicPartition,
+    ) -> Result<Admission, BrokerError> {
+        if let Some(producer) = self.producers.get(&header.producer_id) {
+            return producer.admit(header, name);
+        }
+        match self.refused.get(&header.producer_id) {
+            Some(first)
+                if first.epoch == header.producer_epoch
+                    && first.sequence != header.base_sequence =>
+            {
+                Err(out_of_order(header, first.sequence, name))
+            }
+            _ => Ok(Admission::Append),
+        }
+    }
+
+    /// An unknown producer may start anywhere, so without this its second batch could overtake
+    /// a first that was refused.
+    pub fn hold_place(&mut self, header: &BatchHeader, now_ms: i64) {
+        let (id, epoch) = (header.producer_id, header.producer_epoch);
+        if !self.producers.contains_key(&id)
+            && self.refused.get(&id).is_none_or(|first| first.epoch != epoch)
+        {
+            self.refused
+                .insert(id, Refused { epoch, sequence: header.base_sequence, at_ms: now_ms });
+        }
+    }
+
+    /// Takes in a batch at the end of the log, and gives its base offset.
+    pub fn apply(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) -> i64 {
+        let (producer_id, base_offset) = (header.producer_id, self.end_offset);
+        self.end_offset += i64::from(header.last_offset_delta) + 1;
+        if let Some(marker) = marker {
+            if let Some(producer) = self.producers.get_mut(&producer_id) {
+                producer.touch(header, now_ms);
+            }
+            if let (Some(first_offset), Marker::Abort) = (self.open.remove(&producer_id), marker) {
+                let transaction = AbortedTransaction { producer_id, first_offset };
+                self.aborted.push(transaction, base_offset, self.watermarks().stable);
+            }
+            return base_offset;
+        }
+        if header.is_transactional() {
+            self.open.entry(producer_id).or_insert(base_offset);
+        }
+        // The broker's own batches have no sequence.
+        if header.has_producer() && header.base_sequence >= 0 {
+            self.refused.remove(&producer_id);
+            self.producers.entry(producer_id).or_default().record(header, base_offset, now_ms);
+        }
+        base_offset
+    }
+
+    pub fn forget_producer(&mut self, producer_id: i64) {
+        self.producers.remove(&producer_id);
+    }
+
+    /// Forgets idle producers, and transactional ones whose id is no longer in use.
+    pub fn sweep(&mut self, idle_before_ms: i64, in_use: impl Fn(i64) -> bool) {
+        self.refused.retain(|_, refused| refused.at_ms > idle_before_ms);
+        self.producers.retain(|id, producer| {
+            let retired = producer.transactional && !in_use(*id);
+            self.open.contains_key(id) || !retired && producer.last_seen_ms > idle_before_ms
+        });
+    }
+}

@@ -1,0 +1,136 @@
+//! One pass of a fetch over its partitions.
+
+use std::sync::Arc;
+
+use semel_storage::log::{LogSlice, ReadRange};
+use tokio::sync::Notify;
+
+use super::{Published, Readable, View, read_failed};
+use crate::api::{
+    BrokerError, ErrorCode, FetchPartition, FetchRequest, FetchResponse, FetchedPartition,
+    IsolationLevel,
+};
+use crate::state::unknown_partition;
+
+/// The most that one response holds, whatever the request allows.
+const MAX_FETCH_BYTES: usize = 128 << 20;
+
+pub(crate) struct Fetch {
+    isolation: IsolationLevel,
+    max_bytes: usize,
+    wanted: Vec<Result<(FetchPartition, Readable), BrokerError>>,
+    /// One for each of `wanted` that has been read so far.
+    found: Vec<Result<LogSlice, BrokerError>>,
+    found_bytes: usize,
+}
+
+impl Fetch {
+    /// Fixes how far each partition may be read. `news` is notified when any of that changes.
+    pub fn plan(
+        view: &View,
+        request: &FetchRequest,
+        news: Option<&Arc<Notify>>,
+    ) -> Result<Self, BrokerError> {
+        let mut published = view.lock()?;
+        let wanted = request.partitions.iter().map(|it| plan_partition(&mut published, it, news));
+        Ok(Self {
+            isolation: request.isolation,
+            max_bytes: request.max_bytes.min(MAX_FETCH_BYTES),
+            wanted: wanted.collect(),
+            found: Vec::with_capacity(request.partitions.len()),
+            found_bytes: 0,
+        })
+    }
+
+    /// Reads on until a partition needs the disk, and says whether all are read.
+    pub fn read_memory(&mut self) -> bool {
+        self.read_with(|partition, range| partition.log.read_buffered(range).map(Ok))
+    }
+
+    /// Reads the rest. This may block.
+    pub fn read_disk(mut self) -> Self {
+        self.read_with(|partition, range| Some(partition.log.read(range).map_err(read_failed)));
+        self
+    }
+
+    /// Whether waiting is pointless: there is enough, an error, or more that was left for later.
+    pub fn has_enough(&self, min_bytes: usize) -> bool {
+        self.found_bytes >= min_bytes
+            || self.wanted.iter().zip(&self.found).any(|pair| match pair {
+                (Ok((_, partition)), Ok(slice)) => {
+                    slice.next_offset < partition.end(self.isolation)
+                }
+                _ => true,
+            })
+    }
+
+    pub fn into_response(self, view: &View) -> FetchResponse {
+        let answer =
+            |(wanted, found): (Result<(FetchPartition, Readable), _>, Result<LogSlice, _>)| {
+                let (wanted, partition) = wanted?;
+                let slice = found.map_err(|error| match view.has_log(partition.id) {
+                    true => error,
+                    // Its files were removed under the read.
+                    false => unknown_partition(&wanted.partition, None),
+                })?;
+                let aborted = match self.isolation {
+                    IsolationLevel::ReadCommitted if !slice.batches.is_empty() => {
+                        partition.aborted.overlapping(wanted.offset..slice.next_offset)
+                    }
+                    _ => Vec::new(),
+                };
+                Ok(FetchedPartition {
+                    batches: slice.batches,
+                    aborted,
+                    log_start_offset: partition.log.start_offset(),
+                    high_watermark: partition.watermarks.high,
+                    last_stable_offset: partition.watermarks.stable,
+                })
+            };
+        FetchResponse { partitions: self.wanted.into_iter().zip(self.found).map(answer).collect() }
+    }
+
+    fn read_with(
+        &mut self,
+        read: impl Fn(&Readable, ReadRange) -> Option<Result<LogSlice, BrokerError>>,
+    ) -> bool {
+        for wanted in &self.wanted[self.found.len()..] {
+            let found = match wanted {
+                Ok((wanted, partition)) => {
+                    let range = ReadRange {
+                        from: wanted.offset,
+                        until: partition.end(self.isolation),
+                        max_bytes: wanted
+                            .max_bytes
+                            .min(self.max_bytes.saturating_sub(self.found_bytes)),
+                        at_least_one: self.found_bytes == 0,
+                    };
+                    let Some(found) = read(partition, range) else { return false };
+                    found
+                }
+                Err(refusal) => Err(refusal.clone()),
+            };
+            self.found_bytes += found.as_ref().map_or(0, |slice| slice.batches.len());
+            self.found.push(found);
+        }
+        true
+    }
+}
+
+fn plan_partition(
+    published: &mut Published,
+    wanted: &FetchPartition,
+    news: Option<&Arc<Notify>>,
+) -> Result<(FetchPartition, Readable), BrokerError> {
+    let entry = published.entry(&wanted.partition)?;
+    let (start, end) = (entry.partition.log.start_offset(), entry.partition.watermarks.high);
+    if !(start..=end).contains(&wanted.offset) {
+        let FetchPartition { partition, offset, .. } = wanted;
+        let message = format!("{partition} has no offset {offset}; read from {start} to {end}");
+        return Err(BrokerError::new(ErrorCode::OffsetOutOfRange, message));
+    }
+    if let Some(news) = news {
+        entry.subscribe(news);
+    }
+    Ok((wanted.clone(), entry.partition.clone()))
+}

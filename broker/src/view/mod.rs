@@ -1,0 +1,162 @@
+//! What readers see: the broker as of the last durable group, which appears all at once.
+
+mod fetch;
+mod lookup;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, MutexGuard};
+use semel_storage::error::StorageError;
+use semel_storage::log::{Log, LogId};
+use semel_storage::store::Store;
+use tokio::sync::Notify;
+
+pub(crate) use self::fetch::Fetch;
+pub(crate) use self::lookup::Lookups;
+use crate::api::{
+    BrokerError, ErrorCode, Incarnation, IsolationLevel, MetadataRequest, MetadataResponse,
+    TopicMetadata, TopicPartition,
+};
+use crate::state::{AbortedIndex, Changes, TopicChange, Watermarks, unknown_partition};
+
+pub(crate) struct View {
+    cluster: Incarnation,
+    published: Mutex<Published>,
+}
+
+#[derive(Default)]
+struct Published {
+    topics: BTreeMap<Arc<str>, (TopicMetadata, Vec<LogId>)>,
+    partitions: BTreeMap<LogId, Entry>,
+    closed: Option<BrokerError>,
+}
+
+struct Entry {
+    partition: Readable,
+    /// Fetches that wait for news. One that was dropped leaves a dead reference, and no more.
+    waiting: Vec<Weak<Notify>>,
+}
+
+/// A partition at one moment, readable without the view's lock.
+#[derive(Clone)]
+struct Readable {
+    id: LogId,
+    log: Arc<Log>,
+    aborted: AbortedIndex,
+    watermarks: Watermarks,
+}
+
+/// Fetches that have news.
+#[derive(Default)]
+pub(crate) struct Woken(Vec<Weak<Notify>>);
+
+impl Woken {
+    pub fn extend(&mut self, mut more: Self) {
+        self.0.append(&mut more.0);
+    }
+
+    pub fn wake(self) {
+        self.0.iter().filter_map(Weak::upgrade).for_each(|fetch| fetch.notify_one());
+    }
+}
+
+impl View {
+    pub fn new(cluster: Incarnation) -> Self {
+        Self { cluster, published: Mutex::default() }
+    }
+
+    /// Shows changes that `store` has made durable.
+    pub fn publish(&self, changes: &mut Changes, store: &Store) -> Woken {
+        let mut woken = Woken::default();
+        let Published { topics, partitions, .. } = &mut *self.published.lock();
+        for change in changes.topics.drain(..) {
+            match change {
+                TopicChange::Created(metadata, logs) => {
+                    let ids = logs.iter().map(|(id, _)| *id).collect();
+                    topics.insert(metadata.name.clone(), (metadata, ids));
+                    for (id, aborted) in logs {
+                        // It is gone if the same group deletes it.
+                        let Some(log) = store.log(id).cloned() else { continue };
+                        let partition =
+                            Readable { id, log, aborted, watermarks: Watermarks::default() };
+                        partitions.insert(id, Entry { partition, waiting: Vec::new() });
+                    }
+                }
+                TopicChange::Deleted(name) => {
+                    let ids = topics.remove(&name).into_iter().flat_map(|(_, ids)| ids);
+                    woken.0.extend(
+                        ids.filter_map(|id| partitions.remove(&id)).flat_map(|it| it.waiting),
+                    );
+                }
+            }
+        }
+        for (id, watermarks) in &changes.watermarks {
+            if let Some(entry) = partitions.get_mut(id) {
+                entry.partition.watermarks = *watermarks;
+                woken.0.append(&mut entry.waiting);
+            }
+        }
+        woken
+    }
+
+    /// Refuses every read from now on.
+    pub fn close(&self, refusal: BrokerError) -> Woken {
+        let closed = Published { closed: Some(refusal), ..Published::default() };
+        let published = std::mem::replace(&mut *self.published.lock(), closed);
+        Woken(published.partitions.into_values().flat_map(|entry| entry.waiting).collect())
+    }
+
+    pub fn describe(&self, request: &MetadataRequest) -> Result<MetadataResponse, BrokerError> {
+        let published = self.lock()?;
+        let describe = |name: &Arc<str>| match published.topics.get(name) {
+            Some((metadata, _)) => Ok(metadata.clone()),
+            None => Err(unknown_partition(&TopicPartition::new(name.clone(), 0), None)),
+        };
+        let topics = match &request.topics {
+            Some(names) => names.iter().map(describe).collect(),
+            None => published.topics.keys().map(describe).collect(),
+        };
+        Ok(MetadataResponse { cluster: self.cluster, topics })
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, Published>, BrokerError> {
+        let published = self.published.lock();
+        published.closed.clone().map_or(Ok(published), Err)
+    }
+
+    fn has_log(&self, id: LogId) -> bool {
+        self.published.lock().partitions.contains_key(&id)
+    }
+}
+
+impl Published {
+    fn entry(&mut self, partition: &TopicPartition) -> Result<&mut Entry, BrokerError> {
+        let ids = self.topics.get(&partition.topic).map(|(_, ids)| ids);
+        let id = ids.and_then(|ids| ids.get(usize::try_from(partition.partition).ok()?));
+        let entry = id.and_then(|id| self.partitions.get_mut(id));
+        entry.ok_or_else(|| unknown_partition(partition, ids.map(Vec::len)))
+    }
+}
+
+impl Entry {
+    fn subscribe(&mut self, news: &Arc<Notify>) {
+        if self.waiting.len() == self.waiting.capacity() {
+            self.waiting.retain(|fetch| fetch.strong_count() > 0);
+        }
+        self.waiting.push(Arc::downgrade(news));
+    }
+}
+
+impl Readable {
+    fn end(&self, isolation: IsolationLevel) -> i64 {
+        match isolation {
+            IsolationLevel::ReadUncommitted => self.watermarks.high,
+            IsolationLevel::ReadCommitted => self.watermarks.stable,
+        }
+    }
+}
+
+fn read_failed(error: StorageError) -> BrokerError {
+    BrokerError::new(ErrorCode::StorageError, error.to_string())
+}

@@ -1,0 +1,4 @@
+//! The broker, through its public interface.
+
+mod real_disk;
+mod support;
