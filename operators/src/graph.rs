@@ -118,7 +118,7 @@ impl Graph {
 /// The index of a topic in `topics`, which gains it if it is new.
 pub(crate) fn topic_index(topics: &mut Vec<TopicSpec>, spec: &TopicSpec) -> usize {
     if let Some(index) = topics.iter().position(|topic| topic.name == spec.name) {
-        topics[index].partitions = topics[index].partitions.max(spec.partitions);
+        topics[index].merge(spec);
         return index;
     }
     topics.push(spec.clone());

@@ -29,12 +29,23 @@ pub struct TopicSpec {
     pub name: Arc<str>,
     /// The number of partitions, if the program chose one.
     pub partitions: Option<u32>,
+    /// The limit on a record's size, if the program chose one.
+    pub max_record_bytes: Option<usize>,
+}
+
+impl TopicSpec {
+    /// Takes on the choices of another description of the same topic, the larger where both have one.
+    pub fn merge(&mut self, other: &Self) {
+        self.partitions = self.partitions.max(other.partitions);
+        self.max_record_bytes = self.max_record_bytes.max(other.max_record_bytes);
+    }
 }
 
 impl<K: 'static, V: 'static> Topic<K, V> {
     /// A topic with the given codecs for its keys and values.
     pub fn new(name: impl AsRef<str>, key: impl Codec<K>, value: impl Codec<V>) -> Self {
-        let spec = TopicSpec { name: name.as_ref().into(), partitions: None };
+        let spec =
+            TopicSpec { name: name.as_ref().into(), partitions: None, max_record_bytes: None };
         Self { spec, key: Arc::new(key), value: Arc::new(value) }
     }
 
@@ -76,6 +87,14 @@ impl<K: 'static, V: 'static> Topic<K, V> {
     #[must_use]
     pub fn partitions(mut self, partitions: u32) -> Self {
         self.spec.partitions = Some(partitions);
+        self
+    }
+
+    /// How large a record, with its framing, may be if a job has to create the topic. The default is
+    /// 1 MiB and the most is 32 MiB.
+    #[must_use]
+    pub fn max_record_bytes(mut self, bytes: usize) -> Self {
+        self.spec.max_record_bytes = Some(bytes);
         self
     }
 

@@ -1,0 +1,132 @@
+//! Applies transfers to the balances of accounts, and writes a double-entry ledger.
+
+use semel::{Context, Job, MapState, OnError, Operator, StepError, Text, Topic};
+use serde::{Deserialize, Serialize};
+
+/// The account that stands for the outside world. Only it may go below zero.
+const BANK: &str = "bank";
+
+/// An order to move money between two accounts of one book.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Transfer {
+    id: Text,
+    #[serde(default = "main_book")]
+    book: Text,
+    from: Text,
+    to: Text,
+    cents: i64,
+}
+
+fn main_book() -> Text {
+    "main".into()
+}
+
+/// One side of an applied transfer.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    id: Text,
+    book: Text,
+    account: Text,
+    delta: i64,
+    balance: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rejection {
+    id: Text,
+    book: Text,
+    reason: Reason,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Reason {
+    Duplicate,
+    Invalid,
+    InsufficientFunds,
+}
+
+/// For each book, the balance of each account.
+pub type Balances = MapState<Text, Text, i64>;
+
+/// The topic that the job reads.
+pub fn transfers() -> Topic<(), Transfer> {
+    Topic::json("transfers")
+}
+
+/// The job, and its balances.
+pub fn job() -> (Job, Balances) {
+    let job = Job::new("payments").on_error(OnError::DeadLetter);
+    let balances = job.map_state("balances");
+    let (entries, rejections) = job
+        .read(&transfers())
+        .key_by(|transfer| transfer.book.clone())
+        .process(Books { balances, seen: job.map_state("seen") })
+        .named("books")
+        .split();
+    entries.key_by(|entry| entry.book.clone()).write(&Topic::json("ledger"));
+    rejections.key_by(|rejection| rejection.book.clone()).write(&Topic::json("rejected"));
+    (job, balances)
+}
+
+/// Keyed by book, so both sides of a transfer are on one shard and a book's transfers apply in order.
+struct Books {
+    balances: Balances,
+    seen: MapState<Text, Text, ()>,
+}
+
+type Outcome = Result<Entry, Rejection>;
+
+impl Operator for Books {
+    type Key = Text;
+    type Input = Transfer;
+    type Output = Outcome;
+
+    fn process(
+        &self,
+        transfer: Transfer,
+        cx: &mut Context<'_, Text, Outcome>,
+    ) -> Result<(), StepError> {
+        let outcome = self.new_balances(&transfer, cx);
+        let Transfer { id, book, from, to, cents } = transfer;
+        match outcome {
+            Err(reason) => cx.emit(Err(Rejection { id, book, reason })),
+            Ok((debited, credited)) => {
+                for (account, delta, balance) in [(from, -cents, debited), (to, cents, credited)] {
+                    self.balances.insert(cx, &account, balance);
+                    cx.emit(Ok(Entry {
+                        id: id.clone(),
+                        book: book.clone(),
+                        account,
+                        delta,
+                        balance,
+                    }));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Books {
+    /// Notes the transfer's id, and works out what its two accounts would hold after it.
+    fn new_balances(
+        &self,
+        Transfer { id, from, to, cents, .. }: &Transfer,
+        cx: &mut Context<'_, Text, Outcome>,
+    ) -> Result<(i64, i64), Reason> {
+        if !self.seen.insert(cx, id, ()) {
+            return Err(Reason::Duplicate);
+        }
+        if *cents <= 0 || from == to {
+            return Err(Reason::Invalid);
+        }
+        let mut balance = |account: &Text| self.balances.get(cx, account).copied().unwrap_or(0);
+        let debited = balance(from).checked_sub(*cents).ok_or(Reason::Invalid)?;
+        let credited = balance(to).checked_add(*cents).ok_or(Reason::Invalid)?;
+        if debited < 0 && from != BANK {
+            return Err(Reason::InsufficientFunds);
+        }
+        Ok((debited, credited))
+    }
+}

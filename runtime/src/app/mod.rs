@@ -1,0 +1,201 @@
+//! The handle to a running job.
+
+mod query;
+mod send;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::{Client, Offsets, Producer};
+use semel_operators::engine::TopicSpec;
+use semel_operators::{Queryable, Topic};
+use tokio::sync::{Mutex, Notify, OnceCell, watch};
+use tracing::Instrument;
+
+pub use query::Query;
+pub use send::Receipt;
+
+use crate::driver::{Control, Driver, Progress};
+use crate::files::Loader;
+use crate::job::{committed_from_start, read_to_end};
+use crate::{Error, ErrorKind, FileSource, Loaded, Stats};
+
+const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
+
+/// A running job. Clones are cheap and refer to the same job, so a web service can keep one in its state.
+///
+/// The job stops when the last clone is dropped; [`shutdown`](Self::shutdown) also waits for that. Once
+/// the job has failed, calls return the error that stopped it.
+#[derive(Clone)]
+pub struct App(Arc<Shared>);
+
+struct Shared {
+    control: Control,
+    /// How the job ended, once it has and its broker is closed.
+    outcome: watch::Receiver<Option<Result<(), Error>>>,
+    abandon: Arc<Notify>,
+    producer: OnceCell<Producer>,
+    loader: Mutex<Loader>,
+}
+
+impl App {
+    /// Runs the driver on a task of its own.
+    pub(crate) fn supervise(driver: Driver, control: Control, owns_broker: bool) -> Self {
+        let (finished, outcome) = watch::channel(None);
+        let abandon = Arc::new(Notify::new());
+        let (job, abandoned) = (control.job.clone(), abandon.clone());
+        let span = tracing::info_span!("job", id = job.id);
+        let supervisor = async move {
+            let mut result = tokio::select! {
+                biased;
+                () = abandoned.notified() => Err(Error::new(
+                    ErrorKind::Timeout,
+                    "the job did not stop by its deadline; its next start goes on from its last commit",
+                )),
+                result = driver.run() => result,
+            };
+            if owns_broker {
+                result = result.and(job.client.close().await.map_err(Error::from));
+            }
+            match &result {
+                Ok(()) => tracing::info!("stopped"),
+                Err(error) => tracing::error!(error = error.to_string(), "stopped"),
+            }
+            finished.send_replace(Some(result));
+        };
+        tokio::spawn(supervisor.instrument(span));
+        Self(Arc::new(Shared {
+            control,
+            outcome,
+            abandon,
+            producer: OnceCell::new(),
+            loader: Mutex::default(),
+        }))
+    }
+
+    /// The job's id.
+    pub fn job_id(&self) -> &str {
+        &self.0.control.job.id
+    }
+
+    /// A client of the broker that the job runs on.
+    pub fn client(&self) -> &Client {
+        &self.0.control.job.client
+    }
+
+    /// What the job has committed since it was started.
+    pub fn stats(&self) -> Stats {
+        self.0.control.progress.borrow().stats
+    }
+
+    /// Starts a query of the committed state of a table or a store.
+    pub fn query<S: Queryable>(&self, state: &S) -> Query<S> {
+        Query::new(self.clone(), state.store())
+    }
+
+    /// Appends the lines of a file to a topic, as values with null keys, all in one partition.
+    ///
+    /// The file's position commits with its records. So loading it again, even after a crash, adds only
+    /// the lines that are new; and a file that was changed before that position is refused.
+    pub async fn load<K: 'static, V: 'static>(
+        &self,
+        topic: &Topic<K, V>,
+        file: FileSource,
+    ) -> Result<Loaded, Error> {
+        self.load_into(topic.spec(), file).await
+    }
+
+    pub(crate) async fn load_into(
+        &self,
+        topic: &TopicSpec,
+        file: FileSource,
+    ) -> Result<Loaded, Error> {
+        let job = &self.0.control.job;
+        self.while_running(async { self.0.loader.lock().await.load(job, topic, file).await }).await
+    }
+
+    /// Waits until the job has processed all committed input, including what arrives meanwhile.
+    pub async fn drain(&self) -> Result<(), Error> {
+        let job = &self.0.control.job;
+        self.while_running(async {
+            let consumer = job.client.consumer(committed_from_start()).await?;
+            let (partitions, mut reached) = (job.input_partitions(), None);
+            loop {
+                // A job may feed its own input, so the ends are read again until they stand still.
+                let ends = consumer.end_offsets(&partitions).await?;
+                if reached.as_ref() == Some(&ends) {
+                    return Ok(());
+                }
+                self.committed_up_to(&ends).await?;
+                reached = Some(ends);
+            }
+        })
+        .await
+    }
+
+    /// How many dead letters the job has, those of earlier runs included. It reads them all.
+    pub async fn count_dead_letters(&self) -> Result<u64, Error> {
+        let Some(topic) = &self.0.control.job.dead_letters else { return Ok(0) };
+        let mut count = 0;
+        let counting = read_to_end(self.client(), topic, |_| {
+            count += 1;
+            Ok(())
+        });
+        self.while_running(counting).await.map(|()| count)
+    }
+
+    /// Waits until the job has stopped, and returns the error that stopped it, if one did.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        let mut outcome = self.0.outcome.clone();
+        let outcome =
+            outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        outcome
+            .unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "the job's task ended early")))
+    }
+
+    /// Commits the open round and stops, within 30 seconds. Input that is left waits for the next start.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.shutdown_within(DEFAULT_SHUTDOWN_DEADLINE).await
+    }
+
+    /// As [`shutdown`](Self::shutdown), but gives up the open round after `deadline`, as a crash would.
+    pub async fn shutdown_within(&self, deadline: Duration) -> Result<(), Error> {
+        self.0.control.stop.send_replace(true);
+        if tokio::time::timeout(deadline, self.stopped()).await.is_err() {
+            self.0.abandon.notify_one();
+        }
+        self.stopped().await
+    }
+
+    async fn committed_up_to(&self, offsets: &Offsets) -> Result<(), Error> {
+        let reached = |progress: &Progress| {
+            offsets
+                .iter()
+                .all(|(partition, offset)| progress.committed.get(partition) >= Some(&offset))
+        };
+        let mut progress = self.0.control.progress.clone();
+        progress.wait_for(reached).await.map(drop).map_err(|_| Error::stopped())
+    }
+
+    /// Runs a call unless the job has stopped. If it stops meanwhile, that explains any failure.
+    async fn while_running<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let driver_ended = || self.0.control.questions.is_closed();
+        if !driver_ended() {
+            match call.await {
+                Err(error) if error.kind() == ErrorKind::Stopped || driver_ended() => {}
+                result => return result,
+            }
+        }
+        Err(self.stopped().await.err().unwrap_or_else(Error::stopped))
+    }
+}
+
+impl fmt::Debug for App {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("App").field(&self.job_id()).finish()
+    }
+}

@@ -1,0 +1,88 @@
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, value_parser};
+use semel_operators::Job;
+
+use super::Program;
+use super::size::parse_size;
+use crate::settings::MAX_SHARDS;
+use crate::{Guarantee, Runtime};
+
+/// The flags that every job takes. To add your own, put this in a clap 4 parser with
+/// `#[command(flatten)]`.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Job options")]
+pub struct JobArgs {
+    /// Where the built-in broker and the state are kept [default: semel-data/JOB]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Stop when all committed input is processed
+    #[arg(long)]
+    drain: bool,
+
+    /// As --drain, and take the input as complete
+    #[arg(long)]
+    finish: bool,
+
+    /// exactly-once, at-least-once or at-most-once
+    #[arg(long, value_name = "NAME", default_value_t)]
+    guarantee: Guarantee,
+
+    /// Names the consumer group and prefixes the job's own topics [default: the job's name]
+    #[arg(long, value_name = "NAME")]
+    job_id: Option<String>,
+
+    /// How many parts the keys are divided into; fixed by the first run [default: 16]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
+    shards: Option<u32>,
+
+    /// Worker threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+
+    /// Memory for state, beyond which it spills to disk [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    state_memory: Option<usize>,
+
+    /// The most input, output or changed state in one transaction [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_round_size: Option<usize>,
+}
+
+impl JobArgs {
+    /// Parses the program's arguments, or prints the usage and exits.
+    pub fn from_env() -> Self {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            job: JobArgs,
+        }
+        Command::parse().job
+    }
+
+    /// The runtime that the flags describe, for a program that manages the job itself.
+    pub fn runtime(&self, job: &Job) -> Runtime {
+        let id = self.job_id.clone().unwrap_or_else(|| job.name());
+        let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
+        let mut runtime = Runtime::embedded(data_dir).job_id(id).guarantee(self.guarantee);
+        if let Some(shards) = self.shards {
+            runtime = runtime.shards(shards);
+        }
+        if let Some(threads) = self.threads {
+            runtime = runtime.threads(threads.into());
+        }
+        if let Some(bytes) = self.state_memory {
+            runtime = runtime.state_memory(bytes);
+        }
+        if let Some(bytes) = self.max_round_size {
+            runtime = runtime.max_round_bytes(bytes);
+        }
+        runtime
+    }
+
+    /// The whole program around a job, as the flags describe it.
+    pub fn program(&self, job: &Job) -> Program {
+        Program::new(self.runtime(job), job.clone(), self.drain || self.finish)
+    }
+}

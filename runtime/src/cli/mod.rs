@@ -1,0 +1,21 @@
+//! The standard flags, signals, logging and exit status for a job that is a program of its own.
+//!
+//! ```no_run
+//! use semel::cli::JobArgs;
+//! use semel::{Job, Text, Topic};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let job = Job::new("shout");
+//!     job.read(&Topic::<(), Text>::text("quiet"))
+//!         .map(|line| line.to_uppercase())
+//!         .write(&Topic::text("loud"));
+//!     JobArgs::from_env().program(&job).run()
+//! }
+//! ```
+
+mod args;
+mod program;
+mod size;
+
+pub use args::JobArgs;
+pub use program::{Program, escaped};

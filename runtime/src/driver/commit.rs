@@ -1,0 +1,126 @@
+//! Makes a closed round durable, in the order that the job's guarantee asks for.
+
+use futures::FutureExt;
+use futures::future::{MaybeDone, maybe_done};
+use semel_client::{Action, Consumer, Offsets, Producer, ProducerConfig};
+use tokio::task::JoinHandle;
+
+use crate::job::Deployment;
+use crate::shard::{Setback, Writes};
+use crate::{Error, ErrorKind, Guarantee};
+
+pub(super) struct Commit {
+    pub writes: Writes,
+    pub offsets: Offsets,
+}
+
+enum Writer {
+    ExactlyOnce { producer: Producer, group: String },
+    AtLeastOnce(Producer, Consumer),
+    AtMostOnce(Producer, Consumer),
+}
+
+impl Writer {
+    /// Returns the offset after the last record written to each partition.
+    async fn commit(&mut self, Commit { writes, offsets }: Commit) -> Result<Offsets, Setback> {
+        let ends = match self {
+            Self::ExactlyOnce { producer, group } => {
+                producer.transact(writes, Some((group, offsets))).await.map_err(|error| {
+                    // Only a finished abort shows that nothing was written.
+                    match error.action() {
+                        Action::Abort => Setback::Replay(error.into()),
+                        _ => partly_written(error),
+                    }
+                })?
+            }
+            Self::AtLeastOnce(producer, group) => {
+                let ends = producer.write_all(writes).await.map_err(partly_written)?;
+                group.commit_offsets(offsets).await.map_err(partly_written)?;
+                ends
+            }
+            Self::AtMostOnce(producer, group) => {
+                group.commit_offsets(offsets).await.map_err(partly_written)?;
+                producer.write_all(writes).await.map_err(partly_written)?
+            }
+        };
+        Ok(ends.into_iter().collect())
+    }
+}
+
+/// Some of the round may be in the log, so undoing it in memory is not enough.
+fn partly_written(error: semel_client::Error) -> Setback {
+    match Setback::from(error) {
+        Setback::Replay(error) => Setback::Rebuild(error),
+        setback => setback,
+    }
+}
+
+type Outcome = (Writer, Result<Offsets, Setback>);
+
+/// Commits one round at a time, on a task of its own so that the next round can run meanwhile.
+#[derive(Default)]
+pub(super) struct Committer {
+    idle: Option<Writer>,
+    busy: Option<MaybeDone<JoinHandle<Outcome>>>,
+}
+
+impl Committer {
+    pub async fn connect(job: &Deployment) -> Result<Self, Error> {
+        // Under every guarantee this ends a transaction that an earlier run left open.
+        let producer = job.transactional_producer("rounds").await?;
+        let writer = match job.settings.guarantee {
+            Guarantee::ExactlyOnce => Writer::ExactlyOnce { producer, group: job.id.clone() },
+            Guarantee::AtLeastOnce => {
+                let producer = job.client.producer(ProducerConfig::new()).await?;
+                Writer::AtLeastOnce(producer, job.group_consumer().await?)
+            }
+            Guarantee::AtMostOnce => {
+                let producer = job.client.producer(ProducerConfig::new().retries(0)).await?;
+                Writer::AtMostOnce(producer, job.group_consumer().await?)
+            }
+        };
+        Ok(Self { idle: Some(writer), busy: None })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.idle.is_some()
+    }
+
+    pub fn start(&mut self, commit: Commit) {
+        let mut writer = self.idle.take().expect("one round commits at a time");
+        self.busy = Some(maybe_done(tokio::spawn(async move {
+            let outcome = writer.commit(commit).await;
+            (writer, outcome)
+        })));
+    }
+
+    pub fn is_done(&mut self) -> bool {
+        self.busy.as_mut().is_some_and(|task| task.now_or_never().is_some())
+    }
+
+    /// Waits until the outcome is known. Cancel-safe.
+    pub async fn done(&mut self) {
+        if let Some(task) = &mut self.busy {
+            task.await;
+        }
+    }
+
+    pub async fn outcome(&mut self) -> Result<Offsets, Setback> {
+        self.done().await;
+        let Some(MaybeDone::Done(Ok((writer, outcome)))) = self.busy.take() else {
+            return Err(
+                Error::new(ErrorKind::Internal, "the task that commits rounds ended").into()
+            );
+        };
+        self.idle = Some(writer);
+        outcome
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        if let Some(MaybeDone::Future(task)) = &self.busy {
+            task.abort();
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A job's shards, the threads that work on them, and the memory that they share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::Offsets;
+use tokio::time::Instant;
+
+use crate::Error;
+use crate::job::Deployment;
+use crate::pool::Pool;
+use crate::shard::{LocalState, Setback, Shard};
+
+/// How often local copies are synced while they change. It bounds the work of a restart.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
+/// Without threads the input is still divided, so that tests take the same path as production.
+const INLINE_LANES: usize = 3;
+
+pub(super) struct Shards {
+    job: Arc<Deployment>,
+    pool: Pool,
+    /// A worker thread owns a shard while it runs its task; between tasks they are all here.
+    shards: Vec<Option<Box<Shard>>>,
+    local: Option<Arc<LocalState>>,
+    flushed_at: Instant,
+}
+
+impl Shards {
+    pub fn new(job: Arc<Deployment>) -> Result<Self, Error> {
+        let settings = &job.settings;
+        let local = (settings.state_dir.as_ref())
+            .map(|dir| Arc::new(LocalState::new(dir.join(&job.id), settings.state_memory / 8)));
+        let pool = Pool::new(settings.threads.min(job.shards as usize))?;
+        Ok(Self { job, pool, shards: Vec::new(), local, flushed_at: Instant::now() })
+    }
+
+    pub fn job(&self) -> &Deployment {
+        &self.job
+    }
+
+    pub fn local(&self) -> Option<Arc<LocalState>> {
+        self.local.clone()
+    }
+
+    /// How many shards can take input at once.
+    pub fn lanes(&self) -> usize {
+        let threads = self.job.settings.threads;
+        if threads == 0 { INLINE_LANES } else { threads }.min(self.job.shards as usize)
+    }
+
+    /// Replaces the shards with empty ones.
+    pub fn reset(&mut self) {
+        let new = |index| Some(Box::new(Shard::new(self.job.clone(), index)));
+        self.shards = (0..self.job.shards).map(new).collect();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Shard> {
+        self.shards.iter().flatten().map(|shard| &**shard)
+    }
+
+    pub fn dirty_bytes(&self) -> usize {
+        self.iter().map(Shard::dirty_bytes).sum()
+    }
+
+    /// Runs `work` on each shard that has a task, and returns the results in shard order.
+    pub async fn run<T: Send + 'static, R: Send + 'static>(
+        &mut self,
+        tasks: Vec<Option<T>>,
+        work: impl Fn(&mut Shard, T) -> Result<R, Setback> + Send + Sync + 'static,
+    ) -> Result<Vec<R>, Setback> {
+        let tasks = (tasks.into_iter().zip(&mut self.shards).enumerate())
+            .filter_map(|(index, (task, shard))| Some((index, task?, shard.take()?)))
+            .collect();
+        let finished = self.pool.run(tasks, move |(index, task, mut shard): (_, _, Box<Shard>)| {
+            (index, work(&mut shard, task), shard)
+        });
+        let (mut results, mut setback) = (Vec::new(), None::<Setback>);
+        for (index, result, shard) in finished.await? {
+            self.shards[index] = Some(shard);
+            match result {
+                Ok(result) => results.push(result),
+                Err(next) => setback = Some(Setback::graver_of(setback, next)),
+            }
+        }
+        setback.map_or(Ok(results), Err)
+    }
+
+    /// Runs `work` on the shards that `choose` picks.
+    pub async fn run_on<R: Send + 'static>(
+        &mut self,
+        choose: impl Fn(&Shard) -> bool,
+        work: impl Fn(&mut Shard) -> Result<R, Setback> + Send + Sync + 'static,
+    ) -> Result<Vec<R>, Setback> {
+        let tasks = self.iter().map(|shard| choose(shard).then_some(())).collect();
+        self.run(tasks, move |shard, ()| work(shard)).await
+    }
+
+    pub async fn undo(&mut self) -> Result<(), Setback> {
+        let undo = |shard: &mut Shard| {
+            shard.undo();
+            Ok(())
+        };
+        self.run_on(|_| true, undo).await.map(drop)
+    }
+
+    /// Takes the sealed round as committed, with the offsets at which its writes ended.
+    pub async fn confirm(&mut self, ends: Offsets) -> Result<(), Setback> {
+        self.run_on(Shard::has_sealed, move |shard| shard.confirm(&ends)).await?;
+        self.fit_memory().await?;
+        if self.flushed_at.elapsed() >= FLUSH_INTERVAL {
+            self.flush_local().await?;
+        }
+        Ok(())
+    }
+
+    /// Shrinks the largest slices if all together are over the budget. No round may be sealed.
+    pub async fn fit_memory(&mut self) -> Result<(), Setback> {
+        let Some(local) = self.local() else { return Ok(()) };
+        let mut budget = self.job.settings.state_memory;
+        if local.is_open() {
+            budget -= local.cache_bytes;
+        }
+        let sizes: Vec<_> =
+            self.shards.iter_mut().flatten().flat_map(|s| s.memory_bytes()).collect();
+        if sizes.iter().sum::<usize>() > budget {
+            // An eviction visits every entry of a slice, so it makes room for many rounds at once.
+            let cap = cap_for(sizes, budget / 4 * 3);
+            self.run_on(|_| true, move |shard| shard.shrink_slices_to(cap, &local)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn flush_local(&mut self) -> Result<(), Setback> {
+        self.flushed_at = Instant::now();
+        let open = self.local().into_iter().filter(|local| local.is_open()).collect();
+        self.pool.run(open, |local| local.flush()).await?.into_iter().collect()
+    }
+
+    /// Drops the shards and deletes their local copies.
+    pub async fn discard_local(&mut self) -> Result<(), Error> {
+        self.shards.clear();
+        let local = self.local().into_iter().collect();
+        self.pool.run(local, |local| local.discard()).await?.into_iter().collect()
+    }
+}
+
+/// The largest size that slices can be cut down to with their total within `budget`.
+fn cap_for(mut sizes: Vec<usize>, mut budget: usize) -> usize {
+    sizes.sort_unstable();
+    for (index, &size) in sizes.iter().enumerate() {
+        let share = budget / (sizes.len() - index);
+        if size > share {
+            return share;
+        }
+        budget -= size;
+    }
+    usize::MAX
+}
+
+#[test]
+fn small_slices_stay_whole_and_large_ones_share_the_rest() {
+    assert_eq!(cap_for(vec![500, 10, 900, 30], 240), 100);
+    assert_eq!(cap_for(vec![10, 30], 240), usize::MAX);
+}

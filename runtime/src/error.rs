@@ -1,0 +1,123 @@
+//! The error of a job or of a call on its handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use semel_operators::Origin;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The job, a setting or an argument is not valid.
+    Invalid,
+    /// The job does not fit the data that an earlier run stored. Nothing was changed.
+    Incompatible,
+    /// A step or a codec failed.
+    Step,
+    /// A file cannot be loaded.
+    File,
+    /// The broker refused or failed; [`Error::client_error`] has the details.
+    Broker,
+    /// Another instance of the job has taken over.
+    Fenced,
+    /// The on-disk copy of the state cannot be used.
+    LocalState,
+    /// The job has been shut down.
+    Stopped,
+    /// The job did not stop by its deadline.
+    Timeout,
+    /// A fault in Semel.
+    Internal,
+}
+
+/// An error whose message names the cause and, where there is one, the way out.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    step: Option<String>,
+    origin: Option<(String, u32, i64)>,
+    client: Option<semel_client::Error>,
+}
+
+impl Inner {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Self { kind, message, step: None, origin: None, client: None }
+    }
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Arc::new(Inner::new(kind, message.to_string())))
+    }
+
+    pub(crate) fn in_step(
+        step: &str,
+        origin: Option<Origin<'_>>,
+        cause: impl fmt::Display,
+    ) -> Self {
+        let message = match origin {
+            Some(origin) => format!("step `{step}` failed on {origin}: {cause}"),
+            None => format!("step `{step}` failed: {cause}"),
+        };
+        Self(Arc::new(Inner {
+            step: Some(step.into()),
+            origin: origin.map(|at| (at.topic.into(), at.partition, at.offset)),
+            ..Inner::new(ErrorKind::Step, message)
+        }))
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::new(ErrorKind::Stopped, "the job has been shut down")
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The name of the step that failed.
+    pub fn step(&self) -> Option<&str> {
+        self.0.step.as_deref()
+    }
+
+    /// The input record that a step failed on.
+    pub fn origin(&self) -> Option<Origin<'_>> {
+        let (topic, partition, offset) = self.0.origin.as_ref()?;
+        Some(Origin::new(topic, *partition, *offset))
+    }
+
+    /// The client's error behind this one.
+    pub fn client_error(&self) -> Option<&semel_client::Error> {
+        self.0.client.as_ref()
+    }
+}
+
+impl From<semel_client::Error> for Error {
+    fn from(error: semel_client::Error) -> Self {
+        let kind = match error.action() {
+            semel_client::Action::Fenced => ErrorKind::Fenced,
+            _ => ErrorKind::Broker,
+        };
+        let inner = Inner::new(kind, error.to_string());
+        Self(Arc::new(Inner { client: Some(error), ..inner }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Includes the message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

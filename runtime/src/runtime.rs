@@ -1,0 +1,139 @@
+//! Chooses where and how a job runs, and starts it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::Client;
+use semel_operators::Job;
+use semel_operators::engine::Plan;
+
+use crate::driver::Driver;
+use crate::job::Deployment;
+use crate::settings::{Settings, check_job_id};
+use crate::{App, Error, ErrorKind, Guarantee};
+
+/// Where and how a job runs.
+///
+/// ```no_run
+/// # async fn run(job: semel::Job) -> Result<(), semel::Error> {
+/// let app = semel::Runtime::embedded("semel-data").threads(4).state_memory(256 << 20).start(&job).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a runtime does nothing until it starts a job"]
+pub struct Runtime {
+    broker: Broker,
+    settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+enum Broker {
+    Directory(PathBuf),
+    Shared(Client),
+}
+
+impl Runtime {
+    /// Runs on the built-in broker, with all data in `data_dir`, which the job locks while it runs.
+    pub fn embedded(data_dir: impl Into<PathBuf>) -> Self {
+        let data_dir = data_dir.into();
+        let settings = Settings { state_dir: Some(data_dir.join("state")), ..Settings::default() };
+        Self { broker: Broker::Directory(data_dir), settings }
+    }
+
+    /// Runs on a broker that is open already, which lets several jobs share one. The job does not
+    /// close it. State stays in memory, whatever its size, unless there is a
+    /// [`state_dir`](Self::state_dir).
+    pub fn on(client: &Client) -> Self {
+        Self { broker: Broker::Shared(client.clone()), settings: Settings::default() }
+    }
+
+    /// Replaces the job's name as the name of its consumer group and the prefix of its own topics.
+    pub fn job_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.job_id = Some(id.into());
+        self
+    }
+
+    /// The default is [`Guarantee::ExactlyOnce`].
+    pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
+        self.settings.guarantee = guarantee;
+        self
+    }
+
+    /// How many parts the keys are divided into, which is the most threads that can work at once. It is
+    /// fixed when the job first runs; the default is 16 and the most is 1,024.
+    pub fn shards(mut self, shards: u32) -> Self {
+        self.settings.shards = Some(shards);
+        self
+    }
+
+    /// The number of worker threads; the default is one for each core. With 0 the steps run on the
+    /// tokio runtime itself, which suits tests on a paused clock.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.settings.threads = threads;
+        self
+    }
+
+    /// About how many bytes of state to keep in memory; the default is 1 GiB. The largest stores
+    /// spill to disk beyond that.
+    pub fn state_memory(mut self, bytes: usize) -> Self {
+        self.settings.state_memory = bytes;
+        self
+    }
+
+    /// Where state spills to. It is a cache, and may be deleted while the job is not running.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.settings.state_dir = Some(dir.into());
+        self
+    }
+
+    /// A round takes no more input once its input, its output or its changes to state have this many
+    /// bytes. The default is 16 MiB.
+    pub fn max_round_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_round_bytes = bytes;
+        self
+    }
+
+    /// A round commits once it has worked this long, even if more input waits. The default is 100 ms.
+    pub fn max_round_time(mut self, time: Duration) -> Self {
+        self.settings.max_round_time = time;
+        self
+    }
+
+    /// The least time between commits of rounds that are not full, to trade latency for fewer writes.
+    /// The default is none.
+    pub fn min_round_interval(mut self, interval: Duration) -> Self {
+        self.settings.min_round_interval = interval;
+        self
+    }
+
+    /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
+    /// tokio runtime, which needs its timers enabled.
+    pub async fn start(self, job: &Job) -> Result<App, Error> {
+        let id = self.settings.job_id.clone().unwrap_or_else(|| job.name());
+        check_job_id(&id)?;
+        self.settings.check()?;
+        let plan = Plan::new(job).map_err(|mistakes| {
+            Error::new(ErrorKind::Invalid, format!("job `{id}` is not valid: {mistakes}"))
+        })?;
+
+        let (client, owns_broker) = match self.broker {
+            Broker::Directory(dir) => (Client::open(dir).await?, true),
+            Broker::Shared(client) => (client, false),
+        };
+        let started = async {
+            let deployment = Deployment::prepare(id, plan, self.settings, client.clone()).await?;
+            Driver::start(Arc::new(deployment)).await
+        };
+        match started.await {
+            Ok((driver, control)) => Ok(App::supervise(driver, control, owns_broker)),
+            Err(error) => {
+                if owns_broker {
+                    // The first error is the one that explains the failure.
+                    let _ = client.close().await;
+                }
+                Err(error)
+            }
+        }
+    }
+}

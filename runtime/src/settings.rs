@@ -1,0 +1,122 @@
+//! How a job runs, apart from what it computes.
+
+use std::fmt;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, ErrorKind};
+
+/// A constant, so that the same job has the same shards on every machine.
+pub(crate) const DEFAULT_SHARDS: u32 = 16;
+pub(crate) const MAX_SHARDS: u32 = 1024;
+const MAX_THREADS: usize = 1024;
+const MIN_STATE_MEMORY: usize = 64 << 10;
+/// Keeps the entries of one slice below 2^32.
+const MAX_STATE_MEMORY: u64 = 128 << 30;
+const MAX_ROUND_BYTES: usize = 1 << 30;
+const MAX_ROUND_TIME: Duration = Duration::from_secs(3600);
+/// Leaves room for a store's name in a topic name of 249 characters.
+const MAX_JOB_ID_BYTES: usize = 128;
+
+/// How often an input record takes effect when a job crashes or a commit fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// Once. Outputs, state and offsets commit in one transaction.
+    #[default]
+    ExactlyOnce,
+    /// Once or more. Outputs and state are written first, then the offsets.
+    AtLeastOnce,
+    /// Once or not at all. The offsets are written first, then outputs and state.
+    AtMostOnce,
+}
+
+impl Guarantee {
+    const ALL: [Self; 3] = [Self::ExactlyOnce, Self::AtLeastOnce, Self::AtMostOnce];
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ExactlyOnce => "exactly-once",
+            Self::AtLeastOnce => "at-least-once",
+            Self::AtMostOnce => "at-most-once",
+        })
+    }
+}
+
+impl FromStr for Guarantee {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let choices = "a guarantee is exactly-once, at-least-once or at-most-once";
+        let named = Self::ALL.into_iter().find(|guarantee| guarantee.to_string() == name);
+        named.ok_or_else(|| Error::new(ErrorKind::Invalid, choices))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub job_id: Option<String>,
+    pub guarantee: Guarantee,
+    pub shards: Option<u32>,
+    pub threads: usize,
+    pub state_memory: usize,
+    pub state_dir: Option<PathBuf>,
+    pub max_round_bytes: usize,
+    pub max_round_time: Duration,
+    pub min_round_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            job_id: None,
+            guarantee: Guarantee::default(),
+            shards: None,
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
+            state_memory: 1 << 30,
+            state_dir: None,
+            max_round_bytes: 16 << 20,
+            max_round_time: Duration::from_millis(100),
+            min_round_interval: Duration::ZERO,
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), Error> {
+        let problem = if self.shards.is_some_and(|shards| !(1..=MAX_SHARDS).contains(&shards)) {
+            format!("the number of shards must be from 1 to {MAX_SHARDS}")
+        } else if self.threads > MAX_THREADS {
+            format!("the number of threads must be at most {MAX_THREADS}")
+        } else if self.state_memory < MIN_STATE_MEMORY
+            || self.state_memory as u64 > MAX_STATE_MEMORY
+        {
+            "the state memory must be from 64 KiB to 128 GiB".into()
+        } else if !(1..=MAX_ROUND_BYTES).contains(&self.max_round_bytes) {
+            "the size of a round must be from 1 byte to 1 GiB".into()
+        } else if self.max_round_time.max(self.min_round_interval) > MAX_ROUND_TIME {
+            "a round's time and interval must each be at most an hour".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Invalid, problem))
+    }
+}
+
+/// A job's id becomes part of topic names and of a directory's name.
+pub(crate) fn check_job_id(id: &str) -> Result<(), Error> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let starts_well = id.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && id.len() <= MAX_JOB_ID_BYTES && id.chars().all(legal) {
+        return Ok(());
+    }
+    let message = format!(
+        "{id:?} cannot name a job: use up to {MAX_JOB_ID_BYTES} ASCII letters, digits, `-`, `_` and \
+         `.`, starting with a letter or a digit"
+    );
+    Err(Error::new(ErrorKind::Invalid, message))
+}

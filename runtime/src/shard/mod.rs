@@ -1,0 +1,195 @@
+//! A shard, and the work that a worker thread does on it.
+
+mod inputs;
+mod local;
+mod outputs;
+mod stores;
+
+use std::sync::Arc;
+
+use semel_client::{Action, RecordBuffer, TopicPartition};
+use semel_operators::engine::{self, Cause, Engine, Failure, InputRecord, Inputs, Io, Parcel};
+
+pub(crate) use inputs::{RoundInputs, Span};
+pub(crate) use local::LocalState;
+use outputs::OutputBuffers;
+use stores::StoreLog;
+
+use crate::job::{Deployment, unreadable};
+use crate::{Error, ErrorKind};
+
+/// How many input records go through the steps at a time: few enough to stay in the cache.
+const CHUNK_RECORDS: usize = 256;
+
+/// Records for partitions, in order. A partition may appear more than once.
+pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
+
+/// Why a round was lost, sorted by what the job must do about it.
+#[derive(Debug)]
+pub(crate) enum Setback {
+    /// Undo what is not committed, rewind, and try again.
+    Replay(Error),
+    /// It is not known what the log holds. Fence our own producer and start again from the log.
+    Rebuild(Error),
+    /// The on-disk copy of the state is unusable. Delete it and rebuild.
+    LocalCopy(Error),
+    /// Stop the job.
+    Fatal(Error),
+}
+
+impl Setback {
+    /// The one whose remedy covers both; the earlier if they are alike.
+    pub fn graver_of(earlier: Option<Self>, later: Self) -> Self {
+        earlier.filter(|earlier| earlier.gravity() >= later.gravity()).unwrap_or(later)
+    }
+
+    fn gravity(&self) -> u8 {
+        match self {
+            Self::Replay(_) => 0,
+            Self::Rebuild(_) => 1,
+            Self::LocalCopy(_) => 2,
+            Self::Fatal(_) => 3,
+        }
+    }
+
+    fn of(cause: Cause, error: Error) -> Self {
+        match cause {
+            Cause::Transient => Self::Replay(error),
+            Cause::LocalCopy => Self::LocalCopy(error),
+            Cause::Record | Cause::Program => Self::Fatal(error),
+        }
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        match error.client_error().map(semel_client::Error::action) {
+            Some(Action::Retry | Action::Abort) => Self::Replay(error),
+            Some(Action::OutcomeUnknown) => Self::Rebuild(error),
+            _ => Self::Fatal(error),
+        }
+    }
+}
+
+impl From<semel_client::Error> for Setback {
+    fn from(error: semel_client::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+/// What one shard does in one wave.
+#[derive(Default)]
+pub(crate) struct Task {
+    pub spans: Vec<Span>,
+    pub parcels: Vec<Parcel>,
+}
+
+/// What is the same for all the tasks of a wave.
+pub(crate) struct Wave {
+    pub number: usize,
+    /// Whether the round ends with this pass.
+    pub closing: bool,
+    pub inputs: Arc<RoundInputs>,
+}
+
+/// What a task made.
+#[derive(Default)]
+pub(crate) struct Produced {
+    pub records_read: u64,
+    pub writes: Writes,
+    pub parcels: Vec<Parcel>,
+    pub dead_letters: Vec<Failure>,
+}
+
+pub(crate) struct Shard {
+    job: Arc<Deployment>,
+    engine: Engine,
+    outputs: OutputBuffers,
+    /// In the order of the plan's stores.
+    logs: Vec<StoreLog>,
+}
+
+impl Shard {
+    pub fn new(job: Arc<Deployment>, index: u32) -> Self {
+        Self {
+            engine: Engine::new(job.plan.clone(), index, job.shards),
+            outputs: OutputBuffers::new(job.clone()),
+            logs: job.changelogs.iter().map(|topic| StoreLog::new(topic, index)).collect(),
+            job,
+        }
+    }
+
+    /// Whether a closing wave has work here even without input.
+    pub fn must_close(&self, wave: usize) -> bool {
+        self.engine.holds_back(wave)
+            || (wave == self.job.plan.last_wave() && self.dirty_bytes() > 0)
+    }
+
+    pub fn dirty_bytes(&self) -> usize {
+        self.engine.dirty_bytes()
+    }
+
+    pub fn run(&mut self, wave: &Wave, task: Task) -> Result<Produced, Setback> {
+        let mut produced = Produced::default();
+        let inputs = &*wave.inputs;
+        let plan = &self.job.plan;
+        let setback = |Failure { step, input, error }| {
+            let origin = input.map(|id| inputs.origin(id));
+            Setback::of(engine::cause(&error), Error::in_step(plan.step_name(step), origin, &error))
+        };
+        let mut io =
+            Io { inputs, outputs: &mut self.outputs, dead_letters: &mut produced.dead_letters };
+
+        let mut chunk = Vec::new();
+        for span in &task.spans {
+            let partition = inputs.partition(span);
+            let input = self.job.input_index(partition).expect("only inputs are fetched");
+            let mut records = inputs.records(span);
+            loop {
+                chunk.clear();
+                for record in records.by_ref().take(CHUNK_RECORDS) {
+                    let record: InputRecord<'_> = record.map_err(|e| unreadable(partition, e))?;
+                    chunk.push(record);
+                }
+                if chunk.is_empty() {
+                    break;
+                }
+                produced.records_read += chunk.len() as u64;
+                self.engine.feed(input, partition.partition(), &chunk, &mut io).map_err(setback)?;
+            }
+        }
+        if !task.parcels.is_empty() {
+            self.engine.deliver(task.parcels, &mut io).map_err(setback)?;
+        }
+        if wave.closing {
+            self.engine.close(wave.number, &mut io).map_err(setback)?;
+        }
+
+        produced.parcels = self.engine.take_parcels();
+        produced.writes = self.outputs.take();
+        if wave.closing && wave.number == plan.last_wave() {
+            self.seal(&mut produced.writes)?;
+        }
+        Ok(produced)
+    }
+
+    /// Forgets the open and the sealed round.
+    pub fn undo(&mut self) {
+        self.engine.undo();
+        self.outputs.take();
+        self.logs.iter_mut().for_each(StoreLog::forget_sealed);
+    }
+
+    pub fn query<R>(
+        &mut self,
+        store: engine::StoreId,
+        read: impl FnOnce(engine::StoreReader<'_>) -> R,
+    ) -> Result<R, Setback> {
+        self.engine.query(store, read).map_err(|error| {
+            Setback::of(
+                engine::cause(&error),
+                Error::new(ErrorKind::Step, format!("a query failed: {error}")),
+            )
+        })
+    }
+}
