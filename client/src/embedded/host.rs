@@ -1,43 +1,89 @@
-//! Stands in until the broker has a handle: every request is refused.
+//! Starting and stopping the broker that lives in this process.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use semel_broker::api::{BrokerError, Clock, ErrorCode, Request, SystemClock};
+use semel_broker::api::{Clock, Request, SystemClock, TokioClock};
+use semel_broker::{Broker, BrokerConfig, Driver};
+use semel_storage::disk::SimDisk;
 
-use super::{Reply, Transport};
-use crate::error::{Error, Result};
-
-const MISSING: &str = "the built-in broker is not connected to the clients yet";
+use super::{Reply, Transport, convert};
+use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Host {
+    broker: Broker,
     pub clock: Arc<dyn Clock>,
+    simulation: Option<Simulation>,
+}
+
+struct Simulation {
+    disk: SimDisk,
+    seed: u64,
 }
 
 impl Host {
-    pub async fn open(_: PathBuf) -> Result<Self> {
-        Err(Error::misuse(MISSING))
+    pub async fn open(dir: PathBuf) -> Result<Self> {
+        let broker = blocking(|| Broker::open(dir, BrokerConfig::default())).await?;
+        Ok(Self {
+            broker: broker.map_err(storage)?,
+            clock: Arc::new(SystemClock),
+            simulation: None,
+        })
     }
 
-    pub fn in_memory(_: u64) -> Self {
-        Self { clock: Arc::new(SystemClock) }
+    pub fn in_memory(seed: u64) -> Self {
+        let simulation = Simulation { disk: SimDisk::new(seed), seed };
+        Self::simulate(simulation, Arc::new(TokioClock::new())).expect("an empty disk opens")
     }
 
+    /// Cuts the power, and starts another broker on what the disk has kept.
     pub fn power_cut(&self) -> Result<Self> {
-        Err(Error::misuse(MISSING))
+        let Simulation { disk, seed } = self.simulation()?;
+        // A new seed, or the next broker would repeat this one's incarnations.
+        let seed = fastrand::Rng::with_seed(*seed).u64(..);
+        let next = Simulation { disk: disk.reboot(), seed };
+        // Its disk is gone, so this writes nothing. It ends the calls that are waiting.
+        let _ = self.broker.close();
+        Self::simulate(next, self.clock.clone())
     }
 
     pub fn syncs(&self) -> Result<u64> {
-        Err(Error::misuse(MISSING))
+        Ok(self.simulation()?.disk.syncs())
     }
 
     pub async fn close(&self) -> Result<()> {
-        Err(Error::misuse(MISSING))
+        let broker = self.broker.clone();
+        let closed = match self.simulation {
+            Some(_) => broker.close(),
+            None => blocking(move || broker.close()).await?,
+        };
+        closed.map_err(convert::error)
+    }
+
+    fn simulate(simulation: Simulation, clock: Arc<dyn Clock>) -> Result<Self> {
+        let config = BrokerConfig::default().driver(Driver::Inline).seed(simulation.seed);
+        let broker = Broker::open_with(Arc::new(simulation.disk.clone()), clock.clone(), config);
+        Ok(Self { broker: broker.map_err(storage)?, clock, simulation: Some(simulation) })
+    }
+
+    fn simulation(&self) -> Result<&Simulation> {
+        let cause = "this needs a simulated disk; use a client from Client::in_memory";
+        self.simulation.as_ref().ok_or_else(|| Error::misuse(cause))
     }
 }
 
 impl Transport for Host {
-    fn submit(&self, _: Request) -> Reply {
-        Box::pin(async { Err(BrokerError::new(ErrorCode::BrokerNotAvailable, MISSING)) })
+    fn submit(&self, request: Request) -> Reply {
+        Box::pin(self.broker.submit(request))
     }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| {
+        Error::new(ErrorKind::Other, format!("the broker could not start or stop: {error}"))
+    })
+}
+
+fn storage(error: impl ToString) -> Error {
+    Error::new(ErrorKind::Storage, error.to_string())
 }
