@@ -25,7 +25,7 @@ use crate::api::{
 use crate::inspect::InspectedTransact;
 
 /// How often idle producers are looked for. That rides on requests and wakes nobody.
-const SWEEP_INTERVAL_MS: i64 = 60_000;
+const SWEEP_INTERVAL_MS: u64 = 60_000;
 
 pub(crate) struct State {
     logs: Logs,
@@ -39,8 +39,9 @@ impl State {
     /// Sets the time for the requests that follow, and fires what is due by then.
     pub fn advance(&mut self, now_ms: i64) {
         self.logs.now_ms = now_ms;
-        self.coordinator.abort_overdue(&mut self.logs);
-        if now_ms.abs_diff(self.last_sweep_ms) >= SWEEP_INTERVAL_MS as u64 {
+        // Those that do not fit follow after the next flush; until then their owners are refused.
+        while self.has_room() && self.coordinator.abort_one_overdue(&mut self.logs) {}
+        if now_ms.abs_diff(self.last_sweep_ms) >= SWEEP_INTERVAL_MS {
             self.sweep_producers();
         }
     }
@@ -103,8 +104,12 @@ impl State {
         self.coordinator.transact(sent, &mut self.logs)
     }
 
+    fn has_room(&self) -> bool {
+        self.logs.pending_bytes() <= self.config.max_pending_bytes
+    }
+
     fn check_room(&self) -> Result<(), BrokerError> {
-        if self.logs.pending_bytes() > self.config.max_pending_bytes {
+        if !self.has_room() {
             let message = "too much is waiting for the disk; try again";
             return Err(BrokerError::new(ErrorCode::ThrottlingQuotaExceeded, message));
         }

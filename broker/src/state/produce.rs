@@ -57,7 +57,9 @@ impl State {
     }
 
     fn hold_place(&mut self, name: &TopicPartition, header: Option<BatchHeader>) {
-        if let Some(header) = header.filter(|header| self.was_given_out(header.producer_id))
+        if let Some(header) = header
+            && self.was_given_out(header.producer_id)
+            && header.base_sequence >= 0
             && let Ok((log, _)) = self.logs.catalog.writable_log(name)
             && let Some(partition) = self.logs.partitions.get_mut(&log)
         {

@@ -46,13 +46,13 @@ impl Coordinator {
         self.lookups.deadlines.first().map(|(deadline_ms, _)| *deadline_ms)
     }
 
-    /// Aborts each transaction that has outlived its timeout, and fences its owner.
-    pub fn abort_overdue(&mut self, logs: &mut Logs) {
-        while let Some((_, id)) = self.lookups.deadlines.first().filter(|it| it.0 <= logs.now_ms) {
-            let id = id.clone();
-            tracing::warn!(transactional_id = &*id, "aborting a transaction that timed out");
-            self.transition(&id, logs).end(false, Epoch::Fence);
-        }
+    /// Aborts a transaction that has outlived its timeout and fences its owner, if there is one.
+    pub fn abort_one_overdue(&mut self, logs: &mut Logs) -> bool {
+        let overdue = self.lookups.deadlines.first().filter(|(at_ms, _)| *at_ms <= logs.now_ms);
+        let Some((_, id)) = overdue.cloned() else { return false };
+        tracing::warn!(transactional_id = &*id, "aborting a transaction that timed out");
+        self.transition(&id, logs).end(false, Epoch::Fence);
+        true
     }
 
     /// The transaction of a batch's producer, if it is transactional. Refuses a fenced one.

@@ -95,6 +95,11 @@ impl Partition {
         base_offset
     }
 
+    #[cfg(test)]
+    pub fn knows_producer(&self, producer_id: i64) -> bool {
+        self.producers.contains_key(&producer_id)
+    }
+
     pub fn forget_producer(&mut self, producer_id: i64) {
         self.producers.remove(&producer_id);
     }
