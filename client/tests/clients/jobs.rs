@@ -89,6 +89,14 @@ async fn transact_beyond_the_request_limit_is_still_all_or_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn transact_splits_more_batches_than_the_broker_takes_at_once() {
+    let rig = Rig::new().await;
+    let writes = vec![(out(0), buffer(&["v"])); 100_001];
+    let written = rig.owner("t").await.transact(writes, None).await.unwrap();
+    assert_eq!(written.last(), Some(&(out(0), 100_001)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refusal_that_replay_cannot_cure_is_fatal_but_leaves_the_producer_ready() {
     let rig = Rig::new().await;
     let producer = rig.owner("t").await;

@@ -9,8 +9,9 @@ use super::queue::{BatchOutcome, Queue};
 use crate::error::{Error, Result};
 use crate::topic::TopicPartition;
 
-/// The most that one request carries, unless a single batch is larger.
+/// The most that one request carries, unless a single batch is larger. The broker allows more.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
+const MAX_REQUEST_BATCHES: usize = 50_000;
 
 pub(super) type Answer = std::result::Result<Response, BrokerError>;
 
@@ -54,14 +55,19 @@ pub(super) trait Protocol: Any + Send {
 
 /// Counts what goes into one request.
 #[derive(Default)]
-pub(super) struct RequestSize(usize);
+pub(super) struct RequestSize {
+    batches: usize,
+    bytes: usize,
+}
 
 impl RequestSize {
     /// Makes room for a batch if there is any. The first always fits.
     pub fn admit(&mut self, bytes: usize) -> bool {
-        let fits = self.0 == 0 || self.0 + bytes <= MAX_REQUEST_BYTES;
+        let fits = self.batches == 0
+            || self.batches < MAX_REQUEST_BATCHES && self.bytes + bytes <= MAX_REQUEST_BYTES;
         if fits {
-            self.0 += bytes;
+            self.batches += 1;
+            self.bytes += bytes;
         }
         fits
     }
