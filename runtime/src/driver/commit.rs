@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use futures::future::{MaybeDone, maybe_done};
-use semel_client::{Action, Consumer, Offsets, Producer, ProducerConfig};
+use semel_client::{Action, Consumer, Offsets, Producer, ProducerConfig, TopicPartition};
 use tokio::task::JoinHandle;
 
 use crate::job::Deployment;
@@ -10,7 +10,8 @@ use crate::shard::{Setback, Writes};
 use crate::{Error, ErrorKind, Guarantee};
 
 pub(super) struct Commit {
-    pub writes: Writes,
+    pub outputs: Writes,
+    pub changes: Writes,
     pub offsets: Offsets,
 }
 
@@ -21,11 +22,13 @@ enum Writer {
 }
 
 impl Writer {
-    /// Returns the offset after the last record written to each partition.
-    async fn commit(&mut self, Commit { writes, offsets }: Commit) -> Result<Offsets, Setback> {
+    /// Returns the offset after the last record written to each changelog partition, among others.
+    async fn commit(&mut self, commit: Commit) -> Result<Offsets, Setback> {
+        let Commit { mut outputs, changes, offsets } = commit;
         let ends = match self {
             Self::ExactlyOnce { producer, group } => {
-                producer.transact(writes, Some((group, offsets))).await.map_err(|error| {
+                outputs.extend(changes);
+                producer.transact(outputs, Some((group, offsets))).await.map_err(|error| {
                     // Only a finished abort shows that nothing was written.
                     match error.action() {
                         Action::Abort => Setback::Replay(error.into()),
@@ -34,17 +37,24 @@ impl Writer {
                 })?
             }
             Self::AtLeastOnce(producer, group) => {
-                let ends = producer.write_all(writes).await.map_err(partly_written)?;
+                let ends = write_in_turn(producer, outputs, changes).await?;
                 group.commit_offsets(offsets).await.map_err(partly_written)?;
                 ends
             }
             Self::AtMostOnce(producer, group) => {
                 group.commit_offsets(offsets).await.map_err(partly_written)?;
-                producer.write_all(writes).await.map_err(partly_written)?
+                write_in_turn(producer, outputs, changes).await?
             }
         };
         Ok(ends.into_iter().collect())
     }
+}
+
+/// State follows the outputs. Were it first, a step that drops repeats could remember a record whose
+/// output was lost.
+async fn write_in_turn(producer: &Producer, outputs: Writes, changes: Writes) -> Result<Vec<(TopicPartition, i64)>, Setback> {
+    producer.write_all(outputs).await.map_err(partly_written)?;
+    producer.write_all(changes).await.map_err(partly_written)
 }
 
 /// Some of the round may be in the log, so undoing it in memory is not enough.

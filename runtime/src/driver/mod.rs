@@ -28,7 +28,7 @@ use crate::job::Deployment;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 use backlog::Backlog;
-use commit::{Commit, Committer};
+use commit::Committer;
 use control::Inbox;
 use queries::Queries;
 use round::{Lanes, PassSizer, Round};
@@ -183,9 +183,8 @@ impl Driver {
 
     /// Hands the closed round to the committer.
     async fn start_commit(&mut self) -> Result<(), Setback> {
-        let (writes, positions, stats) = mem::take(&mut self.round).into_parts(&self.job)?;
-        let offsets = positions::stamped(&self.job, &positions);
-        self.committer.start(Commit { writes, offsets });
+        let (commit, positions, stats) = mem::take(&mut self.round).into_parts(&self.job)?;
+        self.committer.start(commit);
         self.sealed = Some(Sealed { positions, stats });
         self.commit_at = Instant::now() + self.job.settings.min_round_interval;
         // The stores now hold just what this commit makes durable, so answers read now are true then.

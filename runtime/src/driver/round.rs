@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::backlog::Backlog;
 use super::shards::Shards;
-use super::{Stats, dead_letters};
+use super::commit::Commit;
+use super::{Stats, dead_letters, positions};
 use crate::Error;
 use crate::job::Deployment;
 use crate::settings::Settings;
@@ -27,7 +28,8 @@ pub(super) struct Round {
     inputs: Arc<RoundInputs>,
     /// Where the round leaves the partitions that it has read.
     positions: Offsets,
-    writes: Writes,
+    outputs: Writes,
+    changes: Writes,
     dead_letters: Vec<Failure>,
     started: Option<Instant>,
     records_read: u64,
@@ -119,9 +121,10 @@ impl Round {
             // Results come in shard order, which in wave 0 is the order of the input.
             for produced in shards.run(tasks, move |shard, task| shard.run(&wave, task)).await? {
                 self.records_read += produced.records_read;
-                self.output_bytes += produced.writes.iter().map(|(_, b)| b.size()).sum::<usize>();
+                self.output_bytes += produced.outputs.iter().map(|(_, b)| b.size()).sum::<usize>();
                 self.output_bytes += produced.dead_letters.len() * DEAD_LETTER_BYTES;
-                self.writes.extend(produced.writes);
+                self.outputs.extend(produced.outputs);
+ self.changes.extend(produced.changes);
                 self.dead_letters.extend(produced.dead_letters);
                 waiting.extend(produced.parcels);
             }
@@ -131,14 +134,15 @@ impl Round {
     }
 
     /// What the closed round writes, where it leaves the input, and what it counts for.
-    pub fn into_parts(mut self, job: &Deployment) -> Result<(Writes, Offsets, Stats), Error> {
+    pub fn into_parts(mut self, job: &Deployment) -> Result<(Commit, Offsets, Stats), Error> {
         let mut stats =
             Stats { records_read: self.records_read, rounds_committed: 1, ..Stats::default() };
         if let Some(write) = dead_letters::encode(job, &self.inputs, self.dead_letters)? {
             stats.dead_letters = write.1.len() as u64;
-            self.writes.push(write);
+            self.outputs.push(write);
         }
-        Ok((self.writes, self.positions, stats))
+        let offsets = positions::stamped(job, &self.positions);
+ Ok((Commit { outputs: self.outputs, changes: self.changes, offsets }, self.positions, stats))
     }
 }
 

@@ -96,7 +96,9 @@ pub(crate) struct Wave {
 #[derive(Default)]
 pub(crate) struct Produced {
     pub records_read: u64,
-    pub writes: Writes,
+    pub outputs: Writes,
+    /// Changelog records.
+    pub changes: Writes,
     pub parcels: Vec<Parcel>,
     pub dead_letters: Vec<Failure>,
 }
@@ -166,9 +168,9 @@ impl Shard {
         }
 
         produced.parcels = self.engine.take_parcels();
-        produced.writes = self.outputs.take();
+        produced.outputs = self.outputs.take();
         if wave.closing && wave.number == plan.last_wave() {
-            self.seal(&mut produced.writes)?;
+            produced.changes = self.seal()?;
         }
         Ok(produced)
     }

@@ -78,8 +78,9 @@ impl Shard {
         self.logs.iter_mut().zip(self.engine.slices().iter_mut().map(|slice| &mut **slice))
     }
 
-    /// Adds the open round's changes to `writes`, as changelog records.
-    pub(super) fn seal(&mut self, writes: &mut Writes) -> Result<(), Setback> {
+    /// Seals the open round, and returns its changes as changelog records.
+    pub(super) fn seal(&mut self) -> Result<Writes, Setback> {
+        let mut writes = Vec::new();
         let (job, timestamp_ms) = (self.job.clone(), now_ms());
         for ((log, slice), changelog) in self.stores().zip(&job.changelogs) {
             if slice.dirty_bytes() == 0 {
@@ -99,7 +100,7 @@ impl Shard {
                 writes.push((log.partition.clone(), buffer));
             }
         }
-        Ok(())
+        Ok(writes)
     }
 
     pub fn has_sealed(&self) -> bool {

@@ -1,0 +1,13 @@
+//! Jobs on the built-in broker, through the public API.
+
+mod changes;
+mod codecs;
+mod failures;
+mod files;
+mod handle;
+mod operators;
+mod recovery;
+mod rounds;
+mod spill;
+mod state;
+mod support;

@@ -1,0 +1,92 @@
+//! State that outgrows its memory.
+
+use std::fs;
+use std::path::Path;
+
+use semel::client::testing::{Fault, Faults, Target};
+use semel::client::{self, Client};
+use semel::{Runtime, Text};
+
+use crate::support::*;
+
+fn cramped(client: &Client, dir: &Path) -> Runtime {
+    inline(client).shards(2).state_memory(64 << 10).state_dir(dir)
+}
+
+/// Runs `counter` over more values, and returns all its counts.
+async fn count(runtime: Runtime, values: &[String]) -> Vec<(Text, u64)> {
+    let (job, counts) = counter();
+    let app = runtime.start(&job).await.unwrap();
+    send(&app, &refs(values)).await;
+    app.drain().await.unwrap();
+    let entries = app.query(&counts).entries().await.unwrap();
+    let (first, count) = &entries[0];
+    assert_eq!(app.query(&counts).get(first).await.unwrap(), Some(*count));
+    app.shutdown().await.unwrap();
+    entries
+}
+
+fn files_in(dir: &Path) -> Vec<std::path::PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn state_that_fits_never_touches_the_disk() {
+    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+    count(cramped(&client, dir.path()), &random_values(1, 3000, 50)).await;
+    assert_eq!(files_in(dir.path()), [Path::new(""); 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn spilled_state_stays_right_through_aborts() {
+    let (client, faults, dir) = (Client::in_memory(), Faults::new(), tempfile::tempdir().unwrap());
+    for round in 0..60 {
+        let abort = Fault::Refuse(client::ErrorKind::Aborted);
+        faults.inject(Target::Commit, if round % 4 == 3 { abort } else { Fault::None });
+    }
+    let all = random_values(2, 8000, 3000);
+    assert_eq!(count(cramped(&faults.wrap(&client).unwrap(), dir.path()), &all).await, tally(&all));
+    assert!(!files_in(dir.path()).is_empty() && faults.injected() > 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_reads_the_local_copy_in_place_of_the_changelog() {
+    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+    count(cramped(&client, dir.path()), &random_values(3, 4000, 3000)).await;
+    let fetches_to_start = async |dir: &Path| {
+        let faults = Faults::new();
+        let app = cramped(&faults.wrap(&client).unwrap(), dir).start(&counter().0).await.unwrap();
+        let fetches = faults.seen(Target::Fetch);
+        app.shutdown().await.unwrap();
+        fetches
+    };
+    let without_copy = fetches_to_start(tempfile::tempdir().unwrap().path()).await;
+    assert_eq!(fetches_to_start(dir.path()).await, without_copy - 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_copy_that_is_behind_lost_damaged_or_foreign_changes_no_result() {
+    let all = random_values(4, 4000, 2500);
+    for mishap in ["behind", "lost", "garbled", "truncated", "foreign"] {
+        let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+        let dir = dir.path();
+        count(cramped(&client, dir), &all[..2000]).await;
+        // This run's changes reach the changelog alone.
+        count(inline(&client), &all[2000..3000]).await;
+        match mishap {
+            "lost" => fs::remove_dir_all(dir).unwrap(),
+            "garbled" | "truncated" => files_in(dir).iter().for_each(|file| {
+                let mut bytes = fs::read(file).unwrap();
+                match mishap {
+                    "garbled" => bytes.iter_mut().skip(500).step_by(4001).for_each(|byte| *byte ^= 0x55),
+                    _ => bytes.truncate(bytes.len() / 3),
+                }
+                fs::write(file, bytes).unwrap();
+            }),
+            "foreign" => _ = count(cramped(&Client::in_memory(), dir), &random_values(5, 1500, 9000)).await,
+            _ => {}
+        }
+        assert!(count(cramped(&client, dir), &all[3000..]).await == tally(&all), "{mishap}");
+    }
+}
