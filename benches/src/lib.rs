@@ -1,1 +1,5 @@
-//! Benchmarks for Semel.
+//! What the benchmarks share: seeded inputs, the limits to compare with, and a broker on a real disk.
+
+pub mod bare;
+pub mod rig;
+pub mod workload;

@@ -52,7 +52,11 @@ impl Writer {
 
 /// State follows the outputs. Were it first, a step that drops repeats could remember a record whose
 /// output was lost.
-async fn write_in_turn(producer: &Producer, outputs: Writes, changes: Writes) -> Result<Vec<(TopicPartition, i64)>, Setback> {
+async fn write_in_turn(
+    producer: &Producer,
+    outputs: Writes,
+    changes: Writes,
+) -> Result<Vec<(TopicPartition, i64)>, Setback> {
     producer.write_all(outputs).await.map_err(partly_written)?;
     producer.write_all(changes).await.map_err(partly_written)
 }
@@ -78,15 +82,15 @@ impl Committer {
     pub async fn connect(job: &Deployment) -> Result<Self, Error> {
         // Under every guarantee this ends a transaction that an earlier run left open.
         let producer = job.transactional_producer("rounds").await?;
+        // Idempotent even for at most once: a request that the network repeats must not write twice.
+        let plain = async || job.client.producer(ProducerConfig::new().idempotent(true)).await;
         let writer = match job.settings.guarantee {
             Guarantee::ExactlyOnce => Writer::ExactlyOnce { producer, group: job.id.clone() },
             Guarantee::AtLeastOnce => {
-                let producer = job.client.producer(ProducerConfig::new()).await?;
-                Writer::AtLeastOnce(producer, job.group_consumer().await?)
+                Writer::AtLeastOnce(plain().await?, job.group_consumer().await?)
             }
             Guarantee::AtMostOnce => {
-                let producer = job.client.producer(ProducerConfig::new().retries(0)).await?;
-                Writer::AtMostOnce(producer, job.group_consumer().await?)
+                Writer::AtMostOnce(plain().await?, job.group_consumer().await?)
             }
         };
         Ok(Self { idle: Some(writer), busy: None })

@@ -7,7 +7,6 @@ mod backlog;
 mod commit;
 mod control;
 mod dead_letters;
-mod positions;
 mod queries;
 mod restore;
 mod round;
@@ -183,9 +182,9 @@ impl Driver {
 
     /// Hands the closed round to the committer.
     async fn start_commit(&mut self) -> Result<(), Setback> {
-        let (commit, positions, stats) = mem::take(&mut self.round).into_parts(&self.job)?;
+        let (commit, stats) = mem::take(&mut self.round).into_commit(&self.job)?;
+        self.sealed = Some(Sealed { positions: commit.offsets.clone(), stats });
         self.committer.start(commit);
-        self.sealed = Some(Sealed { positions, stats });
         self.commit_at = Instant::now() + self.job.settings.min_round_interval;
         // The stores now hold just what this commit makes durable, so answers read now are true then.
         self.queries.ask(&mut self.shards).await
@@ -197,9 +196,8 @@ impl Driver {
         let ends = self.committer.outcome().await?;
         tracing::debug!(records = stats.records_read, "committed a round");
         self.pause = FIRST_PAUSE;
-        for (partition, offset) in positions.iter() {
-            self.committed.insert(partition.clone(), offset);
-        }
+        self.committed
+            .extend(positions.iter().map(|(partition, offset)| (partition.clone(), offset)));
         self.inbox.publish(&positions, &stats);
         self.queries.release();
         self.shards.confirm(ends).await
@@ -250,7 +248,8 @@ impl Driver {
         self.committer = Committer::default();
         // Fencing comes first: after it, no earlier producer can change what is read below.
         let committer = Committer::connect(&self.job).await?;
-        self.committed = positions::committed(&self.job, &mut self.consumer).await?;
+        self.consumer.assign(self.job.input_partitions()).await?;
+        self.committed = self.consumer.positions();
         restore::restore(&self.job, &mut self.shards).await?;
         self.rewind()?;
         self.committer = committer;

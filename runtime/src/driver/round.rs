@@ -9,9 +9,9 @@ use semel_operators::engine::{Failure, Parcel};
 use tokio::time::Instant;
 
 use super::backlog::Backlog;
-use super::shards::Shards;
 use super::commit::Commit;
-use super::{Stats, dead_letters, positions};
+use super::shards::Shards;
+use super::{Stats, dead_letters};
 use crate::Error;
 use crate::job::Deployment;
 use crate::settings::Settings;
@@ -124,7 +124,7 @@ impl Round {
                 self.output_bytes += produced.outputs.iter().map(|(_, b)| b.size()).sum::<usize>();
                 self.output_bytes += produced.dead_letters.len() * DEAD_LETTER_BYTES;
                 self.outputs.extend(produced.outputs);
- self.changes.extend(produced.changes);
+                self.changes.extend(produced.changes);
                 self.dead_letters.extend(produced.dead_letters);
                 waiting.extend(produced.parcels);
             }
@@ -133,16 +133,18 @@ impl Round {
         Ok(PassCost { input_bytes: lanes.bytes, made_bytes, time: started.elapsed() })
     }
 
-    /// What the closed round writes, where it leaves the input, and what it counts for.
-    pub fn into_parts(mut self, job: &Deployment) -> Result<(Commit, Offsets, Stats), Error> {
+    /// What the closed round commits, and what it counts for.
+    pub fn into_commit(mut self, job: &Deployment) -> Result<(Commit, Stats), Error> {
         let mut stats =
             Stats { records_read: self.records_read, rounds_committed: 1, ..Stats::default() };
         if let Some(write) = dead_letters::encode(job, &self.inputs, self.dead_letters)? {
             stats.dead_letters = write.1.len() as u64;
             self.outputs.push(write);
         }
-        let offsets = positions::stamped(job, &self.positions);
- Ok((Commit { outputs: self.outputs, changes: self.changes, offsets }, self.positions, stats))
+        Ok((
+            Commit { outputs: self.outputs, changes: self.changes, offsets: self.positions },
+            stats,
+        ))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A job or its topics changing between runs.
 
-use semel::client::Client;
+use semel::client::{Client, ProducerRecord};
 use semel::{ErrorKind, Job, Runtime, Text};
 
 use crate::support::*;
@@ -24,9 +24,18 @@ async fn a_change_that_would_orphan_or_misread_state_is_refused_and_disturbs_not
     let topics = client.admin().list_topics().await.unwrap();
 
     let changes: [(fn(&Job), &str); 3] = [
-        (|job| _ = job.read(&input()).key_by(Text::clone).count("renamed"), "no longer has the store `counts`"),
-        (|job| _ = job.read(&input()).key_by(Text::clone).sum("counts", |_| 1), "was a count and is now a sum"),
-        (|job| _ = job.read(&input()).key_by(|_| 1u32).count("counts"), "were text and are now u32"),
+        (
+            |job| _ = job.read(&input()).key_by(Text::clone).count("renamed"),
+            "no longer has the store `counts`",
+        ),
+        (
+            |job| _ = job.read(&input()).key_by(Text::clone).sum("counts", |_| 1),
+            "was a count and is now a sum",
+        ),
+        (
+            |job| _ = job.read(&input()).key_by(|_| 1u32).count("counts"),
+            "were text and are now u32",
+        ),
     ];
     for (describe, expected) in changes {
         let job = Job::new("counter");
@@ -60,7 +69,10 @@ async fn the_number_of_shards_stays_with_the_job_and_job_ids_keep_state_apart() 
         assert_eq!(app.query(&counts).get("a").await.unwrap(), Some(2));
         app.shutdown().await.unwrap();
     }
-    assert_eq!(client.admin().describe_topic("second-changelog.counts").await.unwrap().partitions, 3);
+    assert_eq!(
+        client.admin().describe_topic("second-changelog.counts").await.unwrap().partitions,
+        3
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -68,13 +80,23 @@ async fn a_deleted_topic_is_noticed() {
     let cases = [
         ("counter-changelog.counts", "which held the store `counts`, was deleted"),
         ("counter-manifest", "holds records already"),
-        ("in", "topic in was deleted"),
     ];
     for (topic, expected) in cases {
         let client = after_a_run().await;
         client.admin().delete_topic(topic).await.unwrap();
         assert_refused(inline(&client), &counter().0, expected).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_input_that_was_created_again_is_read_from_its_start() {
+    let (client, (job, counts)) = (after_a_run().await, counter());
+    client.admin().delete_topic("in").await.unwrap();
+    create(&client, "in", 1).await;
+    produce(&client, ["a", "b", "c"].map(|value| ProducerRecord::new("in").value(value))).await;
+    let app = inline(&client).start(&job).await.unwrap();
+    app.drain().await.unwrap();
+    assert_eq!(app.query(&counts).entries().await.unwrap(), tally(&["a", "a", "a", "b", "c"]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +109,10 @@ async fn state_of_another_type_is_an_error_and_stays_stored() {
     let (job, table) = keeping(String::from("text"));
     let client = run(&job, &["a"]).await.client().clone();
     let error = inline(&client).start(&keeping(0u64).0).await.unwrap_err();
-    assert!(error.to_string().contains("job-changelog.kept") && error.to_string().contains("`u64`"), "{error}");
+    assert!(
+        error.to_string().contains("job-changelog.kept") && error.to_string().contains("`u64`"),
+        "{error}"
+    );
     let app = inline(&client).start(&job).await.unwrap();
     assert_eq!(app.query(&table).get("a").await.unwrap().unwrap(), "text");
 }

@@ -12,7 +12,9 @@ async fn values_pass_through_every_codec() {
     let bincode = Topic::<Text, (u8, Text)>::bincode("bincode");
     let job = Job::new("job");
     job.read_keyed(&json).write(&bincode);
-    job.read_keyed(&bincode).map_values(|(n, text)| format!("{n}{text}")).write(&Topic::text("text"));
+    job.read_keyed(&bincode)
+        .map_values(|(n, text)| format!("{n}{text}"))
+        .write(&Topic::text("text"));
     job.read_keyed(&Topic::<Bytes, Vec<u8>>::bytes("text")).write(&Topic::bytes("bytes"));
 
     let app = inline(&Client::in_memory()).start(&job).await.unwrap();
@@ -29,14 +31,19 @@ async fn null_is_not_empty() {
     let client = Client::in_memory();
     create(&client, "in", 1).await;
     let record = || ProducerRecord::new("in");
-    produce(&client, [record().value(r#""""#), record().key(""), record().key("k").value("null")]).await;
+    produce(&client, [record().value(r#""""#), record().key(""), record().key("k").value("null")])
+        .await;
 
     let job = Job::new("job");
-    let topic = |name| Topic::<Option<Text>, Option<Option<Text>>>::new(name, Utf8, Nullable(Json)).partitions(1);
+    let topic = |name| {
+        Topic::<Option<Text>, Option<Option<Text>>>::new(name, Utf8, Nullable(Json)).partitions(1)
+    };
     job.read_keyed(&topic("in")).write(&topic("out"));
     inline(&client).start(&job).await.unwrap().drain().await.unwrap();
 
-    let pairs = async |topic| -> Vec<_> { records(&client, topic).await.into_iter().map(|r| (r.key, r.value)).collect() };
+    let pairs = async |topic| -> Vec<_> {
+        records(&client, topic).await.into_iter().map(|r| (r.key, r.value)).collect()
+    };
     assert_eq!(pairs("out").await, pairs("in").await);
 }
 

@@ -43,7 +43,10 @@ async fn a_failure_stops_the_job_names_step_and_record_and_commits_nothing() {
         add_step(job.read(&input())).write(&output());
         let (client, error) = failure(&job, &["a", "bad", "c"]).await;
 
-        assert_eq!((error.kind(), error.origin()), (ErrorKind::Step, Some(Origin::new("in", 0, 1))));
+        assert_eq!(
+            (error.kind(), error.origin()),
+            (ErrorKind::Step, Some(Origin::new("in", 0, 1)))
+        );
         let message = error.to_string();
         assert!(message.starts_with(&format!("step `{kind} at {}:", file!())), "{message}");
         assert!(message.contains("topic in, partition 0, offset 1") && message.contains("no good"));
@@ -80,17 +83,28 @@ async fn a_step_can_choose_to_stop_in_a_job_of_dead_letters() {
 async fn a_record_is_one_dead_letter_with_its_bytes_and_its_story() {
     let job = Job::new("job").on_error(OnError::DeadLetter);
     let letters = job.read(&input()).flat_map(|word, out| out.extend(word.chars()));
-    let _ = letters.key_by(|c| *c).process_with::<()>(|_, _| Err("é".repeat(9000).into())).named("picky");
+    let _ = letters
+        .key_by(|c| *c)
+        .process_with::<()>(|_, _| Err("é".repeat(9000).into()))
+        .named("picky");
 
     let app = inline(&Client::in_memory()).start(&job).await.unwrap();
-    let record = ProducerRecord::new("in").key("k").value("abcdef").header("trace", "7").timestamp(42);
+    let record =
+        ProducerRecord::new("in").key("k").value("abcdef").header("trace", "7").timestamp(42);
     produce(app.client(), [record]).await;
     app.drain().await.unwrap();
 
-    let [letter] = &records(app.client(), "job-dead-letters").await[..] else { panic!("not one letter") };
-    assert_eq!((text(&letter.key), text(&letter.value), letter.timestamp), ("k".into(), "abcdef".into(), 42));
-    let headers: Vec<_> = letter.headers.iter().map(|h| format!("{}={}", h.name, text(&h.value))).collect();
-    let story = ["trace=7", "semel.topic=in", "semel.partition=0", "semel.offset=0", "semel.step=picky"];
+    let [letter] = &records(app.client(), "job-dead-letters").await[..] else {
+        panic!("not one letter")
+    };
+    assert_eq!(
+        (text(&letter.key), text(&letter.value), letter.timestamp),
+        ("k".into(), "abcdef".into(), 42)
+    );
+    let headers: Vec<_> =
+        letter.headers.iter().map(|h| format!("{}={}", h.name, text(&h.value))).collect();
+    let story =
+        ["trace=7", "semel.topic=in", "semel.partition=0", "semel.offset=0", "semel.step=picky"];
     assert_eq!(headers[..5], story);
     assert_eq!(headers[5], format!("semel.error={}", "é".repeat(512)));
 }
@@ -106,7 +120,10 @@ async fn a_failed_update_of_an_aggregate_is_undone() {
     let joined = joined.on_error(OnError::DeadLetter);
     joined.write(&Topic::text("out").partitions(1));
     let app = run(&job, &["bad", "x", "one", "bad", "two"]).await;
-    assert_eq!(app.query(&joined).entries().await.unwrap(), [(1, "x".into()), (3, "onetwo".into())]);
+    assert_eq!(
+        app.query(&joined).entries().await.unwrap(),
+        [(1, "x".into()), (3, "onetwo".into())]
+    );
     let mut written = values(app.client(), "out").await;
     written.sort();
     assert_eq!(written, ["onetwo", "x"]);
@@ -116,7 +133,8 @@ async fn a_failed_update_of_an_aggregate_is_undone() {
 async fn a_sum_never_wraps() {
     let summing = |on_error| {
         let job = Job::new("job").on_error(on_error);
-        let sum = job.read(&input()).key_by(|_| ()).sum("sum", |value| value.parse::<u8>().unwrap());
+        let sum =
+            job.read(&input()).key_by(|_| ()).sum("sum", |value| value.parse::<u8>().unwrap());
         (job, sum)
     };
     let (_, error) = failure(&summing(OnError::Stop).0, &["200", "100", "5"]).await;
@@ -140,7 +158,8 @@ async fn an_oversized_output_is_the_writing_steps_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn try_again_replays_the_round_and_makes_no_dead_letter() {
-    let (job, outages) = (Job::new("job").on_error(OnError::DeadLetter), Arc::new(AtomicU32::new(0)));
+    let (job, outages) =
+        (Job::new("job").on_error(OnError::DeadLetter), Arc::new(AtomicU32::new(0)));
     let counts = job.read(&input()).key_by(Text::clone).every_update().count("counts");
     let checked = counts.changes().into_stream().try_map(move |(word, count)| {
         if count == 2 && outages.fetch_add(1, Ordering::Relaxed) < 3 {
@@ -172,7 +191,10 @@ async fn a_job_that_is_not_valid_is_refused_before_it_creates_anything() {
     let before = client.admin().list_topics().await.unwrap();
     for (job, expected) in cases {
         let error = inline(&client).start(&job).await.unwrap_err();
-        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(expected), "{error}");
+        assert!(
+            error.kind() == ErrorKind::Invalid && error.to_string().contains(expected),
+            "{error}"
+        );
     }
     let error = inline(&client).shards(0).start(&counter().0).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);

@@ -35,7 +35,10 @@ impl Fixture {
     async fn assert_refused(&self, content: impl AsRef<[u8]>, expected: &str) {
         let error = self.load(content).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::File);
-        assert!(error.to_string().contains("input.txt") && error.to_string().contains(expected), "{error}");
+        assert!(
+            error.to_string().contains("input.txt") && error.to_string().contains(expected),
+            "{error}"
+        );
     }
 
     async fn lines(&self) -> Vec<String> {
@@ -88,7 +91,9 @@ async fn a_rewritten_file_is_refused_and_nothing_is_lost() {
 async fn an_oversized_line_is_named_and_loading_goes_on_once_it_is_split() {
     for length in [1 << 20, 5 << 20] {
         let fixture = Fixture::new().await;
-        fixture.assert_refused(format!("a\nb\n{}\nc\n", "x".repeat(length)), "line 3 does not fit").await;
+        fixture
+            .assert_refused(format!("a\nb\n{}\nc\n", "x".repeat(length)), "line 3 does not fit")
+            .await;
         assert_eq!(fixture.load("a\nb\nx\nx\nc\n").await.unwrap(), 3);
         assert_eq!(fixture.lines().await, ["a", "b", "x", "x", "c"]);
     }
@@ -97,7 +102,9 @@ async fn an_oversized_line_is_named_and_loading_goes_on_once_it_is_split() {
 #[tokio::test]
 async fn what_cannot_be_loaded_is_named() {
     let fixture = Fixture::new().await;
-    for (path, expected) in [(&*fixture.path, "no such file"), (fixture.path.parent().unwrap(), "directory")] {
+    for (path, expected) in
+        [(&*fixture.path, "no such file"), (fixture.path.parent().unwrap(), "directory")]
+    {
         let error = fixture.app.load(&input(), FileSource::text(path)).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }

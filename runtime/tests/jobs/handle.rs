@@ -19,7 +19,10 @@ async fn concurrent_callers_read_their_own_writes() {
         tokio::spawn(async move {
             for count in 1..=30 {
                 let receipt = app.send(&input(), (), key.as_str().into()).await.unwrap();
-                assert_eq!(app.query(&counts).after(&receipt).get(&*key).await.unwrap(), Some(count));
+                assert_eq!(
+                    app.query(&counts).after(&receipt).get(&*key).await.unwrap(),
+                    Some(count)
+                );
             }
         })
     };
@@ -32,7 +35,8 @@ async fn concurrent_callers_read_their_own_writes() {
 #[tokio::test(start_paused = true)]
 async fn a_query_never_sees_a_round_that_has_not_committed() {
     let (client, faults, (job, counts)) = (Client::in_memory(), Faults::new(), counter());
-    let runtime = inline(&faults.wrap(&client).unwrap()).min_round_interval(Duration::from_secs(10));
+    let runtime =
+        inline(&faults.wrap(&client).unwrap()).min_round_interval(Duration::from_secs(10));
     let app = runtime.start(&job).await.unwrap();
     send(&app, &["a"]).await;
     app.drain().await.unwrap();
@@ -62,7 +66,8 @@ async fn a_query_that_could_never_be_answered_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn shutdown_commits_the_open_round() {
     let (client, (job, _)) = (Client::in_memory(), counter());
-    let app = inline(&client).min_round_interval(Duration::from_secs(600)).start(&job).await.unwrap();
+    let app =
+        inline(&client).min_round_interval(Duration::from_secs(600)).start(&job).await.unwrap();
     for value in ["a", "b"] {
         send(&app, &[value]).await;
         sleep(Duration::from_secs(1)).await;

@@ -85,7 +85,10 @@ async fn a_pipeline_of_several_shuffles_is_one_transaction() {
     let keys_by_count = reached.key_by(|count| *count).count("keys");
 
     let app = run(&job, &["a", "b", "a", "c", "a", "b"]).await;
-    assert_eq!(app.query(&keys_by_count).entries().await.unwrap(), [(0, 6), (1, 3), (2, 2), (3, 1)]);
+    assert_eq!(
+        app.query(&keys_by_count).entries().await.unwrap(),
+        [(0, 6), (1, 3), (2, 2), (3, 1)]
+    );
     assert_eq!(app.stats().rounds_committed, 1);
 }
 
@@ -117,11 +120,13 @@ async fn keys_meet_whichever_partitions_they_came_from_and_leave_where_java_woul
     let client = Client::in_memory();
     create(&client, "in", 5).await;
     let keys = ["ann", "bob", "cy"];
-    let record = |n: u32| ProducerRecord::new("in").partition(n % 5).key(keys[n as usize % 3]).value("1");
+    let record =
+        |n: u32| ProducerRecord::new("in").partition(n % 5).key(keys[n as usize % 3]).value("1");
     produce(&client, (0..30).map(record)).await;
 
     let job = Job::new("job");
-    let totals = job.read_keyed(&Topic::<Text, u32>::text("in")).map_values(|n| n * 2).sum("totals", |n| *n);
+    let totals =
+        job.read_keyed(&Topic::<Text, u32>::text("in")).map_values(|n| n * 2).sum("totals", |n| *n);
     totals.write(&Topic::text("out").partitions(7));
     inline(&client).shards(3).start(&job).await.unwrap().drain().await.unwrap();
 

@@ -66,7 +66,10 @@ async fn an_abort_also_undoes_the_round_that_ran_behind_it_and_reads_no_changelo
 }
 
 /// Runs `counter` over seeded input through faults and power cuts. Returns the input, output and counts.
-async fn ordeal(seed: u64, guarantee: Guarantee) -> (Vec<String>, Vec<String>, Vec<(semel::Text, u64)>) {
+async fn ordeal(
+    seed: u64,
+    guarantee: Guarantee,
+) -> (Vec<String>, Vec<String>, Vec<(semel::Text, u64)>) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (mut client, (job, counts)) = (testing::in_memory(seed), counter());
     let all = random_values(seed, 600, 40);
@@ -74,7 +77,8 @@ async fn ordeal(seed: u64, guarantee: Guarantee) -> (Vec<String>, Vec<String>, V
     for part in all.chunks(100) {
         produce(&client, part.iter().map(|value| ProducerRecord::new("in").value(value))).await;
         let faults = Faults::new();
-        let runtime = inline(&faults.wrap(&client).unwrap()).shards(3).max_round_bytes(rng.usize(1..200));
+        let runtime =
+            inline(&faults.wrap(&client).unwrap()).shards(3).max_round_bytes(rng.usize(1..200));
         let app = runtime.guarantee(guarantee).start(&job).await.unwrap();
         faults.randomize(rng.u64(..), 0.3);
         for _ in 0..rng.usize(..3) {
@@ -109,8 +113,13 @@ async fn the_weaker_guarantees_err_only_on_their_own_side() {
             let (all, written, counts) = ordeal(seed, guarantee).await;
             for found in [tally(&written), counts] {
                 for (value, expected) in tally(&all) {
-                    let count = found.iter().find(|(v, _)| *v == value).map_or(0, |(_, count)| *count);
-                    assert_ne!(count.cmp(&expected), allowed.reverse(), "{guarantee}, seed {seed}, {value}");
+                    let count =
+                        found.iter().find(|(v, _)| *v == value).map_or(0, |(_, count)| *count);
+                    assert_ne!(
+                        count.cmp(&expected),
+                        allowed.reverse(),
+                        "{guarantee}, seed {seed}, {value}"
+                    );
                     erred |= count != expected;
                 }
             }
@@ -135,7 +144,8 @@ async fn a_second_instance_fences_the_first() {
 async fn a_job_sees_no_aborted_input_and_waits_behind_an_open_transaction() {
     let (client, (job, _)) = (Client::in_memory(), counter());
     let app = inline(&client).start(&job).await.unwrap();
-    let producer = client.producer(ProducerConfig::new().transactional_id("upstream")).await.unwrap();
+    let producer =
+        client.producer(ProducerConfig::new().transactional_id("upstream")).await.unwrap();
     producer.init_transactions().await.unwrap();
     let open_with = async |value| {
         producer.begin_transaction().unwrap();

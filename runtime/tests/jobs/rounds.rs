@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use semel::client::testing::syncs;
-use semel::client::{Client, ConsumerConfig, Isolation, ProducerConfig, ProducerRecord, TopicPartition};
+use semel::client::{
+    Client, ConsumerConfig, Isolation, ProducerConfig, ProducerRecord, TopicPartition,
+};
 use semel::{Job, Text};
 use tokio::time::{Instant, sleep};
 
@@ -29,7 +31,8 @@ async fn a_small_round_is_one_sync_and_an_idle_job_writes_nothing() {
 async fn there_is_no_commit_timer_unless_one_is_set() {
     for (interval, expected) in [(0, 0), (60, 60)] {
         let (job, counts) = counter();
-        let runtime = inline(&Client::in_memory()).min_round_interval(Duration::from_secs(interval));
+        let runtime =
+            inline(&Client::in_memory()).min_round_interval(Duration::from_secs(interval));
         let (app, started) = (runtime.start(&job).await.unwrap(), Instant::now());
         for count in 1..=2 {
             let receipt = app.send(&input(), (), "a".into()).await.unwrap();
@@ -45,7 +48,9 @@ async fn a_round_is_bounded_by_its_input_its_output_and_its_changed_state() {
         (1000, |job| _ = job.read(&input())),
         (1, |job| job.read(&input()).map(|value| value.repeat(1000).into()).write(&output())),
         (1, |job| {
-            let keys = job.read(&input()).flat_map(|_, out| out.extend((0..20).map(|_| fastrand::u64(..))));
+            let keys = job
+                .read(&input())
+                .flat_map(|_, out| out.extend((0..20).map(|_| fastrand::u64(..))));
             let _ = keys.key_by(|key| *key).count("counts");
         }),
     ];
@@ -65,7 +70,8 @@ async fn a_round_is_bounded_by_its_input_its_output_and_its_changed_state() {
 #[tokio::test(start_paused = true)]
 async fn a_round_that_is_out_of_time_commits_and_the_rest_carries_over() {
     let (job, _) = counter();
-    let app = inline(&Client::in_memory()).max_round_time(Duration::ZERO).start(&job).await.unwrap();
+    let app =
+        inline(&Client::in_memory()).max_round_time(Duration::ZERO).start(&job).await.unwrap();
     let all = random_values(2, 500, 9);
     send(&app, &refs(&all)).await;
     app.drain().await.unwrap();
@@ -77,7 +83,8 @@ async fn a_round_that_is_out_of_time_commits_and_the_rest_carries_over() {
 async fn a_job_that_has_drained_has_no_lag_behind_a_marker() {
     let (client, (job, _)) = (Client::in_memory(), counter());
     let app = inline(&client).start(&job).await.unwrap();
-    let producer = client.producer(ProducerConfig::new().transactional_id("upstream")).await.unwrap();
+    let producer =
+        client.producer(ProducerConfig::new().transactional_id("upstream")).await.unwrap();
     producer.init_transactions().await.unwrap();
     producer.begin_transaction().unwrap();
     producer.send(ProducerRecord::new("in").value("a")).await.unwrap();

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use semel::client::testing::{Fault, Faults, Target};
+use semel::client::testing::{self, Fault, Faults, Target};
 use semel::client::{self, Client};
-use semel::{Runtime, Text};
+use semel::{Job, Runtime, Text};
 
 use crate::support::*;
 
@@ -52,17 +53,31 @@ async fn spilled_state_stays_right_through_aborts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_reads_the_local_copy_in_place_of_the_changelog() {
-    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
-    count(cramped(&client, dir.path()), &random_values(3, 4000, 3000)).await;
-    let fetches_to_start = async |dir: &Path| {
-        let faults = Faults::new();
-        let app = cramped(&faults.wrap(&client).unwrap(), dir).start(&counter().0).await.unwrap();
-        let fetches = faults.seen(Target::Fetch);
-        app.shutdown().await.unwrap();
-        fetches
-    };
-    let without_copy = fetches_to_start(tempfile::tempdir().unwrap().path()).await;
-    assert_eq!(fetches_to_start(dir.path()).await, without_copy - 1);
+    static DECODED: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    #[serde(from = "u8")]
+    struct Watched(u8);
+
+    impl From<u8> for Watched {
+        fn from(byte: u8) -> Self {
+            DECODED.fetch_add(1, Ordering::Relaxed);
+            Self(byte)
+        }
+    }
+
+    let (client, dir, job) = (Client::in_memory(), tempfile::tempdir().unwrap(), Job::new("job"));
+    let _ = job.read(&input()).key_by(Text::clone).fold("watched", Watched(0), |_, _| ());
+    let app = cramped(&client, dir.path()).start(&job).await.unwrap();
+    send(&app, &refs(&random_values(3, 4000, 3000))).await;
+    app.drain().await.unwrap();
+    app.shutdown().await.unwrap();
+
+    for (dir, reads_changelog) in [(dir, false), (tempfile::tempdir().unwrap(), true)] {
+        DECODED.store(0, Ordering::Relaxed);
+        cramped(&client, dir.path()).start(&job).await.unwrap().shutdown().await.unwrap();
+        assert_eq!(DECODED.load(Ordering::Relaxed) > 0, reads_changelog);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,12 +94,16 @@ async fn a_local_copy_that_is_behind_lost_damaged_or_foreign_changes_no_result()
             "garbled" | "truncated" => files_in(dir).iter().for_each(|file| {
                 let mut bytes = fs::read(file).unwrap();
                 match mishap {
-                    "garbled" => bytes.iter_mut().skip(500).step_by(4001).for_each(|byte| *byte ^= 0x55),
+                    "garbled" => {
+                        bytes.iter_mut().skip(500).step_by(4001).for_each(|byte| *byte ^= 0x55)
+                    }
                     _ => bytes.truncate(bytes.len() / 3),
                 }
                 fs::write(file, bytes).unwrap();
             }),
-            "foreign" => _ = count(cramped(&Client::in_memory(), dir), &random_values(5, 1500, 9000)).await,
+            "foreign" => {
+                _ = count(cramped(&testing::in_memory(7), dir), &random_values(5, 1500, 9000)).await
+            }
             _ => {}
         }
         assert!(count(cramped(&client, dir), &all[3000..]).await == tally(&all), "{mishap}");

@@ -1,7 +1,9 @@
 //! A user's operator, and its value, map and list state.
 
 use semel::client::{Client, ProducerRecord};
-use semel::{Context, ErrorKind, Job, ListState, MapState, OnError, Operator, StepError, Text, ValueState};
+use semel::{
+    Context, ErrorKind, Job, ListState, MapState, OnError, Operator, StepError, Text, ValueState,
+};
 
 use crate::support::*;
 
@@ -22,7 +24,9 @@ impl Operator for Interpreter {
         for command in line.split_once(": ").unwrap().1.split(", ") {
             match command.split_once(' ').unwrap_or((command, "")) {
                 ("set", number) => self.value.set(cx, number.parse()?),
-                ("add", number) => *self.value.get_or_insert_with(cx, || 0) += number.parse::<u32>()?,
+                ("add", number) => {
+                    *self.value.get_or_insert_with(cx, || 0) += number.parse::<u32>()?
+                }
                 ("unset", _) => _ = self.value.remove(cx),
                 ("insert", entry) => _ = self.map.insert(cx, entry, 1),
                 ("bump", entry) => *self.map.get_or_insert_with(cx, entry, || 0) += 1,
@@ -39,7 +43,8 @@ impl Operator for Interpreter {
             }
         }
         let value = self.value.get(cx).copied();
-        let map: Vec<_> = self.map.iter(cx).map(|(entry, count)| format!("{entry}{count}")).collect();
+        let map: Vec<_> =
+            self.map.iter(cx).map(|(entry, count)| format!("{entry}{count}")).collect();
         let list: Vec<_> = self.list.iter(cx).map(String::from).collect();
         assert_eq!(self.list.len(cx), list.len() as u64);
         cx.emit(format!("{value:?} [{}] [{}]", map.join(" "), list.join(" ")).into());
@@ -49,8 +54,11 @@ impl Operator for Interpreter {
 
 fn interpreter() -> (Job, Interpreter) {
     let job = Job::new("job").on_error(OnError::DeadLetter);
-    let operator =
-        Interpreter { value: job.value_state("value"), map: job.map_state("map"), list: job.list_state("list") };
+    let operator = Interpreter {
+        value: job.value_state("value"),
+        map: job.map_state("map"),
+        list: job.list_state("list"),
+    };
     let keyed = job.read(&input()).key_by(|line| Text::from(line.split_once(':').unwrap().0));
     keyed.process(operator).write(&output());
     (job, operator)
@@ -79,7 +87,10 @@ async fn state_is_kept_for_each_key_and_across_restarts() {
     assert_eq!(app.query(&state.map).get(&("k".into(), "a".into())).await.unwrap(), Some(2));
     assert_eq!(app.query(&state.map).entries().await.unwrap().len(), 1);
     assert_eq!(app.query(&state.list).get("kk").await.unwrap(), None);
-    assert_eq!(app.query(&state.list).entries().await.unwrap(), [("k".into(), vec!["y".into(), "z".into()])]);
+    assert_eq!(
+        app.query(&state.list).entries().await.unwrap(),
+        [("k".into(), vec!["y".into(), "z".into()])]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -111,7 +122,11 @@ async fn an_operator_sees_origin_timestamp_and_headers_after_a_shuffle() {
     let client = Client::in_memory();
     create(&client, "in", 2).await;
     let record = || ProducerRecord::new("in").partition(1).value("x");
-    produce(&client, [record().timestamp(5), record().timestamp(77).header("a", "b").null_header("c")]).await;
+    produce(
+        &client,
+        [record().timestamp(5), record().timestamp(77).header("a", "b").null_header("c")],
+    )
+    .await;
 
     let job = Job::new("job");
     let described = job.read(&input()).key_by(|_| ()).process_with(|_, cx| {
@@ -128,7 +143,9 @@ async fn an_operator_sees_origin_timestamp_and_headers_after_a_shuffle() {
 
 #[tokio::test(start_paused = true)]
 async fn state_of_another_step_or_job_stops_the_job_and_makes_no_dead_letter() {
-    for (foreign, expected) in [(false, "another step uses the store `shared`"), (true, "another job")] {
+    for (foreign, expected) in
+        [(false, "another step uses the store `shared`"), (true, "another job")]
+    {
         let job = Job::new("job").on_error(OnError::DeadLetter);
         let state = if foreign { Job::new("other") } else { job.clone() }.value_state("shared");
         for _ in 0..2 {

@@ -53,7 +53,9 @@ pub async fn records(client: &Client, topic: &str) -> Vec<ConsumerRecord> {
         consumer.assign([partition]).await.unwrap();
         while consumer.lag().await.unwrap() > 0 {
             // What is left may be markers alone.
-            while let Ok(record) = tokio::time::timeout(Duration::from_millis(1), consumer.recv()).await {
+            while let Ok(record) =
+                tokio::time::timeout(Duration::from_millis(1), consumer.recv()).await
+            {
                 records.push(record.unwrap());
             }
         }

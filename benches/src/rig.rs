@@ -1,0 +1,43 @@
+//! The built-in broker on a real disk, with its syncs on. Any failure here ends the benchmark.
+
+use std::path::Path;
+
+use semel::client::{Client, NewTopic, ProducerConfig, ProducerRecord, TopicPartition};
+use tempfile::TempDir;
+
+/// The tokio runtime that the example programs use too.
+pub fn tokio() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+/// A broker in a directory that is deleted with it.
+#[derive(Debug)]
+pub struct Rig {
+    /// The broker's client.
+    pub client: Client,
+    _dir: TempDir,
+}
+
+impl Rig {
+    /// An empty broker below `parent`.
+    pub async fn new(parent: impl AsRef<Path>) -> Self {
+        let dir = tempfile::tempdir_in(parent).unwrap();
+        Self { client: Client::open(dir.path()).await.unwrap(), _dir: dir }
+    }
+
+    /// Creates a topic.
+    pub async fn create(&self, topic: &str, partitions: u32) -> Vec<TopicPartition> {
+        let new = NewTopic::new(topic).partitions(partitions);
+        self.client.admin().create_topic(new).await.unwrap().topic_partitions()
+    }
+
+    /// Writes one record for each line, to the partitions in turn, and waits until all are on disk.
+    pub async fn produce(&self, partitions: &[TopicPartition], lines: &[&str]) {
+        let producer = self.client.producer(ProducerConfig::new()).await.unwrap();
+        for (line, to) in lines.iter().zip(partitions.iter().cycle()) {
+            let record = ProducerRecord::new(to.topic()).partition(to.partition()).value(line);
+            producer.send(record).await.unwrap();
+        }
+        producer.close().await.unwrap();
+    }
+}

@@ -1,0 +1,64 @@
+//! Seeded inputs, one record to a line.
+
+use std::fmt::Write;
+
+const VOCABULARY: usize = 50_000;
+const WORDS_PER_LINE: usize = 10;
+const BOOKS: u32 = 16;
+const ACCOUNTS_PER_BOOK: u32 = 6_000;
+
+/// The size of each of [`opaque`]'s records.
+pub const RECORD_BYTES: usize = 100;
+
+/// Lines of ten words of 3 to 9 letters, drawn from 50,000 by Zipf's law.
+pub fn words(lines: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut vocabulary = std::collections::BTreeSet::new();
+    while vocabulary.len() < VOCABULARY {
+        vocabulary.insert((0..rng.usize(3..=9)).map(|_| rng.lowercase()).collect::<String>());
+    }
+    let mut vocabulary = Vec::from_iter(vocabulary);
+    rng.shuffle(&mut vocabulary);
+    let add_weight = |sum: &mut f64, rank| {
+        *sum += 1.0 / rank as f64;
+        Some(*sum)
+    };
+    let cumulative: Vec<f64> = (1..=VOCABULARY).scan(0.0, add_weight).collect();
+
+    let mut text = String::new();
+    for position in 1..=lines * WORDS_PER_LINE {
+        let point = rng.f64() * cumulative[VOCABULARY - 1];
+        text.push_str(&vocabulary[cumulative.partition_point(|&sum| sum < point)]);
+        text.push(if position % WORDS_PER_LINE == 0 { '\n' } else { ' ' });
+    }
+    text
+}
+
+/// Transfers within 16 books of 6,000 accounts. One in four is a deposit; one in a hundred repeats an id.
+pub fn transfers(count: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut text = String::new();
+    for line in 0..count {
+        let id = if rng.u8(..100) == 0 { rng.usize(..=line) } else { line };
+        let book = fastrand::Rng::with_seed(id as u64).u32(..BOOKS);
+        let (from, cents) = match rng.u8(..4) {
+            0 => ("bank".into(), rng.u32(1..100_000)),
+            _ => (format!("a{}", rng.u32(..ACCOUNTS_PER_BOOK)), rng.u32(1..2_000)),
+        };
+        let to = rng.u32(..ACCOUNTS_PER_BOOK);
+        writeln!(
+            text,
+            r#"{{"id":"t{id}","book":"b{book}","from":"{from}","to":"a{to}","cents":{cents}}}"#
+        )
+        .expect("a string takes any text");
+    }
+    text
+}
+
+/// Lines of 100 random letters and digits.
+pub fn opaque(count: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let character =
+        |at: usize| if at % (RECORD_BYTES + 1) == 0 { '\n' } else { rng.alphanumeric() };
+    (1..=count * (RECORD_BYTES + 1)).map(character).collect()
+}

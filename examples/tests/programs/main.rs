@@ -1,0 +1,8 @@
+//! The example programs, as real processes on real files.
+
+mod kills;
+mod models;
+mod payments;
+mod support;
+mod usage;
+mod word_count;

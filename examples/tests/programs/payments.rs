@@ -1,0 +1,57 @@
+use crate::support::*;
+
+#[test]
+fn the_first_rule_that_fits_decides() {
+    let transfers = r#"
+        {"id":"1","from":"bank","to":"ann","cents":100}
+        {"id":"2","from":"ann","to":"bob","cents":100}
+        {"id":"1","from":"ann","to":"ann","cents":-1}
+        {"id":"1","book":"EUR","from":"bank","to":"ann","cents":9223372036854775807}
+        {"id":"3","book":"EUR","from":"bob","to":"ann","cents":1}
+        {"id":"4","book":"EUR","from":"bank","to":"bob","cents":2}
+        {"id":"5","from":"bob","to":"bob","cents":500}
+        {"id":"6","from":"bob","to":"cy","cents":0}
+        {"id":"7","from":"bob","to":"cy","cents":101}
+        {"id":"7","from":"bob","to":"cy","cents":1}
+        {"id":"8","from":"bob","to":"cy","cents":1.5}
+        {"id":"8","from":"bob","cents":1}
+    "#;
+    let sandbox = Sandbox::new(PAYMENTS);
+    let (stdout, stderr) = sandbox.write("transfers", transfers).run(&["transfers"]);
+    let balances = "EUR\tann\t9223372036854775807\nEUR\tbank\t-9223372036854775807\n\
+                    main\tann\t0\nmain\tbank\t-100\nmain\tbob\t100\n";
+    assert_eq!(stdout, balances);
+    assert!(stderr.contains("2 records could not be processed"), "{stderr}");
+
+    let mut rejected = sandbox.values("rejected");
+    rejected.sort();
+    let expected = [
+        r#"{"id":"1","book":"main","reason":"duplicate"}"#,
+        r#"{"id":"3","book":"EUR","reason":"invalid"}"#,
+        r#"{"id":"4","book":"EUR","reason":"invalid"}"#,
+        r#"{"id":"5","book":"main","reason":"invalid"}"#,
+        r#"{"id":"6","book":"main","reason":"invalid"}"#,
+        r#"{"id":"7","book":"main","reason":"duplicate"}"#,
+        r#"{"id":"7","book":"main","reason":"insufficient_funds"}"#,
+    ];
+    assert_eq!(rejected, expected);
+
+    let mut ledger = sandbox.values("ledger");
+    ledger.retain(|entry| entry.contains(r#""id":"2""#));
+    let expected = [
+        r#"{"id":"2","book":"main","account":"ann","delta":-100,"balance":0}"#,
+        r#"{"id":"2","book":"main","account":"bob","delta":100,"balance":100}"#,
+    ];
+    assert_eq!(ledger, expected);
+}
+
+#[test]
+fn a_name_cannot_forge_a_line_of_output_or_drive_the_terminal() {
+    let sandbox = Sandbox::new(PAYMENTS);
+    sandbox
+        .write("transfers", r#"{"id":"1","from":"bank","to":"x\t9\nmain\t\u001b[2J","cents":1}"#);
+    assert_eq!(
+        sandbox.run(&["transfers"]).0,
+        "main\tbank\t-1\nmain\tx\\t9\\nmain\\t\\u{1b}[2J\t1\n"
+    );
+}
