@@ -70,7 +70,7 @@ fn a_running_job_locks_its_directory_and_stops_cleanly_on_a_signal() {
     {
         let mut child = start_until(&mut sandbox.command(args), b"word\n", line);
         let refusal = sandbox.fail(&["--drain"], 1);
-        assert!(refusal.contains("data") && refusal.contains("in use"), "{refusal}");
+        assert!(refusal.contains("data is locked") && refusal.contains("stop it"), "{refusal}");
 
         let kill = format!("kill {signal} {}", child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
