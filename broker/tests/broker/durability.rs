@@ -121,9 +121,12 @@ fn the_journal_is_recycled_and_start_up_does_not_read_the_logs() {
             TransactRequest { offsets: Some(offsets(offset)), ..round(producer, &[(0, &value)]) };
         producer = rig.call(request).unwrap().producer;
     }
-    let bytes_read = rig.disk.bytes_read();
-    rig.restart(Restart::PowerCut);
-    assert!(rig.disk.bytes_read() - bytes_read < 64 << 10);
+    // Each start takes a checkpoint, whose snapshot must survive the next cut.
+    for _ in 0..20 {
+        let bytes_read = rig.disk.bytes_read();
+        rig.restart(Restart::PowerCut);
+        assert!(rig.disk.bytes_read() - bytes_read < 64 << 10);
+    }
     assert_eq!((rig.committed(0).len(), rig.group_offset(true)), (1_000, Ok(Some(999))));
 }
 
