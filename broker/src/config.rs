@@ -27,6 +27,7 @@ pub struct BrokerConfig {
     pub(crate) max_pending_bytes: usize,
     pub(crate) max_partitions: usize,
     pub(crate) producer_expiry: Duration,
+    pub(crate) group_initial_delay: Duration,
 }
 
 impl Default for BrokerConfig {
@@ -40,6 +41,7 @@ impl Default for BrokerConfig {
             max_pending_bytes: 256 << 20,
             max_partitions: 10_000,
             producer_expiry: Duration::from_secs(24 * 60 * 60),
+            group_initial_delay: Duration::ZERO,
         }
     }
 }
@@ -88,6 +90,13 @@ impl BrokerConfig {
     /// Sets how long a partition remembers an idle producer. The default is a day.
     pub fn producer_expiry(mut self, expiry: Duration) -> Self {
         self.producer_expiry = expiry;
+        self
+    }
+
+    /// Sets how long an empty group waits for more members after its first, which spares those
+    /// that start together some rebalances. By default it does not wait.
+    pub fn group_initial_delay(mut self, delay: Duration) -> Self {
+        self.group_initial_delay = delay;
         self
     }
 }

@@ -110,7 +110,7 @@ pub(crate) fn inspect_transact(
         batches.push((partition, batch));
     }
     if let Some(offsets) = &request.offsets {
-        offsets.group.hash(&mut hasher);
+        (&offsets.group, &offsets.member).hash(&mut hasher);
         for (partition, committed) in &offsets.offsets {
             (partition, committed.offset, &committed.metadata).hash(&mut hasher);
         }

@@ -29,18 +29,30 @@ pub enum ErrorCode {
     RecordListTooLarge = 18,
     /// The group has moved on to another generation.
     IllegalGeneration = 22,
+    /// The member shares no assignor, or no protocol type, with its group.
+    InconsistentGroupProtocol = 23,
     /// The group id is empty or too long.
     InvalidGroupId = 24,
     /// The group has no such member.
     UnknownMemberId = 25,
+    /// The session timeout is out of range.
+    InvalidSessionTimeout = 26,
+    /// The group is between generations, and the member must join it again.
+    RebalanceInProgress = 27,
     /// A topic of this name exists.
     TopicAlreadyExists = 36,
     /// The partition count is out of range.
     InvalidPartitions = 37,
+    /// There is one broker, so a partition has one replica.
+    InvalidReplicationFactor = 38,
+    /// The replicas asked for are not this broker, once for each partition.
+    InvalidReplicaAssignment = 39,
     /// A topic setting is out of range.
     InvalidConfig = 40,
     /// The request makes no sense.
     InvalidRequest = 42,
+    /// The records are protected from deletion.
+    PolicyViolation = 44,
     /// The sequence number is not the next one, nor a recent repeat.
     OutOfOrderSequenceNumber = 45,
     /// A write carries an epoch that is no longer the producer's.
@@ -55,8 +67,16 @@ pub enum ErrorCode {
     StorageError = 56,
     /// The producer id was never given out.
     UnknownProducerId = 59,
+    /// The group has members.
+    NonEmptyGroup = 68,
+    /// There is no such group.
+    GroupIdNotFound = 69,
+    /// The group, or all groups together, can hold no more.
+    GroupMaxSizeReached = 81,
     /// Another instance has taken over this static member.
     FencedInstanceId = 82,
+    /// A member of the group reads the topic.
+    GroupSubscribedToTopic = 86,
     /// A well-formed batch that a client may not write.
     InvalidRecord = 87,
     /// An open transaction holds offsets for this partition; ask again.
@@ -65,6 +85,8 @@ pub enum ErrorCode {
     ThrottlingQuotaExceeded = 89,
     /// A newer producer owns the transactional id, or the transaction timed out.
     ProducerFenced = 90,
+    /// There is no such transactional id.
+    TransactionalIdNotFound = 105,
 }
 
 impl ErrorCode {

@@ -6,11 +6,16 @@
 mod clock;
 mod error;
 mod fetch;
+mod group;
+mod group_admin;
 mod offsets;
 mod produce;
 mod request;
+mod settings;
 mod topic;
+mod topic_admin;
 mod transaction;
+mod transaction_admin;
 
 pub use clock::{Clock, ManualClock, SystemClock, TokioClock};
 pub use error::{BrokerError, ErrorCode};
@@ -18,18 +23,33 @@ pub use fetch::{
     AbortedTransaction, FetchPartition, FetchRequest, FetchResponse, FetchedPartition,
     IsolationLevel, ListOffsetsRequest, ListOffsetsResponse, ListedOffset, OffsetSpec,
 };
+pub use group::{
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, JoinedGroup, LeaveGroupRequest,
+    LeaveGroupResponse, LeavingMember, MemberDescription, SyncGroupRequest, SyncGroupResponse,
+};
+pub use group_admin::{
+    DeleteGroupRequest, DeleteOffsetsRequest, DeleteOffsetsResponse, DescribeGroupRequest,
+    GroupDescription, GroupState, GroupSummary, ListGroupsRequest,
+};
 pub use offsets::{
     CommittedOffset, GroupMember, GroupOffsets, OffsetCommitRequest, OffsetFetchRequest,
     OffsetFetchResponse,
 };
 pub use produce::{PartitionBatch, ProduceRequest, ProduceResponse, Validation};
 pub use request::{Call, Request, Response};
+pub use settings::{CleanupPolicy, Setting, SettingKind, TopicConfig};
 pub use topic::{
-    CONSUMER_OFFSETS_TOPIC, CleanupPolicy, CreateTopicRequest, DeleteTopicRequest, Incarnation,
-    MetadataRequest, MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata,
-    TopicPartition,
+    CONSUMER_OFFSETS_TOPIC, CreateTopicRequest, DeleteTopicRequest, Incarnation, MetadataRequest,
+    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicMetadata, TopicPartition,
+};
+pub use topic_admin::{
+    AlterTopicRequest, DeleteRecordsRequest, GrowTopicRequest, SettingChange, ValidateTopicRequest,
 };
 pub use transaction::{
     AddOffsetsRequest, AddPartitionsRequest, EndTransactionRequest, InitProducerIdRequest,
     ProducerIdentity, TransactRequest, TransactResponse, TransactionalOffsetCommitRequest,
+};
+pub use transaction_admin::{
+    AbortTransactionRequest, DescribeProducersRequest, DescribeTransactionsRequest,
+    DescribeTransactionsResponse, ProducerDescription, TransactionDescription,
 };

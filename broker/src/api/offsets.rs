@@ -14,7 +14,7 @@ pub struct CommittedOffset {
 }
 
 /// A consumer that got its partitions from the group.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GroupMember {
     /// The id that the group gave it.
     pub member_id: Arc<str>,
@@ -29,7 +29,8 @@ pub struct GroupMember {
 pub struct GroupOffsets {
     /// The group.
     pub group: Arc<str>,
-    /// `None` for a consumer that assigns its own partitions.
+    /// `None` for a consumer that assigns its own partitions. That is refused while the group
+    /// has members, except in a classic transaction, where Kafka allows it too.
     pub member: Option<GroupMember>,
     /// The positions.
     pub offsets: Vec<(TopicPartition, CommittedOffset)>,

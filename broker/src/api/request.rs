@@ -1,12 +1,6 @@
 //! Every request, paired with its response.
 
-use super::{
-    AddOffsetsRequest, AddPartitionsRequest, CreateTopicRequest, DeleteTopicRequest,
-    EndTransactionRequest, FetchRequest, FetchResponse, InitProducerIdRequest, ListOffsetsRequest,
-    ListOffsetsResponse, MetadataRequest, MetadataResponse, OffsetCommitRequest,
-    OffsetFetchRequest, OffsetFetchResponse, ProduceRequest, ProduceResponse, ProducerIdentity,
-    TopicMetadata, TransactRequest, TransactResponse, TransactionalOffsetCommitRequest,
-};
+use super::*;
 
 /// A request that knows the type of its response.
 pub trait Call: Into<Request> {
@@ -69,4 +63,19 @@ calls! {
     Transact(TransactRequest) -> TransactResponse;
     OffsetCommit(OffsetCommitRequest) -> ();
     OffsetFetch(OffsetFetchRequest) -> OffsetFetchResponse;
+    JoinGroup(JoinGroupRequest) -> JoinGroupResponse;
+    SyncGroup(SyncGroupRequest) -> SyncGroupResponse;
+    Heartbeat(HeartbeatRequest) -> ();
+    LeaveGroup(LeaveGroupRequest) -> LeaveGroupResponse;
+    ListGroups(ListGroupsRequest) -> Vec<GroupSummary>;
+    DescribeGroup(DescribeGroupRequest) -> GroupDescription;
+    DeleteGroup(DeleteGroupRequest) -> ();
+    DeleteOffsets(DeleteOffsetsRequest) -> DeleteOffsetsResponse;
+    ValidateTopic(ValidateTopicRequest) -> ();
+    GrowTopic(GrowTopicRequest) -> ();
+    AlterTopic(AlterTopicRequest) -> ();
+    DeleteRecords(DeleteRecordsRequest) -> i64;
+    DescribeTransactions(DescribeTransactionsRequest) -> DescribeTransactionsResponse;
+    DescribeProducers(DescribeProducersRequest) -> Vec<ProducerDescription>;
+    AbortTransaction(AbortTransactionRequest) -> ();
 }

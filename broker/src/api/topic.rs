@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::BrokerError;
+use super::{BrokerError, TopicConfig};
 
 /// The internal topic that holds the state of every transactional id.
 pub const TRANSACTION_STATE_TOPIC: &str = "__transaction_state";
 
-/// The internal topic that holds every group's offsets.
+/// The internal topic that holds every group's members and offsets.
 pub const CONSUMER_OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// One partition of one topic. Cheap to clone.
@@ -40,64 +40,6 @@ pub struct Incarnation(pub u128);
 impl fmt::Display for Incarnation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
-    }
-}
-
-/// What a topic may forget (`cleanup.policy`).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CleanupPolicy {
-    /// Whole old segments, if a retention limit is set.
-    #[default]
-    Delete,
-    /// All but the latest record of each key. Every record needs a key.
-    Compact,
-}
-
-/// A topic's settings.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TopicConfig {
-    /// What the topic may forget.
-    pub cleanup_policy: CleanupPolicy,
-    /// The largest batch that it accepts (`max.message.bytes`).
-    pub max_batch_bytes: usize,
-    /// The size at which a new segment file begins (`segment.bytes`).
-    pub segment_bytes: usize,
-}
-
-impl TopicConfig {
-    /// The default for `max_batch_bytes`, which is Kafka's.
-    pub const DEFAULT_MAX_BATCH_BYTES: usize = (1 << 20) + 12;
-    /// The greatest value of `max_batch_bytes`.
-    pub const MAX_BATCH_BYTES_LIMIT: usize = 64 << 20;
-
-    /// Sets what the topic may forget.
-    pub fn cleanup_policy(mut self, policy: CleanupPolicy) -> Self {
-        self.cleanup_policy = policy;
-        self
-    }
-
-    /// Sets the largest batch, up to 64 MiB.
-    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
-        self.max_batch_bytes = bytes;
-        self
-    }
-
-    /// Sets the segment size, from 1 KiB to 1 GiB. The default is 128 MiB.
-    pub fn segment_bytes(mut self, bytes: usize) -> Self {
-        self.segment_bytes = bytes;
-        self
-    }
-}
-
-impl Default for TopicConfig {
-    fn default() -> Self {
-        Self {
-            cleanup_policy: CleanupPolicy::Delete,
-            max_batch_bytes: Self::DEFAULT_MAX_BATCH_BYTES,
-            segment_bytes: 128 << 20,
-        }
     }
 }
 

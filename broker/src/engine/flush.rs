@@ -11,7 +11,7 @@ use crate::api::{BrokerError, ErrorCode};
 use crate::reply::Outcome;
 use crate::view::Woken;
 
-/// The flusher looks at the clock this often while a transaction is open, in case it jumps.
+/// The flusher looks at the clock this often while anything can time out, in case it jumps.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
 
 /// Who to tell, once no lock is held: waking a task can run arbitrary code.
@@ -68,6 +68,7 @@ impl Engine {
             self.front.lock().closed = true;
             self.work.notify_one();
             let saved = self.commit(&mut store, true, &mut release);
+            release.replies.extend(self.front.lock().refuse_all(&closed()));
             release.fetches.extend(self.view.close(closed()));
             if let Some(Err(error)) = saved.map(|saved| store.close(saved)) {
                 self.fail(error, &mut release);
@@ -105,7 +106,7 @@ impl Engine {
             return None;
         }
         let mut changes = front.state.take_changes();
-        let mut replies = std::mem::take(&mut front.waiting);
+        let mut replies = front.take_replies();
         let saved = save.then(|| front.state.save());
         front.flushing = true;
         drop(front);
@@ -130,8 +131,7 @@ impl Engine {
         );
         let failure = BrokerError::new(ErrorCode::StorageError, message);
         let mut front = self.front.lock();
-        let waiting = front.waiting.drain(..);
-        release.replies.extend(waiting.map(|(sender, _)| (sender, Err(failure.clone()))));
+        release.replies.extend(front.refuse_all(&failure));
         front.failure = Some(failure);
     }
 }

@@ -4,8 +4,10 @@
 
 mod flush;
 mod open;
+mod park;
 mod read;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
@@ -15,7 +17,7 @@ use tokio::sync::oneshot;
 use crate::api::{BrokerError, Clock, ErrorCode, ProduceRequest, Request, Response};
 use crate::inspect::{check_request_size, inspect, inspect_transact};
 use crate::reply::Outcome;
-use crate::state::State;
+use crate::state::{State, Ticket};
 use crate::view::View;
 use crate::{Driver, Reply};
 
@@ -35,6 +37,9 @@ struct Front {
     state: State,
     /// Replies that the next flush releases.
     waiting: Vec<(oneshot::Sender<Outcome>, Outcome)>,
+    /// Joins and syncs that the state has yet to answer: at most one for each member.
+    parked: BTreeMap<Ticket, oneshot::Sender<Outcome>>,
+    last_ticket: Ticket,
     /// Some changes have been taken and are not yet durable.
     flushing: bool,
     /// Once set, the state may hold what the disk never will, and is not looked at again.
@@ -50,6 +55,22 @@ impl Front {
     fn has_work(&self) -> bool {
         self.state.has_changes() || !self.waiting.is_empty()
     }
+
+    /// The replies that reflect no more than the changes so far.
+    fn take_replies(&mut self) -> Vec<(oneshot::Sender<Outcome>, Outcome)> {
+        let mut replies = std::mem::take(&mut self.waiting);
+        for (ticket, outcome) in self.state.take_answers() {
+            replies.extend(self.parked.remove(&ticket).map(|sender| (sender, outcome)));
+        }
+        replies
+    }
+
+    /// Gives every request that still waits this refusal.
+    fn refuse_all(&mut self, refusal: &BrokerError) -> Vec<(oneshot::Sender<Outcome>, Outcome)> {
+        let parked = std::mem::take(&mut self.parked).into_values();
+        let senders = self.waiting.drain(..).map(|(sender, _)| sender).chain(parked);
+        senders.map(|sender| (sender, Err(refusal.clone()))).collect()
+    }
 }
 
 impl Engine {
@@ -62,6 +83,8 @@ impl Engine {
                 Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
                 Err(refusal) => Reply::ready(Err(refusal)),
             },
+            Request::JoinGroup(it) => self.park(|state, ticket| state.join_group(&it, ticket)),
+            Request::SyncGroup(it) => self.park(|state, ticket| state.sync_group(&it, ticket)),
             // Readers need it, and reads go on after the disk has failed.
             Request::Metadata(request) if self.front.lock().failure.is_some() => {
                 Reply::ready(self.view.describe(&request).map(Response::Metadata))

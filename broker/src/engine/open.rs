@@ -36,8 +36,15 @@ impl Engine {
         let view = View::new(state.cluster());
         view.publish(&mut changes, &store);
 
-        let front =
-            Front { state, waiting: Vec::new(), flushing: false, failure: None, closed: false };
+        let front = Front {
+            state,
+            waiting: Vec::new(),
+            parked: Default::default(),
+            last_ticket: Default::default(),
+            flushing: false,
+            failure: None,
+            closed: false,
+        };
         let (front, writer) = (Mutex::new(front), Mutex::new(Some(store)));
         Ok(Self { clock, driver, front, work: Condvar::new(), writer, view })
     }

@@ -43,8 +43,8 @@ impl Engine {
         Ok(Response::ListOffsets(response))
     }
 
-    /// Without a thread, a reader that waits on a transaction has to time it out.
-    fn tick_if_inline(&self) -> Option<Instant> {
+    /// Without a thread, whoever waits on a transaction or a group has to time it out.
+    pub(super) fn tick_if_inline(&self) -> Option<Instant> {
         let deadline_ms = (self.driver == Driver::Inline).then(|| self.tick())??;
         let left_ms = deadline_ms.saturating_sub(self.clock.now_ms()).max(1);
         Instant::now().checked_add(Duration::from_millis(left_ms as u64))

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
+use super::partition::Remembered;
 use crate::api::{
-    BrokerError, CONSUMER_OFFSETS_TOPIC, CleanupPolicy, ErrorCode, Incarnation, MetadataRequest,
-    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
+    BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, Incarnation, MetadataRequest, MetadataResponse,
+    TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
 };
 
 /// The internal topics come first, in this order, with one partition each.
@@ -22,6 +23,8 @@ pub(super) struct Catalog {
     pub next_log_id: u64,
     pub next_producer_id: i64,
     pub topics: BTreeMap<Arc<str>, Topic>,
+    /// For each log whose front was deleted, what those records said of its producers.
+    pub trimmed: BTreeMap<LogId, Remembered>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,17 +32,18 @@ pub(super) struct Topic {
     pub incarnation: u128,
     /// One for each partition.
     pub logs: Vec<LogId>,
-    pub compact: bool,
-    pub max_batch_bytes: usize,
-    pub segment_bytes: usize,
+    pub config: TopicConfig,
 }
 
 /// A change to the catalog, as the journal holds it.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Note {
-    TopicCreated(Arc<str>, Topic),
+    /// Created, grown or given other settings.
+    TopicSet(Arc<str>, Topic),
     TopicDeleted(Arc<str>),
     ProducerIdUsed(i64),
+    /// The log starts at this offset.
+    Trimmed(LogId, i64, Remembered),
 }
 
 impl Catalog {
@@ -67,6 +71,13 @@ impl Catalog {
         found.ok_or_else(|| unknown_partition(partition, topic.map(|topic| topic.logs.len())))
     }
 
+    /// Every partition, by name.
+    pub fn partitions(&self) -> impl Iterator<Item = (LogId, TopicPartition)> {
+        self.topics.iter().flat_map(|(name, topic)| {
+            (0..).zip(&topic.logs).map(|(at, log)| (*log, TopicPartition::new(name.clone(), at)))
+        })
+    }
+
     /// The log of a partition that clients may write to.
     pub fn writable_log(&self, partition: &TopicPartition) -> Result<(LogId, &Topic), BrokerError> {
         check_not_internal(&partition.topic)?;
@@ -75,11 +86,12 @@ impl Catalog {
 
     /// The log that a client's batch of this size goes to.
     pub fn destination(&self, to: &TopicPartition, bytes: usize) -> Result<LogId, BrokerError> {
-        let (log, Topic { max_batch_bytes, .. }) = self.writable_log(to)?;
-        if bytes > *max_batch_bytes {
+        let (log, topic) = self.writable_log(to)?;
+        let max_batch_bytes = topic.config.max_batch_bytes;
+        if bytes > max_batch_bytes {
             let message = format!(
                 "a batch of {bytes} bytes is too large for {to}, whose limit is \
-                 {max_batch_bytes}; send less at once, or use a topic with a higher max_batch_bytes"
+                 {max_batch_bytes}; send less at once, or raise the topic's max.message.bytes"
             );
             return Err(BrokerError::new(ErrorCode::MessageTooLarge, message));
         }
@@ -89,15 +101,10 @@ impl Catalog {
 
 impl Topic {
     pub fn metadata(&self, name: &Arc<str>) -> TopicMetadata {
-        let policy = if self.compact { CleanupPolicy::Compact } else { CleanupPolicy::Delete };
         TopicMetadata {
             name: name.clone(),
             partitions: self.logs.len() as i32,
-            config: TopicConfig {
-                cleanup_policy: policy,
-                max_batch_bytes: self.max_batch_bytes,
-                segment_bytes: self.segment_bytes,
-            },
+            config: self.config.clone(),
             incarnation: Incarnation(self.incarnation),
             internal: INTERNAL_TOPICS.contains(&&**name),
         }

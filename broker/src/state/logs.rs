@@ -1,6 +1,6 @@
-//! The topics, partitions and group offsets, and what of them has yet to be written.
+//! The topics, partitions, groups and offsets, and what of them has yet to be written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use semel_storage::batch::{BatchHeader, Marker, RecordBatch};
@@ -9,9 +9,10 @@ use semel_storage::log::{LogId, LogSpec};
 use semel_storage::store::Group;
 
 use super::catalog::{Catalog, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
+use super::groups::Groups;
 use super::offsets::{CheckedOffsets, Offsets};
 use super::partition::{AbortedIndex, Partition};
-use crate::api::{ProducerIdentity, TopicMetadata};
+use crate::api::{ProducerIdentity, TopicMetadata, TopicPartition};
 
 /// One group commit, and what readers may see once it is durable.
 #[derive(Default)]
@@ -22,12 +23,13 @@ pub(crate) struct Changes {
 }
 
 pub(crate) enum TopicChange {
-    Created(TopicMetadata, Vec<(LogId, AbortedIndex)>),
+    Set(TopicMetadata, Vec<(LogId, AbortedIndex)>),
     Deleted(Arc<str>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Watermarks {
+    pub start: i64,
     pub high: i64,
     pub stable: i64,
 }
@@ -37,6 +39,7 @@ pub(super) struct Logs {
     pub catalog: Catalog,
     pub partitions: BTreeMap<LogId, Partition>,
     pub offsets: Offsets,
+    pub groups: Groups,
     pub now_ms: i64,
     changes: Changes,
     appended_to: Vec<LogId>,
@@ -61,18 +64,32 @@ impl Logs {
 
     /// Puts every topic and watermark into the next changes, for readers that start from nothing.
     pub fn announce_all(&mut self) {
-        let topics = self.catalog.topics.iter().map(|(name, topic)| self.created(name, topic));
+        let topics = self.catalog.topics.iter().map(|(name, topic)| self.announcement(name, topic));
         self.changes.topics = topics.collect();
         self.appended_to.extend(self.partitions.keys());
     }
 
-    pub fn create_topic(&mut self, name: Arc<str>, topic: Topic) {
+    /// Creates a topic, or replaces one by itself with more partitions or other settings.
+    pub fn set_topic(&mut self, name: Arc<str>, topic: Topic) {
+        let segment_bytes = topic.config.segment_bytes as u64;
         for (number, &id) in topic.logs.iter().enumerate() {
-            let (name, segment_bytes) = (format!("{name}-{number}"), topic.segment_bytes as u64);
-            self.changes.group.create_log(LogSpec { id, name, segment_bytes });
+            if self.partitions.contains_key(&id) {
+                self.changes.group.size_segments(id, segment_bytes);
+            } else {
+                let name = format!("{name}-{number}");
+                self.changes.group.create_log(LogSpec { id, name, segment_bytes });
+            }
         }
-        self.note(Note::TopicCreated(name.clone(), topic.clone()));
-        self.changes.topics.push(self.created(&name, &topic));
+        self.note(Note::TopicSet(name.clone(), topic.clone()));
+        self.changes.topics.push(self.announcement(&name, &topic));
+    }
+
+    /// Deletes the records before `start_offset`, which must not be past the stable offset.
+    pub fn trim(&mut self, log: LogId, start_offset: i64) {
+        self.changes.group.trim(log, start_offset);
+        let remembered = self.partitions[&log].remember_before(start_offset);
+        self.note(Note::Trimmed(log, start_offset, remembered));
+        self.appended_to.push(log);
     }
 
     pub fn delete_topic(&mut self, name: Arc<str>) {
@@ -99,6 +116,14 @@ impl Logs {
         base_offset
     }
 
+    /// As [`append`](Self::append), for a client's batch, which its topic may give the time.
+    pub fn append_sent(&mut self, to: &TopicPartition, log: LogId, batch: RecordBatch) -> i64 {
+        match self.catalog.topics[&to.topic].config.uses_log_append_time() {
+            true => self.append(log, batch.with_log_append_time(self.now_ms)),
+            false => self.append(log, batch),
+        }
+    }
+
     /// Ends the producer's transaction in each of these logs that still exists.
     pub fn append_markers(
         &mut self,
@@ -123,6 +148,20 @@ impl Logs {
         }
     }
 
+    /// Deletes a group's offsets in these logs, even those that a transaction holds.
+    pub fn delete_offsets(&mut self, group: &Arc<str>, logs: BTreeSet<LogId>) {
+        if let Some(tombstones) = self.offsets.delete(group, logs, self.now_ms) {
+            self.append(OFFSETS_LOG, tombstones);
+        }
+    }
+
+    /// Logs the groups that have changed.
+    pub fn write_groups(&mut self) {
+        while let Some(batch) = self.groups.next_record(self.now_ms) {
+            self.append(OFFSETS_LOG, batch);
+        }
+    }
+
     /// Updates a partition for a batch at its end, whether new or replayed.
     pub fn apply_at_end(
         &mut self,
@@ -140,18 +179,25 @@ impl Logs {
     /// Updates the catalog and all that hangs on it for a note, whether new or replayed.
     pub fn apply_note(&mut self, note: Note) {
         match note {
-            Note::TopicCreated(name, topic) => {
-                self.partitions.extend(topic.logs.iter().map(|id| (*id, Partition::default())));
-                self.catalog.next_log_id += topic.logs.len() as u64;
+            Note::TopicSet(name, topic) => {
+                for id in &topic.logs {
+                    self.partitions.entry(*id).or_default();
+                    self.catalog.next_log_id = self.catalog.next_log_id.max(id.0 + 1);
+                }
                 self.catalog.topics.insert(name, topic);
             }
             Note::TopicDeleted(name) => {
                 for id in self.catalog.topics.remove(&name).into_iter().flat_map(|it| it.logs) {
                     self.partitions.remove(&id);
+                    self.catalog.trimmed.remove(&id);
                 }
                 self.offsets.retain_logs(|id| self.partitions.contains_key(&id));
             }
             Note::ProducerIdUsed(id) => self.catalog.next_producer_id = id + 1,
+            Note::Trimmed(log, start_offset, remembered) => {
+                self.partitions.entry(log).or_default().start_offset = start_offset;
+                self.catalog.trimmed.insert(log, remembered);
+            }
         }
     }
 
@@ -165,8 +211,8 @@ impl Logs {
         self.apply_note(note);
     }
 
-    fn created(&self, name: &Arc<str>, topic: &Topic) -> TopicChange {
+    fn announcement(&self, name: &Arc<str>, topic: &Topic) -> TopicChange {
         let logs = topic.logs.iter().map(|id| (*id, self.partitions[id].aborted.clone()));
-        TopicChange::Created(topic.metadata(name), logs.collect())
+        TopicChange::Set(topic.metadata(name), logs.collect())
     }
 }

@@ -3,18 +3,25 @@
 
 mod catalog;
 mod coordinator;
+mod group_requests;
+mod groups;
 mod logs;
 mod offsets;
 mod partition;
+mod partition_requests;
 mod produce;
 mod record;
 mod restore;
 mod topics;
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 pub(crate) use self::catalog::unknown_partition;
 use self::coordinator::Coordinator;
+use self::groups::Commit;
+pub(crate) use self::groups::Ticket;
 use self::logs::Logs;
 pub(crate) use self::logs::{Changes, TopicChange, Watermarks};
 pub(crate) use self::partition::AbortedIndex;
@@ -41,18 +48,22 @@ impl State {
         self.logs.now_ms = now_ms;
         // Those that do not fit follow after the next flush; until then their owners are refused.
         while self.has_room() && self.coordinator.abort_one_overdue(&mut self.logs) {}
+        self.logs.groups.advance(now_ms);
+        self.logs.write_groups();
         if now_ms.abs_diff(self.last_sweep_ms) >= SWEEP_INTERVAL_MS {
             self.sweep_producers();
         }
     }
 
-    /// When [`advance`](Self::advance) next has a transaction to abort.
+    /// When [`advance`](Self::advance) next has a transaction to abort or a group to look at.
     pub fn next_deadline_ms(&self) -> Option<i64> {
-        self.coordinator.next_deadline_ms()
+        let groups = self.logs.groups.next_deadline_ms();
+        self.coordinator.next_deadline_ms().into_iter().chain(groups).min()
     }
 
+    /// Whether there is anything to write, or an answer to send.
     pub fn has_changes(&self) -> bool {
-        self.logs.has_changes()
+        self.logs.has_changes() || !self.logs.groups.answers.is_empty()
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -61,7 +72,7 @@ impl State {
 
     /// Serves a request that carries no batches and reads no log.
     pub fn handle(&mut self, request: Request) -> Result<Response, BrokerError> {
-        if !matches!(request, Request::Metadata(_) | Request::OffsetFetch(_)) {
+        if waits_for_room(&request) {
             self.check_room()?;
         }
         let Self { logs, coordinator, .. } = self;
@@ -85,14 +96,39 @@ impl State {
                 coordinator.end(request, logs).map(Response::EndTransaction)
             }
             Request::OffsetCommit(OffsetCommitRequest { offsets }) => {
-                let checked = offsets::check(offsets, &logs.catalog)?;
+                let checked = offsets::check(offsets, Commit::Plain, logs)?;
                 logs.write_offsets(checked, None);
                 Ok(Response::OffsetCommit(()))
             }
             Request::OffsetFetch(request) => {
                 logs.offsets.fetch(request, &logs.catalog).map(Response::OffsetFetch)
             }
+            Request::Heartbeat(it) => {
+                logs.groups.heartbeat(&it, logs.now_ms).map(Response::Heartbeat)
+            }
+            Request::LeaveGroup(it) => self.leave_group(&it).map(Response::LeaveGroup),
+            Request::ListGroups(_) => Ok(Response::ListGroups(self.list_groups())),
+            Request::DescribeGroup(it) => {
+                self.describe_group(&it.group).map(Response::DescribeGroup)
+            }
+            Request::DeleteGroup(it) => self.delete_group(&it.group).map(Response::DeleteGroup),
+            Request::DeleteOffsets(it) => self.delete_offsets(it).map(Response::DeleteOffsets),
+            Request::ValidateTopic(it) => self.check_new_topic(&it.0).map(Response::ValidateTopic),
+            Request::GrowTopic(it) => self.grow_topic(it).map(Response::GrowTopic),
+            Request::AlterTopic(it) => self.alter_topic(it).map(Response::AlterTopic),
+            Request::DeleteRecords(it) => self.delete_records(it).map(Response::DeleteRecords),
+            Request::DescribeTransactions(it) => {
+                Ok(Response::DescribeTransactions(coordinator.describe(&it, logs)))
+            }
+            Request::DescribeProducers(it) => {
+                self.describe_producers(&it.partition).map(Response::DescribeProducers)
+            }
+            Request::AbortTransaction(it) => {
+                coordinator.abort(&it, logs).map(Response::AbortTransaction)
+            }
             Request::Produce(_)
+            | Request::JoinGroup(_)
+            | Request::SyncGroup(_)
             | Request::Transact(_)
             | Request::Fetch(_)
             | Request::ListOffsets(_) => unreachable!("the engine routes these elsewhere"),
@@ -117,11 +153,32 @@ impl State {
     }
 
     fn sweep_producers(&mut self) {
-        let expiry_ms = i64::try_from(self.config.producer_expiry.as_millis()).unwrap_or(i64::MAX);
+        let expiry_ms = millis(self.config.producer_expiry);
         let idle_before_ms = self.logs.now_ms.saturating_sub(expiry_ms);
         for partition in self.logs.partitions.values_mut() {
             partition.sweep(idle_before_ms, |id| self.coordinator.knows_producer(id));
         }
         self.last_sweep_ms = self.logs.now_ms;
     }
+}
+
+/// A slow disk holds up neither what only reads, nor what keeps a group together.
+fn waits_for_room(request: &Request) -> bool {
+    use Request::*;
+    !matches!(
+        request,
+        Metadata(_)
+            | OffsetFetch(_)
+            | Heartbeat(_)
+            | LeaveGroup(_)
+            | ListGroups(_)
+            | DescribeGroup(_)
+            | ValidateTopic(_)
+            | DescribeTransactions(_)
+            | DescribeProducers(_)
+    )
+}
+
+fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }

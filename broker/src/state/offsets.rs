@@ -2,7 +2,7 @@
 //!
 //! They are kept by log id, so a topic that is deleted and created again starts without any.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use semel_storage::batch::{
@@ -12,13 +12,14 @@ use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
+use super::groups::{Commit, check_group};
+use super::logs::Logs;
 use super::record;
 use crate::api::{
     BrokerError, CommittedOffset, ErrorCode, GroupOffsets, OffsetFetchRequest, OffsetFetchResponse,
     ProducerIdentity, TopicPartition,
 };
 
-const MAX_GROUP_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 4096;
 const MAX_OFFSETS_PER_COMMIT: usize = 20_000;
 
@@ -45,21 +46,13 @@ pub(super) struct CheckedOffsets {
     offsets: Vec<(LogId, CommittedOffset)>,
 }
 
-pub(super) fn check_group(group: &str) -> Result<(), BrokerError> {
-    if group.is_empty() || group.len() > MAX_GROUP_BYTES {
-        let message = format!("a group id takes 1 to {MAX_GROUP_BYTES} bytes, not {}", group.len());
-        return Err(BrokerError::new(ErrorCode::InvalidGroupId, message));
-    }
-    Ok(())
-}
-
-pub(super) fn check(sent: GroupOffsets, catalog: &Catalog) -> Result<CheckedOffsets, BrokerError> {
+pub(super) fn check(
+    sent: GroupOffsets,
+    commit: Commit,
+    logs: &Logs,
+) -> Result<CheckedOffsets, BrokerError> {
     let GroupOffsets { group, member, offsets } = sent;
-    check_group(&group)?;
-    if let Some(member) = member {
-        let message = format!("group {group:?} has no member {:?}", member.member_id);
-        return Err(BrokerError::new(ErrorCode::UnknownMemberId, message));
-    }
+    logs.groups.check_commit(&group, member.as_ref(), commit)?;
     if offsets.len() > MAX_OFFSETS_PER_COMMIT {
         let message = format!("commit at most {MAX_OFFSETS_PER_COMMIT} offsets at once");
         return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
@@ -73,7 +66,7 @@ pub(super) fn check(sent: GroupOffsets, catalog: &Catalog) -> Result<CheckedOffs
             );
             return Err(BrokerError::new(ErrorCode::OffsetMetadataTooLarge, message));
         }
-        Ok((catalog.log(&partition)?.0, committed))
+        Ok((logs.catalog.log(&partition)?.0, committed))
     };
     Ok(CheckedOffsets { group, offsets: offsets.into_iter().map(check).collect::<Result<_, _>>()? })
 }
@@ -110,10 +103,41 @@ impl Offsets {
     }
 
     pub fn replay(&mut self, record: &RecordRef<'_>, producer: Option<i64>) -> Result<(), String> {
+        if record.value.is_none() {
+            self.remove(&record::decode(record.key)?);
+            return Ok(());
+        }
         let (offset, metadata) = record::decode(record.value)?;
         let position = Position { offset, metadata, logged_at: record.offset };
         self.positions(producer).insert(record::decode(record.key)?, position);
         Ok(())
+    }
+
+    /// Forgets a group's offsets in these logs, and gives the tombstones if it had any.
+    pub fn delete(
+        &mut self,
+        group: &Arc<str>,
+        logs: BTreeSet<LogId>,
+        now_ms: i64,
+    ) -> Option<RecordBatch> {
+        let (mut builder, mut buffer) = (BatchBuilder::new(), Vec::new());
+        for key in logs.into_iter().map(|log| (group.clone(), log)) {
+            if self.remove(&key) {
+                builder.push(now_ms, record::encode(&key, &mut buffer), None, &[]);
+            }
+        }
+        (!builder.is_empty()).then(|| builder.finish(Compression::None, None))
+    }
+
+    /// Each group that has an offset, committed or not, once or more.
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.all().flat_map(|positions| positions.keys()).map(|(group, _)| group)
+    }
+
+    /// Each log in which the group has an offset, committed or not, once or more.
+    pub fn logs_of(&self, group: &Arc<str>) -> impl Iterator<Item = LogId> {
+        let keys = (group.clone(), LogId(0))..=(group.clone(), LogId(u64::MAX));
+        self.all().flat_map(move |positions| positions.range(keys.clone())).map(|(key, _)| key.1)
     }
 
     pub fn end_transaction(&mut self, producer_id: i64, marker: Marker) {
@@ -160,17 +184,23 @@ impl Offsets {
                 offsets.push((partition, found));
             }
         } else {
-            for (name, topic) in &catalog.topics {
-                for (number, log) in (0..).zip(&topic.logs) {
-                    let partition = TopicPartition::new(name.clone(), number);
-                    match look_up(&partition, *log) {
-                        Ok(None) => {}
-                        found => offsets.push((partition, found)),
-                    }
+            for (log, partition) in catalog.partitions() {
+                match look_up(&partition, log) {
+                    Ok(None) => {}
+                    found => offsets.push((partition, found)),
                 }
             }
         }
         Ok(OffsetFetchResponse { offsets })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Positions> {
+        self.pending.values().chain([&self.committed])
+    }
+
+    fn remove(&mut self, key: &(Arc<str>, LogId)) -> bool {
+        let all = self.pending.values_mut().chain([&mut self.committed]);
+        all.filter_map(|positions| positions.remove(key)).count() > 0
     }
 
     fn positions(&mut self, producer_id: Option<i64>) -> &mut Positions {

@@ -53,7 +53,7 @@ impl State {
             }
             admission?;
         }
-        Ok(self.logs.append(log, batch))
+        Ok(self.logs.append_sent(name, log, batch))
     }
 
     fn hold_place(&mut self, name: &TopicPartition, header: Option<BatchHeader>) {

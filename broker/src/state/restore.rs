@@ -12,18 +12,19 @@ use semel_storage::store::{OwnerState, Recovery, Replayed};
 use super::State;
 use super::catalog::{OFFSETS_LOG, TRANSACTION_LOG};
 use super::coordinator::Coordinator;
+use super::groups::Groups;
 use super::logs::Logs;
 use super::offsets::Offsets;
 use super::partition::Partition;
 use crate::BrokerConfig;
 
-type Snapshot = (BTreeMap<LogId, Partition>, Offsets, Coordinator);
+type Snapshot = (BTreeMap<LogId, Partition>, Offsets, Groups, Coordinator);
 
 impl State {
     /// The state with every change so far, taken or not.
     pub fn save(&self) -> OwnerState {
-        let Logs { catalog, partitions, offsets, .. } = &self.logs;
-        let snapshot = encoding::encode(&(partitions, offsets, &self.coordinator));
+        let Logs { catalog, partitions, offsets, groups, .. } = &self.logs;
+        let snapshot = encoding::encode(&(partitions, offsets, groups, &self.coordinator));
         OwnerState { catalog: encoding::encode(catalog), snapshot }
     }
 
@@ -49,7 +50,8 @@ impl State {
         let snapshot = snapshot.and_then(|bytes| encoding::decode::<Snapshot>(bytes).ok());
         let has_snapshot = snapshot.is_some();
         if let Some(snapshot) = snapshot {
-            (state.logs.partitions, state.logs.offsets, state.coordinator) = snapshot;
+            (state.logs.partitions, state.logs.offsets, state.logs.groups, state.coordinator) =
+                snapshot;
         }
         for replayed in &recovery.replayed {
             match replayed {
@@ -76,6 +78,7 @@ impl State {
     pub fn resume(&mut self) {
         self.create_internal_topics();
         self.coordinator.resume(&mut self.logs);
+        self.logs.groups.resume(self.logs.now_ms);
         self.sweep_producers();
         self.logs.announce_all();
     }
@@ -85,13 +88,27 @@ impl State {
         let ids: Vec<LogId> = topics.flat_map(|topic| topic.logs.iter().copied()).collect();
         for id in ids {
             let log = recovery.log(id).ok_or_else(|| recovery.unreadable_catalog(NO_SUCH_LOG))?;
-            self.logs.partitions.insert(id, Partition::default());
-            for batch in log.scan(log.start_offset(), log.end_offset()) {
+            let mut batches = log.scan(log.start_offset(), log.end_offset()).peekable();
+            // The start may lie inside the first batch.
+            let first = batches.peek().and_then(|it| it.as_ref().ok()).map(RecordBatch::header);
+            let first_offset = first.map_or(log.end_offset(), |header| header.base_offset);
+            self.logs.partitions.insert(id, Partition::resuming(log.start_offset(), first_offset));
+            self.recall_producers(id);
+            for batch in batches {
                 self.replay(id, &batch?, recovery)?;
+                self.recall_producers(id);
             }
         }
         self.logs.offsets.retain_logs(|id| self.logs.partitions.contains_key(&id));
         Ok(())
+    }
+
+    fn recall_producers(&mut self, id: LogId) {
+        let Logs { catalog, partitions, .. } = &mut self.logs;
+        if let Some((remembered, partition)) = catalog.trimmed.get(&id).zip(partitions.get_mut(&id))
+        {
+            partition.recall(remembered);
+        }
     }
 
     fn replay(
@@ -118,6 +135,7 @@ impl State {
             let record = record.map_err(|error| error.to_string())?;
             match id {
                 TRANSACTION_LOG => self.coordinator.replay(&record)?,
+                _ if self.logs.groups.replay(&record)? => {}
                 _ => self.logs.offsets.replay(&record, producer)?,
             }
         }

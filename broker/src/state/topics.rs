@@ -1,6 +1,6 @@
-//! Creating and deleting topics.
+//! Creating, changing and deleting topics.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use semel_storage::log::LogId;
@@ -8,17 +8,19 @@ use semel_storage::log::LogId;
 use super::State;
 use super::catalog::{INTERNAL_TOPICS, Topic, check_not_internal};
 use crate::api::{
-    BrokerError, CleanupPolicy, CreateTopicRequest, DeleteTopicRequest, ErrorCode, Incarnation,
-    TopicConfig, TopicMetadata,
+    AlterTopicRequest, BrokerError, CleanupPolicy, CreateTopicRequest, DeleteTopicRequest,
+    ErrorCode, GrowTopicRequest, Incarnation, TopicConfig, TopicMetadata,
 };
 
 const MAX_NAME_BYTES: usize = 249;
-const BATCH_BYTES: RangeInclusive<usize> = 128..=TopicConfig::MAX_BATCH_BYTES_LIMIT;
-const SEGMENT_BYTES: RangeInclusive<usize> = 1 << 10..=1 << 30;
 
 impl State {
     pub fn is_compacted(&self, topic: &str) -> bool {
-        self.logs.catalog.topics.get(topic).is_some_and(|topic| topic.compact)
+        self.logs
+            .catalog
+            .topics
+            .get(topic)
+            .is_some_and(|topic| topic.config.cleanup_policy.compacts())
     }
 
     pub fn cluster(&self) -> Incarnation {
@@ -29,22 +31,46 @@ impl State {
         &mut self,
         request: CreateTopicRequest,
     ) -> Result<TopicMetadata, BrokerError> {
+        self.check_new_topic(&request)?;
         let CreateTopicRequest { name, partitions, config } = request;
-        self.check_name(&name)?;
-        check_setting("max_batch_bytes", config.max_batch_bytes, BATCH_BYTES)?;
-        check_setting("segment_bytes", config.segment_bytes, SEGMENT_BYTES)?;
-        let limit = self.config.max_partitions;
-        let room = limit.saturating_sub(self.logs.partitions.len() - INTERNAL_TOPICS.len());
-        match usize::try_from(partitions) {
-            Ok(count) if (1..=room).contains(&count) => Ok(self.add_topic(name, count, &config)),
-            _ => Err(BrokerError::new(
-                ErrorCode::InvalidPartitions,
-                format!(
-                    "topic {name:?} cannot have {partitions} partitions: it needs at least 1, and \
-                     the broker's max_partitions of {limit} leaves room for {room}"
-                ),
-            )),
+        Ok(self.add_topic(name, partitions as usize, &config))
+    }
+
+    pub(super) fn check_new_topic(&self, request: &CreateTopicRequest) -> Result<(), BrokerError> {
+        self.check_name(&request.name)?;
+        request.config.check()?;
+        self.check_partitions(&request.name, 0, request.partitions)
+    }
+
+    pub(super) fn grow_topic(&mut self, request: GrowTopicRequest) -> Result<(), BrokerError> {
+        let GrowTopicRequest { name, partitions, validate_only } = request;
+        check_not_internal(&name)?;
+        let mut topic = self.logs.catalog.topic(&name)?.clone();
+        self.check_partitions(&name, topic.logs.len(), partitions)?;
+        if !validate_only {
+            topic.logs.extend(self.unused_logs(partitions as usize - topic.logs.len()));
+            self.logs.set_topic(name, topic);
         }
+        Ok(())
+    }
+
+    pub(super) fn alter_topic(&mut self, request: AlterTopicRequest) -> Result<(), BrokerError> {
+        let AlterTopicRequest { name, reset, changes, validate_only } = request;
+        check_not_internal(&name)?;
+        let topic = self.logs.catalog.topic(&name)?;
+        let mut config = if reset { TopicConfig::default() } else { topic.config.clone() };
+        let mut seen = BTreeSet::new();
+        for (setting, change) in &changes {
+            config = config.change(setting, change)?;
+            if !seen.insert(setting) {
+                let message = format!("{setting} is changed twice; change it once");
+                return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
+            }
+        }
+        if !validate_only && config != topic.config {
+            self.logs.set_topic(name, Topic { config, ..topic.clone() });
+        }
+        Ok(())
     }
 
     pub(super) fn delete_topic(&mut self, request: DeleteTopicRequest) -> Result<(), BrokerError> {
@@ -66,14 +92,29 @@ impl State {
     fn add_topic(&mut self, name: Arc<str>, count: usize, config: &TopicConfig) -> TopicMetadata {
         let topic = Topic {
             incarnation: self.rng.u128(..),
-            logs: (self.logs.catalog.next_log_id..).take(count).map(LogId).collect(),
-            compact: config.cleanup_policy == CleanupPolicy::Compact,
-            max_batch_bytes: config.max_batch_bytes,
-            segment_bytes: config.segment_bytes,
+            logs: self.unused_logs(count).collect(),
+            config: config.clone(),
         };
         let metadata = topic.metadata(&name);
-        self.logs.create_topic(name, topic);
+        self.logs.set_topic(name, topic);
         metadata
+    }
+
+    fn unused_logs(&self, count: usize) -> impl Iterator<Item = LogId> + use<> {
+        (self.logs.catalog.next_log_id..).take(count).map(LogId)
+    }
+
+    fn check_partitions(&self, name: &str, has: usize, wanted: i32) -> Result<(), BrokerError> {
+        let limit = self.config.max_partitions;
+        let room = limit.saturating_sub(self.logs.partitions.len() - INTERNAL_TOPICS.len());
+        if usize::try_from(wanted).is_ok_and(|wanted| wanted > has && wanted - has <= room) {
+            return Ok(());
+        }
+        let message = format!(
+            "topic {name:?} cannot have {wanted} partitions: it needs more than the {has} that it \
+             has, and the broker's max_partitions of {limit} leaves room for {room} more"
+        );
+        Err(BrokerError::new(ErrorCode::InvalidPartitions, message))
     }
 
     /// Kafka's rules, so that a job that runs here also runs there.
@@ -104,16 +145,4 @@ impl State {
             None => Ok(()),
         }
     }
-}
-
-fn check_setting(
-    name: &str,
-    value: usize,
-    range: RangeInclusive<usize>,
-) -> Result<(), BrokerError> {
-    if !range.contains(&value) {
-        let message = format!("{name} is {value}; use {} to {}", range.start(), range.end());
-        return Err(BrokerError::new(ErrorCode::InvalidConfig, message));
-    }
-    Ok(())
 }

@@ -68,21 +68,24 @@ impl Fetch {
         let answer =
             |(wanted, found): (Result<(FetchPartition, Readable), _>, Result<LogSlice, _>)| {
                 let (wanted, partition) = wanted?;
+                let aborted = match (self.isolation, &found) {
+                    (IsolationLevel::ReadCommitted, Ok(slice)) if !slice.batches.is_empty() => {
+                        partition.aborted.overlapping(wanted.offset..slice.next_offset)
+                    }
+                    _ => Vec::new(),
+                };
+                // Last, since records may have been deleted under the read, and their aborted
+                // transactions forgotten.
+                check_range(&wanted, partition.log.start_offset(), partition.watermarks.high)?;
                 let slice = found.map_err(|error| match view.has_log(partition.id) {
                     true => error,
                     // Its files were removed under the read.
                     false => unknown_partition(&wanted.partition, None),
                 })?;
-                let aborted = match self.isolation {
-                    IsolationLevel::ReadCommitted if !slice.batches.is_empty() => {
-                        partition.aborted.overlapping(wanted.offset..slice.next_offset)
-                    }
-                    _ => Vec::new(),
-                };
                 Ok(FetchedPartition {
                     batches: slice.batches,
                     aborted,
-                    log_start_offset: partition.log.start_offset(),
+                    log_start_offset: partition.watermarks.start,
                     high_watermark: partition.watermarks.high,
                     last_stable_offset: partition.watermarks.stable,
                 })
@@ -123,14 +126,18 @@ fn plan_partition(
     news: Option<&Arc<Notify>>,
 ) -> Result<(FetchPartition, Readable), BrokerError> {
     let entry = published.entry(&wanted.partition)?;
-    let (start, end) = (entry.partition.log.start_offset(), entry.partition.watermarks.high);
-    if !(start..=end).contains(&wanted.offset) {
-        let FetchPartition { partition, offset, .. } = wanted;
-        let message = format!("{partition} has no offset {offset}; read from {start} to {end}");
-        return Err(BrokerError::new(ErrorCode::OffsetOutOfRange, message));
-    }
+    check_range(wanted, entry.partition.watermarks.start, entry.partition.watermarks.high)?;
     if let Some(news) = news {
         entry.subscribe(news);
     }
     Ok((wanted.clone(), entry.partition.clone()))
+}
+
+fn check_range(wanted: &FetchPartition, start: i64, end: i64) -> Result<(), BrokerError> {
+    let FetchPartition { partition, offset, .. } = wanted;
+    if !(start..=end).contains(offset) {
+        let message = format!("{partition} has no offset {offset}; read from {start} to {end}");
+        return Err(BrokerError::new(ErrorCode::OffsetOutOfRange, message));
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ impl Lookups {
         let look_up = |(partition, spec): (Readable, OffsetSpec)| {
             let end = partition.end(self.isolation);
             let (offset, timestamp) = match spec {
-                OffsetSpec::Earliest => (partition.log.start_offset(), None),
+                OffsetSpec::Earliest => (partition.watermarks.start, None),
                 OffsetSpec::Latest => (end, None),
                 OffsetSpec::Timestamp(time) => {
                     match partition.log.find_time(time, end).map_err(read_failed)? {

@@ -72,7 +72,7 @@ impl View {
         let Published { topics, partitions, .. } = &mut *self.published.lock();
         for change in changes.topics.drain(..) {
             match change {
-                TopicChange::Created(metadata, logs) => {
+                TopicChange::Set(metadata, logs) => {
                     let ids = logs.iter().map(|(id, _)| *id).collect();
                     topics.insert(metadata.name.clone(), (metadata, ids));
                     for (id, aborted) in logs {
@@ -80,7 +80,7 @@ impl View {
                         let Some(log) = store.log(id).cloned() else { continue };
                         let partition =
                             Readable { id, log, aborted, watermarks: Watermarks::default() };
-                        partitions.insert(id, Entry { partition, waiting: Vec::new() });
+                        partitions.entry(id).or_insert(Entry { partition, waiting: Vec::new() });
                     }
                 }
                 TopicChange::Deleted(name) => {
@@ -93,6 +93,9 @@ impl View {
         }
         for (id, watermarks) in &changes.watermarks {
             if let Some(entry) = partitions.get_mut(id) {
+                if watermarks.start > entry.partition.watermarks.start {
+                    entry.partition.aborted.forget_before(watermarks.start);
+                }
                 entry.partition.watermarks = *watermarks;
                 woken.0.append(&mut entry.waiting);
             }

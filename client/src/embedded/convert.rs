@@ -39,7 +39,7 @@ pub(super) fn topic_info(topic: api::TopicMetadata) -> TopicInfo {
         partitions: topic.partitions.unsigned_abs(),
         incarnation: topic.incarnation.0,
         max_batch_bytes: topic.config.max_batch_bytes,
-        compacted: topic.config.cleanup_policy == api::CleanupPolicy::Compact,
+        compacted: topic.config.cleanup_policy.compacts(),
     }
 }
 

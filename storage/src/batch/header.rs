@@ -12,7 +12,7 @@ pub(super) const CHECKSUMMED_FROM: usize = 21;
 
 const VERSION: u8 = 2;
 const CODEC_MASK: u16 = 0b111;
-const LOG_APPEND_TIME: u16 = 1 << 3;
+pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 pub(super) const CONTROL: u16 = 1 << 5;
 

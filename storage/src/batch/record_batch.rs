@@ -1,6 +1,6 @@
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::header::CHECKSUMMED_FROM;
+use super::header::{CHECKSUMMED_FROM, LOG_APPEND_TIME};
 use super::{BatchError, BatchHeader, HEADER_SIZE, ProducerStamp, Records};
 
 /// One whole batch as it is stored and sent. Cheap to clone.
@@ -119,6 +119,16 @@ impl RecordBatch {
     pub fn restamp(self, stamp: Option<ProducerStamp>) -> Self {
         let (mut header, mut bytes) = (self.header, BytesMut::from(self.bytes));
         header.stamp(stamp);
+        header.seal(&mut bytes);
+        Self { header, bytes: bytes.freeze() }
+    }
+
+    /// The same records, all with a broker's time. Copies only if the bytes are shared.
+    #[must_use]
+    pub fn with_log_append_time(self, now_ms: i64) -> Self {
+        let (mut header, mut bytes) = (self.header, BytesMut::from(self.bytes));
+        header.attributes |= LOG_APPEND_TIME;
+        header.max_timestamp = now_ms;
         header.seal(&mut bytes);
         Self { header, bytes: bytes.freeze() }
     }

@@ -16,4 +16,8 @@ pub(crate) enum Entry {
     Batch(LogId),
     /// Followed by the header of a batch that is durable in its segment.
     Vouch(LogId),
+    /// The log starts at this offset.
+    Trim(LogId, i64),
+    /// The log's segments take this many bytes from now on.
+    SizeSegments(LogId, u64),
 }

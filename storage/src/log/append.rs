@@ -1,4 +1,4 @@
-//! Adding batches to a log. One thread at a time does this.
+//! Adding batches to a log, and dropping them from its front. One thread at a time does this.
 
 use super::segment::Segment;
 use super::{Extent, Log, OpenFiles};
@@ -28,8 +28,29 @@ impl Log {
     /// Whether a batch of this size belongs in a new segment.
     pub(crate) fn should_roll(&self, batch_bytes: usize) -> bool {
         let state = self.state.read();
-        let last = state.segments.last();
-        last.is_none_or(|last| last.extent.size + batch_bytes as u64 > self.spec.segment_bytes)
+        let size = state.segments.last().map(|last| last.extent.size);
+        size.is_none_or(|size| size > 0 && size + batch_bytes as u64 > state.segment_bytes)
+    }
+
+    pub(crate) fn size_segments(&self, bytes: u64) {
+        self.state.write().segment_bytes = bytes;
+    }
+
+    /// Moves the start forward, and gives the paths of the files that are no longer needed.
+    pub(crate) fn trim(&self, offset: i64, files: &mut OpenFiles) -> Result<Vec<String>> {
+        let offset = offset.min(self.end_offset());
+        if offset <= self.start_offset() {
+            return Ok(Vec::new());
+        }
+        if offset == self.end_offset() {
+            // An empty segment keeps the log's place.
+            self.roll(files)?;
+        }
+        let mut state = self.state.write();
+        state.start_offset = offset;
+        let first_kept = state.segment_at(offset);
+        let freed = state.segments.drain(..first_kept);
+        Ok(freed.flat_map(|it| [it.file.path.clone(), it.file.index_path()]).collect())
     }
 
     pub(crate) fn roll(&self, files: &mut OpenFiles) -> Result<()> {
@@ -47,8 +68,8 @@ impl Log {
         if batch.size() >= WRITE_THROUGH_BYTES {
             self.spill(files)?;
             let last = self.last_segment();
-            files.write(self.spec.id, &last, &prefix, last.extent.size)?;
-            files.write(self.spec.id, &last, rest, last.extent.size + prefix.len() as u64)?;
+            files.write(self.id, &last, &prefix, last.extent.size)?;
+            files.write(self.id, &last, rest, last.extent.size + prefix.len() as u64)?;
             return self.append_stored(&header, files);
         }
         if self.state.read().buffer.len() >= SPILL_BYTES {
@@ -78,7 +99,7 @@ impl Log {
             return Ok(());
         }
         let last = state.stored(state.segments.len() - 1);
-        files.write(self.spec.id, &last, &state.buffer, last.extent.size)?;
+        files.write(self.id, &last, &state.buffer, last.extent.size)?;
         let mut index = last.index();
         for &(_, start) in &state.buffered {
             index.note(&BatchHeader::parse(&state.buffer[start..]).expect("it was parsed before"));

@@ -41,7 +41,8 @@ pub struct LogSpec {
 
 /// One partition's batches.
 pub struct Log {
-    spec: LogSpec,
+    id: LogId,
+    name: String,
     disk: Arc<dyn Disk>,
     /// The appender does its I/O under the read lock, so readers never wait for a disk here.
     state: RwLock<State>,
@@ -49,6 +50,9 @@ pub struct Log {
 
 #[derive(Default)]
 struct State {
+    segment_bytes: u64,
+    /// In the first segment, or at its end.
+    start_offset: i64,
     segments: Vec<Segment>,
     /// The end of the last segment, not yet in its file.
     buffer: Vec<u8>,
@@ -57,19 +61,30 @@ struct State {
 }
 
 impl Log {
-    pub(crate) fn new(disk: Arc<dyn Disk>, spec: LogSpec, extents: &[Extent]) -> Self {
-        let log = Self { spec, disk, state: RwLock::default() };
+    pub(crate) fn new(
+        disk: Arc<dyn Disk>,
+        spec: LogSpec,
+        start_offset: i64,
+        extents: &[Extent],
+    ) -> Self {
+        let LogSpec { id, name, segment_bytes } = spec;
+        let state = RwLock::new(State { segment_bytes, start_offset, ..State::default() });
+        let log = Self { id, name, disk, state };
         log.state.write().segments = extents.iter().map(|extent| log.segment(*extent)).collect();
         log
     }
 
-    pub(crate) fn spec(&self) -> &LogSpec {
-        &self.spec
+    pub(crate) fn spec(&self) -> LogSpec {
+        LogSpec {
+            id: self.id,
+            name: self.name.clone(),
+            segment_bytes: self.state.read().segment_bytes,
+        }
     }
 
-    /// The first offset that the log holds.
+    /// The first offset that may be read. The batch that holds it may begin earlier.
     pub fn start_offset(&self) -> i64 {
-        self.state.read().segments.first().map_or(0, |segment| segment.extent.base_offset)
+        self.state.read().start_offset
     }
 
     /// The offset after the last batch appended.
@@ -94,8 +109,8 @@ impl Log {
 
     fn segment(&self, extent: Extent) -> Segment {
         // The id comes first and is unique, so names cannot collide, whatever their case.
-        let name: String = self.spec.name.chars().take(MAX_NAME_IN_PATH).collect();
-        let (id, base_offset) = (self.spec.id.0, extent.base_offset);
+        let name: String = self.name.chars().take(MAX_NAME_IN_PATH).collect();
+        let (id, base_offset) = (self.id.0, extent.base_offset);
         let path = format!("{SEGMENTS_DIR}/{id:06}.{name}.{base_offset:020}.log");
         Segment::new(self.disk.clone(), path, extent)
     }

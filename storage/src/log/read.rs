@@ -87,10 +87,11 @@ impl Log {
         let state = self.state.read();
         let recent = state.segments.iter().position(|it| it.extent.max_timestamp >= timestamp);
         let Some(segment) = recent.map(|at| state.stored(at)) else { return Ok(None) };
+        let start_offset = state.start_offset;
         drop(state);
-        for batch in self.scan(segment.offset_before_time(timestamp)?, until) {
+        for batch in self.scan(segment.offset_before_time(timestamp)?.max(start_offset), until) {
             let batch = batch?;
-            let found = first_at(&batch, timestamp);
+            let found = first_at(&batch, timestamp, start_offset);
             let found =
                 found.map_err(|error| self.unreadable(batch.header().base_offset, error))?;
             if found.is_some() {
@@ -114,13 +115,14 @@ impl Log {
 fn first_at(
     batch: &RecordBatch,
     timestamp: i64,
+    start_offset: i64,
 ) -> std::result::Result<Option<(i64, i64)>, BatchError> {
     if batch.header().is_control() || batch.header().max_timestamp < timestamp {
         return Ok(None);
     }
     for record in batch.decode(MAX_DECODED_BYTES)?.iter() {
         let record = record?;
-        if record.timestamp >= timestamp {
+        if record.timestamp >= timestamp && record.offset >= start_offset {
             return Ok(Some((record.offset, record.timestamp)));
         }
     }
@@ -128,7 +130,7 @@ fn first_at(
 }
 
 impl State {
-    fn segment_at(&self, offset: i64) -> usize {
+    pub(super) fn segment_at(&self, offset: i64) -> usize {
         self.segments.partition_point(|it| it.extent.base_offset <= offset).saturating_sub(1)
     }
 

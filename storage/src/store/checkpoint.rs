@@ -17,7 +17,7 @@ pub struct OwnerState {
 }
 
 impl Store {
-    /// Whether the journal is full, or a dropped log's files wait to be removed.
+    /// Whether the journal is full, or files wait to be removed.
     pub fn checkpoint_is_due(&self) -> bool {
         self.journal.used_bytes() >= self.config.journal_bytes || !self.garbage.is_empty()
     }
@@ -41,7 +41,8 @@ impl Store {
         let salt = fastrand::Rng::with_seed(self.config.seed ^ number.rotate_left(32)).u64(1..);
         let generation = Generation { number, salt };
         write_snapshot(&*self.disk, generation, &owner.snapshot)?;
-        let logs = self.logs.values().map(|log| (log.spec().clone(), log.extents())).collect();
+        let logs =
+            self.logs.values().map(|log| (log.spec(), log.start_offset(), log.extents())).collect();
         Manifest { generation, sealed, logs, catalog: owner.catalog }.write(&*self.disk)?;
         self.journal.restart(generation, self.config.journal_bytes)?;
 

@@ -14,7 +14,7 @@ impl Store {
     /// Makes the group durable: with one sync, plus one for each file that takes bulk data.
     ///
     /// # Panics
-    /// If the group appends to a log that does not exist.
+    /// If the group changes a log that does not exist.
     pub fn commit(&mut self, group: &Group) -> Result<()> {
         if group.is_empty() {
             return Ok(());
@@ -36,12 +36,20 @@ impl Store {
                     }
                     self.journal.push(&Entry::DropLog(*id), &[]);
                 }
+                Change::SizeSegments(id, bytes) => {
+                    self.logs[id].size_segments(*bytes);
+                    self.journal.push(&Entry::SizeSegments(*id, *bytes), &[]);
+                }
                 Change::Note(note) => self.journal.push(&Entry::Note(note.clone()), &[]),
                 Change::Append { log, batch, replay_whole } => {
                     self.append(*log, batch, !replay_whole && bulk.binary_search(log).is_ok())?;
                 }
             }
         }
+
+        let trims =
+            || group.trims.iter().filter_map(|(id, at)| Some((*id, self.logs.get(id)?, *at)));
+        trims().for_each(|(id, _, offset)| self.journal.push(&Entry::Trim(id, offset), &[]));
 
         // The journal vouches for bulk data, so that must be durable first. All the writes go
         // ahead of all the syncs, which lets the file system share work between them.
@@ -52,11 +60,17 @@ impl Store {
         if !bulk.is_empty() {
             self.files.sync_names()?;
         }
-        self.journal.commit()
+        self.journal.commit()?;
+
+        // Readers see a log's start move at once, so it moves only now.
+        for (_, log, offset) in trims() {
+            self.garbage.extend(log.trim(offset, &mut self.files)?);
+        }
+        Ok(())
     }
 
     pub(super) fn create_log(&mut self, spec: LogSpec) {
-        self.logs.insert(spec.id, Arc::new(Log::new(self.disk.clone(), spec, &[])));
+        self.logs.insert(spec.id, Arc::new(Log::new(self.disk.clone(), spec, 0, &[])));
     }
 
     fn append(&mut self, id: LogId, batch: &RecordBatch, is_bulk: bool) -> Result<()> {

@@ -10,6 +10,8 @@ const CHANGE_OVERHEAD_BYTES: usize = 128;
 #[derive(Debug, Default)]
 pub struct Group {
     pub(super) changes: Vec<Change>,
+    /// These come after all the changes.
+    pub(super) trims: Vec<(LogId, i64)>,
     bytes: usize,
 }
 
@@ -17,6 +19,7 @@ pub struct Group {
 pub(super) enum Change {
     CreateLog(LogSpec),
     DropLog(LogId),
+    SizeSegments(LogId, u64),
     Note(Vec<u8>),
     Append { log: LogId, batch: RecordBatch, replay_whole: bool },
 }
@@ -30,6 +33,17 @@ impl Group {
     /// Deletes a log.
     pub fn drop_log(&mut self, log: LogId) {
         self.push(0, Change::DropLog(log));
+    }
+
+    /// Sets the size at which a log starts its next segment.
+    pub fn size_segments(&mut self, log: LogId, bytes: u64) {
+        self.push(0, Change::SizeSegments(log, bytes));
+    }
+
+    /// Moves a log's start forward, at most to its end, and frees the segments wholly before it.
+    pub fn trim(&mut self, log: LogId, start_offset: i64) {
+        self.bytes += CHANGE_OVERHEAD_BYTES;
+        self.trims.push((log, start_offset));
     }
 
     /// Records a change to the owner's catalog.
@@ -49,7 +63,7 @@ impl Group {
 
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty()
+        self.changes.is_empty() && self.trims.is_empty()
     }
 
     /// Roughly the memory that it holds.

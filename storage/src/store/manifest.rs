@@ -19,7 +19,8 @@ pub(super) struct Manifest {
     pub generation: Generation,
     /// A clean stop wrote it, so there are no such frames.
     pub sealed: bool,
-    pub logs: Vec<(LogSpec, Vec<Extent>)>,
+    /// Each with its start offset.
+    pub logs: Vec<(LogSpec, i64, Vec<Extent>)>,
     pub catalog: Vec<u8>,
 }
 

@@ -49,7 +49,9 @@ impl Recovery {
         let snapshot = read_snapshot(&*disk, generation);
         let (logs, catalog) = manifest.map(|it| (it.logs, it.catalog)).unzip();
         let logs = (logs.into_iter().flatten())
-            .map(|(spec, extents)| (spec.id, Arc::new(Log::new(disk.clone(), spec, &extents))))
+            .map(|(spec, start, extents)| {
+                (spec.id, Arc::new(Log::new(disk.clone(), spec, start, &extents)))
+            })
             .collect();
 
         disk.create_dir(SEGMENTS_DIR).doing("create", &*disk, SEGMENTS_DIR)?;
@@ -109,6 +111,9 @@ impl Recovery {
             Entry::DropLog(id) => drop(store.logs.remove(&id)),
             Entry::Note(note) => self.replayed.push(Replayed::Note(note)),
             Entry::Roll(id) => log(id)?.roll(&mut store.files)?,
+            // Its files are found again as garbage.
+            Entry::Trim(id, offset) => drop(log(id)?.trim(offset, &mut store.files)?),
+            Entry::SizeSegments(id, bytes) => log(id)?.size_segments(bytes),
             Entry::Batch(id) => {
                 let size = next_header(log(id)?, payload)?.total_size.min(payload.len());
                 let batch =

@@ -8,6 +8,7 @@ use crate::api::{
     ProducerIdentity, TransactionalOffsetCommitRequest,
 };
 use crate::state::catalog::OFFSETS_LOG;
+use crate::state::groups::{Commit, check_group};
 use crate::state::logs::Logs;
 use crate::state::offsets;
 
@@ -34,7 +35,7 @@ impl Coordinator {
     ) -> Result<(), BrokerError> {
         let mut transition =
             self.owned(&request.transactional_id, request.producer.into(), logs)?;
-        offsets::check_group(&request.group)?;
+        check_group(&request.group)?;
         if transition.include([OFFSETS_LOG]) {
             transition.log();
         }
@@ -50,7 +51,7 @@ impl Coordinator {
         if !self.owned(&id, producer.into(), logs)?.transaction.logs.contains(&OFFSETS_LOG) {
             return Err(invalid_state(&id, "has no open transaction to which offsets were added"));
         }
-        logs.write_offsets(offsets::check(offsets, &logs.catalog)?, Some(producer));
+        logs.write_offsets(offsets::check(offsets, Commit::Transactional, logs)?, Some(producer));
         Ok(())
     }
 

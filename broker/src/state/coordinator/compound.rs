@@ -11,6 +11,7 @@ use super::transaction::Receipt;
 use crate::api::{BrokerError, ErrorCode, TopicPartition, TransactRequest, TransactResponse};
 use crate::inspect::InspectedTransact;
 use crate::state::catalog::OFFSETS_LOG;
+use crate::state::groups::Commit;
 use crate::state::logs::Logs;
 use crate::state::offsets;
 use crate::state::partition::{Admission, out_of_order};
@@ -36,14 +37,15 @@ impl Coordinator {
             return Err(BrokerError::new(ErrorCode::OutOfOrderSequenceNumber, message));
         }
         let destinations = check_batches(&batches, transition.logs)?;
-        let offsets = offsets.map(|it| offsets::check(it, &transition.logs.catalog)).transpose()?;
+        let offsets =
+            offsets.map(|it| offsets::check(it, Commit::Compound, transition.logs)).transpose()?;
 
         // Nothing fails from here on.
         transition
             .include(destinations.iter().copied().chain(offsets.as_ref().map(|_| OFFSETS_LOG)));
         let writes = destinations.into_iter().zip(batches);
         let base_offsets: Vec<i64> =
-            writes.map(|(log, (_, batch))| transition.logs.append(log, batch)).collect();
+            writes.map(|(log, (to, batch))| transition.logs.append_sent(&to, log, batch)).collect();
         if let Some(offsets) = offsets {
             transition.logs.write_offsets(offsets, Some(producer));
         }

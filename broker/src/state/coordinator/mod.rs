@@ -3,6 +3,7 @@
 //! A request's prepare record, markers and complete record go into one journal group, so nobody
 //! ever meets a transaction that is half ended.
 
+mod admin;
 mod classic;
 mod compound;
 mod init;

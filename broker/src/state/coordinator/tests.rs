@@ -70,7 +70,7 @@ fn a_prepared_transaction_ends_as_decided_however_late_and_whichever_markers_wer
 
         let (state, _) = start(&disk.reboot(), 3_600_000);
         for partition in LOGS.map(|log| &state.logs.partitions[&log]) {
-            let Watermarks { high, stable } = partition.watermarks();
+            let Watermarks { high, stable, .. } = partition.watermarks();
             assert!(high >= 2 && stable == high);
             assert_eq!(partition.aborted.overlapping(0..high).len(), usize::from(!commit));
         }

@@ -40,6 +40,13 @@ impl AbortedIndex {
         });
     }
 
+    /// Drops those that ended before `offset`. No read from before it may be answered afterwards.
+    pub fn forget_before(&self, offset: i64) {
+        let mut all = self.0.lock();
+        let ended = all.partition_point(|it| it.marker_offset < offset);
+        all.drain(..ended);
+    }
+
     /// Those that began before the range's end and did not end before its start, by first offset.
     pub fn overlapping(&self, offsets: Range<i64>) -> Vec<AbortedTransaction> {
         let all = self.0.lock();

@@ -3,7 +3,7 @@
 mod aborted;
 mod producer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use semel_storage::batch::{BatchHeader, Marker};
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,13 @@ pub(crate) use self::aborted::AbortedIndex;
 use self::producer::Producer;
 pub(super) use self::producer::{Admission, out_of_order};
 use super::Watermarks;
-use crate::api::{AbortedTransaction, BrokerError, TopicPartition};
+use crate::api::{
+    AbortedTransaction, BrokerError, ProducerDescription, ProducerIdentity, TopicPartition,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Partition {
+    pub start_offset: i64,
     end_offset: i64,
     producers: BTreeMap<i64, Producer>,
     /// The first offset of each producer's open transaction.
@@ -26,6 +29,13 @@ pub(super) struct Partition {
     refused: BTreeMap<i64, Refused>,
 }
 
+/// The producers that a scan of the log can no longer rebuild, as they once stood.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Remembered {
+    end_offset: i64,
+    producers: BTreeMap<i64, Producer>,
+}
+
 struct Refused {
     epoch: i16,
     sequence: i32,
@@ -33,9 +43,47 @@ struct Refused {
 }
 
 impl Partition {
+    /// A partition that is about to be rebuilt from the batch at `first_offset` on.
+    pub fn resuming(start_offset: i64, first_offset: i64) -> Self {
+        Self { start_offset, end_offset: first_offset, ..Self::default() }
+    }
+
+    /// What would be lost with the records before `offset`.
+    pub fn remember_before(&self, offset: i64) -> Remembered {
+        let producers = self.producers.iter().filter(|(_, it)| it.rests_on_records_before(offset));
+        let producers = producers.map(|(id, producer)| (*id, producer.clone())).collect();
+        Remembered { end_offset: self.end_offset, producers }
+    }
+
+    /// Takes the producers back, if a rebuild has come to where they were remembered.
+    pub fn recall(&mut self, remembered: &Remembered) {
+        if remembered.end_offset == self.end_offset {
+            self.producers.extend(remembered.producers.clone());
+        }
+    }
+
+    /// `epoch_of` knows the producers for which the broker wrote, without sequences.
+    pub fn describe_producers(
+        &self,
+        epoch_of: impl Fn(i64) -> Option<i16>,
+    ) -> Vec<ProducerDescription> {
+        let ids: BTreeSet<_> = self.producers.keys().chain(self.open.keys()).collect();
+        let describe = |&id: &i64| {
+            let known = self.producers.get(&id);
+            let epoch = known.map(|it| it.epoch).or_else(|| epoch_of(id))?;
+            Some(ProducerDescription {
+                producer: ProducerIdentity { id, epoch },
+                last_sequence: known.and_then(Producer::last_sequence),
+                last_seen_ms: known.map(|it| it.last_seen_ms),
+                transaction_start: self.open.get(&id).copied(),
+            })
+        };
+        ids.into_iter().filter_map(describe).collect()
+    }
+
     pub fn watermarks(&self) -> Watermarks {
         let stable = self.open.values().copied().min().unwrap_or(self.end_offset);
-        Watermarks { high: self.end_offset, stable }
+        Watermarks { start: self.start_offset, high: self.end_offset, stable }
     }
 
     /// Judges the epoch and sequence of a batch that has a producer.

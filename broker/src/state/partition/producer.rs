@@ -10,16 +10,16 @@ use crate::api::{BrokerError, ErrorCode, TopicPartition};
 /// As many batches as a producer may have in flight.
 const WINDOW: usize = 5;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Producer {
-    epoch: i16,
+    pub epoch: i16,
     /// The latest batches of this epoch, oldest first.
     window: VecDeque<Written>,
     pub last_seen_ms: i64,
     pub transactional: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Written {
     first_sequence: i32,
     last_sequence: i32,
@@ -58,6 +58,15 @@ impl Producer {
             return Err(out_of_order(header, expected, name));
         }
         Ok(Admission::Append)
+    }
+
+    pub fn last_sequence(&self) -> Option<i32> {
+        self.window.back().map(|last| last.last_sequence)
+    }
+
+    /// Whether the records from `offset` on are too few to tell all that is known of it.
+    pub fn rests_on_records_before(&self, offset: i64) -> bool {
+        self.window.front().is_none_or(|oldest| oldest.base_offset < offset)
     }
 
     pub fn record(&mut self, header: &BatchHeader, base_offset: i64, now_ms: i64) {

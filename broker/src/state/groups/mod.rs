@@ -1,0 +1,228 @@
+//! The group coordinator, for Kafka's classic protocol.
+//!
+//! A group is logged in `__consumer_offsets` whenever its state changes or a static member is
+//! replaced, and no answer goes out before that is durable. So a restart costs no rebalance, and
+//! brings back no generation that anyone has seen the end of. Member ids are random besides.
+
+mod group;
+mod join;
+mod limits;
+mod member;
+mod rebalance;
+mod store;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::group::{Group, unknown_member};
+use self::join::Join;
+pub(super) use self::limits::check_group;
+use self::limits::{MAX_GROUP_BYTES, MAX_GROUPS, MAX_TOTAL_BYTES, check_join, out_of_room};
+use crate::api::{
+    BrokerError, ErrorCode, GroupDescription, GroupMember, GroupState, GroupSummary,
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse, LeavingMember,
+    SyncGroupRequest,
+};
+use crate::reply::Outcome;
+
+/// Stands for a request that is answered later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(pub u64);
+
+/// The request that offsets arrive in, which decides what is asked of their sender.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Commit {
+    Plain,
+    /// Its older versions cannot name a member, so Kafka lets anyone send it who names none.
+    Transactional,
+    Compound,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Groups {
+    groups: BTreeMap<Arc<str>, Group>,
+    /// When to look at each group next. A heartbeat leaves its entry early, which is harmless.
+    #[serde(skip)]
+    wake_ups: BTreeSet<(i64, Arc<str>)>,
+    #[serde(skip)]
+    bytes: usize,
+    #[serde(skip)]
+    unlogged: BTreeSet<Arc<str>>,
+    #[serde(skip)]
+    pub answers: Vec<(Ticket, Outcome)>,
+}
+
+impl Groups {
+    pub fn next_deadline_ms(&self) -> Option<i64> {
+        self.wake_ups.first().map(|(at_ms, _)| *at_ms)
+    }
+
+    pub fn advance(&mut self, now_ms: i64) {
+        let due = self.wake_ups.iter().take_while(|(at_ms, _)| *at_ms <= now_ms);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.change(&id, now_ms, |group, _| group.expire());
+        }
+    }
+
+    /// `random` makes the member's id, if it needs one.
+    pub fn join(
+        &mut self,
+        request: &JoinGroupRequest,
+        ticket: Ticket,
+        random: u128,
+        initial_delay_ms: i64,
+        now_ms: i64,
+    ) -> Result<(), BrokerError> {
+        check_join(request)?;
+        if !self.groups.contains_key(&request.group) && self.groups.len() >= MAX_GROUPS {
+            // Its offsets stay, and they are all that an empty group has to lose.
+            let unused = self.groups.iter().find(|(_, group)| group.live.bytes == 0);
+            self.delete(&unused.ok_or_else(out_of_room)?.0.clone());
+        }
+        let name = member::label(request.instance_id.as_ref().unwrap_or(&request.client_id));
+        let fresh_id = format!("{name}-{random:032x}").into();
+        self.change(&request.group, now_ms, |group, room| {
+            group.join(Join { request, ticket, fresh_id, room, initial_delay_ms })
+        })
+    }
+
+    pub fn sync(
+        &mut self,
+        request: &SyncGroupRequest,
+        ticket: Ticket,
+        now_ms: i64,
+    ) -> Result<(), BrokerError> {
+        check_group(&request.group)?;
+        self.change(&request.group, now_ms, |group, room| group.sync(request, ticket, room))
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        request: &HeartbeatRequest,
+        now_ms: i64,
+    ) -> Result<(), BrokerError> {
+        let HeartbeatRequest { group, member } = request;
+        check_group(group)?;
+        let found = self.groups.get_mut(group);
+        found.ok_or_else(|| unknown_member(group, &member.member_id))?.heartbeat(member, now_ms)
+    }
+
+    pub fn leave(
+        &mut self,
+        request: &LeaveGroupRequest,
+        now_ms: i64,
+    ) -> Result<LeaveGroupResponse, BrokerError> {
+        check_group(&request.group)?;
+        if request.members.len() > limits::MAX_MEMBERS {
+            let message = format!("remove at most {} members at once", limits::MAX_MEMBERS);
+            return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
+        }
+        Ok(self.change(&request.group, now_ms, |group, _| {
+            let members =
+                request.members.iter().map(|it: &LeavingMember| group.leave(it)).collect();
+            group.try_next_generation();
+            LeaveGroupResponse { members }
+        }))
+    }
+
+    /// Refuses offsets from anyone who may no longer own their partitions.
+    pub fn check_commit(
+        &self,
+        id: &str,
+        member: Option<&GroupMember>,
+        commit: Commit,
+    ) -> Result<(), BrokerError> {
+        check_group(id)?;
+        match (self.groups.get(id), member) {
+            (None, Some(member)) => Err(unknown_member(id, &member.member_id)),
+            (Some(group), Some(member)) => {
+                group.check_current(member)?;
+                match (group.state, commit) {
+                    (GroupState::CompletingRebalance, Commit::Plain) => Err(group.rebalancing()),
+                    _ => Ok(()),
+                }
+            }
+            (_, None) if commit != Commit::Transactional && self.has_members(id) => {
+                let message = format!(
+                    "group {id:?} has members, and only they may commit its offsets; commit as \
+                     one of them, or stop them first"
+                );
+                Err(BrokerError::new(ErrorCode::UnknownMemberId, message))
+            }
+            (_, None) => Ok(()),
+        }
+    }
+
+    pub fn contains(&self, id: &str) -> bool {
+        self.groups.contains_key(id)
+    }
+
+    pub fn has_members(&self, id: &str) -> bool {
+        self.groups.get(id).is_some_and(|group| !group.members.is_empty())
+    }
+
+    /// The topics that the group's members read, or `None` if that cannot be told.
+    pub fn topics(&self, id: &str) -> Option<BTreeSet<&[u8]>> {
+        let mut topics = BTreeSet::new();
+        if let Some(group) = self.groups.get(id) {
+            for member in group.members.values() {
+                topics.extend(member.topics().filter(|_| group.is_of_consumers())?);
+            }
+        }
+        Some(topics)
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = GroupSummary> {
+        self.groups.iter().map(|(id, group)| GroupSummary {
+            group: id.clone(),
+            state: group.state,
+            protocol_type: group.protocol_type.clone(),
+        })
+    }
+
+    pub fn describe(&self, id: &str) -> Option<GroupDescription> {
+        self.groups.get(id).map(Group::describe)
+    }
+
+    /// Forgets a group that has no members.
+    pub fn delete(&mut self, id: &Arc<str>) {
+        if let Some(group) = self.groups.remove(id) {
+            self.bytes -= group.live.bytes;
+            self.wake_ups.remove(&(group.live.wake_at_ms.unwrap_or_default(), id.clone()));
+            self.unlogged.insert(id.clone());
+        }
+    }
+
+    /// Runs `change` on a group, telling it by how many bytes the group may grow, and then
+    /// brings the timers, the byte count and what must go out up to date.
+    fn change<T>(
+        &mut self,
+        id: &Arc<str>,
+        now_ms: i64,
+        change: impl FnOnce(&mut Group, usize) -> T,
+    ) -> T {
+        let group = self.groups.entry(id.clone()).or_default();
+        (group.live.id, group.live.now_ms) = (id.clone(), now_ms);
+        let room = MAX_GROUP_BYTES.saturating_sub(group.live.bytes);
+        let outcome = change(group, room.min(MAX_TOTAL_BYTES.saturating_sub(self.bytes)));
+
+        let (bytes, wake_at_ms) = (group.bytes(), group.next_deadline_ms());
+        self.bytes = self.bytes - std::mem::replace(&mut group.live.bytes, bytes) + bytes;
+        if let Some(at_ms) = std::mem::replace(&mut group.live.wake_at_ms, wake_at_ms) {
+            self.wake_ups.remove(&(at_ms, id.clone()));
+        }
+        self.wake_ups.extend(wake_at_ms.map(|at_ms| (at_ms, id.clone())));
+        self.answers.append(&mut group.live.answers);
+        if std::mem::take(&mut group.live.unlogged) {
+            self.unlogged.insert(id.clone());
+        }
+        // Nobody ever joined it.
+        if bytes == 0 && group.generation == 0 {
+            self.groups.remove(id);
+        }
+        outcome
+    }
+}
