@@ -4,3 +4,14 @@
 
 pub mod payments;
 pub mod word_count;
+
+/// Compiles the code in the README and the manual, and runs what can be run.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/clients.md")]
+    struct Clients;
+    #[doc = include_str!("../../docs/jobs.md")]
+    struct Jobs;
+}
