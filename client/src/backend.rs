@@ -29,6 +29,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     async fn list_topics(&self) -> Result<Vec<TopicInfo>>;
     /// What a group has committed, without waiting for open transactions.
     async fn group_offsets(&self, group: &str) -> Result<Offsets>;
+    /// The wall clock, in milliseconds since the Unix epoch.
+    fn now_ms(&self) -> i64;
     async fn close(&self) -> Result<()>;
 }
 

@@ -50,6 +50,12 @@ impl Client {
         Admin::new(self.backend.clone())
     }
 
+    /// The wall clock in milliseconds since the Unix epoch. In memory it follows tokio's clock.
+    #[doc(hidden)]
+    pub fn now_ms(&self) -> i64 {
+        self.backend.now_ms()
+    }
+
     /// Stops the broker cleanly and unlocks its directory, even while other handles live. Their
     /// calls then fail, so flush or close producers first.
     pub async fn close(&self) -> Result<()> {

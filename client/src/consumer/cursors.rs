@@ -21,6 +21,7 @@ struct Cursor {
     position: i64,
     /// How far the last fetch said that the partition could be read.
     end: i64,
+    paused: bool,
 }
 
 struct Buffered {
@@ -31,7 +32,7 @@ struct Buffered {
 
 impl Cursors {
     pub fn new(positions: &Offsets) -> Self {
-        let cursor = |position| Cursor { position, end: position };
+        let cursor = |position| Cursor { position, end: position, paused: false };
         let cursors = positions.iter().map(|(partition, at)| (partition.clone(), cursor(at)));
         Self { cursors: cursors.collect(), ..Self::default() }
     }
@@ -53,7 +54,7 @@ impl Cursors {
     }
 
     pub fn has_backlog(&self) -> bool {
-        self.cursors.values().any(|cursor| cursor.position < cursor.end)
+        self.cursors.values().any(|cursor| !cursor.paused && cursor.position < cursor.end)
     }
 
     pub fn seek(&mut self, partition: &TopicPartition, offset: i64) {
@@ -61,17 +62,30 @@ impl Cursors {
         self.advance(partition, offset);
     }
 
+    /// Pausing drops what was fetched, which lies past the position and so comes again.
+    pub fn set_paused(&mut self, partition: &TopicPartition, paused: bool) {
+        if paused {
+            self.buffered.retain(|buffered| buffered.batch.partition() != partition);
+        }
+        if let Some(cursor) = self.cursors.get_mut(partition) {
+            cursor.paused = paused;
+        }
+    }
+
     /// Where to fetch from, in order of priority. Nothing may be buffered.
     pub fn plan(&self) -> Vec<(TopicPartition, i64)> {
-        let mut plan: Vec<_> = self.positions().collect();
-        plan.rotate_left(self.first);
+        let active = self.cursors.iter().filter(|(_, cursor)| !cursor.paused);
+        let mut plan: Vec<_> = active.map(|(at, cursor)| (at.clone(), cursor.position)).collect();
+        let first = self.first % plan.len().max(1);
+        plan.rotate_left(first);
         plan
     }
 
     /// Takes the answer to the current plan, and says whether it brought anything.
     pub fn accept(&mut self, fetched: Vec<Fetched>) -> bool {
         let (mut progress, mut passed_over) = (false, None);
-        for (index, ((partition, from), fetched)) in self.plan().iter().zip(fetched).enumerate() {
+        let plan = self.plan();
+        for (index, ((partition, from), fetched)) in plan.iter().zip(fetched).enumerate() {
             if fetched.next_offset > *from {
                 progress = true;
             } else if fetched.end_offset > *from {
@@ -81,14 +95,15 @@ impl Cursors {
             let upcoming = |batch: Option<&FetchedBatch>| {
                 batch.map_or(fetched.next_offset, FetchedBatch::first_offset)
             };
-            let cursor = Cursor { position: upcoming(batches.peek()), end: fetched.end_offset };
+            let position = upcoming(batches.peek());
+            let cursor = Cursor { position, end: fetched.end_offset, paused: false };
             self.cursors.insert(partition.clone(), cursor);
             while let Some(batch) = batches.next() {
                 self.buffered.push_back(Buffered { batch, resume_at: upcoming(batches.peek()) });
             }
         }
         // A partition that had data but got none goes first next time, so none can starve.
-        self.first = (self.first + passed_over.unwrap_or(1)) % self.cursors.len().max(1);
+        self.first = (self.first + passed_over.unwrap_or(1)) % plan.len().max(1);
         progress
     }
 

@@ -103,6 +103,17 @@ impl Consumer {
         Ok(())
     }
 
+    /// Stops reading these partitions. They keep their positions, and give nothing until they are
+    /// resumed or assigned anew. If one is not assigned, none is paused.
+    pub fn pause(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        self.set_paused(partitions, true)
+    }
+
+    /// Reads these partitions again, from their positions.
+    pub fn resume(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        self.set_paused(partitions, false)
+    }
+
     /// The offset to read next, or `None` if the partition is not assigned. It moves past markers
     /// and aborted records, as well as those handed out.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
@@ -180,10 +191,21 @@ impl Consumer {
         Ok(self.cursors.take_batches())
     }
 
-    /// Whether the last fetch showed more to read than has been handed out.
+    /// Whether the last fetch showed more to read than has been handed out, in a partition that
+    /// is not paused.
     #[doc(hidden)]
     pub fn has_backlog(&self) -> bool {
         self.cursors.has_backlog()
+    }
+
+    fn set_paused(&mut self, partitions: &[TopicPartition], paused: bool) -> Result<()> {
+        if let Some(stranger) = partitions.iter().find(|at| self.position(at).is_none()) {
+            let verb = if paused { "pause" } else { "resume" };
+            return Err(Error::misuse(format!("cannot {verb} {stranger}; assign it first")));
+        }
+        *self.fetch.get_mut() = None;
+        partitions.iter().for_each(|partition| self.cursors.set_paused(partition, paused));
+        Ok(())
     }
 
     fn group(&self) -> Result<&str> {

@@ -101,6 +101,10 @@ impl Backend for Embedded {
         convert::offsets(self.connection.call(request).await?).map_err(convert::error)
     }
 
+    fn now_ms(&self) -> i64 {
+        self.host.clock.now_ms()
+    }
+
     async fn close(&self) -> Result<()> {
         self.host.close().await
     }

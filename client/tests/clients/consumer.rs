@@ -213,3 +213,32 @@ async fn idle_clients_stay_quiet_and_wake_at_once() {
     tokio::join!(consumer.recv(), write).0.unwrap();
     assert_eq!(start.elapsed(), SECOND * 3_500);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_partition_gives_nothing_and_keeps_its_position() {
+    let rig = Rig::new().await;
+    rig.fill(&input(0), &["a", "b", "c"]).await;
+    rig.fill(&input(1), &["x"]).await;
+    let mut consumer = rig.consumer(ConsumerConfig::new(), &[input(0), input(1)]).await;
+    assert_eq!(text(&consumer.recv().await.unwrap()), "a");
+    assert_says(consumer.pause(&[input(1), input(2)]), ErrorKind::Misuse, &["in-2", "assign"]);
+    consumer.pause(&[input(0)]).unwrap();
+    assert_eq!(texts(&mut consumer).await, ["x"]);
+    assert_eq!((consumer.position(&input(0)), consumer.has_backlog()), (Some(1), false));
+
+    consumer.pause(&[input(1)]).unwrap();
+    rig.fill(&input(1), &["y"]).await;
+    assert!(consumer.poll_batches(SECOND).await.unwrap().is_empty());
+    assert_eq!(texts(&mut consumer).await, NOTHING);
+    consumer.resume(&[input(0)]).unwrap();
+    assert!(consumer.has_backlog());
+    assert_eq!(texts(&mut consumer).await, ["b", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_clock_in_memory_is_virtual() {
+    let client = Client::in_memory();
+    let before = client.now_ms();
+    sleep(SECOND * 3_600).await;
+    assert_eq!(client.now_ms() - before, 3_600_000);
+}
