@@ -25,6 +25,8 @@ mod inspect;
 mod reply;
 mod state;
 mod view;
+#[cfg(feature = "listen")]
+pub mod wire;
 
 pub use broker::Broker;
 pub use config::{BrokerConfig, Driver};

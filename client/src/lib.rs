@@ -24,6 +24,8 @@ mod client;
 mod consumer;
 mod embedded;
 mod error;
+#[cfg(feature = "listen")]
+mod listen;
 mod offsets;
 mod producer;
 pub mod testing;
@@ -40,6 +42,8 @@ pub use offsets::Offsets;
 pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, ProducerRecord};
 #[doc(hidden)]
 pub use producer::{RecordBuffer, partition_for_key};
+#[cfg(feature = "listen")]
+pub use semel_broker::wire::{ListenConfig, Listener};
 pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};

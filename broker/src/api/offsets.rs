@@ -13,6 +13,11 @@ pub struct CommittedOffset {
     pub metadata: String,
 }
 
+impl CommittedOffset {
+    /// The longest `metadata`.
+    pub const MAX_METADATA_BYTES: usize = 4096;
+}
+
 /// A consumer that got its partitions from the group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GroupMember {

@@ -20,7 +20,7 @@ use crate::api::{
     ProducerIdentity, TopicPartition,
 };
 
-const MAX_METADATA_BYTES: usize = 4096;
+const MAX_METADATA_BYTES: usize = CommittedOffset::MAX_METADATA_BYTES;
 const MAX_OFFSETS_PER_COMMIT: usize = 20_000;
 
 type Positions = BTreeMap<(Arc<str>, LogId), Position>;

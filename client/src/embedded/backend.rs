@@ -38,6 +38,11 @@ impl Embedded {
         self.host.power_cut().map(Self::direct)
     }
 
+    #[cfg(feature = "listen")]
+    pub fn broker(&self) -> semel_broker::Broker {
+        self.host.broker.clone()
+    }
+
     pub fn syncs(&self) -> Result<u64> {
         self.host.syncs()
     }

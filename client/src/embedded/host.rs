@@ -11,7 +11,7 @@ use super::{Reply, Transport, convert};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Host {
-    broker: Broker,
+    pub broker: Broker,
     pub clock: Arc<dyn Clock>,
     simulation: Option<Simulation>,
 }

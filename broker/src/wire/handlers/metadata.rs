@@ -1,0 +1,167 @@
+//! Describing topics, and creating those that a client asks about.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use uuid::Uuid;
+
+use super::cluster::{cluster_id, host_and_port};
+use crate::api::{
+    self, BrokerError, CreateTopicRequest, ErrorCode, TopicConfig, TopicMetadata, TopicPartition,
+};
+use crate::wire::error::Hangup;
+use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, NODE_ID, topic_name};
+
+/// The response has no field for a failure of the whole request, so that ends the connection.
+pub(crate) struct Described(Result<MetadataResponse, BrokerError>);
+
+impl Answer for Described {
+    fn into_frame(self, frame: FrameBuilder, version: i16) -> Result<Frame, Hangup> {
+        self.0.map_err(|error| Hangup::refused(error.message))?.into_frame(frame, version)
+    }
+}
+
+pub(crate) async fn metadata(context: Context, request: MetadataRequest) -> Described {
+    // Version 0 has no null, and asks for all topics by naming none.
+    let wanted = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
+    let create = request.allow_auto_topic_creation && context.config().auto_create_topics;
+    Described(describe(&context, wanted, create).await)
+}
+
+/// Which of some partitions exist, for saying which one a request was refused for.
+pub(super) struct Existing(BTreeMap<Arc<str>, TopicMetadata>);
+
+impl Existing {
+    pub async fn among(
+        context: &Context,
+        partitions: impl IntoIterator<Item = &TopicPartition>,
+    ) -> Result<Self, BrokerError> {
+        let names = BTreeSet::from_iter(partitions.into_iter().map(|it| it.topic.clone()));
+        let topics = Some(Vec::from_iter(names));
+        let found = context.broker().call(api::MetadataRequest { topics }).await?;
+        Ok(Self(found.topics.into_iter().flatten().map(|it| (it.name.clone(), it)).collect()))
+    }
+
+    /// The partition's topic, if it has such a partition.
+    pub fn get(&self, partition: &TopicPartition) -> Option<&TopicMetadata> {
+        let topic = self.0.get(&partition.topic)?;
+        (0..topic.partitions).contains(&partition.partition).then_some(topic)
+    }
+}
+
+async fn describe(
+    context: &Context,
+    wanted: Option<Vec<MetadataRequestTopic>>,
+    create: bool,
+) -> Result<MetadataResponse, BrokerError> {
+    let everything = wanted.is_none();
+    // Sets, or a short request could ask for one large topic many times over.
+    let (mut names, mut ids) = (BTreeSet::new(), BTreeSet::new());
+    for topic in wanted.into_iter().flatten() {
+        match topic.name {
+            Some(name) if topic.topic_id.is_nil() => names.insert(name),
+            _ => ids.insert(topic.topic_id),
+        };
+    }
+    let topics = Some(names.iter().map(|name| topic_name(name)).collect());
+    let named = context.broker().call(api::MetadataRequest { topics }).await?;
+    let mut topics = by_name(context, names.into_iter().zip(named.topics), create).await;
+    if everything || !ids.is_empty() {
+        let all = context.broker().call(api::MetadataRequest { topics: None }).await?;
+        let all = all.topics.into_iter().flatten();
+        match everything {
+            true => topics.extend(all.map(found)),
+            false => topics.extend(by_id(ids, all, context.version)),
+        }
+    }
+    let (host, port) = host_and_port(context);
+    let broker = MetadataResponseBroker::default().with_node_id(NODE_ID);
+    Ok(MetadataResponse::default()
+        .with_brokers(vec![broker.with_host(host).with_port(port)])
+        .with_cluster_id(Some(cluster_id(named.cluster)))
+        .with_controller_id(NODE_ID)
+        .with_topics(topics))
+}
+
+async fn by_name(
+    context: &Context,
+    topics: impl Iterator<Item = (TopicName, Result<TopicMetadata, BrokerError>)>,
+    create: bool,
+) -> Vec<MetadataResponseTopic> {
+    let (mut described, mut creating) = (Vec::new(), Vec::new());
+    for (name, topic) in topics {
+        match topic {
+            Ok(topic) => described.push(found(topic)),
+            Err(_) if create => {
+                let creation = context.broker().call(CreateTopicRequest {
+                    name: topic_name(&name),
+                    partitions: context.config().default_partitions,
+                    config: TopicConfig::default(),
+                });
+                creating.push((name, creation));
+            }
+            Err(_) if !is_legal(&name) => {
+                described.push(missing(name, ErrorCode::InvalidTopic.number()));
+            }
+            Err(error) => described.push(missing(name, error.code.number())),
+        }
+    }
+    for (name, creation) in creating {
+        described.push(match creation.await.map_err(|error| error.code) {
+            Ok(topic) => found(topic),
+            Err(code @ (ErrorCode::InvalidTopic | ErrorCode::InvalidPartitions)) => {
+                missing(name, code.number())
+            }
+            // Another client was first, or the broker is busy. This makes the client ask again.
+            Err(_) => missing(name, ResponseError::LeaderNotAvailable.code()),
+        });
+    }
+    described
+}
+
+fn by_id(
+    ids: BTreeSet<Uuid>,
+    all: impl Iterator<Item = TopicMetadata>,
+    version: i16,
+) -> impl Iterator<Item = MetadataResponseTopic> {
+    let mut all: BTreeMap<_, _> = all.map(|topic| (topic.incarnation.0, topic)).collect();
+    ids.into_iter().map(move |id| match all.remove(&id.as_u128()) {
+        Some(topic) => found(topic),
+        None => MetadataResponseTopic::default()
+            .with_name((version < 12).then(TopicName::default))
+            .with_topic_id(id)
+            .with_error_code(ResponseError::UnknownTopicId.code()),
+    })
+}
+
+fn is_legal(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+fn missing(name: TopicName, code: i16) -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_name(Some(name)).with_error_code(code)
+}
+
+fn found(topic: TopicMetadata) -> MetadataResponseTopic {
+    // The leader epoch stays unknown: leaders never change, so clients have nothing to check.
+    let partition = |index| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(NODE_ID)
+            .with_replica_nodes(vec![NODE_ID])
+            .with_isr_nodes(vec![NODE_ID])
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(topic.name.to_string().into())))
+        .with_topic_id(Uuid::from_u128(topic.incarnation.0))
+        .with_is_internal(topic.internal)
+        .with_partitions((0..topic.partitions).map(partition).collect())
+}

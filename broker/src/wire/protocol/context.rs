@@ -1,0 +1,77 @@
+//! What a handler knows besides its request.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use kafka_protocol::messages::BrokerId;
+use kafka_protocol::protocol::StrBytes;
+use parking_lot::Mutex;
+
+use crate::Broker;
+use crate::api::IsolationLevel;
+use crate::wire::ListenConfig;
+use crate::wire::auth::Login;
+use crate::wire::budget::Account;
+use crate::wire::config::Endpoint;
+use crate::wire::shared::Shared;
+
+/// The only broker, which leads every partition and coordinates everything.
+pub(crate) const NODE_ID: BrokerId = BrokerId(1);
+
+/// The state of one connection.
+pub(crate) struct Session {
+    pub shared: Arc<Shared>,
+    pub account: Arc<Account>,
+    pub login: Mutex<Login>,
+    /// Where this client is told to find the broker.
+    pub advertised: Endpoint,
+    #[allow(dead_code)]
+    pub peer: IpAddr,
+}
+
+impl Session {
+    pub fn new(shared: Arc<Shared>, advertised: Endpoint, peer: IpAddr) -> Self {
+        let account = Account::new(shared.budget.clone());
+        let login = Mutex::new(Login::new(shared.users.clone()));
+        Self { shared, account, login, advertised, peer }
+    }
+
+    pub fn is_logged_in(&self) -> bool {
+        self.login.lock().is_complete()
+    }
+}
+
+/// The circumstances of one request.
+///
+/// Its strings and bytes, like the request's, keep the whole frame alive: copy what is stored.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub session: Arc<Session>,
+    pub version: i16,
+    /// Empty if the client gave none.
+    #[allow(dead_code)]
+    pub client_id: StrBytes,
+}
+
+impl Context {
+    pub fn broker(&self) -> &Broker {
+        &self.session.shared.broker
+    }
+
+    pub fn config(&self) -> &ListenConfig {
+        &self.session.shared.config
+    }
+}
+
+/// A topic's name for the broker, which may quote it once for each partition that it refuses.
+/// One that is too long is cut, to a length that is still too long.
+pub(crate) fn topic_name(sent: &str) -> Arc<str> {
+    sent[..sent.floor_char_boundary(256)].into()
+}
+
+pub(crate) fn isolation(level: i8) -> IsolationLevel {
+    match level {
+        0 => IsolationLevel::ReadUncommitted,
+        _ => IsolationLevel::ReadCommitted,
+    }
+}
