@@ -32,6 +32,23 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
         Api::serial(0..=3, transactions::end),
         Api::serial(2..=7, topics::create),
         Api::serial(1..=5, topics::delete),
+        Api::serial(0..=9, membership::join_group),
+        Api::serial(0..=5, membership::sync_group),
+        Api::serial(0..=4, membership::heartbeat),
+        Api::serial(0..=5, membership::leave_group),
+        Api::serial(0..=5, groups::list_groups),
+        Api::serial(0..=6, groups::describe_groups),
+        Api::serial(0..=2, groups::delete_groups),
+        Api::serial(0..=0, groups::offset_delete),
+        Api::serial(1..=4, settings::describe_configs),
+        Api::serial(0..=2, settings::alter_configs),
+        Api::serial(0..=1, settings::incremental_alter_configs),
+        Api::serial(0..=3, partitions::create_partitions),
+        Api::serial(0..=2, partitions::delete_records),
+        Api::serial(0..=1, transaction_admin::list_transactions),
+        Api::serial(0..=0, transaction_admin::describe_transactions),
+        Api::serial(0..=0, transaction_admin::describe_producers),
+        Api::serial(1..=1, transaction_admin::write_txn_markers),
     ];
     apis.sort_by_key(|api| api.key as i16);
     apis

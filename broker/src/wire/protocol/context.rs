@@ -25,7 +25,6 @@ pub(crate) struct Session {
     pub login: Mutex<Login>,
     /// Where this client is told to find the broker.
     pub advertised: Endpoint,
-    #[allow(dead_code)]
     pub peer: IpAddr,
 }
 
@@ -49,7 +48,6 @@ pub(crate) struct Context {
     pub session: Arc<Session>,
     pub version: i16,
     /// Empty if the client gave none.
-    #[allow(dead_code)]
     pub client_id: StrBytes,
 }
 
