@@ -36,6 +36,7 @@ mod app;
 mod driver;
 mod error;
 mod files;
+mod hosted;
 mod job;
 mod pool;
 mod runtime;

@@ -9,6 +9,7 @@ use semel_operators::Job;
 use semel_operators::engine::Plan;
 
 use crate::driver::Driver;
+use crate::hosted::Hosted;
 use crate::job::Deployment;
 use crate::settings::{Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee};
@@ -25,6 +26,8 @@ use crate::{App, Error, ErrorKind, Guarantee};
 pub struct Runtime {
     broker: Broker,
     settings: Settings,
+    #[cfg(feature = "listen")]
+    listen: Option<semel_client::ListenConfig>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,14 +41,31 @@ impl Runtime {
     pub fn embedded(data_dir: impl Into<PathBuf>) -> Self {
         let data_dir = data_dir.into();
         let settings = Settings { state_dir: Some(data_dir.join("state")), ..Settings::default() };
-        Self { broker: Broker::Directory(data_dir), settings }
+        Self::new(Broker::Directory(data_dir), settings)
     }
 
     /// Runs on a broker that is open already, which lets several jobs share one. The job does not
     /// close it. State stays in memory, whatever its size, unless there is a
     /// [`state_dir`](Self::state_dir).
     pub fn on(client: &Client) -> Self {
-        Self { broker: Broker::Shared(client.clone()), settings: Settings::default() }
+        Self::new(Broker::Shared(client.clone()), Settings::default())
+    }
+
+    fn new(broker: Broker, settings: Settings) -> Self {
+        Self {
+            broker,
+            settings,
+            #[cfg(feature = "listen")]
+            listen: None,
+        }
+    }
+
+    /// Also serves the built-in broker to Kafka clients, from when the job's topics exist until the job
+    /// stops. [`App::listen_addr`] gives the address.
+    #[cfg(feature = "listen")]
+    pub fn listen(mut self, config: semel_client::ListenConfig) -> Self {
+        self.listen = Some(config);
+        self
     }
 
     /// Replaces the job's name as the name of its consumer group and the prefix of its own topics.
@@ -121,17 +141,22 @@ impl Runtime {
             Broker::Directory(dir) => (Client::open(dir).await?, true),
             Broker::Shared(client) => (client, false),
         };
+        #[cfg_attr(not(feature = "listen"), expect(unused_mut))]
+        let mut hosted = Hosted::new(owns_broker.then(|| client.clone()));
         let started = async {
             let deployment = Deployment::prepare(id, plan, self.settings, client.clone()).await?;
+            // Not earlier, or a client could create the job's topics with other settings.
+            #[cfg(feature = "listen")]
+            if let Some(config) = self.listen {
+                hosted.listen(&client, config).await?;
+            }
             Driver::start(Arc::new(deployment)).await
         };
         match started.await {
-            Ok((driver, control)) => Ok(App::supervise(driver, control, owns_broker)),
+            Ok((driver, control)) => Ok(App::supervise(driver, control, hosted)),
             Err(error) => {
-                if owns_broker {
-                    // The first error is the one that explains the failure.
-                    let _ = client.close().await;
-                }
+                // The first error is the one that explains the failure.
+                let _ = hosted.close().await;
                 Err(error)
             }
         }

@@ -18,6 +18,7 @@ pub use send::Receipt;
 
 use crate::driver::{Control, Driver, Progress};
 use crate::files::Loader;
+use crate::hosted::Hosted;
 use crate::job::{committed_from_start, read_to_end};
 use crate::{Error, ErrorKind, FileSource, Loaded, Stats};
 
@@ -37,17 +38,21 @@ struct Shared {
     abandon: Arc<Notify>,
     producer: OnceCell<Producer>,
     loader: Mutex<Loader>,
+    #[cfg(feature = "listen")]
+    listen_addr: Option<std::net::SocketAddr>,
 }
 
 impl App {
     /// Runs the driver on a task of its own.
-    pub(crate) fn supervise(driver: Driver, control: Control, owns_broker: bool) -> Self {
+    pub(crate) fn supervise(driver: Driver, control: Control, hosted: Hosted) -> Self {
         let (finished, outcome) = watch::channel(None);
         let abandon = Arc::new(Notify::new());
-        let (job, abandoned) = (control.job.clone(), abandon.clone());
-        let span = tracing::info_span!("job", id = job.id);
+        let abandoned = abandon.clone();
+        let span = tracing::info_span!("job", id = control.job.id);
+        #[cfg(feature = "listen")]
+        let listen_addr = hosted.listen_addr();
         let supervisor = async move {
-            let mut result = tokio::select! {
+            let result = tokio::select! {
                 biased;
                 () = abandoned.notified() => Err(Error::new(
                     ErrorKind::Timeout,
@@ -55,9 +60,7 @@ impl App {
                 )),
                 result = driver.run() => result,
             };
-            if owns_broker {
-                result = result.and(job.client.close().await.map_err(Error::from));
-            }
+            let result = result.and(hosted.close().await);
             match &result {
                 Ok(()) => tracing::info!("stopped"),
                 Err(error) => tracing::error!(error = error.to_string(), "stopped"),
@@ -71,6 +74,8 @@ impl App {
             abandon,
             producer: OnceCell::new(),
             loader: Mutex::default(),
+            #[cfg(feature = "listen")]
+            listen_addr,
         }))
     }
 
@@ -82,6 +87,12 @@ impl App {
     /// A client of the broker that the job runs on.
     pub fn client(&self) -> &Client {
         &self.0.control.job.client
+    }
+
+    /// Where Kafka clients can connect, if [`Runtime::listen`](crate::Runtime::listen) was used.
+    #[cfg(feature = "listen")]
+    pub fn listen_addr(&self) -> Option<std::net::SocketAddr> {
+        self.0.listen_addr
     }
 
     /// What the job has committed since it was started.

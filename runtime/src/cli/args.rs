@@ -12,6 +12,7 @@ use crate::{Guarantee, Runtime};
 /// `#[command(flatten)]`.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Job options")]
+#[cfg_attr(feature = "listen", command(mut_group("ListenArgs", |flags| flags.requires("listen"))))]
 pub struct JobArgs {
     /// Where the built-in broker and the state are kept [default: semel-data/JOB]
     #[arg(long, value_name = "DIR")]
@@ -48,6 +49,10 @@ pub struct JobArgs {
     /// The most input, output or changed state in one transaction [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_round_size: Option<usize>,
+
+    #[cfg(feature = "listen")]
+    #[command(flatten)]
+    listener: super::ListenArgs,
 }
 
 impl JobArgs {
@@ -77,6 +82,10 @@ impl JobArgs {
         }
         if let Some(bytes) = self.max_round_size {
             runtime = runtime.max_round_bytes(bytes);
+        }
+        #[cfg(feature = "listen")]
+        if let Some(config) = self.listener.config() {
+            runtime = runtime.listen(config);
         }
         runtime
     }

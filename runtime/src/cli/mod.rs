@@ -14,8 +14,16 @@
 //! ```
 
 mod args;
+mod escape;
+#[cfg(feature = "listen")]
+mod listen;
+#[doc(hidden)]
+pub mod process;
 mod program;
 mod size;
 
 pub use args::JobArgs;
-pub use program::{Program, escaped};
+pub use escape::escaped;
+#[cfg(feature = "listen")]
+pub use listen::ListenArgs;
+pub use program::Program;

@@ -1,17 +1,12 @@
-use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use semel_operators::engine::TopicSpec;
 use semel_operators::{Job, Topic};
-use tracing::level_filters::LevelFilter;
 
-use crate::{App, Error, ErrorKind, FileSource, Runtime};
-
-type Failure = Box<dyn StdError>;
-
-const WRONG_USAGE: u8 = 2;
+use super::process::{self, Failure, say, stop_signal};
+use crate::{App, FileSource, Runtime};
 
 /// Runs a job as a whole program. Get one from [`JobArgs::program`](super::JobArgs::program).
 ///
@@ -53,31 +48,7 @@ impl Program {
         self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Box<dyn StdError>>,
     ) -> ExitCode {
-        let level = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok());
-        let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-        // The program may have a subscriber of its own.
-        let _ = logs
-            .log_internal_errors(false)
-            .with_max_level(level.unwrap_or(LevelFilter::WARN))
-            .try_init();
-
-        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let outcome = tokio.map_err(Failure::from).and_then(|tokio| {
-            let outcome = tokio.block_on(self.run_until_signal(report));
-            // Opening a named pipe may still be blocking one of its threads.
-            tokio.shutdown_background();
-            outcome
-        });
-        let Err(error) = outcome else { return ExitCode::SUCCESS };
-        if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
-        }
-        say(&format!("error: {error}"));
-        match error.downcast_ref::<Error>().map(Error::kind) {
-            Some(ErrorKind::Invalid) => ExitCode::from(WRONG_USAGE),
-            _ => ExitCode::FAILURE,
-        }
+        process::run(tokio::runtime::Builder::new_current_thread(), self.run_until_signal(report))
     }
 
     async fn run_until_signal(
@@ -90,6 +61,10 @@ impl Program {
             app = self.runtime.clone().start(&self.job) => app?,
             () = &mut signal => return Ok(()),
         };
+        #[cfg(feature = "listen")]
+        if let Some(address) = app.listen_addr() {
+            say(&format!("listening on {address}"));
+        }
         let worked = tokio::select! {
             biased;
             () = signal => Ok(()),
@@ -122,50 +97,4 @@ impl Program {
         report(app, &mut out).await?;
         Ok(out.flush()?)
     }
-}
-
-/// Writes a line that may quote input to standard error, which may be closed.
-fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", escape_where(line, char::is_control));
-}
-
-/// Text for one field of a line of output: tabs, line ends, other control characters and backslashes
-/// are written as escapes, so that data cannot forge a field or a line, or drive the terminal.
-///
-/// ```
-/// assert_eq!(semel::cli::escaped("a\tb\\"), r"a\tb\\");
-/// ```
-pub fn escaped(text: &str) -> Cow<'_, str> {
-    escape_where(text, |c| c.is_control() || c == '\\')
-}
-
-fn escape_where(text: &str, special: fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(special) {
-        return text.into();
-    }
-    text.chars()
-        .map(|c| if special(c) { c.escape_default().to_string() } else { c.into() })
-        .collect()
-}
-
-/// Starts listening at once, so that no signal is missed before the future is first polled.
-#[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move {
-        interrupt.recv().await;
-    })
 }

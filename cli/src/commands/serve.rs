@@ -1,0 +1,38 @@
+//! `semel serve`: the broker alone.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use semel::cli::ListenArgs;
+use semel::cli::process::{Failure, WrongUsage, say, stop_signal};
+use semel::client::{Client, ErrorKind};
+
+#[derive(Args)]
+#[command(mut_arg("listen", |listen| listen.default_value("127.0.0.1:9092")))]
+pub struct Serve {
+    /// Where the broker keeps its data; created if it is missing
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+
+    #[command(flatten)]
+    listener: ListenArgs,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<(), Failure> {
+        let signal = stop_signal()?;
+        let config = self.listener.config().expect("--listen has a default");
+        let broker = Client::open(&self.data_dir).await?;
+        let served = async {
+            let listener = broker.listen(config).await.map_err(|error| match error.kind() {
+                ErrorKind::Config => Failure::from(WrongUsage(error.to_string())),
+                _ => error.into(),
+            })?;
+            say(&format!("listening on {}", listener.local_addr()));
+            signal.await;
+            listener.close().await;
+            Ok(())
+        };
+        served.await.and(broker.close().await.map_err(Failure::from))
+    }
+}

@@ -1,0 +1,20 @@
+use std::borrow::Cow;
+
+/// Text for one field of a line of output: tabs, line ends, other control characters and backslashes
+/// are written as escapes, so that data cannot forge a field or a line, or drive the terminal.
+///
+/// ```
+/// assert_eq!(semel::cli::escaped("a\tb\\"), r"a\tb\\");
+/// ```
+pub fn escaped(text: &str) -> Cow<'_, str> {
+    escape_where(text, |c| c.is_control() || c == '\\')
+}
+
+pub(super) fn escape_where(text: &str, special: fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(special) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if special(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}

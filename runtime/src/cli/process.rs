@@ -1,0 +1,82 @@
+//! Logging, signals and the exit status, which jobs share with the `semel` command.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tokio::runtime::Builder;
+use tracing::level_filters::LevelFilter;
+
+use super::escape::escape_where;
+use crate::{Error, ErrorKind};
+
+/// Why a program failed.
+pub type Failure = Box<dyn StdError>;
+
+const WRONG_USAGE: u8 = 2;
+
+/// A mistake in the arguments that their parser cannot see.
+#[derive(Debug)]
+pub struct WrongUsage(pub String);
+
+impl fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl StdError for WrongUsage {}
+
+/// Runs `main` with logs on standard error, and reports how it ended. A bare [`io::Error`] for a broken
+/// pipe is taken to come from standard output, and is no failure.
+pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) -> ExitCode {
+    let level = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok());
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    // The program may have a subscriber of its own.
+    let _ = logs.log_internal_errors(false).with_max_level(level.unwrap_or(LevelFilter::WARN)).try_init();
+
+    let outcome = tokio.enable_all().build().map_err(Failure::from).and_then(|tokio| {
+        let outcome = tokio.block_on(main);
+        // Opening a named pipe may still be blocking one of its threads.
+        tokio.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    say(&format!("error: {error}"));
+    let invalid = error.downcast_ref::<Error>().is_some_and(|e| e.kind() == ErrorKind::Invalid);
+    if invalid || error.is::<WrongUsage>() { ExitCode::from(WRONG_USAGE) } else { ExitCode::FAILURE }
+}
+
+/// Writes a line that may quote input to standard error, which may be closed.
+pub fn say(line: &str) {
+    // One write, so that a script never reads half of the line.
+    let _ = io::stderr().write_all(format!("{}\n", escape_where(line, char::is_control)).as_bytes());
+}
+
+/// Ends at SIGINT or SIGTERM. Starts listening at once, so that no signal is missed before the future
+/// is first polled.
+#[cfg(unix)]
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// As on Unix, for Ctrl-C.
+#[cfg(windows)]
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}

@@ -1,0 +1,50 @@
+//! What a job opens besides itself, and closes when it stops.
+
+use semel_client::Client;
+#[cfg(feature = "listen")]
+use semel_client::{ListenConfig, Listener};
+
+use crate::Error;
+
+pub(crate) struct Hosted {
+    /// The broker, unless it is shared.
+    broker: Option<Client>,
+    #[cfg(feature = "listen")]
+    listener: Option<Listener>,
+}
+
+impl Hosted {
+    pub fn new(broker: Option<Client>) -> Self {
+        Self {
+            broker,
+            #[cfg(feature = "listen")]
+            listener: None,
+        }
+    }
+
+    #[cfg(feature = "listen")]
+    pub async fn listen(&mut self, client: &Client, config: ListenConfig) -> Result<(), Error> {
+        let listener = client.listen(config).await.map_err(|error| match error.kind() {
+            semel_client::ErrorKind::Config => Error::new(crate::ErrorKind::Invalid, error),
+            _ => error.into(),
+        })?;
+        self.listener = Some(listener);
+        Ok(())
+    }
+
+    #[cfg(feature = "listen")]
+    pub fn listen_addr(&self) -> Option<std::net::SocketAddr> {
+        self.listener.as_ref().map(Listener::local_addr)
+    }
+
+    pub async fn close(self) -> Result<(), Error> {
+        #[cfg(feature = "listen")]
+        if let Some(listener) = self.listener {
+            listener.close().await;
+        }
+        match self.broker {
+            Some(broker) => Ok(broker.close().await?),
+            None => Ok(()),
+        }
+    }
+}
