@@ -53,6 +53,8 @@ pub use semel_operators::{
 pub use app::{App, Query, Receipt};
 pub use driver::Stats;
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use files::split_lines;
 pub use files::{FileSource, Loaded};
 pub use runtime::Runtime;
 pub use settings::Guarantee;

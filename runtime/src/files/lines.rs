@@ -7,13 +7,12 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::FileSource;
 use super::position::FilePosition;
+use super::text::split_lines;
 use crate::Error;
 use crate::job::now_ms;
 
 /// The most that is read at a time, and so about the size of one transaction.
 const READ_BYTES: usize = 2 << 20;
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 const REWRITTEN: &str = "To add it as it is now, copy it to a new name. To forget what was loaded, \
                          start afresh with another data directory";
@@ -91,19 +90,11 @@ impl LineReader {
     /// Takes the whole lines out of the buffer.
     fn cut(&mut self) -> Result<Option<Chunk>, Error> {
         let data = &self.buffer[..self.filled];
-        if self.position.bytes == 0 && UTF16_MARKS.iter().any(|mark| data.starts_with(mark)) {
-            return Err(self.source.error("it is UTF-16; save it as UTF-8"));
-        }
+        let lines = split_lines(data, self.position.bytes == 0, self.at_end)
+            .map_err(|cause| self.source.error(cause))?;
         let (mut records, timestamp_ms) = (RecordBuffer::new(self.max_record_bytes), now_ms());
-        let unterminated =
-            (self.at_end && data.last().is_some_and(|&byte| byte != b'\n')).then_some(data.len());
         let mut taken = 0;
-        for end in memchr::memchr_iter(b'\n', data).chain(unterminated) {
-            let mut line = &data[taken..end];
-            line = line.strip_suffix(b"\r").unwrap_or(line);
-            if self.position.bytes == 0 && taken == 0 {
-                line = line.strip_prefix(UTF8_MARK).unwrap_or(line);
-            }
+        for (line, end) in lines {
             let skipped = self.source.skips_blank_lines && line.trim_ascii().is_empty();
             if self.position.mid_line {
                 if !line.is_empty() {

@@ -3,6 +3,7 @@
 mod lines;
 mod loader;
 mod position;
+mod text;
 
 use std::fmt;
 use std::fs::File;
@@ -10,6 +11,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub(crate) use loader::Loader;
+pub use text::split_lines;
 
 use crate::{Error, ErrorKind};
 
