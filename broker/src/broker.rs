@@ -73,6 +73,12 @@ impl Broker {
         }
     }
 
+    /// A number that rises whenever a topic is created, changed or deleted, before that is
+    /// acknowledged. It takes no lock, so a cache of metadata can check it at every use.
+    pub fn topics_version(&self) -> u64 {
+        self.0.engine.topics_version()
+    }
+
     /// Makes every request so far durable and releases its reply. This blocks.
     /// Only [`Driver::Manual`] needs it.
     pub fn flush(&self) {

@@ -86,6 +86,7 @@ pub(crate) struct InspectedTransact {
 
 pub(crate) fn inspect_transact(
     mut request: TransactRequest,
+    is_compacted: impl Fn(&str) -> bool,
 ) -> Result<InspectedTransact, BrokerError> {
     check_request_size(&request.batches)?;
     let mut hasher = Xxh3Default::new();
@@ -93,7 +94,8 @@ pub(crate) fn inspect_transact(
         .hash(&mut hasher);
     let mut batches = Vec::with_capacity(request.batches.len());
     for sent in std::mem::take(&mut request.batches) {
-        let Inspected { partition, batch, .. } = inspect(sent, Validation::Checksum, false);
+        let needs_keys = is_compacted(&sent.partition.topic);
+        let Inspected { partition, batch, .. } = inspect(sent, Validation::Checksum, needs_keys);
         let batch = batch?;
         let header = batch.header();
         if !header.is_transactional()

@@ -2,16 +2,20 @@
 //! batching, sequences and retries lie below it. The traits are private, which seals them.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::oneshot;
 
-use crate::consumer::{ConsumerConfig, FetchedBatch};
+use crate::admin::{GroupInfo, GroupListing, ProducerInfo, TransactionInfo};
+use crate::consumer::{ConsumerConfig, FetchedBatch, GroupMetadata, MemberSettings};
 use crate::error::Result;
 use crate::offsets::Offsets;
 use crate::producer::{Delivery, ProducerRecord, ProducerSettings, RecordBuffer};
-use crate::topic::{NewTopic, TopicInfo, TopicPartition};
+use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 
 /// Records that a job has encoded, by destination.
 pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
@@ -23,15 +27,34 @@ pub(crate) type Written = Vec<(TopicPartition, i64)>;
 pub(crate) trait Backend: Any + Send + Sync {
     async fn writer(&self, settings: ProducerSettings) -> Result<Box<dyn Writer>>;
     async fn reader(&self, config: &ConsumerConfig) -> Result<Arc<dyn Reader>>;
+    fn administrator(&self) -> Arc<dyn Administrator>;
+    /// The wall clock, in milliseconds since the Unix epoch.
+    fn now_ms(&self) -> i64;
+    async fn close(&self) -> Result<()>;
+}
+
+/// The working half of an `Admin`, whose methods of the same names give the contract.
+#[async_trait]
+pub(crate) trait Administrator: Send + Sync {
     async fn create_topic(&self, topic: NewTopic) -> Result<TopicInfo>;
     async fn delete_topic(&self, name: &str) -> Result<()>;
     async fn describe_topic(&self, name: &str) -> Result<TopicInfo>;
     async fn list_topics(&self) -> Result<Vec<TopicInfo>>;
-    /// What a group has committed, without waiting for open transactions.
+    async fn grow_topic(&self, name: &str, partitions: u32) -> Result<()>;
+    async fn topic_settings(&self, name: &str) -> Result<Vec<TopicSetting>>;
+    async fn alter_topic(&self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()>;
+    async fn delete_records(&self, partition: &TopicPartition, before: Option<i64>) -> Result<i64>;
+    async fn list_groups(&self) -> Result<Vec<GroupListing>>;
+    async fn describe_group(&self, group: &str) -> Result<GroupInfo>;
+    async fn delete_group(&self, group: &str) -> Result<()>;
+    async fn remove_static_member(&self, group: &str, instance_id: &str) -> Result<()>;
     async fn group_offsets(&self, group: &str) -> Result<Offsets>;
-    /// The wall clock, in milliseconds since the Unix epoch.
-    fn now_ms(&self) -> i64;
-    async fn close(&self) -> Result<()>;
+    async fn set_group_offsets(&self, group: &str, offsets: Offsets) -> Result<()>;
+    async fn delete_group_offsets(&self, group: &str, partitions: &[TopicPartition]) -> Result<()>;
+    /// One transactional id, or all of them.
+    async fn describe_transactions(&self, id: Option<&str>) -> Result<Vec<TransactionInfo>>;
+    async fn describe_producers(&self, partition: &TopicPartition) -> Result<Vec<ProducerInfo>>;
+    async fn abort_transaction(&self, seen: &TransactionInfo) -> Result<()>;
 }
 
 /// The working half of a `Producer`, whose methods of the same names give the contract.
@@ -42,7 +65,8 @@ pub(crate) trait Writer: Send + Sync {
     async fn flush(&self) -> Result<()>;
     async fn init_transactions(&self) -> Result<()>;
     fn begin_transaction(&self) -> Result<()>;
-    async fn send_offsets(&self, group: &str, offsets: Offsets) -> Result<()>;
+    /// It must [`claim`](GroupMetadata::claim) the group, and doom the transaction if that fails.
+    async fn send_offsets(&self, group: GroupMetadata, offsets: Offsets) -> Result<()>;
     async fn commit_transaction(&self) -> Result<()>;
     async fn abort_transaction(&self) -> Result<()>;
     async fn transact(&self, writes: Writes, offsets: Option<(&str, Offsets)>) -> Result<Written>;
@@ -63,7 +87,37 @@ pub(crate) trait Reader: Send + Sync {
     async fn locate(&self, partitions: &[TopicPartition], place: Place) -> Result<Offsets>;
     /// The group's offsets, once no open transaction holds any of them.
     async fn committed(&self, group: &str, partitions: &[TopicPartition]) -> Result<Offsets>;
+    /// Commits as a consumer that assigns its own partitions.
     async fn commit(&self, group: &str, offsets: Offsets) -> Result<()>;
+    async fn join(
+        &self,
+        settings: MemberSettings,
+        topics: BTreeSet<Arc<str>>,
+    ) -> Result<Box<dyn Membership>>;
+}
+
+/// A consumer's place in its group, which is kept up in the background. Dropping it leaves the
+/// group as `leave(false)` does.
+#[async_trait]
+pub(crate) trait Membership: Send + Sync {
+    /// Calling it shows that the consumer is alive. An error is final.
+    fn poll_change(&self, context: &mut Context<'_>) -> Poll<Result<Change>>;
+    fn proof(&self) -> Proof;
+    async fn commit(&self, offsets: Offsets) -> Result<()>;
+    /// Unless it is `for_good`, a static member keeps its place.
+    async fn leave(&self, for_good: bool) -> Result<()>;
+}
+
+/// A member's id and generation at one moment, in the form that its backend's writer needs.
+pub(crate) type Proof = Arc<dyn Any + Send + Sync>;
+
+/// What a group decides about one member's partitions.
+pub(crate) enum Change {
+    Assigned(Vec<TopicPartition>),
+    /// The member keeps them, and does not join again, until the sender is dropped.
+    Revoked(Vec<TopicPartition>, oneshot::Sender<()>),
+    /// All of them.
+    Lost,
 }
 
 /// A place in a partition.

@@ -29,9 +29,10 @@ impl Client {
     }
 
     /// Starts the built-in broker on a simulated disk. It uses no threads and follows tokio's
-    /// clock from a fixed date, so it works with that clock paused.
+    /// clock from a fixed date, so it works with that clock paused. Its ids are random;
+    /// [`testing::in_memory`](crate::testing::in_memory) makes them repeat.
     pub fn in_memory() -> Self {
-        Self::new(Embedded::in_memory(0))
+        Self::new(Embedded::in_memory(0, fastrand::u64(..)))
     }
 
     /// A new producer. Settings that conflict are an error.
@@ -45,9 +46,9 @@ impl Client {
         Ok(Consumer::new(self.backend.reader(&config).await?, config))
     }
 
-    /// A client for topics and groups.
+    /// A client for topics, groups and transactions.
     pub fn admin(&self) -> Admin {
-        Admin::new(self.backend.clone())
+        Admin::new(self.backend.administrator())
     }
 
     /// The wall clock in milliseconds since the Unix epoch. In memory it follows tokio's clock.

@@ -26,8 +26,8 @@ pub enum Action {
     /// The write may or may not have taken effect. Start a new producer and read the truth: for
     /// a transaction, from its committed offsets.
     OutcomeUnknown,
-    /// This producer has lost its transactional id, and its open transaction was aborted. Stop
-    /// using it.
+    /// This producer has lost its transactional id, and its open transaction was aborted; or
+    /// this consumer has lost its instance id. Stop using it.
     Fenced,
     /// Trying again will not help until the cause is removed.
     Fatal,
@@ -53,11 +53,23 @@ pub enum ErrorKind {
     OffsetOutOfRange,
     /// The group has no offset for the partition, and the consumer was told not to guess.
     NoCommittedOffset,
+    /// The group has moved on, and the offsets' partitions may be another member's. Nothing was
+    /// committed, and the consumer can go on reading.
+    Rebalanced,
+    /// No such group.
+    UnknownGroup,
+    /// The group has members that the change would disturb.
+    GroupInUse,
+    /// No such transactional id, or the transaction is no longer open.
+    UnknownTransaction,
+    /// The records cannot be deleted: their topic is compacted, or their transaction is open.
+    Protected,
     /// The broker expected another sequence number.
     OutOfSequence,
     /// The transaction cannot commit, or the record was dropped with it.
     Aborted,
-    /// A newer producer owns the transactional id, or the transaction timed out.
+    /// A newer producer owns the transactional id, a newer consumer owns the instance id, or the
+    /// transaction timed out.
     Fenced,
     /// No answer came in time.
     TimedOut,
@@ -127,7 +139,7 @@ impl fmt::Display for Error {
             Action::OutcomeUnknown => {
                 " (it may or may not have taken effect: start a new producer and read what is there)"
             }
-            Action::Fenced => " (stop using this producer)",
+            Action::Fenced => " (stop using this producer or consumer)",
             Action::Fatal => "",
         })
     }

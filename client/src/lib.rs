@@ -31,10 +31,16 @@ mod producer;
 pub mod testing;
 mod topic;
 
-pub use admin::Admin;
+pub use admin::{
+    Admin, GroupInfo, GroupListing, GroupState, MemberInfo, ProducerInfo, TransactionInfo,
+    TransactionState,
+};
 pub use bytes::Bytes;
 pub use client::Client;
-pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord, Header, Isolation, MissingOffset};
+pub use consumer::{
+    Assignor, Consumer, ConsumerConfig, ConsumerEvent, ConsumerRecord, GroupMetadata, Header,
+    Isolation, MissingOffset,
+};
 #[doc(hidden)]
 pub use consumer::{FetchedBatch, FetchedRecords};
 pub use error::{Action, Error, ErrorKind};
@@ -47,4 +53,4 @@ pub use semel_broker::wire::{ListenConfig, Listener};
 pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};
-pub use topic::{NewTopic, TopicInfo, TopicPartition};
+pub use topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};

@@ -49,12 +49,19 @@ pub struct NewTopic {
     pub(crate) partitions: u32,
     pub(crate) compacted: bool,
     pub(crate) max_batch_bytes: Option<usize>,
+    pub(crate) settings: Vec<(String, String)>,
 }
 
 impl NewTopic {
     /// A topic with one partition. A name is up to 249 ASCII letters, digits, `.`, `_` and `-`.
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self { name: name.as_ref().into(), partitions: 1, compacted: false, max_batch_bytes: None }
+        Self {
+            name: name.as_ref().into(),
+            partitions: 1,
+            compacted: false,
+            max_batch_bytes: None,
+            settings: Vec::new(),
+        }
     }
 
     /// Sets the number of partitions.
@@ -71,6 +78,24 @@ impl NewTopic {
     pub fn max_batch_bytes(self, bytes: usize) -> Self {
         Self { max_batch_bytes: Some(bytes), ..self }
     }
+
+    /// Sets a setting by Kafka's name, such as `segment.bytes`. It overrides the methods above.
+    pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+}
+
+/// One setting of a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicSetting {
+    /// Kafka's name for it.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+    /// Whether nobody has chosen a value for this topic.
+    pub is_default: bool,
 }
 
 /// A topic as it stands.

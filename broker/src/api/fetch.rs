@@ -84,6 +84,8 @@ pub enum OffsetSpec {
     Latest,
     /// The first readable record whose timestamp, in milliseconds, is at least this.
     Timestamp(i64),
+    /// The first of the readable records that have the greatest timestamp.
+    MaxTimestamp,
 }
 
 /// Looks up offsets.

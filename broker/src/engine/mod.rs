@@ -79,10 +79,12 @@ impl Engine {
             Request::Fetch(request) => Reply::read(self.clone().fetch(request)),
             Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request)),
             Request::Produce(request) => self.produce(request),
-            Request::Transact(request) => match inspect_transact(request) {
-                Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
-                Err(refusal) => Reply::ready(Err(refusal)),
-            },
+            Request::Transact(request) => {
+                match inspect_transact(request, |it| self.is_compacted(it)) {
+                    Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
+                    Err(refusal) => Reply::ready(Err(refusal)),
+                }
+            }
             Request::JoinGroup(it) => self.park(|state, ticket| state.join_group(&it, ticket)),
             Request::SyncGroup(it) => self.park(|state, ticket| state.sync_group(&it, ticket)),
             // Readers need it, and reads go on after the disk has failed.
@@ -106,6 +108,10 @@ impl Engine {
             self.start_flush();
         }
         next_deadline_ms
+    }
+
+    pub fn topics_version(&self) -> u64 {
+        self.view.topics_version()
     }
 
     fn produce(&self, request: ProduceRequest) -> Reply {

@@ -19,23 +19,23 @@ impl Lookups {
     }
 
     pub fn needs_disk(&self) -> bool {
-        self.wanted.iter().any(|wanted| matches!(wanted, Ok((_, OffsetSpec::Timestamp(_)))))
+        self.wanted.iter().any(|wanted| {
+            matches!(wanted, Ok((_, OffsetSpec::Timestamp(_) | OffsetSpec::MaxTimestamp)))
+        })
     }
 
     pub fn run(self) -> ListOffsetsResponse {
         let look_up = |(partition, spec): (Readable, OffsetSpec)| {
             let end = partition.end(self.isolation);
-            let (offset, timestamp) = match spec {
-                OffsetSpec::Earliest => (partition.watermarks.start, None),
-                OffsetSpec::Latest => (end, None),
-                OffsetSpec::Timestamp(time) => {
-                    match partition.log.find_time(time, end).map_err(read_failed)? {
-                        Some((offset, timestamp)) => (offset, Some(timestamp)),
-                        None => return Ok(None),
-                    }
-                }
+            let untimed = |offset| Ok(Some(ListedOffset { offset, timestamp: None }));
+            let found = match spec {
+                OffsetSpec::Earliest => return untimed(partition.watermarks.start),
+                OffsetSpec::Latest => return untimed(end),
+                OffsetSpec::Timestamp(time) => partition.log.find_time(time, end),
+                OffsetSpec::MaxTimestamp => partition.log.find_max_time(end),
             };
-            Ok(Some(ListedOffset { offset, timestamp }))
+            let timed = |(offset, time)| ListedOffset { offset, timestamp: Some(time) };
+            Ok(found.map_err(read_failed)?.map(timed))
         };
         let offsets = self.wanted.into_iter().map(|wanted| wanted.and_then(look_up));
         ListOffsetsResponse { offsets: offsets.collect() }

@@ -4,6 +4,7 @@ mod fetch;
 mod lookup;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -23,6 +24,7 @@ use crate::state::{AbortedIndex, Changes, TopicChange, Watermarks, unknown_parti
 pub(crate) struct View {
     cluster: Incarnation,
     published: Mutex<Published>,
+    topics_version: AtomicU64,
 }
 
 #[derive(Default)]
@@ -63,7 +65,11 @@ impl Woken {
 
 impl View {
     pub fn new(cluster: Incarnation) -> Self {
-        Self { cluster, published: Mutex::default() }
+        Self { cluster, published: Mutex::default(), topics_version: AtomicU64::new(0) }
+    }
+
+    pub fn topics_version(&self) -> u64 {
+        self.topics_version.load(Ordering::Acquire)
     }
 
     /// Shows changes that `store` has made durable.
@@ -71,6 +77,7 @@ impl View {
         let mut woken = Woken::default();
         let Published { topics, partitions, .. } = &mut *self.published.lock();
         for change in changes.topics.drain(..) {
+            self.topics_version.fetch_add(1, Ordering::Release);
             match change {
                 TopicChange::Set(metadata, logs) => {
                     let ids = logs.iter().map(|(id, _)| *id).collect();

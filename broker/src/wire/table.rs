@@ -22,7 +22,7 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
         // Older librdkafka compresses only for a broker that claims version 0.
         Api::pipelined(3..=9, produce::produce).advertised_from(0),
         Api::serial(4..=12, fetch::fetch),
-        Api::serial(1..=6, list_offsets::list_offsets),
+        Api::serial(1..=7, list_offsets::list_offsets),
         Api::serial(2..=8, offsets::commit),
         Api::serial(1..=7, offsets::fetch),
         Api::serial(0..=4, transactions::init_producer_id),

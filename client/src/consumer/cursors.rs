@@ -17,6 +17,8 @@ pub(super) struct Cursors {
 }
 
 struct Cursor {
+    /// Its position when it was assigned.
+    origin: i64,
     /// Everything before this has been handed out or skipped.
     position: i64,
     /// How far the last fetch said that the partition could be read.
@@ -31,10 +33,23 @@ struct Buffered {
 }
 
 impl Cursors {
-    pub fn new(positions: &Offsets) -> Self {
-        let cursor = |position| Cursor { position, end: position, paused: false };
-        let cursors = positions.iter().map(|(partition, at)| (partition.clone(), cursor(at)));
-        Self { cursors: cursors.collect(), ..Self::default() }
+    pub fn add(&mut self, positions: &Offsets) {
+        let cursor = |position| Cursor { origin: position, position, end: position, paused: false };
+        self.cursors
+            .extend(positions.iter().map(|(partition, at)| (partition.clone(), cursor(at))));
+    }
+
+    pub fn remove(&mut self, partitions: &[TopicPartition]) {
+        partitions.iter().for_each(|partition| drop(self.cursors.remove(partition)));
+        self.buffered.retain(|buffered| self.cursors.contains_key(buffered.batch.partition()));
+    }
+
+    /// Moves each partition to its offset here, or else to where it began.
+    pub fn rewind(&mut self, committed: &Offsets) {
+        self.buffered.clear();
+        for (partition, cursor) in &mut self.cursors {
+            cursor.position = committed.get(partition).unwrap_or(cursor.origin);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,9 +110,9 @@ impl Cursors {
             let upcoming = |batch: Option<&FetchedBatch>| {
                 batch.map_or(fetched.next_offset, FetchedBatch::first_offset)
             };
-            let position = upcoming(batches.peek());
-            let cursor = Cursor { position, end: fetched.end_offset, paused: false };
-            self.cursors.insert(partition.clone(), cursor);
+            if let Some(cursor) = self.cursors.get_mut(partition) {
+                (cursor.position, cursor.end) = (upcoming(batches.peek()), fetched.end_offset);
+            }
             while let Some(batch) = batches.next() {
                 self.buffered.push_back(Buffered { batch, resume_at: upcoming(batches.peek()) });
             }

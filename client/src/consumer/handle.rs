@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::cursors::Cursors;
-use super::{ConsumerConfig, ConsumerRecord, FetchedBatch, MissingOffset};
+use super::group::Unsent;
+use super::subscription::Subscription;
+use super::{ConsumerConfig, ConsumerEvent, ConsumerRecord, FetchedBatch, MissingOffset};
 use crate::backend::{Fetched, Place, Reader};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
@@ -21,7 +23,7 @@ use crate::topic::TopicPartition;
 /// The longest that one fetch waits. Data ends the wait at once.
 const LONG_POLL: Duration = Duration::from_secs(300);
 
-/// Reads records from the partitions assigned to it, each in order. Made by
+/// Reads records from the partitions that it or its group assigns, each in order. Made by
 /// [`Client::consumer`](crate::Client::consumer). It is also an endless [`Stream`].
 ///
 /// Commit after processing to see each record at least once, or before it for at most once:
@@ -43,17 +45,26 @@ const LONG_POLL: Duration = Duration::from_secs(300);
 /// # Ok(()) }
 /// ```
 pub struct Consumer {
-    reader: Arc<dyn Reader>,
-    config: ConsumerConfig,
-    cursors: Cursors,
+    pub(super) reader: Arc<dyn Reader>,
+    pub(super) config: ConsumerConfig,
+    pub(super) cursors: Cursors,
+    pub(super) subscription: Option<Subscription>,
+    pub(super) unsent: Arc<Unsent>,
     /// The stream's fetch, for the cursors' current plan: whatever moves them drops it.
     /// The mutex is never locked; it makes the consumer `Sync`.
-    fetch: Mutex<Option<BoxFuture<'static, Result<Vec<Fetched>>>>>,
+    pub(super) fetch: Mutex<Option<BoxFuture<'static, Result<Vec<Fetched>>>>>,
 }
 
 impl Consumer {
     pub(crate) fn new(reader: Arc<dyn Reader>, config: ConsumerConfig) -> Self {
-        Self { reader, config, cursors: Cursors::default(), fetch: Mutex::new(None) }
+        Self {
+            reader,
+            config,
+            cursors: Cursors::default(),
+            subscription: None,
+            unsent: Arc::default(),
+            fetch: Mutex::new(None),
+        }
     }
 
     /// Replaces the assignment. Each partition starts at the group's committed offset, once no
@@ -62,29 +73,27 @@ impl Consumer {
         &mut self,
         partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
     ) -> Result<()> {
-        let mut partitions: Vec<_> = partitions.into_iter().map(|p| p.borrow().clone()).collect();
-        let mut positions = match &self.config.group {
-            Some(group) => self.reader.committed(group, &partitions).await?,
-            None => Offsets::new(),
-        };
-        partitions.retain(|partition| positions.get(partition).is_none());
-        if let Some(partition) = partitions.first() {
-            let place = match self.config.missing_offset {
-                MissingOffset::Earliest => Place::Start,
-                MissingOffset::Latest => Place::End,
-                MissingOffset::Error => {
-                    let cause = format!(
-                        "group {:?} has no offset for {partition}; commit one or change \
-                         missing_offset",
-                        self.group()?
-                    );
-                    return Err(Error::new(ErrorKind::NoCommittedOffset, cause));
-                }
-            };
-            positions.merge(self.reader.locate(&partitions, place).await?);
-        }
+        self.check_unsubscribed("assign partitions")?;
+        let partitions = partitions.into_iter().map(|p| p.borrow().clone()).collect();
+        let positions = starting_positions(&*self.reader, &self.config, partitions).await?;
         *self.fetch.get_mut() = None;
-        self.cursors = Cursors::new(&positions);
+        self.cursors = Cursors::default();
+        self.cursors.add(&positions);
+        Ok(())
+    }
+
+    /// The partitions that it has, in order.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.cursors.positions().map(|(partition, _)| partition).collect()
+    }
+
+    /// Moves every partition back to the group's committed offset, or to where it began if there
+    /// is none. Call it after aborting a transaction.
+    pub async fn rewind(&mut self) -> Result<()> {
+        let committed = self.committed(&self.assignment()).await?;
+        *self.fetch.get_mut() = None;
+        self.cursors.rewind(&committed);
+        self.unsent.clear();
         Ok(())
     }
 
@@ -135,9 +144,13 @@ impl Consumer {
         self.commit_offsets(self.positions()).await
     }
 
-    /// Commits these offsets for the group.
+    /// Commits these offsets for the group. A member that the group has moved on from gets an
+    /// error of kind [`Rebalanced`](ErrorKind::Rebalanced).
     pub async fn commit_offsets(&self, offsets: Offsets) -> Result<()> {
-        self.reader.commit(self.group()?, offsets).await
+        match &self.subscription {
+            Some(subscription) => subscription.membership.commit(offsets).await,
+            None => self.reader.commit(self.group()?, offsets).await,
+        }
     }
 
     /// The group's offsets, for those partitions that have one, once no open transaction holds
@@ -169,8 +182,7 @@ impl Consumer {
 
     /// How many offsets lie between the positions and the ends, over all assigned partitions.
     pub async fn lag(&self) -> Result<u64> {
-        let partitions: Vec<_> = self.cursors.positions().map(|(partition, _)| partition).collect();
-        let ends = self.end_offsets(&partitions).await?;
+        let ends = self.end_offsets(&self.assignment()).await?;
         let lag = |(partition, end): (_, i64)| u64::try_from(end - self.position(partition)?).ok();
         Ok(ends.iter().filter_map(lag).sum())
     }
@@ -179,6 +191,7 @@ impl Consumer {
     /// none, when only a position has moved. Dropping the call loses nothing.
     #[doc(hidden)]
     pub async fn poll_batches(&mut self, max_wait: Duration) -> Result<Vec<FetchedBatch>> {
+        self.check_unsubscribed("read whole batches")?;
         *self.fetch.get_mut() = None;
         let start = Instant::now();
         while !self.cursors.has_buffered() {
@@ -208,18 +221,42 @@ impl Consumer {
         Ok(())
     }
 
-    fn group(&self) -> Result<&str> {
+    pub(super) fn group(&self) -> Result<&str> {
         let cause = "only a group has committed offsets; set one in the consumer's config";
         self.config.group.as_deref().ok_or_else(|| Error::misuse(cause))
     }
 
+    fn check_unsubscribed(&self, wanted: &str) -> Result<()> {
+        match self.subscription {
+            Some(_) => {
+                Err(Error::misuse(format!("cannot {wanted} while subscribed; unsubscribe first")))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn poll_record(&mut self, context: &mut Context<'_>) -> Poll<Result<ConsumerRecord>> {
-        if self.cursors.is_empty() {
-            return Poll::Ready(Err(Error::misuse("nothing to read; assign partitions first")));
+        loop {
+            if let ConsumerEvent::Record(record) = ready!(self.poll_event(context))? {
+                return Poll::Ready(Ok(record));
+            }
+        }
+    }
+
+    pub(super) fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<ConsumerEvent>> {
+        if let Some(event) = self.follow_group(context)? {
+            return Poll::Ready(Ok(event));
+        }
+        if self.cursors.is_empty() && self.subscription.is_none() {
+            let cause = "nothing to read; subscribe or assign partitions first";
+            return Poll::Ready(Err(Error::misuse(cause)));
         }
         loop {
             if let Some(record) = self.cursors.pop_record()? {
-                return Poll::Ready(Ok(record));
+                if self.subscription.is_some() {
+                    self.unsent.note_record();
+                }
+                return Poll::Ready(Ok(ConsumerEvent::Record(record)));
             }
             let fetch = self.fetch.get_mut().get_or_insert_with(|| {
                 let (reader, plan) = (self.reader.clone(), self.cursors.plan());
@@ -230,6 +267,34 @@ impl Consumer {
             self.cursors.accept(fetched?);
         }
     }
+}
+
+/// The group's offset in each partition, or else the one that [`MissingOffset`] chooses.
+pub(super) async fn starting_positions(
+    reader: &dyn Reader,
+    config: &ConsumerConfig,
+    mut partitions: Vec<TopicPartition>,
+) -> Result<Offsets> {
+    let mut positions = match &config.group {
+        Some(group) => reader.committed(group, &partitions).await?,
+        None => Offsets::new(),
+    };
+    partitions.retain(|partition| positions.get(partition).is_none());
+    if let Some(partition) = partitions.first() {
+        let place = match config.missing_offset {
+            MissingOffset::Earliest => Place::Start,
+            MissingOffset::Latest => Place::End,
+            MissingOffset::Error => {
+                let cause = format!(
+                    "group {:?} has no offset for {partition}; commit one or change missing_offset",
+                    config.group.as_deref().unwrap_or_default()
+                );
+                return Err(Error::new(ErrorKind::NoCommittedOffset, cause));
+            }
+        };
+        positions.merge(reader.locate(&partitions, place).await?);
+    }
+    Ok(positions)
 }
 
 impl Stream for Consumer {

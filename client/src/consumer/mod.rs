@@ -3,10 +3,15 @@
 mod batch;
 mod config;
 mod cursors;
+mod group;
 mod handle;
 mod record;
+mod subscription;
 
 pub use batch::{FetchedBatch, FetchedRecords};
-pub use config::{ConsumerConfig, Isolation, MissingOffset};
+pub(crate) use config::MemberSettings;
+pub use config::{Assignor, ConsumerConfig, Isolation, MissingOffset};
+pub use group::GroupMetadata;
 pub use handle::Consumer;
 pub use record::{ConsumerRecord, Header};
+pub use subscription::ConsumerEvent;

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_broker::api::{BrokerError, Call, ErrorCode, MetadataRequest, Request};
+use semel_broker::api::{BrokerError, Call, ErrorCode, MetadataRequest, Request, TopicMetadata};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Reply, Transport, convert};
 use crate::error::Result;
-use crate::topic::TopicInfo;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -57,10 +56,10 @@ impl Connection {
         retrying(|| self.attempt(request.clone(), Duration::ZERO)).await
     }
 
-    pub async fn describe_topic(&self, name: &str) -> Result<TopicInfo> {
+    pub async fn topic(&self, name: &str) -> Result<TopicMetadata> {
         let mut response = self.call(MetadataRequest { topics: Some(vec![name.into()]) }).await?;
         let topic = response.topics.pop().unwrap_or_else(|| Err(convert::mismatched_reply()));
-        topic.map(convert::topic_info).map_err(convert::error)
+        topic.map_err(convert::error)
     }
 }
 

@@ -10,24 +10,31 @@ pub(super) fn partition(partition: &TopicPartition) -> api::TopicPartition {
     api::TopicPartition::new(partition.topic.clone(), count(partition.partition()))
 }
 
+pub(super) fn own_partition(partition: api::TopicPartition) -> TopicPartition {
+    TopicPartition::new(partition.topic, partition.partition.unsigned_abs())
+}
+
 /// A number too large for the protocol is too large for the broker as well, which will say so.
 pub(super) fn count(number: u32) -> i32 {
     i32::try_from(number).unwrap_or(i32::MAX)
 }
 
-pub(super) fn group_offsets(group: &str, offsets: Offsets) -> api::GroupOffsets {
+pub(super) fn group_offsets(
+    group: &str,
+    member: Option<api::GroupMember>,
+    offsets: Offsets,
+) -> api::GroupOffsets {
     let offsets = offsets.into_entries().map(|(at, (offset, metadata))| {
         (partition(&at), api::CommittedOffset { offset, metadata })
     });
-    api::GroupOffsets { group: group.into(), member: None, offsets: offsets.collect() }
+    api::GroupOffsets { group: group.into(), member, offsets: offsets.collect() }
 }
 
 pub(super) fn offsets(response: api::OffsetFetchResponse) -> Result<Offsets, BrokerError> {
     let mut offsets = Offsets::new();
     for (at, committed) in response.offsets {
         if let Some(api::CommittedOffset { offset, metadata }) = committed? {
-            let partition = TopicPartition::new(at.topic, at.partition.unsigned_abs());
-            offsets.insert_with_metadata(partition, offset, metadata);
+            offsets.insert_with_metadata(own_partition(at), offset, metadata);
         }
     }
     Ok(offsets)
@@ -64,19 +71,28 @@ pub(super) fn error(error: BrokerError) -> Error {
         RequestTimedOut => ErrorKind::TimedOut,
         NetworkException | UnstableOffsetCommit | ThrottlingQuotaExceeded => ErrorKind::Unavailable,
         BrokerNotAvailable => ErrorKind::Closed,
-        MessageTooLarge | RecordListTooLarge | OffsetMetadataTooLarge => ErrorKind::TooLarge,
+        MessageTooLarge | RecordListTooLarge | OffsetMetadataTooLarge | GroupMaxSizeReached => {
+            ErrorKind::TooLarge
+        }
         InvalidTopic
         | InvalidGroupId
         | InvalidPartitions
         | InvalidConfig
         | InvalidRequest
+        | InvalidSessionTimeout
+        | InconsistentGroupProtocol
         | InvalidTransactionTimeout => ErrorKind::Config,
         InvalidRecord => ErrorKind::InvalidRecord,
         OutOfOrderSequenceNumber => ErrorKind::OutOfSequence,
-        InvalidTxnState | IllegalGeneration | UnknownMemberId => ErrorKind::Aborted,
-        InvalidProducerEpoch | InvalidProducerIdMapping | ProducerFenced | FencedInstanceId => {
-            ErrorKind::Fenced
+        InvalidTxnState => ErrorKind::Aborted,
+        IllegalGeneration | UnknownMemberId | FencedInstanceId | RebalanceInProgress => {
+            ErrorKind::Rebalanced
         }
+        GroupIdNotFound => ErrorKind::UnknownGroup,
+        NonEmptyGroup | GroupSubscribedToTopic => ErrorKind::GroupInUse,
+        TransactionalIdNotFound => ErrorKind::UnknownTransaction,
+        PolicyViolation => ErrorKind::Protected,
+        InvalidProducerEpoch | InvalidProducerIdMapping | ProducerFenced => ErrorKind::Fenced,
         StorageError => ErrorKind::Storage,
         _ => ErrorKind::Other,
     };

@@ -18,6 +18,7 @@ pub(super) struct Host {
 
 struct Simulation {
     disk: SimDisk,
+    /// For the broker's ids.
     seed: u64,
 }
 
@@ -31,8 +32,8 @@ impl Host {
         })
     }
 
-    pub fn in_memory(seed: u64) -> Self {
-        let simulation = Simulation { disk: SimDisk::new(seed), seed };
+    pub fn in_memory(disk_seed: u64, seed: u64) -> Self {
+        let simulation = Simulation { disk: SimDisk::new(disk_seed), seed };
         Self::simulate(simulation, Arc::new(TokioClock::new())).expect("an empty disk opens")
     }
 

@@ -1,8 +1,10 @@
 //! The backend for the built-in broker.
 
+mod admin;
 mod backend;
 mod connection;
 mod convert;
+mod group;
 mod host;
 mod producer;
 mod reader;

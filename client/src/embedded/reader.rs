@@ -1,6 +1,7 @@
 //! Fetching, and dropping what a consumer must not see.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,8 +14,9 @@ use tokio::time::Instant;
 
 use super::connection::{Connection, retrying};
 use super::convert;
-use crate::backend::{Fetched, Place, Reader};
-use crate::consumer::{ConsumerConfig, FetchedBatch, Isolation};
+use super::group::EmbeddedMembership;
+use crate::backend::{Fetched, Membership, Place, Reader};
+use crate::consumer::{ConsumerConfig, FetchedBatch, Isolation, MemberSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::topic::TopicPartition;
@@ -165,7 +167,15 @@ impl Reader for EmbeddedReader {
         if offsets.is_empty() {
             return Ok(());
         }
-        let offsets = convert::group_offsets(group, offsets);
+        let offsets = convert::group_offsets(group, None, offsets);
         self.connection.call(OffsetCommitRequest { offsets }).await
+    }
+
+    async fn join(
+        &self,
+        settings: MemberSettings,
+        topics: BTreeSet<Arc<str>>,
+    ) -> Result<Box<dyn Membership>> {
+        Ok(Box::new(EmbeddedMembership::start(self.connection.clone(), settings, topics)))
     }
 }

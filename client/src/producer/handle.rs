@@ -2,6 +2,7 @@ use std::fmt;
 
 use super::{Delivery, ProducerRecord, RecordBuffer};
 use crate::backend::Writer;
+use crate::consumer::GroupMetadata;
 use crate::error::Result;
 use crate::offsets::Offsets;
 use crate::topic::TopicPartition;
@@ -62,8 +63,16 @@ impl Producer {
     }
 
     /// Adds a group's offsets to the transaction. They take effect only if it commits.
-    pub async fn send_offsets(&self, group: &str, offsets: Offsets) -> Result<()> {
-        self.writer.send_offsets(group, offsets).await
+    ///
+    /// Pass the consumer's [`group_metadata`](crate::Consumer::group_metadata). If it may have
+    /// lost the partitions that it read, this call or the commit then fails as
+    /// [`Rebalanced`](crate::ErrorKind::Rebalanced). A name will do for a group without members.
+    pub async fn send_offsets(
+        &self,
+        group: impl Into<GroupMetadata>,
+        offsets: Offsets,
+    ) -> Result<()> {
+        self.writer.send_offsets(group.into(), offsets).await
     }
 
     /// Sends what is queued and commits. It fails if any send of the transaction did.
@@ -74,7 +83,7 @@ impl Producer {
         self.writer.commit_transaction().await
     }
 
-    /// Aborts the transaction and drops what is queued. No consumer moves: seek them back.
+    /// Aborts the transaction and drops what is queued. No consumer moves: rewind them.
     pub async fn abort_transaction(&self) -> Result<()> {
         self.writer.abort_transaction().await
     }

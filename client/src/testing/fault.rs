@@ -23,9 +23,13 @@ pub enum Target {
     Fetch,
     /// A consumer's own commit.
     OffsetCommit,
-    /// A look at topics or offsets.
+    /// Joining a group, asking for a share of it, or leaving it.
+    Group,
+    /// A member's heartbeat.
+    Heartbeat,
+    /// A look at topics, offsets, groups or transactions.
     Lookup,
-    /// Creating or deleting a topic.
+    /// Any other change that an admin client makes.
     Admin,
 }
 
@@ -39,7 +43,16 @@ impl Target {
             Request::InitProducerId(_) => Self::Init,
             Request::Fetch(_) => Self::Fetch,
             Request::OffsetCommit(_) => Self::OffsetCommit,
-            Request::CreateTopic(_) | Request::DeleteTopic(_) => Self::Admin,
+            Request::JoinGroup(_) | Request::SyncGroup(_) | Request::LeaveGroup(_) => Self::Group,
+            Request::Heartbeat(_) => Self::Heartbeat,
+            Request::CreateTopic(_)
+            | Request::DeleteTopic(_)
+            | Request::GrowTopic(_)
+            | Request::AlterTopic(_)
+            | Request::DeleteRecords(_)
+            | Request::DeleteGroup(_)
+            | Request::DeleteOffsets(_)
+            | Request::AbortTransaction(_) => Self::Admin,
             _ => Self::Lookup,
         }
     }
@@ -73,8 +86,9 @@ impl Fault {
         let longest = [5, 50, 500][rng.usize(..3)];
         let time = Duration::from_millis(rng.u64(..longest));
         // No protocol can tell a stray copy of these from a new request: it would fence the
-        // producer, move the offsets back, or delete the topic again.
-        let strays = !matches!(target, Target::Init | Target::OffsetCommit | Target::Admin);
+        // producer or static member, move the offsets back, or delete the topic again.
+        let strays =
+            !matches!(target, Target::Init | Target::Group | Target::OffsetCommit | Target::Admin);
         match rng.u8(..if strays { 7 } else { 5 }) {
             0 => Self::LoseRequest,
             1 => Self::LoseReply,

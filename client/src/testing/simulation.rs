@@ -4,9 +4,9 @@ use crate::client::Client;
 use crate::embedded::Embedded;
 use crate::error::{Error, Result};
 
-/// As [`Client::in_memory`], with the seed that decides what each power cut loses.
+/// As [`Client::in_memory`], with the seed that decides its ids and what each power cut loses.
 pub fn in_memory(seed: u64) -> Client {
-    Client::new(Embedded::in_memory(seed))
+    Client::new(Embedded::in_memory(seed, seed))
 }
 
 /// Cuts the power to an in-memory client's broker, and starts another on what its disk has kept.

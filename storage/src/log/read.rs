@@ -101,6 +101,35 @@ impl Log {
         Ok(None)
     }
 
+    /// The offset and timestamp of the first of the most recent records before `until`. This may
+    /// block, and reads the whole log if its most recent record is deleted or lies beyond `until`.
+    pub fn find_max_time(&self, until: i64) -> Result<Option<(i64, i64)>> {
+        let state = self.state.read();
+        let greatest = state.segments.iter().map(|it| it.extent.max_timestamp).max();
+        let start_offset = state.start_offset;
+        drop(state);
+        if let Some(found) = self.find_time(greatest.unwrap_or(i64::MAX), until)? {
+            return Ok(Some(found));
+        }
+        let mut best: Option<(i64, i64)> = None;
+        for batch in self.scan(start_offset, until) {
+            let batch = batch?;
+            let (header, beats) =
+                (batch.header(), |best: Option<(_, i64)>, time| best.is_none_or(|it| time > it.1));
+            if header.is_control() || !beats(best, header.max_timestamp) {
+                continue;
+            }
+            let unreadable = |error| self.unreadable(header.base_offset, error);
+            for record in batch.decode(MAX_DECODED_BYTES).map_err(unreadable)?.iter() {
+                let record = record.map_err(unreadable)?;
+                if record.offset >= start_offset && beats(best, record.timestamp) {
+                    best = Some((record.offset, record.timestamp));
+                }
+            }
+        }
+        Ok(best)
+    }
+
     /// The error for a batch that passes its checksum but makes no sense to its reader.
     pub fn unreadable(&self, offset: i64, reason: impl std::fmt::Display) -> StorageError {
         let state = self.state.read();

@@ -64,6 +64,7 @@ fn spec(timestamp: i64) -> Result<OffsetSpec, i16> {
         0.. => Ok(OffsetSpec::Timestamp(timestamp)),
         -1 => Ok(OffsetSpec::Latest),
         -2 => Ok(OffsetSpec::Earliest),
+        -3 => Ok(OffsetSpec::MaxTimestamp),
         _ => Err(ResponseError::UnsupportedVersion.code()),
     }
 }

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::producer::{ProducerRecord, ProducerSettings, partition_for_key};
 use crate::topic::{TopicInfo, TopicPartition};
 
-/// How long a topic's description is trusted.
+/// How long a topic's description is kept, if no topic changes meanwhile.
 const MAX_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub(super) struct Routes {
 struct Route {
     name: Arc<str>,
     info: TopicInfo,
+    /// The broker's version of its topics when `info` was asked for.
+    version: u64,
     expires_at: Instant,
     /// The bytes sent without a key. They fill a batch in each partition in turn.
     unkeyed_bytes: u64,
@@ -37,10 +39,12 @@ impl Routes {
     pub fn route(
         &mut self,
         record: &ProducerRecord,
+        version: u64,
         settings: &ProducerSettings,
         now: Instant,
     ) -> Option<Destination> {
-        let route = self.topics.get_mut(record.topic).filter(|route| now < route.expires_at)?;
+        let route = self.topics.get_mut(record.topic);
+        let route = route.filter(|route| route.version == version && now < route.expires_at)?;
         route.destination(record, settings).ok()
     }
 
@@ -48,6 +52,7 @@ impl Routes {
     pub fn learn_and_route(
         &mut self,
         info: TopicInfo,
+        version: u64,
         record: &ProducerRecord,
         settings: &ProducerSettings,
         now: Instant,
@@ -57,7 +62,7 @@ impl Routes {
         let turn = settings.batch_bytes as u64;
         let unkeyed_bytes = self.topics.get(&name).map_or(0, |old| old.unkeyed_bytes + turn);
         let mut route =
-            Route { name: name.clone(), info, expires_at: now + MAX_AGE, unkeyed_bytes };
+            Route { name: name.clone(), info, version, expires_at: now + MAX_AGE, unkeyed_bytes };
         let destination = route.destination(record, settings);
         self.topics.insert(name, route);
         destination

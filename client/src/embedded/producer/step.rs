@@ -3,10 +3,12 @@
 //! The broker applies a request whole or not at all, and one is under way at a time. Records
 //! gather meanwhile, so the next request carries more.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use semel_broker::api::{BrokerError, PartitionBatch, ProducerIdentity, Request, TransactRequest};
+use semel_broker::api::{
+    BrokerError, GroupMember, PartitionBatch, ProducerIdentity, Request, TransactRequest,
+};
 use semel_storage::batch::{ProducerStamp, sequence_after};
 use tokio::time::Instant;
 
@@ -24,7 +26,8 @@ use crate::topic::TopicPartition;
 pub(super) struct Contents {
     /// Each partition's batches and next sequence.
     partitions: BTreeMap<TopicPartition, (Queue, i32)>,
-    offsets: BTreeMap<String, Offsets>,
+    /// Each group's, apart for each generation that vouches for some of them.
+    offsets: VecDeque<(String, Option<GroupMember>, Offsets)>,
     steps: u32,
 }
 
@@ -41,9 +44,12 @@ impl Contents {
         self.partitions.values_mut().map(|(queue, _)| queue)
     }
 
-    pub fn add_offsets(&mut self, group: &str, offsets: Offsets) {
-        if !offsets.is_empty() {
-            self.offsets.entry(group.into()).or_default().merge(offsets);
+    pub fn add_offsets(&mut self, group: &str, member: Option<GroupMember>, offsets: Offsets) {
+        match self.offsets.iter_mut().rfind(|(known, ..)| known == group) {
+            Some((_, sender, earlier)) if *sender == member => earlier.merge(offsets),
+            // A member that has lost all its partitions has no offsets, and must still be refused.
+            _ if member.is_none() && offsets.is_empty() => {}
+            _ => self.offsets.push_back((group.into(), member, offsets)),
         }
     }
 
@@ -74,8 +80,9 @@ impl Contents {
                 receipts.push(unsent.receipt);
             }
         }
-        let offsets = self.offsets.pop_first();
-        let offsets = offsets.map(|(group, offsets)| convert::group_offsets(&group, offsets));
+        let offsets = self.offsets.pop_front();
+        let offsets =
+            offsets.map(|(group, member, offsets)| convert::group_offsets(&group, member, offsets));
         let commit = committing && self.offsets.is_empty() && self.queues().all(Queue::is_empty);
         let step = self.steps;
         self.steps += 1;

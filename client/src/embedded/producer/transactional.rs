@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use semel_broker::api::{
-    EndTransactionRequest, InitProducerIdRequest, ProducerIdentity, Request, Response,
+    EndTransactionRequest, GroupMember, InitProducerIdRequest, ProducerIdentity, Request, Response,
 };
 use tokio::time::Instant;
 
@@ -89,8 +89,13 @@ impl Transactional {
         Ok(())
     }
 
-    pub fn add_offsets(&mut self, group: &str, offsets: Offsets) -> Result<()> {
-        self.open_contents("send offsets")?.add_offsets(group, offsets);
+    pub fn add_offsets(
+        &mut self,
+        group: &str,
+        member: Option<GroupMember>,
+        offsets: Offsets,
+    ) -> Result<()> {
+        self.open_contents("send offsets")?.add_offsets(group, member, offsets);
         Ok(())
     }
 
@@ -136,7 +141,7 @@ impl Transactional {
         self.verdict.resolve(result);
     }
 
-    fn open_contents(&mut self, wanted: &str) -> Result<&mut Contents> {
+    pub fn open_contents(&mut self, wanted: &str) -> Result<&mut Contents> {
         match self.phase {
             Phase::Open => Ok(&mut self.contents),
             _ => Err(self.refuse(wanted)),

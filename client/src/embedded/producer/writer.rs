@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use semel_broker::api::Clock;
+use semel_broker::api::GroupMember;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
@@ -20,7 +20,10 @@ use super::queue::{Admitted, BatchOutcome};
 use super::routes::{Destination, Routes};
 use super::transactional::Transactional;
 use crate::backend::{Writer, Writes, Written};
+use crate::consumer::GroupMetadata;
 use crate::embedded::connection::Connection;
+use crate::embedded::convert;
+use crate::embedded::host::Host;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::producer::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings};
@@ -30,7 +33,7 @@ pub(in crate::embedded) struct EmbeddedWriter {
     shared: Arc<Shared>,
     settings: Arc<ProducerSettings>,
     connection: Connection,
-    clock: Arc<dyn Clock>,
+    host: Arc<Host>,
     routes: Mutex<Routes>,
     /// One permit for each free byte of the buffer.
     room: Arc<Semaphore>,
@@ -40,11 +43,7 @@ pub(in crate::embedded) struct EmbeddedWriter {
 type QueuedBuffer = (TopicPartition, Vec<(BatchOutcome, usize)>);
 
 impl EmbeddedWriter {
-    pub fn start(
-        connection: Connection,
-        clock: Arc<dyn Clock>,
-        settings: ProducerSettings,
-    ) -> Self {
+    pub fn start(connection: Connection, host: Arc<Host>, settings: ProducerSettings) -> Self {
         let settings = Arc::new(settings);
         let protocol: Box<dyn Protocol> = match &settings.transactional_id {
             Some(id) => Box::new(Transactional::new(id.clone(), settings.clone())),
@@ -54,7 +53,7 @@ impl EmbeddedWriter {
         let shared = Arc::new(Shared { protocol, wake, abandoned: false.into() });
         tokio::spawn(drive(shared.clone(), connection.clone()));
         let room = Arc::new(Semaphore::new(settings.buffer_bytes));
-        Self { shared, settings, connection, clock, routes: Mutex::default(), room }
+        Self { shared, settings, connection, host, routes: Mutex::default(), room }
     }
 
     /// Changes the protocol, and has the task look at it.
@@ -73,11 +72,15 @@ impl EmbeddedWriter {
     }
 
     async fn route(&self, record: &ProducerRecord<'_>) -> Result<Destination> {
-        if let Some(known) = self.routes.lock().route(record, &self.settings, Instant::now()) {
+        // Read before the description, which is then at least as new as the version says.
+        let version = self.host.broker.topics_version();
+        if let Some(known) =
+            self.routes.lock().route(record, version, &self.settings, Instant::now())
+        {
             return Ok(known);
         }
-        let info = self.connection.describe_topic(record.topic).await?;
-        self.routes.lock().learn_and_route(info, record, &self.settings, Instant::now())
+        let info = convert::topic_info(self.connection.topic(record.topic).await?);
+        self.routes.lock().learn_and_route(info, version, record, &self.settings, Instant::now())
     }
 
     /// Waits for room. The delivery timeout of what holds it bounds the wait.
@@ -113,6 +116,11 @@ impl EmbeddedWriter {
     }
 }
 
+fn member(group: &GroupMetadata) -> Result<Option<GroupMember>> {
+    let foreign = || Error::misuse("the group metadata is from another kind of broker");
+    group.claim()?.map(|proof| proof.downcast_ref().cloned().ok_or_else(foreign)).transpose()
+}
+
 /// Waits for every batch, even after one has failed, so that nothing is under way on return.
 async fn await_written(queued: Vec<QueuedBuffer>) -> Result<Written> {
     let mut written = Ok(Vec::with_capacity(queued.len()));
@@ -137,7 +145,7 @@ impl Writer for EmbeddedWriter {
         let Destination { partition, batch_bytes } =
             self.route(&record).await.map_err(|error| self.change(|p| p.reject(error)))?;
         let room = self.reserve(record.size()).await?;
-        let timestamp = record.timestamp.unwrap_or_else(|| self.clock.now_ms());
+        let timestamp = record.timestamp.unwrap_or_else(|| self.host.clock.now_ms());
         let admitted = Admitted { record: &record, timestamp, batch_bytes, room };
 
         let mut protocol = self.shared.protocol.lock();
@@ -177,8 +185,12 @@ impl Writer for EmbeddedWriter {
         self.transactional(Transactional::begin)
     }
 
-    async fn send_offsets(&self, group: &str, offsets: Offsets) -> Result<()> {
-        self.transactional(|protocol| protocol.add_offsets(group, offsets))
+    async fn send_offsets(&self, group: GroupMetadata, offsets: Offsets) -> Result<()> {
+        self.transactional(|protocol| {
+            protocol.open_contents("send offsets")?;
+            let member = member(&group).map_err(|error| protocol.reject(error))?;
+            protocol.add_offsets(&group.group, member, offsets)
+        })
     }
 
     async fn commit_transaction(&self) -> Result<()> {
@@ -194,7 +206,7 @@ impl Writer for EmbeddedWriter {
             protocol.begin()?;
             let queued = self.enqueue(protocol, writes)?;
             if let Some((group, offsets)) = offsets {
-                protocol.add_offsets(group, offsets)?;
+                protocol.add_offsets(group, None, offsets)?;
             }
             Ok((queued, protocol.commit(true)?))
         })?;

@@ -1,0 +1,146 @@
+//! The consumer's side of its membership, and what it shares with the task that keeps it up.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use semel_broker::api::{
+    ErrorCode, GroupMember, LeaveGroupRequest, LeavingMember, OffsetCommitRequest,
+};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::session::Session;
+use crate::backend::{Change, Membership, Proof};
+use crate::consumer::MemberSettings;
+use crate::embedded::connection::{Connection, retrying};
+use crate::embedded::convert;
+use crate::error::{Error, Result};
+use crate::offsets::Offsets;
+
+pub(super) const NO_GENERATION: i32 = -1;
+
+pub(super) struct Shared {
+    /// Its id is empty until the group gives it one. While it has a generation, nobody else has
+    /// been given any partition that the consumer holds.
+    pub member: GroupMember,
+    /// A join is under way, so the group may be a generation ahead of `member`.
+    pub joining: bool,
+    /// The consumer has looked for changes since the task last cleared this.
+    pub polled: bool,
+    /// Bounded: the task waits for the consumer before each join.
+    pub changes: VecDeque<Change>,
+    pub failure: Option<Error>,
+    waker: Option<Waker>,
+}
+
+impl Shared {
+    pub fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+pub(in crate::embedded) struct EmbeddedMembership {
+    connection: Connection,
+    group: Arc<str>,
+    shared: Arc<Mutex<Shared>>,
+    task: AbortHandle,
+}
+
+impl EmbeddedMembership {
+    pub fn start(
+        connection: Connection,
+        settings: MemberSettings,
+        topics: BTreeSet<Arc<str>>,
+    ) -> Self {
+        let (group, instance_id) = (settings.group.clone(), settings.instance_id.clone());
+        let shared = Arc::new(Mutex::new(Shared {
+            member: GroupMember { member_id: "".into(), generation: NO_GENERATION, instance_id },
+            joining: false,
+            polled: false,
+            changes: VecDeque::new(),
+            failure: None,
+            waker: None,
+        }));
+        let session = Session::new(connection.clone(), settings, topics, shared.clone());
+        Self { connection, group, shared, task: tokio::spawn(session.run()).abort_handle() }
+    }
+
+    /// Stops the task, and gives the request that ends the membership, unless there is none to
+    /// end or a static member keeps its place.
+    fn stop(&self, for_good: bool) -> Option<LeaveGroupRequest> {
+        self.task.abort();
+        let member = &mut self.shared.lock().member;
+        let request = leave_request(&self.group, member);
+        let had_id = !std::mem::take(&mut member.member_id).is_empty();
+        (had_id && (for_good || member.instance_id.is_none())).then_some(request)
+    }
+}
+
+/// With the member id, so that a static member which was replaced cannot remove its successor.
+pub(super) fn leave_request(group: &Arc<str>, member: &GroupMember) -> LeaveGroupRequest {
+    let GroupMember { member_id, instance_id, .. } = member.clone();
+    let members = vec![LeavingMember { member_id: Some(member_id), instance_id }];
+    LeaveGroupRequest { group: group.clone(), members }
+}
+
+#[async_trait]
+impl Membership for EmbeddedMembership {
+    fn poll_change(&self, context: &mut Context<'_>) -> Poll<Result<Change>> {
+        let mut shared = self.shared.lock();
+        shared.polled = true;
+        if let Some(change) = shared.changes.pop_front() {
+            return Poll::Ready(Ok(change));
+        }
+        if let Some(failure) = &shared.failure {
+            return Poll::Ready(Err(failure.clone()));
+        }
+        shared.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+        Poll::Pending
+    }
+
+    fn proof(&self) -> Proof {
+        Arc::new(self.shared.lock().member.clone())
+    }
+
+    async fn commit(&self, offsets: Offsets) -> Result<()> {
+        retrying(|| async {
+            let member = self.shared.lock().member.clone();
+            let offsets =
+                convert::group_offsets(&self.group, Some(member.clone()), offsets.clone());
+            let request = OffsetCommitRequest { offsets };
+            self.connection.attempt(request, Duration::ZERO).await.map_err(|mut error| {
+                // The consumer may well keep its partitions into the generation that is forming.
+                let shared = self.shared.lock();
+                let catching_up = shared.joining || shared.member != member;
+                if error.code == ErrorCode::RebalanceInProgress
+                    || error.code == ErrorCode::IllegalGeneration && catching_up
+                {
+                    error.code = ErrorCode::RequestTimedOut;
+                }
+                error
+            })
+        })
+        .await
+    }
+
+    async fn leave(&self, for_good: bool) -> Result<()> {
+        match self.stop(for_good) {
+            // A member that the group has dropped already is where it wants to be.
+            Some(request) => self.connection.call(request).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for EmbeddedMembership {
+    fn drop(&mut self) {
+        if let (Some(request), Ok(runtime)) = (self.stop(false), Handle::try_current()) {
+            let connection = self.connection.clone();
+            runtime.spawn(async move { connection.call(request).await });
+        }
+    }
+}
