@@ -79,6 +79,11 @@ impl Broker {
         self.0.engine.topics_version()
     }
 
+    #[cfg(feature = "listen")]
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
     /// Makes every request so far durable and releases its reply. This blocks.
     /// Only [`Driver::Manual`] needs it.
     pub fn flush(&self) {

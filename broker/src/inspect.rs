@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use semel_storage::batch::{BatchError, BatchHeader, RecordBatch};
+use semel_storage::batch::{BatchError, BatchHeader, Compression, Contents, RecordBatch};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::api::{
@@ -12,6 +12,53 @@ use crate::api::{
 const MAX_REQUEST_BYTES: usize = 256 << 20;
 const MAX_REQUEST_BATCHES: usize = 100_000;
 const MAX_DECODED_BYTES: usize = 128 << 20;
+const MAX_DECODED_BYTES_PER_REQUEST: usize = 512 << 20;
+/// Starting a codec takes about as long as decompressing this much.
+const MIN_DECODED_BYTES: usize = 16 << 10;
+
+/// How much more the batches of one request may decompress to.
+pub(crate) struct Allowance {
+    bytes_left: usize,
+    is_trial: bool,
+    exceeded: bool,
+}
+
+impl Allowance {
+    /// All that a request may have. A batch that needs more is refused.
+    pub fn full() -> Self {
+        Self { bytes_left: MAX_DECODED_BYTES_PER_REQUEST, is_trial: false, exceeded: false }
+    }
+
+    /// Less, to find out whether a request is cheap.
+    #[cfg(feature = "listen")]
+    pub fn trial(bytes: usize) -> Self {
+        Self { bytes_left: bytes, is_trial: true, exceeded: false }
+    }
+
+    pub fn is_failed_trial(&self) -> bool {
+        self.is_trial && self.exceeded
+    }
+
+    fn validate(&mut self, batch: &RecordBatch) -> Result<Contents, BatchError> {
+        if batch.header().compression()? == Compression::None {
+            return batch.validate(MAX_DECODED_BYTES);
+        }
+        let limit = self.bytes_left.min(MAX_DECODED_BYTES);
+        let contents = match limit {
+            0 => Err(BatchError::TooLarge { limit: MAX_DECODED_BYTES_PER_REQUEST }),
+            _ => batch.validate(limit),
+        };
+        let spent = match &contents {
+            Ok(contents) => contents.decoded_bytes.max(MIN_DECODED_BYTES),
+            Err(BatchError::Checksum { .. }) => 0,
+            // There is no telling how far it got.
+            Err(_) => limit,
+        };
+        self.bytes_left = self.bytes_left.saturating_sub(spent);
+        self.exceeded |= matches!(contents, Err(BatchError::TooLarge { .. }));
+        contents
+    }
+}
 
 /// A batch and the verdict on its bytes.
 pub(crate) struct Inspected {
@@ -33,11 +80,16 @@ pub(crate) fn check_request_size(batches: &[PartitionBatch]) -> Result<(), Broke
     Ok(())
 }
 
-pub(crate) fn inspect(sent: PartitionBatch, validation: Validation, needs_keys: bool) -> Inspected {
+pub(crate) fn inspect(
+    sent: PartitionBatch,
+    validation: Validation,
+    needs_keys: bool,
+    allowance: &mut Allowance,
+) -> Inspected {
     let PartitionBatch { partition, batch } = sent;
     let batch = RecordBatch::parse(batch);
     let header = batch.as_ref().ok().map(|batch| *batch.header());
-    let batch = batch.and_then(|batch| check(&batch, validation, needs_keys).map(|()| batch));
+    let batch = batch.and_then(|batch| check(batch, validation, needs_keys, allowance));
     let batch = batch.map_err(|error| {
         let code = match error {
             BatchError::TooLarge { .. } => ErrorCode::MessageTooLarge,
@@ -50,11 +102,16 @@ pub(crate) fn inspect(sent: PartitionBatch, validation: Validation, needs_keys: 
     Inspected { partition, header, batch }
 }
 
-fn check(batch: &RecordBatch, validation: Validation, needs_keys: bool) -> Result<(), BatchError> {
-    match validation {
-        Validation::Checksum => batch.verify_checksum()?,
-        Validation::Full => batch.validate(MAX_DECODED_BYTES)?,
-    }
+fn check(
+    batch: RecordBatch,
+    validation: Validation,
+    needs_keys: bool,
+    allowance: &mut Allowance,
+) -> Result<RecordBatch, BatchError> {
+    let contents = match validation {
+        Validation::Checksum if !needs_keys => batch.verify_checksum().map(|()| None)?,
+        _ => Some(allowance.validate(&batch)?),
+    };
     let require = |holds: bool, fault| holds.then_some(()).ok_or(BatchError::Malformed(fault));
     let header = batch.header();
     header.compression()?;
@@ -67,12 +124,10 @@ fn check(batch: &RecordBatch, validation: Validation, needs_keys: bool) -> Resul
         )?,
         false => require(!header.is_transactional(), "it is transactional but has no producer id")?,
     }
-    if needs_keys {
-        for record in batch.decode(MAX_DECODED_BYTES)?.iter() {
-            require(record?.key.is_some(), "a record has no key, and the topic is compacted")?;
-        }
-    }
-    Ok(())
+    let Some(contents) = contents else { return Ok(batch) };
+    require(contents.all_keyed || !needs_keys, "a record has no key, and the topic is compacted")?;
+    // Searches by time believe the header, and some clients leave this out.
+    Ok(batch.with_max_timestamp(contents.max_timestamp))
 }
 
 /// A [`TransactRequest`] whose batches are sound and its producer's own.
@@ -86,7 +141,7 @@ pub(crate) struct InspectedTransact {
 
 pub(crate) fn inspect_transact(
     mut request: TransactRequest,
-    is_compacted: impl Fn(&str) -> bool,
+    needs_keys: impl Fn(&TopicPartition) -> bool,
 ) -> Result<InspectedTransact, BrokerError> {
     check_request_size(&request.batches)?;
     let mut hasher = Xxh3Default::new();
@@ -94,8 +149,9 @@ pub(crate) fn inspect_transact(
         .hash(&mut hasher);
     let mut batches = Vec::with_capacity(request.batches.len());
     for sent in std::mem::take(&mut request.batches) {
-        let needs_keys = is_compacted(&sent.partition.topic);
-        let Inspected { partition, batch, .. } = inspect(sent, Validation::Checksum, needs_keys);
+        let keyed = needs_keys(&sent.partition);
+        let Inspected { partition, batch, .. } =
+            inspect(sent, Validation::Checksum, keyed, &mut Allowance::full());
         let batch = batch?;
         let header = batch.header();
         if !header.is_transactional()

@@ -46,8 +46,9 @@ pub use topic_admin::{
     AlterTopicRequest, DeleteRecordsRequest, GrowTopicRequest, SettingChange, ValidateTopicRequest,
 };
 pub use transaction::{
-    AddOffsetsRequest, AddPartitionsRequest, EndTransactionRequest, InitProducerIdRequest,
-    ProducerIdentity, TransactRequest, TransactResponse, TransactionalOffsetCommitRequest,
+    AddAndCommitOffsetsRequest, AddOffsetsRequest, AddPartitionsRequest, EndTransactionRequest,
+    InitProducerIdRequest, ProducerIdentity, TransactRequest, TransactResponse,
+    TransactionalOffsetCommitRequest,
 };
 pub use transaction_admin::{
     AbortTransactionRequest, DescribeProducersRequest, DescribeTransactionsRequest,

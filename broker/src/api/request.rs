@@ -59,6 +59,7 @@ calls! {
     AddPartitions(AddPartitionsRequest) -> ();
     AddOffsets(AddOffsetsRequest) -> ();
     TransactionalOffsetCommit(TransactionalOffsetCommitRequest) -> ();
+    AddAndCommitOffsets(AddAndCommitOffsetsRequest) -> ();
     EndTransaction(EndTransactionRequest) -> ProducerIdentity;
     Transact(TransactRequest) -> TransactResponse;
     OffsetCommit(OffsetCommitRequest) -> ();

@@ -64,6 +64,11 @@ pub struct TransactionalOffsetCommitRequest {
     pub offsets: GroupOffsets,
 }
 
+/// An [`AddOffsetsRequest`] and the request that follows it, in one. For a producer that raises its
+/// epoch with every transaction, or a delayed one could reach the next.
+#[derive(Clone, Debug)]
+pub struct AddAndCommitOffsetsRequest(pub TransactionalOffsetCommitRequest);
+
 /// Commits or aborts, and answers with the [`ProducerIdentity`] for the next transaction.
 #[derive(Clone, Debug)]
 pub struct EndTransactionRequest {

@@ -5,6 +5,7 @@
 mod flush;
 mod open;
 mod park;
+mod produce;
 mod read;
 
 use std::collections::BTreeMap;
@@ -14,10 +15,12 @@ use parking_lot::{Condvar, Mutex};
 use semel_storage::store::Store;
 use tokio::sync::oneshot;
 
-use crate::api::{BrokerError, Clock, ErrorCode, ProduceRequest, Request, Response};
-use crate::inspect::{check_request_size, inspect, inspect_transact};
+#[cfg(feature = "listen")]
+pub(crate) use self::produce::Appended;
+use crate::api::{BrokerError, Clock, ErrorCode, Request, Response, TopicPartition};
+use crate::inspect::{Allowance, inspect_transact};
 use crate::reply::Outcome;
-use crate::state::{State, Ticket};
+use crate::state::{Joining, State, Ticket};
 use crate::view::View;
 use crate::{Driver, Reply};
 
@@ -78,9 +81,12 @@ impl Engine {
         match request {
             Request::Fetch(request) => Reply::read(self.clone().fetch(request)),
             Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request)),
-            Request::Produce(request) => self.produce(request),
+            Request::Produce(request) => {
+                let appended = self.produce(&request, Joining::Beforehand, Allowance::full());
+                appended.expect("it was no trial").reply
+            }
             Request::Transact(request) => {
-                match inspect_transact(request, |it| self.is_compacted(it)) {
+                match inspect_transact(request, |it| self.needs_keys(it)) {
                     Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
                     Err(refusal) => Reply::ready(Err(refusal)),
                 }
@@ -114,23 +120,8 @@ impl Engine {
         self.view.topics_version()
     }
 
-    fn produce(&self, request: ProduceRequest) -> Reply {
-        let ProduceRequest { transactional_id, batches, validation } = request;
-        if let Err(refusal) = check_request_size(&batches) {
-            return Reply::ready(Err(refusal));
-        }
-        let batches = batches.into_iter().map(|sent| {
-            let needs_keys = self.is_compacted(&sent.partition.topic);
-            inspect(sent, validation, needs_keys)
-        });
-        let batches = batches.collect();
-        self.apply(|state| {
-            Ok(Response::Produce(state.produce(transactional_id.as_deref(), batches)))
-        })
-    }
-
-    fn is_compacted(&self, topic: &str) -> bool {
-        self.front.lock().state.is_compacted(topic)
+    fn needs_keys(&self, partition: &TopicPartition) -> bool {
+        self.front.lock().state.needs_keys(partition)
     }
 
     /// Runs a request on the state. Its outcome, even a refusal, may reflect any change so far,

@@ -26,6 +26,8 @@ impl Engine {
             let Some(news) = news.filter(|_| !fetch.has_enough(request.min_bytes)) else {
                 return Ok(Response::Fetch(fetch.into_response(&self.view)));
             };
+            // What it found is read again after the wait, and must not take up memory meanwhile.
+            drop(fetch);
             match deadline.into_iter().chain(next_timeout).min() {
                 Some(wake_at) => drop(timeout_at(wake_at, news.notified()).await),
                 None => news.notified().await,

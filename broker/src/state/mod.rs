@@ -25,6 +25,7 @@ pub(crate) use self::groups::Ticket;
 use self::logs::Logs;
 pub(crate) use self::logs::{Changes, TopicChange, Watermarks};
 pub(crate) use self::partition::AbortedIndex;
+pub(crate) use self::produce::{Destination, Joining};
 use crate::BrokerConfig;
 use crate::api::{
     BrokerError, ErrorCode, OffsetCommitRequest, Request, Response, TransactResponse,
@@ -92,6 +93,9 @@ impl State {
             Request::TransactionalOffsetCommit(request) => {
                 coordinator.commit_offsets(request, logs).map(Response::TransactionalOffsetCommit)
             }
+            Request::AddAndCommitOffsets(request) => coordinator
+                .add_and_commit_offsets(request.0, logs)
+                .map(Response::AddAndCommitOffsets),
             Request::EndTransaction(request) => {
                 coordinator.end(request, logs).map(Response::EndTransaction)
             }

@@ -1,5 +1,7 @@
 //! Appending a client's batches, each on its own.
 
+use std::sync::Arc;
+
 use semel_storage::batch::{BatchHeader, RecordBatch};
 use semel_storage::log::LogId;
 
@@ -8,30 +10,71 @@ use super::partition::Admission;
 use crate::api::{BrokerError, ErrorCode, ProduceResponse, TopicPartition};
 use crate::inspect::Inspected;
 
+/// How a partition comes to be in a transaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Joining {
+    /// By a request of its own, without which a write is refused.
+    Beforehand,
+    /// By being written to. That is safe for a producer whose epoch rises with every transaction,
+    /// since its late writes are fenced.
+    OnWrite,
+}
+
+/// What a producer is told of a partition that it writes to.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "listen"), allow(dead_code))]
+pub(crate) struct Destination {
+    pub start_offset: i64,
+    /// The time that its records get in place of their own.
+    pub append_time_ms: Option<i64>,
+}
+
 impl State {
-    pub fn produce(&mut self, id: Option<&str>, batches: Vec<Inspected>) -> ProduceResponse {
+    pub fn destination(&self, partition: &TopicPartition) -> Destination {
+        self.logs.catalog.log(partition).map_or_else(
+            |_| Destination::default(),
+            |(log, topic)| Destination {
+                start_offset: self.logs.partitions[&log].start_offset,
+                append_time_ms: topic.config.uses_log_append_time().then_some(self.logs.now_ms),
+            },
+        )
+    }
+
+    pub fn produce(
+        &mut self,
+        id: Option<&Arc<str>>,
+        joining: Joining,
+        batches: Vec<Inspected>,
+    ) -> ProduceResponse {
         let room = self.check_room();
+        let mut joined = false;
         let produce = |Inspected { partition, header, batch }| {
             let found = room.clone().and(batch).and_then(|batch| {
                 Ok((self.logs.catalog.destination(&partition, batch.size())?, batch))
             });
             match found {
-                Ok((log, batch)) => self.append(id, &partition, log, batch),
+                Ok((log, batch)) => self.append(id, joining, &partition, log, batch, &mut joined),
                 Err(refusal) => {
                     self.hold_place(&partition, header);
                     Err(refusal)
                 }
             }
         };
-        ProduceResponse { base_offsets: batches.into_iter().map(produce).collect() }
+        let base_offsets = batches.into_iter().map(produce).collect();
+        if let Some(id) = id.filter(|_| joined) {
+            self.coordinator.log_joined(id, &mut self.logs);
+        }
+        ProduceResponse { base_offsets }
     }
 
     fn append(
         &mut self,
-        transactional_id: Option<&str>,
+        transactional_id: Option<&Arc<str>>,
+        joining: Joining,
         name: &TopicPartition,
         log: LogId,
         batch: RecordBatch,
+        joined: &mut bool,
     ) -> Result<i64, BrokerError> {
         let header = batch.header();
         if header.has_producer() {
@@ -42,16 +85,20 @@ impl State {
                 );
                 return Err(BrokerError::new(ErrorCode::UnknownProducerId, message));
             }
-            let transaction = self.coordinator.writer(transactional_id, header)?;
+            let transaction = self.coordinator.writer(transactional_id.map(|id| &**id), header)?;
             // A repeat gets its answer even if its transaction has ended since.
             let admission = self.logs.partitions[&log].admit(header, name);
             if let Ok(Admission::Repeat(base_offset)) = admission {
                 return Ok(base_offset);
             }
-            if let Some(transaction) = transaction {
+            let joins = joining == Joining::OnWrite && header.is_transactional();
+            if let Some(transaction) = transaction.filter(|_| !joins) {
                 transaction.check_write(header, log, name)?;
             }
             admission?;
+            if let Some(id) = transactional_id.filter(|_| joins) {
+                *joined |= self.coordinator.join(id, log, &mut self.logs);
+            }
         }
         Ok(self.logs.append_sent(name, log, batch))
     }

@@ -9,18 +9,16 @@ use super::State;
 use super::catalog::{INTERNAL_TOPICS, Topic, check_not_internal};
 use crate::api::{
     AlterTopicRequest, BrokerError, CleanupPolicy, CreateTopicRequest, DeleteTopicRequest,
-    ErrorCode, GrowTopicRequest, Incarnation, TopicConfig, TopicMetadata,
+    ErrorCode, GrowTopicRequest, Incarnation, TopicConfig, TopicMetadata, TopicPartition,
 };
 
 const MAX_NAME_BYTES: usize = 249;
 
 impl State {
-    pub fn is_compacted(&self, topic: &str) -> bool {
-        self.logs
-            .catalog
-            .topics
-            .get(topic)
-            .is_some_and(|topic| topic.config.cleanup_policy.compacts())
+    /// Whether a client may write there, and only records with keys.
+    pub fn needs_keys(&self, partition: &TopicPartition) -> bool {
+        let found = self.logs.catalog.writable_log(partition);
+        found.is_ok_and(|(_, topic)| topic.config.cleanup_policy.compacts())
     }
 
     pub fn cluster(&self) -> Incarnation {

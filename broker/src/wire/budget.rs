@@ -83,13 +83,19 @@ impl Lease {
 
     /// Waits in line until the lease can be this large.
     pub async fn grow_to(&mut self, bytes: usize) {
-        let budget = self.account.budget.clone();
-        let is_first = budget.waiters.load(Relaxed) == 0;
-        let unlimited = self.overdraft.is_some();
-        if !self.resize_if(bytes, |_, after| unlimited || is_first && after <= budget.limit) {
+        if !self.try_grow_to(bytes) {
+            let budget = self.account.budget.clone();
             // Boxed, so that only the connections that wait pay for its size.
             Box::pin(self.wait_for(bytes, &budget)).await;
         }
+    }
+
+    /// Says whether the lease could be made this large at once.
+    pub fn try_grow_to(&mut self, bytes: usize) -> bool {
+        let Budget { waiters, limit, .. } = &*self.account.budget;
+        let (is_first, limit) = (waiters.load(Relaxed) == 0, *limit);
+        let unlimited = self.overdraft.is_some();
+        self.resize_if(bytes, |_, after| unlimited || is_first && after <= limit)
     }
 
     /// Grows towards `bytes` without waiting, leaving most of what is free to others.

@@ -15,6 +15,7 @@ mod server;
 mod shared;
 mod table;
 mod tls;
+mod validators;
 
 pub use config::ListenConfig;
 pub use error::ListenError;

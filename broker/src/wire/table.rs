@@ -4,12 +4,18 @@ use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::error::Hangup;
 use super::handlers::*;
 use super::protocol::{Answer, Api, Context, Frame, FrameBuilder};
+
+/// Tells clients that a write joins its transaction, and that each transaction has its own epoch
+/// (KIP-890). Those that do not know of it keep to the older versions.
+const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
 
 static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     let mut apis = vec![
@@ -20,16 +26,16 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
         Api::serial(0..=2, cluster::describe_cluster),
         Api::serial(0..=4, cluster::find_coordinator),
         // Older librdkafka compresses only for a broker that claims version 0.
-        Api::pipelined(3..=9, produce::produce).advertised_from(0),
+        Api::pipelined(3..=12, produce::produce).advertised_from(0),
         Api::serial(4..=12, fetch::fetch),
         Api::serial(1..=7, list_offsets::list_offsets),
         Api::serial(2..=8, offsets::commit),
         Api::serial(1..=7, offsets::fetch),
-        Api::serial(0..=4, transactions::init_producer_id),
+        Api::serial(0..=5, transactions::init_producer_id),
         Api::serial(0..=3, transactions::add_partitions),
         Api::serial(0..=3, transactions::add_offsets),
-        Api::serial(0..=3, offsets::commit_in_transaction),
-        Api::serial(0..=3, transactions::end),
+        Api::serial(0..=5, offsets::commit_in_transaction),
+        Api::serial(0..=5, transactions::end),
         Api::serial(2..=7, topics::create),
         Api::serial(1..=5, topics::delete),
         Api::serial(0..=9, membership::join_group),
@@ -99,7 +105,16 @@ pub fn parse_request(frame: Bytes) -> Result<usize, String> {
 }
 
 async fn api_versions(_: Context, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect())
+    let (name, level) = TRANSACTION_FEATURE;
+    let supported = SupportedFeatureKey::default().with_name(name.into());
+    let finalized = FinalizedFeatureKey::default().with_name(name.into());
+    ApiVersionsResponse::default()
+        .with_api_keys(APIS.iter().map(advertise).collect())
+        .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
+        .with_finalized_features(vec![
+            finalized.with_min_version_level(level).with_max_version_level(level),
+        ])
+        .with_finalized_features_epoch(0)
 }
 
 fn advertise(api: &Api) -> ApiVersion {

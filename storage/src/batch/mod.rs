@@ -29,5 +29,5 @@ pub use compression::Compression;
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_SIZE, ProducerStamp, sequence_after};
 pub use marker::Marker;
-pub use record_batch::{Batches, RecordBatch};
+pub use record_batch::{Batches, Contents, RecordBatch};
 pub use records::{Headers, RecordIter, RecordRef, Records};

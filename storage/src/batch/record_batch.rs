@@ -10,6 +10,18 @@ pub struct RecordBatch {
     bytes: Bytes,
 }
 
+/// What [`RecordBatch::validate`] saw of the records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Contents {
+    /// Their size, decompressed.
+    pub decoded_bytes: usize,
+    /// The greatest of their timestamps, whatever the header says.
+    pub max_timestamp: i64,
+    /// Whether each has a key.
+    pub all_keyed: bool,
+}
+
 impl RecordBatch {
     pub(super) fn from_parts(header: BatchHeader, bytes: Bytes) -> Self {
         Self { header, bytes }
@@ -74,7 +86,7 @@ impl RecordBatch {
 
     /// Checks all that a producer could get wrong: the checksum, the counts, the producer's
     /// fields, and every record. Records may decompress to `max_decoded_bytes` at most.
-    pub fn validate(&self, max_decoded_bytes: usize) -> Result<(), BatchError> {
+    pub fn validate(&self, max_decoded_bytes: usize) -> Result<Contents, BatchError> {
         self.verify_checksum()?;
         let header = &self.header;
         let require = |holds: bool, fault| holds.then_some(()).ok_or(BatchError::Malformed(fault));
@@ -93,9 +105,12 @@ impl RecordBatch {
             "it has a producer id but no epoch or sequence",
         )?;
 
-        let mut count = 0;
-        for record in self.decode(max_decoded_bytes)?.iter() {
+        let records = self.decode(max_decoded_bytes)?;
+        let (mut count, mut max_timestamp, mut all_keyed) = (0, i64::MIN, true);
+        for record in records.iter() {
             let record = record?;
+            max_timestamp = max_timestamp.max(record.timestamp);
+            all_keyed &= record.key.is_some();
             require(
                 record.offset == header.base_offset.wrapping_add(count),
                 "its records' offsets are not consecutive",
@@ -103,7 +118,8 @@ impl RecordBatch {
             record.headers().try_for_each(|header| header.map(drop))?;
             count += 1;
         }
-        require(count == header.record_count.into(), "its record count is false")
+        require(count == header.record_count.into(), "its record count is false")?;
+        Ok(Contents { decoded_bytes: records.end(), max_timestamp, all_keyed })
     }
 
     /// The records, decompressed to `max_decoded_bytes` at most. Uncompressed ones are shared,
@@ -129,6 +145,19 @@ impl RecordBatch {
         let (mut header, mut bytes) = (self.header, BytesMut::from(self.bytes));
         header.attributes |= LOG_APPEND_TIME;
         header.max_timestamp = now_ms;
+        header.seal(&mut bytes);
+        Self { header, bytes: bytes.freeze() }
+    }
+
+    /// The same records under a header that names this as their greatest timestamp. Copies only
+    /// if that changes it and the bytes are shared.
+    #[must_use]
+    pub fn with_max_timestamp(self, max_timestamp: i64) -> Self {
+        if self.header.max_timestamp == max_timestamp {
+            return self;
+        }
+        let mut header = BatchHeader { max_timestamp, ..self.header };
+        let mut bytes = BytesMut::from(self.bytes);
         header.seal(&mut bytes);
         Self { header, bytes: bytes.freeze() }
     }

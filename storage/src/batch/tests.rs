@@ -180,7 +180,7 @@ fn decompression_stops_at_the_limit() {
         let size = builder.size() - HEADER_SIZE;
         let batch = builder.finish(*codec, None);
         assert_eq!(batch.header().compression(), Ok(*codec));
-        assert_eq!(batch.validate(size), Ok(()));
+        assert_eq!(batch.validate(size).map(|it| it.decoded_bytes), Ok(size));
         assert_eq!(batch.validate(size - 1), Err(BatchError::TooLarge { limit: size - 1 }));
     }
 }
@@ -218,7 +218,7 @@ fn restamping_works_in_place_and_spares_other_holders() {
     let plain = stamped.clone().restamp(None);
     assert_eq!(plain, values(3, b"v").finish(Compression::None, None));
     assert_eq!(RecordBatch::parse(stamped.bytes().clone()).unwrap(), stamped);
-    assert_eq!(stamped.validate(LIMIT), Ok(()));
+    stamped.validate(LIMIT).unwrap();
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn batches_and_markers_are_split_and_a_partial_one_is_reported() {
     let data = values(2, b"v").finish(Compression::None, Some(STAMP));
     let [commit, abort] =
         [Marker::Commit, Marker::Abort].map(|marker| RecordBatch::new_marker(marker, 7, 3, 0));
-    assert_eq!(commit.validate(LIMIT), Ok(()));
+    commit.validate(LIMIT).unwrap();
     let log = [&data.bytes()[..], commit.bytes(), abort.bytes(), &data.bytes()[..65]].concat();
     let found: Vec<_> = RecordBatch::split(Bytes::from(log)).map(|b| b?.marker()).collect();
     let partial = BatchError::Truncated { needed: data.size(), available: 65 };

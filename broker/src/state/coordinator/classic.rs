@@ -1,5 +1,9 @@
 //! Kafka's transaction requests, one step at a time.
 
+use std::sync::Arc;
+
+use semel_storage::log::LogId;
+
 use super::Coordinator;
 use super::phases::Epoch;
 use super::transaction::Phase;
@@ -53,6 +57,33 @@ impl Coordinator {
         }
         logs.write_offsets(offsets::check(offsets, Commit::Transactional, logs)?, Some(producer));
         Ok(())
+    }
+
+    pub fn add_and_commit_offsets(
+        &mut self,
+        request: TransactionalOffsetCommitRequest,
+        logs: &mut Logs,
+    ) -> Result<(), BrokerError> {
+        let TransactionalOffsetCommitRequest { transactional_id: id, producer, offsets } = request;
+        self.owned(&id, producer.into(), logs)?;
+        let offsets = offsets::check(offsets, Commit::Transactional, logs)?;
+        if self.join(&id, OFFSETS_LOG, logs) {
+            self.log_joined(&id, logs);
+        }
+        logs.write_offsets(offsets, Some(producer));
+        Ok(())
+    }
+
+    /// Adds a log that the owner, who has been checked, is about to write to, and says whether it
+    /// is new. If so, [`log_joined`](Self::log_joined) must follow within the request.
+    #[must_use]
+    pub fn join(&mut self, id: &Arc<str>, log: LogId, logs: &mut Logs) -> bool {
+        self.transition(id, logs).include([log])
+    }
+
+    /// Once for a whole request, since the record lists all the transaction's logs.
+    pub fn log_joined(&mut self, id: &Arc<str>, logs: &mut Logs) {
+        self.transition(id, logs).log();
     }
 
     pub fn end(

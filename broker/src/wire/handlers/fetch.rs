@@ -1,5 +1,6 @@
 //! Reading batches. The reply is encoded here, so that they reach the socket without a copy.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -26,13 +27,14 @@ pub(crate) struct Fetched {
     memory: Lease,
 }
 
-pub(crate) async fn fetch(context: Context, request: FetchRequest) -> Fetched {
+pub(crate) async fn fetch(context: Context, mut request: FetchRequest) -> Fetched {
     let mut memory = context.session.account.lease();
     // No session is ever handed out, so every fetch names all of its partitions.
     if request.session_epoch > 0 {
         let error_code = ResponseError::FetchSessionIdNotFound.code();
         return Fetched { error_code, topics: Vec::new(), partitions: Vec::new(), memory };
     }
+    drop_repeats(&mut request.topics);
     let wanted = translate(&request);
     let count = wanted.partitions.len();
     let partitions = match read(&context, wanted, &mut memory).await {
@@ -45,23 +47,32 @@ pub(crate) async fn fetch(context: Context, request: FetchRequest) -> Fetched {
     Fetched { error_code: 0, topics: request.topics, partitions, memory }
 }
 
+/// Or a short request could have one partition read from the disk many times over.
+fn drop_repeats(topics: &mut [FetchTopic]) {
+    let mut seen = HashMap::<_, HashSet<_>>::new();
+    for FetchTopic { topic, partitions, .. } in topics {
+        let seen = seen.entry(&*topic).or_default();
+        partitions.retain(|wanted| seen.insert(wanted.partition));
+    }
+}
+
 fn translate(request: &FetchRequest) -> api::FetchRequest {
-    let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+    let natural = |number: i32| usize::try_from(number).unwrap_or(0);
     let mut partitions = Vec::new();
     for topic in &request.topics {
         let name = topic_name(&topic.topic);
         partitions.extend(topic.partitions.iter().map(|wanted| FetchPartition {
             partition: TopicPartition::new(name.clone(), wanted.partition),
             offset: wanted.fetch_offset,
-            max_bytes: size(wanted.partition_max_bytes),
+            max_bytes: natural(wanted.partition_max_bytes),
         }));
     }
     let most = partitions.iter().fold(0usize, |sum, it| sum.saturating_add(it.max_bytes));
     api::FetchRequest {
         isolation: isolation(request.isolation_level),
-        max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
-        min_bytes: if partitions.is_empty() { 0 } else { size(request.min_bytes) },
-        max_bytes: size(request.max_bytes).min(most),
+        max_wait: Duration::from_millis(natural(request.max_wait_ms) as u64),
+        min_bytes: if partitions.is_empty() { 0 } else { natural(request.min_bytes) },
+        max_bytes: natural(request.max_bytes).min(most),
         partitions,
     }
 }
@@ -75,17 +86,28 @@ async fn read(
     memory.stretch_to(wanted.max_bytes);
     wanted.max_bytes = wanted.max_bytes.min(memory.bytes().max(MIN_WINDOW));
     let at_once = api::FetchRequest { max_wait: Duration::ZERO, ..wanted.clone() };
-    let found = context.broker().call(at_once).await?;
-    let sizes = found.partitions.iter().map(|it| it.as_ref().ok().map(|it| it.batches.len()));
-    let is_short = sizes.sum::<Option<usize>>().is_some_and(|bytes| bytes < wanted.min_bytes);
-    if !is_short || wanted.max_wait.is_zero() {
+    let mut found = context.broker().call(at_once.clone()).await?;
+    let is_short = size(&found) < wanted.min_bytes && found.partitions.iter().all(Result::is_ok);
+    if is_short && !wanted.max_wait.is_zero() {
+        drop(found);
+        *memory = context.session.account.lease();
+        wanted.max_bytes = wanted.max_bytes.min(MAX_WINDOW_AFTER_WAIT);
+        wanted.max_wait = wanted.max_wait.min(context.config().idle_timeout);
+        found = context.broker().call(wanted).await?;
+    }
+    let max_bytes = size(&found);
+    if memory.try_grow_to(max_bytes) {
         return Ok(found);
     }
+    // A first batch comes whatever its size. It is let go, and read again once there is room.
     drop(found);
     *memory = context.session.account.lease();
-    wanted.max_bytes = wanted.max_bytes.min(MAX_WINDOW_AFTER_WAIT);
-    wanted.max_wait = wanted.max_wait.min(context.config().idle_timeout);
-    context.broker().call(wanted).await
+    memory.grow_to(max_bytes).await;
+    context.broker().call(api::FetchRequest { max_bytes, ..at_once }).await
+}
+
+fn size(found: &api::FetchResponse) -> usize {
+    found.partitions.iter().flatten().map(|partition| partition.batches.len()).sum()
 }
 
 impl Answer for Fetched {

@@ -27,7 +27,7 @@ pub(crate) async fn list_offsets(
     }
     // A search by time reads the disk, so a request gets one for each partition at most.
     let check = |(partition, timestamp)| match times_named[&partition] {
-        1 => spec(timestamp).map(|spec| (partition, spec)),
+        1 => spec(timestamp, context.version).map(|spec| (partition, spec)),
         _ => Err(ResponseError::InvalidRequest.code()),
     };
     let asked: Vec<_> = asked.into_iter().map(check).collect();
@@ -59,12 +59,12 @@ pub(crate) async fn list_offsets(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-fn spec(timestamp: i64) -> Result<OffsetSpec, i16> {
+fn spec(timestamp: i64, version: i16) -> Result<OffsetSpec, i16> {
     match timestamp {
         0.. => Ok(OffsetSpec::Timestamp(timestamp)),
         -1 => Ok(OffsetSpec::Latest),
         -2 => Ok(OffsetSpec::Earliest),
-        -3 => Ok(OffsetSpec::MaxTimestamp),
+        -3 if version >= 7 => Ok(OffsetSpec::MaxTimestamp),
         _ => Err(ResponseError::UnsupportedVersion.code()),
     }
 }

@@ -18,6 +18,9 @@ use crate::api::{
 use crate::wire::error::Hangup;
 use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, NODE_ID, topic_name};
 
+/// Each costs a look at all other topics. A client that wants more is told to ask again.
+const MAX_CREATED_PER_REQUEST: usize = 200;
+
 /// The response has no field for a failure of the whole request, so that ends the connection.
 pub(crate) struct Described(Result<MetadataResponse, BrokerError>);
 
@@ -98,6 +101,12 @@ async fn by_name(
     for (name, topic) in topics {
         match topic {
             Ok(topic) => described.push(found(topic)),
+            Err(_) if !is_legal(&name) => {
+                described.push(missing(name, ErrorCode::InvalidTopic.number()));
+            }
+            Err(_) if create && creating.len() == MAX_CREATED_PER_REQUEST => {
+                described.push(missing(name, ResponseError::LeaderNotAvailable.code()));
+            }
             Err(_) if create => {
                 let creation = context.broker().call(CreateTopicRequest {
                     name: topic_name(&name),
@@ -105,9 +114,6 @@ async fn by_name(
                     config: TopicConfig::default(),
                 });
                 creating.push((name, creation));
-            }
-            Err(_) if !is_legal(&name) => {
-                described.push(missing(name, ErrorCode::InvalidTopic.number()));
             }
             Err(error) => described.push(missing(name, error.code.number())),
         }

@@ -20,8 +20,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::metadata::Existing;
 use crate::api::{
-    self, Call, CommittedOffset, ErrorCode, GroupMember, GroupOffsets, ProducerIdentity,
-    TopicPartition,
+    self, CommittedOffset, ErrorCode, GroupMember, GroupOffsets, ProducerIdentity, TopicPartition,
 };
 use crate::wire::protocol::{Context, codes, topic_name};
 
@@ -36,7 +35,8 @@ pub(crate) async fn commit(context: Context, request: OffsetCommitRequest) -> Of
     let generation = request.generation_id_or_member_epoch;
     let member = member(&request.member_id, generation, &request.group_instance_id);
     let offsets = GroupOffsets { group: request.group_id.as_str().into(), member, offsets };
-    let codes = commit_each(&context, offsets, |offsets| api::OffsetCommitRequest { offsets });
+    let codes =
+        commit_each(&context, offsets, |offsets| api::OffsetCommitRequest { offsets }.into());
     let mut codes = codes.await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
@@ -65,10 +65,16 @@ pub(crate) async fn commit_in_transaction(
     }
     let member = member(&request.member_id, request.generation_id, &request.group_instance_id);
     let offsets = GroupOffsets { group: request.group_id.as_str().into(), member, offsets };
-    let codes = commit_each(&context, offsets, |offsets| api::TransactionalOffsetCommitRequest {
-        transactional_id: request.transactional_id.as_str().into(),
-        producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
-        offsets,
+    let codes = commit_each(&context, offsets, |offsets| {
+        let commit = api::TransactionalOffsetCommitRequest {
+            transactional_id: request.transactional_id.as_str().into(),
+            producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
+            offsets,
+        };
+        match context.version {
+            5.. => api::AddAndCommitOffsetsRequest(commit).into(),
+            _ => commit.into(),
+        }
     });
     let mut codes = codes.await.into_iter().map(codes::without_producer_fenced);
 
@@ -128,13 +134,13 @@ pub(crate) async fn fetch(context: Context, request: OffsetFetchRequest) -> Offs
 
 /// Gives an error code for each offset. The broker takes all or none, while Kafka's clients expect
 /// an offset that is wrong in itself to fail alone.
-async fn commit_each<C: Call>(
+async fn commit_each(
     context: &Context,
     mut sent: GroupOffsets,
-    request: impl Fn(GroupOffsets) -> C,
+    request: impl Fn(GroupOffsets) -> api::Request,
 ) -> Vec<i16> {
     let count = sent.offsets.len();
-    let outcome = context.broker().call(request(sent.clone())).await;
+    let outcome = context.broker().submit(request(sent.clone())).await;
     let code = match outcome {
         Ok(_) => 0,
         Err(refusal) => codes::coordinator(&refusal),
@@ -154,7 +160,7 @@ async fn commit_each<C: Call>(
     };
     let faults: Vec<_> = sent.offsets.iter().map(fault).collect();
     sent.offsets.retain(|offset| fault(offset).is_none());
-    let outcome = context.broker().call(request(sent)).await;
+    let outcome = context.broker().submit(request(sent)).await;
     let code = outcome.err().map_or(0, |refusal| codes::coordinator(&refusal));
     faults.into_iter().map(|fault| fault.unwrap_or(code)).collect()
 }

@@ -3,15 +3,14 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use semel_storage::batch::{BatchHeader, Compression};
-use tokio::task::spawn_blocking;
 
-use crate::api::{self, BrokerError, ErrorCode, PartitionBatch, TopicPartition, Validation};
+use crate::api::{
+    self, BrokerError, ErrorCode, PartitionBatch, Response, TopicPartition, Validation,
+};
+use crate::engine::Appended;
+use crate::state::{Destination, Joining};
 use crate::wire::error::Hangup;
 use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, codes, topic_name};
-
-/// Validating this much takes about as long as handing it to another thread.
-const MAX_INLINE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Produced {
     response: ProduceResponse,
@@ -24,8 +23,8 @@ impl Answer for Produced {
             return self.response.into_frame(frame, version);
         }
         // Losing its connection is the only way for such a producer to learn of a refusal.
-        let partitions = self.response.responses.iter().flat_map(|it| &it.partition_responses);
-        match partitions.filter_map(|partition| partition.error_message.as_ref()).next() {
+        let mut partitions = self.response.responses.iter().flat_map(|it| &it.partition_responses);
+        match partitions.find_map(|partition| partition.error_message.as_ref()) {
             Some(cause) => Err(Hangup::refused(format!("its write with acks=0 failed: {cause:?}"))),
             None => Ok(Frame::default()),
         }
@@ -55,19 +54,17 @@ pub(crate) async fn produce(
         batches,
         validation: Validation::Full,
     };
-    let written = match request.acks {
-        -1..=1 => Some(apply(&context, write).await),
+    let joining = if context.version >= 12 { Joining::OnWrite } else { Joining::Beforehand };
+    let appended = match request.acks {
+        -1..=1 => {
+            Some(context.session.shared.validators.append(context.broker(), write, joining).await)
+        }
         _ => None,
     };
     async move {
         let answers = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
-        match written {
-            Some(written) => match written.await {
-                Ok(written) => answers.zip(&written.base_offsets).for_each(|(answer, outcome)| {
-                    report(answer, outcome.as_ref().copied());
-                }),
-                Err(refusal) => answers.for_each(|answer| report(answer, Err(&refusal))),
-            },
+        match appended {
+            Some(appended) => report_all(answers, appended).await,
             None => answers.for_each(|answer| {
                 answer.base_offset = -1;
                 answer.error_code = ResponseError::InvalidRequiredAcks.code();
@@ -78,47 +75,38 @@ pub(crate) async fn produce(
     }
 }
 
-/// Validates and appends the batches. What is left to wait for is the disk.
-async fn apply(
-    context: &Context,
-    write: api::ProduceRequest,
-) -> impl Future<Output = Result<api::ProduceResponse, BrokerError>> + use<> {
-    let applied = if is_quick(&write.batches) {
-        Ok(context.broker().call(write))
-    } else {
-        let shared = context.session.shared.clone();
-        let turn = shared.validators.clone().acquire_owned().await;
-        spawn_blocking(move || {
-            // Held here, since the work goes on even if the client leaves.
-            let _turn = turn;
-            shared.broker.call(write)
-        })
-        .await
+async fn report_all(
+    answers: impl Iterator<Item = &mut PartitionProduceResponse>,
+    Appended { reply, destinations }: Appended,
+) {
+    let refusal = match reply.await {
+        Ok(Response::Produce(written)) => {
+            for ((answer, outcome), to) in answers.zip(written.base_offsets).zip(destinations) {
+                report(answer, outcome, to);
+            }
+            return;
+        }
+        Ok(_) => BrokerError::new(ErrorCode::UnknownServerError, "the reply is of another kind"),
+        Err(refusal) => refusal,
     };
-    async move {
-        let stopping =
-            |_| BrokerError::new(ErrorCode::BrokerNotAvailable, "the broker is stopping");
-        applied.map_err(stopping)?.await
-    }
+    answers.for_each(|answer| report(answer, Err(refusal.clone()), Destination::default()));
 }
 
-fn is_quick(batches: &[PartitionBatch]) -> bool {
-    let is_plain = |sent: &PartitionBatch| {
-        let codec = BatchHeader::parse(&sent.batch).and_then(|header| header.compression());
-        codec.unwrap_or_default() == Compression::None
-    };
-    batches.iter().map(|sent| sent.batch.len()).sum::<usize>() <= MAX_INLINE_BYTES
-        && batches.iter().all(is_plain)
-}
-
-fn report(answer: &mut PartitionProduceResponse, outcome: Result<i64, &BrokerError>) {
-    answer.base_offset = outcome.unwrap_or(-1);
-    if let Err(refusal) = outcome {
-        answer.error_code = codes::leader(refusal);
-        answer.error_message = Some(refusal.message.clone().into());
-        if refusal.code == ErrorCode::UnknownProducerId {
-            // Java's producer repeats the batch for as long as this is unknown.
-            answer.log_start_offset = 0;
+fn report(
+    answer: &mut PartitionProduceResponse,
+    outcome: Result<i64, BrokerError>,
+    to: Destination,
+) {
+    answer.log_start_offset = to.start_offset;
+    match outcome {
+        Ok(base_offset) => {
+            answer.base_offset = base_offset;
+            answer.log_append_time_ms = to.append_time_ms.unwrap_or(-1);
+        }
+        Err(refusal) => {
+            answer.base_offset = -1;
+            answer.error_code = codes::leader(&refusal);
+            answer.error_message = Some(refusal.message.into());
         }
     }
 }

@@ -94,10 +94,16 @@ pub(crate) async fn end(context: Context, request: EndTxnRequest) -> EndTxnRespo
         transactional_id: request.transactional_id.as_str().into(),
         producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
         commit: request.committed,
-        raise_epoch: false,
+        raise_epoch: context.version >= 5,
     });
-    let code = ended.await.err().map_or(0, |refusal| code(&refusal, context.version >= 2));
-    EndTxnResponse::default().with_error_code(code)
+    match ended.await {
+        Ok(next) => EndTxnResponse::default()
+            .with_producer_id(ProducerId(next.id))
+            .with_producer_epoch(next.epoch),
+        Err(refusal) => {
+            EndTxnResponse::default().with_error_code(code(&refusal, context.version >= 2))
+        }
+    }
 }
 
 /// A code for each partition that was not added, which singles out those that were the cause.

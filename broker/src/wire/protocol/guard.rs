@@ -23,8 +23,9 @@ use kafka_protocol::protocol::{Decodable, Request};
 const MAX_FIELDS: usize = 250_000;
 /// About the most that a field takes once it is decoded.
 const BYTES_PER_FIELD: usize = 128;
-/// Numbers up to this are left alone: they may be tags, and can reserve little.
-const MAX_KNOWN_TAG: usize = 127;
+/// Numbers up to this can reserve little, and are left alone. Two bytes that look like a varint may
+/// be a tag, or a boolean and the field after it.
+const MAX_HARMLESS: usize = 1 << 14;
 
 /// A request that is safe to decode.
 pub(crate) struct Checked {
@@ -65,11 +66,20 @@ struct Guard {
     lowered_by: usize,
     /// The bits of a varint that the decoder has yet to take.
     varint_rest: usize,
+    /// A varint was lowered, so only a string of bytes can follow.
+    expects_bytes: bool,
 }
 
 impl Guard {
     fn new(frame: Bytes, run: Run) -> Self {
-        Self { rest: frame, run, fields_left: MAX_FIELDS, lowered_by: 0, varint_rest: 0 }
+        Self {
+            rest: frame,
+            run,
+            fields_left: MAX_FIELDS,
+            lowered_by: 0,
+            varint_rest: 0,
+            expects_bytes: false,
+        }
     }
 
     fn decode<R: Request>(&mut self, version: i16) -> Result<(RequestHeader, R), String> {
@@ -78,6 +88,7 @@ impl Guard {
         match decoded {
             _ if self.fields_left == 0 => Err(format!("it has {MAX_FIELDS} fields or more")),
             _ if self.varint_rest != 0 => Err("a boolean is out of range".into()),
+            _ if self.expects_bytes => Err("a length is greater than the request".into()),
             decoded => decoded.map_err(|error| error.to_string().trim_end().into()),
         }
     }
@@ -86,27 +97,34 @@ impl Guard {
     fn lower(&mut self, number: usize) -> usize {
         // A compact array's length is written plus one.
         let too_many = self.rest.len().min(self.fields_left) + 2;
-        let lowered = number.min(too_many.max(MAX_KNOWN_TAG));
+        let lowered = number.min(too_many.max(MAX_HARMLESS));
         self.lowered_by = number - lowered;
         lowered
     }
 
-    /// Takes a whole varint. In a request that is a length, a count, or a tag, whose value is
-    /// of no use once it is this large. So both runs lower it.
+    /// Takes a whole varint. In a request a large one can only be a length, so both runs lower it.
     fn take_varint(&mut self) -> Result<usize, TryGetError> {
         let available = self.remaining();
         let last = self.rest.iter().take(available.min(5)).position(|byte| *byte < 0x80);
+        // Padding is refused, as it would let a boolean swallow the byte after it.
+        let last = last.filter(|at| *at == 0 || self.rest[*at] != 0);
         let length = 1 + last.ok_or(TryGetError { requested: available + 1, available })?;
         let digits = self.rest[..length].iter().rev();
         let number = digits.fold(0u32, |number, byte| number << 7 | u32::from(byte & 0x7f));
         self.advance(length);
-        Ok(self.lower(number as usize))
+        let lowered = self.lower(number as usize);
+        self.expects_bytes = self.lowered_by > 0;
+        Ok(lowered)
     }
 }
 
 impl Buf for Guard {
     fn remaining(&self) -> usize {
-        if self.fields_left == 0 || self.varint_rest != 0 { 0 } else { self.rest.len() }
+        if self.fields_left == 0 || self.varint_rest != 0 || self.expects_bytes {
+            0
+        } else {
+            self.rest.len()
+        }
     }
 
     fn chunk(&self) -> &[u8] {
@@ -151,6 +169,7 @@ impl ByteBuf for Guard {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
+        self.expects_bytes = false;
         let size = size.checked_add(self.lowered_by).filter(|size| *size <= self.remaining());
         size.map(|size| self.get_bytes(size)).ok_or(NotEnoughBytesError)
     }
