@@ -3,8 +3,10 @@
 mod compound;
 mod damage;
 mod durability;
+mod groups;
 mod idempotence;
 mod offsets;
+mod operator;
 mod power_cuts;
 mod reading;
 mod real_disk;

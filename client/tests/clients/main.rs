@@ -3,10 +3,12 @@
 mod admin;
 mod config;
 mod consumer;
+mod groups;
 mod guarantees;
 mod idempotence;
 mod jobs;
 mod producer;
 mod random;
+mod random_groups;
 mod rig;
 mod transactions;

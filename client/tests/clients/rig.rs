@@ -74,6 +74,11 @@ impl Rig {
         drain(&mut consumer).await
     }
 
+    /// Where group `g` stands.
+    pub async fn state(&self) -> GroupState {
+        self.direct.admin().describe_group("g").await.unwrap().state
+    }
+
     pub async fn committed(&self, at: &TopicPartition) -> Vec<String> {
         self.records(at, Isolation::ReadCommitted).await.iter().map(text).collect()
     }
