@@ -1,11 +1,14 @@
 //! The `semel` command.
 
 mod commands;
+mod kafka;
+mod output;
+mod target;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use semel::cli::process;
+use clap::{CommandFactory, Parser};
+use semel::cli::process::{self, Failure};
 use tokio::runtime::Builder;
 
 /// Serves Semel's built-in broker, and manages it or a Kafka cluster.
@@ -14,9 +17,39 @@ use tokio::runtime::Builder;
 enum Command {
     /// Run the built-in broker for Kafka clients
     Serve(commands::serve::Serve),
+    /// Create, list, describe, change and delete topics
+    Topic(commands::topic::Topic),
+    /// Write lines to a topic, a record for each
+    Produce(commands::produce::Produce),
+    /// Print a topic's committed records
+    Consume(commands::consume::Consume),
+    /// See and move the offsets of consumer groups
+    Group(commands::group::Group),
+    /// See and abort open transactions
+    Txn(commands::txn::Txn),
+    /// Print the script that completes this command in a shell
+    Completions(commands::completions::Completions),
+}
+
+impl Command {
+    async fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Serve(serve) => serve.run().await,
+            Self::Topic(topic) => topic.run().await,
+            Self::Produce(produce) => produce.run().await,
+            Self::Consume(consume) => consume.run().await,
+            Self::Group(group) => group.run().await,
+            Self::Txn(txn) => txn.run().await,
+            Self::Completions(completions) => completions.run(Self::command()),
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let Command::Serve(serve) = Command::parse();
-    process::run(Builder::new_multi_thread(), serve.run())
+    let command = Command::parse();
+    let tokio = match command {
+        Command::Serve(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    process::run(tokio, command.run())
 }

@@ -1,0 +1,110 @@
+//! A record as a line.
+
+use std::io::{self, IsTerminal};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::Args;
+use semel_storage::batch::RecordRef;
+use serde::Serialize;
+
+use crate::kafka::Partition;
+use crate::output::write_json_line;
+
+#[derive(Args, Clone, Copy)]
+#[command(about = None, long_about = None)]
+pub struct Style {
+    /// Print each whole record as JSON: its place, time, key, value and headers
+    #[arg(long, conflicts_with_all = ["keys", "raw"])]
+    json: bool,
+    /// Print each record's key and a tab before its value
+    #[arg(long)]
+    keys: bool,
+    /// Escape nothing, unless the output is a terminal
+    #[arg(long)]
+    raw: bool,
+}
+
+impl Style {
+    pub fn for_stdout(self) -> Self {
+        Self { raw: self.raw && !io::stdout().is_terminal(), ..self }
+    }
+
+    pub fn render(self, out: &mut Vec<u8>, partition: &Partition, record: &RecordRef) {
+        if self.json {
+            return write_json_line(out, &Whole::new(partition, record));
+        }
+        if self.keys {
+            self.field(out, record.key, char::is_control);
+            out.push(b'\t');
+        }
+        self.field(out, record.value, |it| it.is_control() && it != '\t');
+        out.push(b'\n');
+    }
+
+    /// Backslashes are left alone, so that values of JSON stay what they are.
+    fn field(self, out: &mut Vec<u8>, bytes: Option<&[u8]>, is_special: impl Fn(char) -> bool) {
+        let bytes = bytes.unwrap_or_default();
+        if self.raw || bytes.iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
+            return out.extend_from_slice(bytes);
+        }
+        for chunk in bytes.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                let mut buffer = [0; 4];
+                let encoded = character.encode_utf8(&mut buffer).as_bytes();
+                match is_special(character) {
+                    true => out.extend(encoded.escape_ascii()),
+                    false => out.extend_from_slice(encoded),
+                }
+            }
+            out.extend(chunk.invalid().escape_ascii());
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Whole<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: i64,
+    key: Option<Data<'a>>,
+    value: Option<Data<'a>>,
+    headers: Vec<Header<'a>>,
+}
+
+#[derive(Serialize)]
+struct Header<'a> {
+    key: &'a str,
+    value: Option<Data<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Data<'a> {
+    Text(&'a str),
+    Binary { base64: String },
+}
+
+impl<'a> Whole<'a> {
+    fn new(partition: &'a Partition, record: &RecordRef<'a>) -> Self {
+        let header = |(key, value): (_, Option<_>)| Header { key, value: value.map(Data::new) };
+        Self {
+            topic: &partition.topic,
+            partition: partition.index,
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key: record.key.map(Data::new),
+            value: record.value.map(Data::new),
+            // The fetch has refused a record whose headers cannot be read.
+            headers: record.headers().flatten().map(header).collect(),
+        }
+    }
+}
+
+impl<'a> Data<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes)
+            .map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, Self::Text)
+    }
+}

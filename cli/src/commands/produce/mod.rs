@@ -1,0 +1,200 @@
+//! `semel produce`.
+
+mod input;
+mod packer;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use semel::cli::process::{Failure, say, stop_signal};
+use semel_storage::batch::Compression;
+use serde::Serialize;
+
+use self::input::Input;
+use self::packer::{Layout, Packer};
+use crate::kafka::topics::{self, Topic};
+use crate::kafka::{self, Cluster, Producer};
+use crate::output::{Format, Report, counted};
+use crate::target::{IfMissing, Target, duration};
+
+/// Kafka's default for `max.message.bytes`.
+const USUAL_BATCH_LIMIT: usize = (1 << 20) + 12;
+
+#[derive(Args)]
+pub struct Produce {
+    topic: String,
+    /// Text files; - is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// Write all the lines or none, in one transaction
+    #[arg(long)]
+    atomic: bool,
+    /// The transaction's id; a later run with the same one aborts what this one leaves open
+    #[arg(long, value_name = "ID", requires = "atomic")]
+    transactional_id: Option<String>,
+    /// How long the transaction may stay open
+    #[arg(long, value_name = "TIME", requires = "atomic", default_value = "1m", value_parser = duration)]
+    transaction_timeout: Duration,
+    /// How to compress the records
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
+    compression: Compression,
+    #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+fn codec() -> impl TypedValueParser<Value = Compression> {
+    PossibleValuesParser::new(["none", "gzip", "snappy", "lz4", "zstd"]).map(|name| match &*name {
+        "gzip" => Compression::Gzip,
+        "snappy" => Compression::Snappy,
+        "lz4" => Compression::Lz4,
+        "zstd" => Compression::Zstd,
+        _ => Compression::None,
+    })
+}
+
+#[derive(Serialize)]
+struct Written {
+    topic: String,
+    records: u64,
+}
+
+impl Report for Written {
+    fn text(&self) -> String {
+        format!("{}: wrote {}\n", self.topic, counted(self.records, "record"))
+    }
+}
+
+/// A load under way.
+struct Load<'a> {
+    producer: Producer<'a>,
+    packer: Packer<'a>,
+    compression: Compression,
+    acknowledged: u64,
+    /// The records of a write that failed, any of which the broker may have kept.
+    in_doubt: u64,
+}
+
+enum Ending {
+    Complete,
+    Stopped,
+}
+
+impl Produce {
+    pub async fn run(self) -> Result<(), Failure> {
+        self.files.iter().try_for_each(|path| Input::check(path))?;
+        let records = self.target.with(IfMissing::Create, async |it| self.load(it).await).await?;
+        self.format.print(&Written { topic: self.topic, records })
+    }
+
+    async fn load(&self, cluster: &Cluster) -> Result<u64, Failure> {
+        let topic = self.topic(cluster).await?;
+        let packer = Packer::new(&self.layout, &topic, self.batch_limit(cluster).await?)?;
+        let id = self.transactional_id();
+        let transaction = self.atomic.then_some((id.as_str(), self.transaction_timeout));
+        let producer = Producer::start(cluster, transaction).await?;
+        let mut load =
+            Load { producer, packer, compression: self.compression, acknowledged: 0, in_doubt: 0 };
+
+        let ending = load.read_files(&self.files, pin!(stop_signal()?)).await;
+        let Load { producer, acknowledged, in_doubt, .. } = load;
+        match (ending, self.atomic) {
+            (Ok(_), false) => Ok(acknowledged),
+            (Ok(Ending::Complete), true) => commit(producer, &id).await.map(|()| acknowledged),
+            (Ok(Ending::Stopped), true) => Err(abort(producer, "stopped before the end").await),
+            (Err(cause), true) => Err(abort(producer, cause).await),
+            (Err(cause), false) => {
+                let doubt = (in_doubt > 0).then(|| format!(", and perhaps up to {in_doubt} more"));
+                let (written, doubt) = (counted(acknowledged, "record"), doubt.unwrap_or_default());
+                Err(format!("{cause}. Before that, it wrote {written}{doubt}").into())
+            }
+        }
+    }
+
+    async fn topic(&self, cluster: &Cluster) -> kafka::Result<Topic> {
+        if let Some(topic) = topics::find(cluster, &self.topic).await? {
+            return Ok(topic);
+        }
+        let topic = topics::create_by_use(cluster, &self.topic).await?;
+        say(&format!("note: created the topic {}", topic.name));
+        Ok(topic)
+    }
+
+    /// Also refuses what the topic's settings rule out, before anything is written.
+    async fn batch_limit(&self, cluster: &Cluster) -> Result<usize, Failure> {
+        // A user may be allowed to write but not to see the settings. The broker checks anyway.
+        let settings = topics::settings(cluster, &self.topic).await.unwrap_or_default();
+        let value = |name: &str| settings.iter().find(|it| it.name == name)?.value.as_deref();
+        if !self.layout.has_keys()
+            && value("cleanup.policy").is_some_and(|it| it.contains("compact"))
+        {
+            let topic = &self.topic;
+            return Err(
+                format!("{topic} is compacted, so records need keys; add --key-separator").into()
+            );
+        }
+        Ok(value("max.message.bytes").and_then(|it| it.parse().ok()).unwrap_or(USUAL_BATCH_LIMIT))
+    }
+
+    fn transactional_id(&self) -> String {
+        match &self.transactional_id {
+            Some(id) => id.clone(),
+            // The directory's lock rules out another load, so what this id has open was left by a crash.
+            None if self.target.is_directory() => "semel-produce".into(),
+            None => format!("semel-produce-{:016x}", fastrand::u64(..)),
+        }
+    }
+}
+
+async fn commit(producer: Producer<'_>, id: &str) -> Result<(), Failure> {
+    producer.end(true).await.map_err(|error| {
+        format!("{error}. `semel txn describe {id}` tells for certain whether it committed").into()
+    })
+}
+
+async fn abort(producer: Producer<'_>, cause: impl Display) -> Failure {
+    // If this fails, the transaction's timeout does the same.
+    let _ = producer.end(false).await;
+    format!("{cause}. Nothing is committed").into()
+}
+
+impl Load<'_> {
+    /// A signal is heard between writes, so that the count of what was written is true.
+    async fn read_files(
+        &mut self,
+        files: &[PathBuf],
+        mut signal: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Ending, Failure> {
+        for path in files {
+            let mut input = Input::open(path)?;
+            while !input.is_at_end() {
+                tokio::select! {
+                    biased;
+                    () = &mut signal => return Ok(Ending::Stopped),
+                    filled = input.fill() => filled?,
+                }
+                // The lines before a bad one are written before it is reported.
+                let packed = self.packer.pack(&mut input);
+                self.flush().await?;
+                packed?;
+            }
+        }
+        Ok(Ending::Complete)
+    }
+
+    async fn flush(&mut self) -> kafka::Result<()> {
+        while let Some(batches) = self.packer.next_write() {
+            self.in_doubt = batches.values().map(|it| it.len() as u64).sum();
+            self.producer.write(batches, self.compression).await?;
+            self.acknowledged += std::mem::take(&mut self.in_doubt);
+        }
+        Ok(())
+    }
+}

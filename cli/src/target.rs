@@ -1,0 +1,121 @@
+//! The flags that say which broker a command works on.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use semel::cli::process::{Failure, WrongUsage};
+use semel::client::Client;
+
+use crate::kafka::{Cluster, Dialer, Settings};
+
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = "Broker options")]
+pub struct Target {
+    /// Work on this data directory, which no running program may hold
+    #[arg(long, value_name = "DIR", global = true)]
+    data_dir: Option<PathBuf>,
+
+    /// Work on `semel serve`, a job's --listen, or Kafka
+    #[arg(long, value_name = "HOST:PORT,...", global = true, value_delimiter = ',', value_parser = address)]
+    brokers: Vec<String>,
+
+    /// A setting for TLS or SASL, such as security.protocol=ssl
+    #[arg(short = 'X', value_name = "KEY=VALUE", global = true)]
+    client_setting: Vec<String>,
+
+    /// Read settings as for -X from a file, one on each line
+    #[arg(long, value_name = "FILE", global = true)]
+    client_config: Option<PathBuf>,
+
+    /// How long to wait for each answer, and to try again
+    #[arg(long, value_name = "TIME", global = true, default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+}
+
+/// What to do about a data directory that holds no data.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfMissing {
+    Fail,
+    Create,
+}
+
+impl Target {
+    pub fn is_directory(&self) -> bool {
+        self.data_dir.is_some()
+    }
+
+    /// Connects, does the work, and closes the data directory if it opened one.
+    pub async fn with<T>(
+        &self,
+        if_missing: IfMissing,
+        work: impl AsyncFnOnce(&Cluster) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let connected = async |dialer, seeds| work(&Cluster::connect(dialer, seeds).await?).await;
+        let has_settings = !self.client_setting.is_empty() || self.client_config.is_some();
+        match (&self.data_dir, &self.brokers[..]) {
+            (None, [_, ..]) => {
+                let dialer = Dialer::network(self.settings()?, self.timeout)?;
+                connected(dialer, self.brokers.clone()).await
+            }
+            (Some(_), []) if has_settings => Err(usage("-X and --client-config need --brokers")),
+            (Some(dir), []) => {
+                let broker = open(dir, if_missing).await?;
+                let dialer = Dialer::in_process(broker.clone(), self.timeout);
+                let done = connected(dialer, vec![dir.display().to_string()]).await;
+                let closed = broker.close().await;
+                done.and_then(|done| closed.map(|()| done).map_err(Failure::from))
+            }
+            _ => Err(usage("give either --data-dir DIR or --brokers HOST:PORT")),
+        }
+    }
+
+    fn settings(&self) -> Result<Settings, Failure> {
+        let file = self.client_config.as_ref().map(|path| {
+            std::fs::read_to_string(path)
+                .map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+        });
+        let file = file.transpose()?.unwrap_or_default();
+        let lines = (1..).zip(file.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let from_file =
+            lines.map(|(number, line)| (format!("line {number} of --client-config"), line));
+        let from_flags = self.client_setting.iter().map(|it| ("-X".into(), it.as_str()));
+        Settings::parse(from_file.chain(from_flags)).map_err(usage)
+    }
+}
+
+async fn open(dir: &Path, if_missing: IfMissing) -> Result<Client, Failure> {
+    let is_empty = dir.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if if_missing == IfMissing::Fail && (is_empty || !dir.try_exists().unwrap_or(true)) {
+        let dir = dir.display();
+        return Err(format!("there is no data in {dir}; check --data-dir").into());
+    }
+    Client::open(dir).await.map_err(|error| match error.to_string() {
+        locked if locked.contains("is locked") => {
+            format!("{locked}, or reach it with --brokers at its --listen address").into()
+        }
+        _ => error.into(),
+    })
+}
+
+pub fn usage(message: impl Into<String>) -> Failure {
+    WrongUsage(message.into()).into()
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.trim().rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+        {
+            Ok(text.trim().into())
+        }
+        _ => Err("use HOST:PORT, such as 127.0.0.1:9092"),
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 60 * 60);
+    let duration = humantime::parse_duration(text).ok().filter(|it| allowed.contains(it));
+    duration.ok_or("use a time from 1ms to 24h, such as 500ms, 30s or 2m")
+}

@@ -1,0 +1,11 @@
+//! Runs the `semel` program as a user would.
+
+mod consume;
+mod faults;
+mod groups;
+mod produce;
+mod security;
+mod support;
+mod topics;
+mod transactions;
+mod usage;

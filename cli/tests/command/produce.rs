@@ -1,0 +1,132 @@
+use semel::client::{ListenConfig, partition_for_key};
+use serde_json::json;
+
+use crate::support::{Broker, Semel, failed, numbered, succeeded};
+
+#[test]
+fn text_is_read_as_people_save_it() {
+    let (_broker, semel) = Broker::start();
+    let saved = ["a\n\nb c\n", "a\r\n\r\nb c\r\n", "\u{feff}a\n\nb c\n", "a\n\nb c"];
+    for (number, text) in saved.iter().enumerate() {
+        assert_eq!(
+            semel.produce(&format!("t{number}"), text),
+            format!("t{number}: wrote 3 records\n")
+        );
+        assert_eq!(semel.run(&format!("consume t{number}")), "a\n\nb c\n", "{text:?}");
+    }
+    assert_eq!(semel.produce("t --skip-blank", "a\n \t\n\nb\n"), "t: wrote 2 records\n");
+    for empty in ["", "\u{feff}"] {
+        assert_eq!(semel.produce("t --atomic", empty), "t: wrote 0 records\n");
+    }
+    for (text, words) in [(&b"\xff\xfea\0\n\0"[..], "save it as UTF-8"), (b"a\rb\r", "CR alone")] {
+        semel.write("input", text);
+        semel.fail("produce t input", 1, words);
+    }
+    assert_eq!(semel.run("consume t"), "a\nb\n");
+}
+
+#[test]
+fn files_and_standard_input_keep_their_order() {
+    let semel = Semel::on_directory();
+    semel.run("topic create t --partitions 3");
+    semel.write("first", "1\n2");
+    semel.write("last", "\u{feff}4\n");
+    let mut load = semel.start("produce t first - last --json");
+    load.feed("3\n");
+    assert_eq!(succeeded(load.finish()), "{\"topic\":\"t\",\"records\":4}\n");
+    assert_eq!(semel.run("consume t"), "1\n2\n3\n4\n");
+}
+
+#[test]
+fn many_batches_come_back_whole_with_every_codec() {
+    let (_broker, semel) = Broker::start();
+    let text = numbered(8_000);
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        semel.run(&format!("topic create {codec} --config max.message.bytes=10000"));
+        semel.produce(&format!("{codec} --compression {codec}"), &text);
+        assert!(semel.run(&format!("consume {codec}")) == text, "{codec}");
+    }
+}
+
+#[test]
+fn a_key_picks_the_partition_that_other_clients_pick() {
+    let (_broker, semel) = Broker::start();
+    semel.run("topic create t --partitions 5 --config max.message.bytes=1000");
+    let text = numbered(1_000);
+    semel.produce("t --key-separator : --header source=a=b --atomic", &text);
+    let mut expected = Vec::from_iter(text.lines().map(|line| {
+        let (key, value) = line.split_once(':').unwrap();
+        json!([partition_for_key(key.as_bytes(), 5), key, value, [{"key": "source", "value": "a=b"}]])
+    }));
+    expected.sort_by_key(|it| it[0].as_u64());
+    let records = semel.records("t").into_iter();
+    let found = records.map(|it| json!([it["partition"], it["key"], it["value"], it["headers"]]));
+    assert_eq!(Vec::from_iter(found), expected);
+}
+
+#[test]
+fn a_bad_line_keeps_what_came_before_unless_the_load_is_atomic() {
+    let (_broker, semel) = Broker::start();
+    semel.run("topic create t --config max.message.bytes=200");
+    for (bad, words) in [
+        ("no key\n".into(), "input: line 3 has no \"\\t\""),
+        (
+            format!("k\t{}\n", "x".repeat(150)),
+            "line 3 does not fit the topic's max.message.bytes of 200",
+        ),
+        ("x".repeat(5 << 20), "line 3 does not fit"),
+    ] {
+        let before = semel.run("consume t");
+        semel.write("input", format!("a\t1\nb\t2\n{bad}c\t3\n"));
+        let error = semel.fail("produce t input --key-separator \\t --atomic", 1, words);
+        assert!(error.ends_with("Nothing is committed\n"), "{error}");
+        assert_eq!((semel.run("consume t"), semel.json("txn list")), (before.clone(), json!([])));
+        let error = semel.fail("produce t input --key-separator \\t", 1, words);
+        assert!(error.ends_with("it wrote 2 records\n"), "{error}");
+        assert_eq!(semel.run("consume t"), before + "1\n2\n");
+    }
+}
+
+#[test]
+fn mistakes_are_found_before_anything_is_written() {
+    let (_broker, semel) =
+        Broker::start_with(ListenConfig::new("127.0.0.1:0").auto_create_topics(false));
+    semel.run("topic create t");
+    semel.run("topic create latest --config cleanup.policy=compact");
+    semel.write("input", "a\n");
+    semel.fail("produce t input missing", 1, "missing: there is no such file");
+    semel.fail("produce t input .", 1, "it is a directory");
+    semel.fail("produce t input --partition 1", 1, "use 0 to 0");
+    semel.fail("produce latest input", 1, "add --key-separator");
+    semel.fail("produce a/b input", 1, "is no topic's name");
+    semel.fail("produce u input --timeout 4s", 1, "make it with `semel topic create`");
+    assert_eq!(semel.run("consume t"), "");
+}
+
+#[test]
+fn a_signal_keeps_a_plain_load_and_aborts_an_atomic_one() {
+    let (_broker, semel) = Broker::start();
+    let mut plain = semel.start("produce t");
+    plain.feed("kept\nhalf a li");
+    semel.await_output("consume t", "kept\n");
+    assert_eq!(succeeded(plain.stop("TERM")), "t: wrote 1 record\n");
+
+    let mut atomic = semel.start("produce t --atomic");
+    atomic.feed("aborted\n");
+    semel.await_output("consume t --isolation uncommitted", "kept\naborted\n");
+    failed(atomic.stop("INT"), 1, "Nothing is committed");
+    semel.produce("t", "after\n");
+    assert_eq!(semel.run("consume t"), "kept\nafter\n");
+}
+
+#[test]
+fn a_killed_atomic_load_shows_nothing_and_its_rerun_shows_once() {
+    let (_broker, semel) = Broker::start();
+    let mut killed = semel.start("produce t --atomic --transactional-id nightly");
+    killed.feed("a\n");
+    semel.await_output("consume t --isolation uncommitted", "a\n");
+    drop(killed);
+    assert_eq!(semel.run("consume t"), "");
+    semel.produce("t --atomic --transactional-id nightly", "a\nb\n");
+    assert_eq!(semel.run("consume t"), "a\nb\n");
+}
