@@ -2,7 +2,9 @@
 
 mod bad_input;
 mod data;
+mod groups;
 mod messages;
+mod operator;
 mod security;
 mod slow_clients;
 mod sockets;
