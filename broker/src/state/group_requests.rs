@@ -19,6 +19,8 @@ impl State {
         request: &JoinGroupRequest,
         ticket: Ticket,
     ) -> Result<(), BrokerError> {
+        // Each join can log its whole group again, so joins must not outrun the disk.
+        self.check_room()?;
         let (random, delay_ms) = (self.rng.u128(..), millis(self.config.group_initial_delay));
         let joined = self.logs.groups.join(request, ticket, random, delay_ms, self.logs.now_ms);
         self.logs.write_groups();

@@ -166,7 +166,7 @@ impl State {
     }
 }
 
-/// A slow disk holds up neither what only reads, nor what keeps a group together.
+/// A slow disk holds up neither what only reads, nor a member's heartbeat or leaving.
 fn waits_for_room(request: &Request) -> bool {
     use Request::*;
     !matches!(

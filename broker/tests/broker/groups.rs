@@ -286,6 +286,17 @@ fn nobody_hears_of_a_generation_before_it_is_durable_or_waits_on_a_closed_broker
 }
 
 #[test]
+fn joins_cannot_pile_up_records_faster_than_the_disk_takes_them() {
+    let config = config().driver(Driver::Manual).max_pending_bytes(10_000);
+    let rig = Rig::with(config, TopicConfig::default());
+    let protocols = vec![("range".into(), Bytes::from(vec![0; 20_000]))];
+    let large = JoinGroupRequest { protocols, ..newcomer(Some("a")) };
+    let joins = [rig.park(large.clone()), rig.park(large)];
+    rig.broker.flush();
+    assert_eq!(joins.map(|join| number(join.answer())), [0, 89]);
+}
+
+#[test]
 fn the_assignor_is_the_favourite_among_those_that_all_know() {
     let rig = Rig::with(config().group_initial_delay(SECOND), TopicConfig::default());
     let lists = [&["x", "y", "z"][..], &["w", "y", "x"], &["y", "z", "x"]];
