@@ -194,7 +194,8 @@ async fn a_member_that_was_left_out_of_a_generation_keeps_no_position() {
     let rig = Rig::new().await;
     let hasty = || config().max_poll_interval(SECOND * 2).session_timeout(SECOND * 60);
     let mut a = founder(&rig.client, hasty().instance_id("a")).await;
-    rig.faults.inject(Target::Group, Fault::DelayRequest(SECOND * 8));
+    // Its join comes after the rebalance has given up on it, and before it is dropped.
+    rig.faults.inject(Target::Group, Fault::DelayRequest(SECOND * 2));
     let mut two = member(&rig.direct, hasty()).await;
     let told = tokio::join!(story(&mut a, SECOND * 15), story(&mut two, SECOND * 15));
     assert!(told.1.starts_with("Assigned("), "{told:?}");
