@@ -1,0 +1,1 @@
+"""Measures Semel's broker beside Apache Kafka."""

@@ -1,0 +1,1 @@
+"""Starts brokers and clients on loopback, and checks what they deliver."""

@@ -1,0 +1,59 @@
+"""Apache Kafka's own command-line tools."""
+
+from dataclasses import dataclass
+
+from harness import programs
+from harness.processes import Sandbox, wait_until
+
+CLASSES = {
+    "broker-api-versions": "BrokerApiVersionsCommand",
+    "cluster": "ClusterTool",
+    "configs": "ConfigCommand",
+    "consumer-groups": "consumer.group.ConsumerGroupCommand",
+    "delete-records": "DeleteRecordsCommand",
+    "get-offsets": "GetOffsetShell",
+    "topics": "TopicCommand",
+    "transactions": "TransactionsCommand",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    text: str
+
+
+class KafkaTools:
+    """One JVM that runs any number of them, which saves a start-up each."""
+
+    def __init__(self, sandbox: Sandbox, brokers: str) -> None:
+        self._brokers = brokers
+        self._jvm = sandbox.start("tools", programs.java("semel.interop.Tools"))
+
+    def run(self, tool: str, *arguments: str) -> Outcome:
+        """Runs `kafka-TOOL.sh`."""
+        earlier = len(self._jvm.lines())
+        server = f"--bootstrap-server={self._brokers}"
+        words = [*arguments, server] if tool == "cluster" else [server, *arguments]
+        self._jvm.send("\t".join([f"org.apache.kafka.tools.{CLASSES[tool]}", *words]) + "\n")
+
+        def outcome() -> Outcome | None:
+            match self._jvm.lines()[earlier:]:
+                case [*text, last] if last.startswith("exit "):
+                    return Outcome(int(last.split()[1]), "\n".join(text).strip())
+            return None
+
+        return wait_until(f"{tool} to end", outcome, self._jvm)
+
+    def check(self, tool: str, *arguments: str) -> str:
+        """The output of a run that must succeed. Some tools fail with status 0."""
+        outcome = self.run(tool, *arguments)
+        if outcome.status or "Error" in outcome.text or "Exception" in outcome.text:
+            raise AssertionError(f"{outcome}\n{self._jvm.log_tail()}")
+        return outcome.text
+
+    def table(self, tool: str, *arguments: str) -> list[dict[str, str]]:
+        """The output as rows under a heading. Cells must not be empty or hold spaces."""
+        lines = self.check(tool, *arguments).splitlines()
+        heading, *rows = (line.split() for line in lines if line.strip())
+        return [dict(zip(heading, row, strict=True)) for row in rows]

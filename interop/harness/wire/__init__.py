@@ -1,0 +1,1 @@
+"""Raw Kafka requests, sharing no code with Semel or with any client under test."""

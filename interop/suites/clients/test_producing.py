@@ -1,0 +1,37 @@
+"""Idempotent producers."""
+
+from harness.checker import Ledger
+from harness.processes import wait_until
+from harness.wire.batches import CODECS
+from harness.wire.topic import Topic
+
+PARTITIONS = 3
+
+
+def test_every_codec_is_stored_as_sent_and_read_back(client, connection, name):
+    topic, ledger = Topic(connection, name).create(PARTITIONS), Ledger()
+    for codec in CODECS:
+        before = len(topic.stored())
+        client.produce(name, ledger.issue(500), codec)
+        added = topic.stored()[before:]
+        assert {batch.codec for batch in added} == {codec}
+        assert all(batch.producer_id >= 0 for batch in added)
+    assert ledger.audit(client.reader(name).finish()) == []
+
+
+def test_a_producer_carries_on_through_crashes(client, broker, name):
+    broker.create_topic(name, PARTITIONS)
+    ledger, producer = Ledger(), client.producer(name, "lz4")
+    for _ in range(3):
+        producer.send(ledger.issue(3000))
+        wait_until("progress", lambda: stored(broker, name) > len(ledger) - 1500, producer)
+        producer.send(ledger.issue(3000))
+        broker.crash_and_restart()
+    producer.finish()
+    assert ledger.audit(client.reader(name).finish()) == []
+
+
+def stored(broker, name):
+    with broker.connect() as connection:
+        topic = Topic(connection, name)
+        return sum(topic.fetch(partition=at, max_bytes=1).end for at in range(PARTITIONS))
