@@ -93,9 +93,9 @@ pub(crate) fn inspect(
     let batch = batch.map_err(|error| {
         let code = match error {
             BatchError::TooLarge { .. } => ErrorCode::MessageTooLarge,
-            BatchError::Malformed(_) if header.is_some() => ErrorCode::InvalidRecord,
-            BatchError::Version(_) => ErrorCode::InvalidRecord,
-            _ => ErrorCode::CorruptMessage,
+            // Clients send it again after this code, which only helps damage done on the way.
+            BatchError::Checksum { .. } => ErrorCode::CorruptMessage,
+            _ => ErrorCode::InvalidRecord,
         };
         BrokerError::new(code, format!("cannot write to {partition}: {error}"))
     });

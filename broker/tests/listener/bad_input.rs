@@ -76,10 +76,12 @@ async fn a_false_batch_is_refused_alone() {
         ("too low a count", count(1), 87),
         ("a marker", forge(&sound, |bytes| bytes[22] |= 0x20), 87),
         ("an older format", forge(&sound, |bytes| bytes[16] = 1), 87),
-        ("a false codec", forge(&sound, |bytes| bytes[22] |= 1), 2),
+        ("a false codec", forge(&sound, |bytes| bytes[22] |= 1), 87),
         ("a wrong checksum", [&sound[..sound.len() - 1], &[9]].concat().into(), 2),
-        ("half a batch", sound.slice(..65), 2),
-        ("no batch", Bytes::new(), 2),
+        ("half a batch", sound.slice(..65), 87),
+        ("two batches", sound.repeat(2).into(), 87),
+        ("no records", count(0), 87),
+        ("no batch", Bytes::new(), 87),
         ("too large a batch", batch_of_size(2 << 20), 10),
     ];
     let mut client = Rig::new().connect();
