@@ -68,7 +68,9 @@ def report(samples: Samples) -> bool:
         met = is_met(median(semel), median(kafka))
         all_met &= met
         ratio, verdict = median(semel) / median(kafka), "met" if met else "missed"
-        print(f"| {name} | {summary(semel)} | {summary(kafka)} | {ratio:.3g} | {target}: {verdict} |")
+        print(
+            f"| {name} | {summary(semel)} | {summary(kafka)} | {ratio:.3g} | {target}: {verdict} |"
+        )
     return all_met
 
 

@@ -1,4 +1,4 @@
-"""Does the jobs in interop/README.md with confluent-kafka. Takes JOB BROKERS TOPIC [ARGUMENT...]."""
+"""Does the jobs in interop/README.md with confluent-kafka."""
 
 import os
 import sys
@@ -131,7 +131,7 @@ class Transform:
         self.consumer.close()
 
     def rebalanced(self, consumer: Consumer, _: list[TopicPartition]) -> None:
-        """Records go with the generation that read them, or the broker cannot fence their reader."""
+        """Records go with the generation that read them, so that the broker can fence them."""
         self.taken.clear()
         self.membership = consumer.consumer_group_metadata()
 

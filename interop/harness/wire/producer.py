@@ -66,10 +66,17 @@ class Producer:
         return error_of(self.connection.call("TxnOffsetCommit", **fields, topics=topics))
 
     def commit(self) -> Error:
-        return error_of(self.connection.call("EndTxn", **self._identity(), committed=True))
+        return self._end(committed=True)
 
     def abort(self) -> Error:
-        return error_of(self.connection.call("EndTxn", **self._identity(), committed=False))
+        return self._end(committed=False)
+
+    def _end(self, *, committed: bool) -> Error:
+        """From version 5 on, the reply names the id and the epoch of the next transaction."""
+        reply = self.connection.call("EndTxn", **self._identity(), committed=committed)
+        if not reply.error_code and "producer_epoch" in reply:
+            self.id, self.epoch = reply.producer_id, reply.producer_epoch
+        return error_of(reply)
 
     def _identity(self) -> dict[str, object]:
         return {

@@ -23,6 +23,13 @@ def transactional(connection, name) -> Producer:
 
 
 @pytest.fixture
+def modern(connection, name) -> Producer:
+    """A transactional producer with the request versions of KIP-890."""
+    connection.versions.update(Produce=12, InitProducerId=5, TxnOffsetCommit=5, EndTxn=5)
+    return Producer(connection, name).init()
+
+
+@pytest.fixture
 def member(connection, name) -> Member:
     return Member(connection, name).find_coordinator()
 

@@ -1,6 +1,7 @@
 """Where Semel differs on purpose. docs/kafka-compatibility.md lists the same."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -36,6 +37,27 @@ def test_a_repeat_after_its_transaction_has_ended(topic, transactional, expected
     assert transactional.commit() == Error.NONE
     topic.wait_for_stable(2)
     assert transactional.send(topic, 0, "a") == expected(semel="at 0", kafka="INVALID_TXN_STATE")
+
+
+def test_a_verdict_repeated_after_the_next_transaction_has_begun(topic, modern, expected):
+    delayed = replace(modern)
+    assert modern.send(topic, 0, "a") == "at 0"
+    assert modern.commit() == Error.NONE
+    assert modern.send(topic, 0, "b") == "at 2"
+    assert delayed.commit() == expected(semel=Error.NONE, kafka=Error.PRODUCER_FENCED)
+    assert topic.fetch().stable == 2
+
+
+def test_an_abort_after_a_timeout(topic, modern, expected):
+    assert modern.init(timeout_ms=2000).send(topic, 0, "a") == "at 0"
+    topic.wait_for_stable(2)
+    assert modern.send(topic, 1, "x") == "INVALID_PRODUCER_EPOCH"
+    assert modern.abort() == expected(semel=Error.PRODUCER_FENCED, kafka=Error.NONE)
+
+
+def test_a_batch_that_its_codec_cannot_read(topic, expected):
+    answer = topic.produce(batches.build(["a"], attributes=batches.CODECS.index("gzip")))
+    assert answer == expected(semel="INVALID_RECORD", kafka="UNKNOWN_SERVER_ERROR")
 
 
 def test_a_record_from_the_future(topic, expected):

@@ -101,7 +101,9 @@ CASES = [
 @pytest.fixture(scope="module")
 def restarted(broker):
     with broker.connect() as connection:
-        cases = {case: case(connection, Topic(connection, case.__name__).create()) for case in CASES}
+        cases = {
+            case: case(connection, Topic(connection, case.__name__).create()) for case in CASES
+        }
         for case in cases.values():
             next(case)
         broker.process.kill()

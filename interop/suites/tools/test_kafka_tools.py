@@ -62,7 +62,9 @@ def test_consumer_groups(tools, broker, connection, sandbox, name):
     assert offsets.commit(topic, 1) == Error.NONE
     [row] = tools.table("consumer-groups", "--describe", group)
     assert (row["CURRENT-OFFSET"], row["LOG-END-OFFSET"], row["LAG"]) == ("1", "3", "2")
-    tools.check("consumer-groups", "--reset-offsets", group, "--all-topics", "--to-latest", "--execute")
+    tools.check(
+        "consumer-groups", "--reset-offsets", group, "--all-topics", "--to-latest", "--execute"
+    )
     assert offsets.position(topic) == (3, "")
 
     client = Client("franz-go", sandbox, broker.address)
