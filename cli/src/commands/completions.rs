@@ -8,6 +8,7 @@ use crate::output::print;
 
 #[derive(Args)]
 pub struct Completions {
+    /// The shell
     shell: Shell,
 }
 

@@ -36,6 +36,7 @@ enum Action {
     },
     /// Show a topic's partitions, their offsets, and its settings
     Describe {
+        /// The topic
         topic: String,
         /// Include the settings that have their default
         #[arg(long)]
@@ -45,6 +46,7 @@ enum Action {
     Alter(Alter),
     /// Delete a topic and its records
     Delete {
+        /// The topic
         topic: String,
         /// Succeed if there is no such topic
         #[arg(long)]
@@ -54,11 +56,12 @@ enum Action {
 
 #[derive(Args)]
 struct Create {
+    /// Its name
     topic: String,
-    /// [default: the broker's]
+    /// How many partitions it has [default: the broker's]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
-    /// [default: the broker's]
+    /// How many of Kafka's brokers keep a copy [default: the broker's]
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
     /// A setting by Kafka's name, such as cleanup.policy=compact
@@ -72,6 +75,7 @@ struct Create {
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
 struct Alter {
+    /// The topic
     topic: String,
     /// Grow to this many partitions; keys may then go to other partitions than before
     #[arg(long, value_name = "N", group = "change", value_parser = value_parser!(i32).range(1..))]

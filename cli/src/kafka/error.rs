@@ -28,6 +28,11 @@ impl Error {
         self.is_passing
     }
 
+    /// Whether the broker answered, and says that it did nothing.
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some_and(|code| code != ResponseError::UnknownServerError)
+    }
+
     /// Whether the broker refused with this code.
     pub fn is(&self, code: ResponseError) -> bool {
         self.code == Some(code)

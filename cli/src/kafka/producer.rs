@@ -110,14 +110,26 @@ impl<'a> Producer<'a> {
             .with_producer_epoch(self.epoch)
             .with_committed(commit);
         let action = if commit { "commit" } else { "abort" };
-        let end = || {
-            let route = Route::TransactionCoordinator(id);
-            self.cluster.ask(route, &request, |reply| check(reply.error_code, action))
+        let mut is_in_doubt = false;
+        let mut attempt = async || {
+            let reply = self.cluster.send(Route::TransactionCoordinator(id), &request).await;
+            let ended = reply.and_then(|reply| check(reply.error_code, action));
+            is_in_doubt |= ended.as_ref().is_err_and(|it| it.is_passing() || !it.is_refusal());
+            ended
         };
-        end().await?;
+        if let Err(error) = self.cluster.retry(&mut attempt).await {
+            // A refusal says nothing of an earlier attempt whose reply was lost.
+            return Err(error.reworded(|cause| match is_in_doubt {
+                true => format!(
+                    "the outcome of the transaction {id} is unknown; read the topic before writing \
+                     again. The last attempt failed with: {cause}"
+                ),
+                false => cause,
+            }));
+        }
         // Kafka answers before it writes the markers, and a repeat only after. Waiting lets the next
         // command see the outcome, which is settled either way.
-        let _ = end().await;
+        let _ = self.cluster.retry(attempt).await;
         Ok(())
     }
 

@@ -20,35 +20,55 @@ fn read_frame(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
     Ok([&size[..], &body].concat())
 }
 
-/// Passes every request on, but hangs up instead of every other reply to a write, a commit or a fetch.
-fn relay(mut client: TcpStream, broker: &str, loses: &mut bool) -> io::Result<()> {
-    const PRODUCE_FETCH_END_TXN: [u8; 3] = [0, 1, 26];
-    let mut broker = TcpStream::connect(broker)?;
-    loop {
-        let request = read_frame(&mut client)?;
-        broker.write_all(&request)?;
-        let reply = read_frame(&mut broker)?;
-        if PRODUCE_FETCH_END_TXN.contains(&request[5]) {
-            *loses = !*loses;
-            if *loses {
+const PRODUCE: u8 = 0;
+const FETCH: u8 = 1;
+const END_TXN: u8 = 26;
+
+/// A broker that gets every request, behind a proxy that hangs up instead of passing on some replies.
+fn losing_replies(mut loses: impl FnMut(u8) -> bool + Send + 'static) -> (Broker, Semel) {
+    let (proxy, address) = listener();
+    let (broker, _) = Broker::start_with(ListenConfig::new("127.0.0.1:0").advertise(&address));
+    let behind = broker.address.clone();
+    let mut relay = move |mut client: TcpStream| -> io::Result<()> {
+        let mut broker = TcpStream::connect(&behind)?;
+        loop {
+            let request = read_frame(&mut client)?;
+            broker.write_all(&request)?;
+            let reply = read_frame(&mut broker)?;
+            if loses(request[5]) {
                 return Ok(());
             }
+            client.write_all(&reply)?;
         }
-        client.write_all(&reply)?;
-    }
+    };
+    thread::spawn(move || proxy.incoming().for_each(|client| drop(client.and_then(&mut relay))));
+    (broker, Semel::with(&format!("--brokers {address}")))
+}
+
+#[test]
+fn a_write_that_is_never_answered_is_not_called_a_failure_or_a_success() {
+    let (_broker, semel) = losing_replies(|api| api == END_TXN);
+    semel.write("input", "a\n");
+    semel.fail(
+        "produce t input --atomic --transactional-id x --timeout 2s",
+        1,
+        "of the transaction x is unknown",
+    );
+    assert_eq!(semel.run("consume t"), "a\n");
+
+    let (_broker, semel) = losing_replies(|api| api == PRODUCE);
+    semel.write("input", "a\nb\n");
+    semel.fail("produce t input --timeout 2s", 1, "wrote 0 records, and perhaps up to 2 more");
+    assert_eq!(semel.run("consume t"), "a\nb\n");
 }
 
 #[test]
 fn lost_replies_neither_repeat_nor_lose_a_record() {
-    let (proxy, address) = listener();
-    let (broker, mut semel) =
-        Broker::start_with(ListenConfig::new("127.0.0.1:0").advertise(&address));
-    semel.target = format!("--brokers {address}");
-    let behind = broker.address.clone();
-    thread::spawn(move || {
-        let mut loses = false;
-        for client in proxy.incoming() {
-            let _ = relay(client.unwrap(), &behind, &mut loses);
+    let mut calls = 0;
+    let (_broker, semel) = losing_replies(move |api| {
+        [PRODUCE, FETCH, END_TXN].contains(&api) && {
+            calls += 1;
+            calls % 2 == 1
         }
     });
     semel.run("topic create t --config max.message.bytes=2000");

@@ -130,3 +130,11 @@ fn a_killed_atomic_load_shows_nothing_and_its_rerun_shows_once() {
     semel.produce("t --atomic --transactional-id nightly", "a\nb\n");
     assert_eq!(semel.run("consume t"), "a\nb\n");
 }
+
+#[test]
+fn lines_that_swell_beyond_one_write_all_arrive() {
+    let semel = Semel::on_directory();
+    let text = numbered(600);
+    semel.produce(&format!("t --header padding={}", "x".repeat(30_000)), text.trim_end());
+    assert_eq!(semel.run("consume t"), text);
+}

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use self::printer::Printer;
 use self::render::Style;
 use crate::kafka::{self, Cluster, Fetched, Isolation, Partition, Position, topics};
+use crate::output::counted;
 use crate::target::{IfMissing, Target};
 
 /// How long a broker may hold a fetch. The leaders are asked in step, so a record may wait this long
@@ -23,6 +24,7 @@ const GROWTH_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Consume {
+    /// The topic
     topic: String,
     /// Go on to print new records, until stopped
     #[arg(long, short)]
@@ -47,9 +49,9 @@ pub struct Consume {
 
 impl Consume {
     pub async fn run(self) -> Result<(), Failure> {
-        let signal = stop_signal()?;
         let mut printer = Printer::new(self.style.for_stdout(), self.limit);
         let work = async |cluster: &Cluster| {
+            let signal = stop_signal()?;
             let read = tokio::select! {
                 biased;
                 () = signal => None,
@@ -79,12 +81,16 @@ impl Consume {
                 printer.print(partition, &fetched).await?;
                 unread.start = fetched.offsets.end;
             }
-            if unread.end < extent.end && !printer.is_done() {
-                say(&format!(
-                    "note: an open transaction holds back {partition} from offset {}; see `semel txn list`",
-                    unread.end
-                ));
-            }
+        }
+        let mut held = extents.iter().filter(|(_, it)| it.end_for(self.isolation) < it.end);
+        if let Some((partition, extent)) = held.next().filter(|_| !printer.is_done()) {
+            let others = Some(held.count() as u64).filter(|count| *count > 0);
+            let others = others.map(|count| format!(", and {}", counted(count, "more partition")));
+            say(&format!(
+                "note: an open transaction holds back {partition} from offset {}{}; see `semel txn list`",
+                extent.stable,
+                others.unwrap_or_default()
+            ));
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ const COUNTED_BYTES: usize = 64 << 20;
 
 #[derive(Args)]
 pub struct Describe {
+    /// The group
     group: String,
     /// Count the lag to the end, however much there is to read
     #[arg(long)]

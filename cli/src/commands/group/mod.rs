@@ -32,6 +32,7 @@ enum Action {
     Reset(reset::Reset),
     /// Delete a group that has no members, and its offsets
     Delete {
+        /// The group
         group: String,
         /// Delete it even if it belongs to a job
         #[arg(long)]

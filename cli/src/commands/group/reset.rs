@@ -11,6 +11,7 @@ use crate::output::{Cell, Report, Table};
 
 #[derive(Args)]
 pub struct Reset {
+    /// The group
     group: String,
     /// earliest, latest, an offset, or a UTC time such as 2026-01-31T09:30:00Z
     #[arg(long, value_name = "POSITION")]

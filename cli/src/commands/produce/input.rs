@@ -22,6 +22,8 @@ pub struct Input {
     buffer: Vec<u8>,
     lines: u64,
     is_at_end: bool,
+    /// Whether whole lines may be left in the buffer.
+    is_paused: bool,
 }
 
 impl Input {
@@ -52,15 +54,25 @@ impl Input {
             }
         };
         thread::Builder::new().spawn(read).map_err(|cause| unreadable(path, cause))?;
-        Ok(Self { path: path.into(), blocks, buffer: Vec::new(), lines: 0, is_at_end: false })
+        Ok(Self {
+            path: path.into(),
+            blocks,
+            buffer: Vec::new(),
+            lines: 0,
+            is_at_end: false,
+            is_paused: false,
+        })
     }
 
-    pub fn is_at_end(&self) -> bool {
-        self.is_at_end
+    pub fn is_spent(&self) -> bool {
+        self.is_at_end && !self.is_paused
     }
 
-    /// Waits for more bytes, or the end. Nothing is lost if it is cancelled.
+    /// Waits for more bytes or the end, unless lines are waiting. Nothing is lost if it is cancelled.
     pub async fn fill(&mut self) -> Result<(), Failure> {
+        if self.is_paused {
+            return Ok(());
+        }
         let mut blocks = Vec::new();
         if self.blocks.recv_many(&mut blocks, BLOCKS_AHEAD).await == 0 {
             return Err(unreadable(&self.path, "its reader stopped"));
@@ -73,24 +85,28 @@ impl Input {
         Ok(())
     }
 
-    /// Hands over the whole lines that have arrived. `take` may refuse one, with the reason, and is
-    /// also shown an unfinished line once it is longer than `max_bytes`, which it must refuse.
+    /// Hands over the whole lines that have arrived, while `take` says that it has room for more. It may
+    /// refuse a line, with the reason, and must refuse one of over `max_bytes`, which may be unfinished.
     pub fn take_lines(
         &mut self,
         max_bytes: usize,
-        mut take: impl FnMut(&[u8]) -> Result<(), String>,
+        mut take: impl FnMut(&[u8]) -> Result<bool, String>,
     ) -> Result<(), Failure> {
         let lines = semel::split_lines(&self.buffer, self.lines == 0, self.is_at_end)
             .map_err(|cause| unreadable(&self.path, cause))?;
         let refused = |number, reason| unreadable(&self.path, format!("line {number} {reason}"));
         let mut taken = 0;
+        self.is_paused = false;
         for (line, end) in lines {
             self.lines += 1;
-            take(line).map_err(|reason| refused(self.lines, reason))?;
+            self.is_paused = !take(line).map_err(|reason| refused(self.lines, reason))?;
             taken = self.buffer.len().min(end + 1);
+            if self.is_paused {
+                break;
+            }
         }
         self.buffer.drain(..taken);
-        if self.buffer.len() > max_bytes {
+        if !self.is_paused && self.buffer.len() > max_bytes {
             take(&self.buffer).map_err(|reason| refused(self.lines + 1, reason))?;
         }
         Ok(())

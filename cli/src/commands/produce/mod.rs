@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use futures::FutureExt;
 use semel::cli::process::{Failure, say, stop_signal};
 use semel_storage::batch::Compression;
 use serde::Serialize;
+use tokio::time::{sleep, timeout};
 
 use self::input::Input;
 use self::packer::{Layout, Packer};
@@ -23,9 +25,12 @@ use crate::target::{IfMissing, Target, duration};
 
 /// Kafka's default for `max.message.bytes`.
 const USUAL_BATCH_LIMIT: usize = (1 << 20) + 12;
+/// How long a load that is ending early waits for the broker.
+const STOP_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Produce {
+    /// The topic; created if it is missing and the broker allows that
     topic: String,
     /// Text files; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
@@ -103,11 +108,15 @@ impl Produce {
         let mut load =
             Load { producer, packer, compression: self.compression, acknowledged: 0, in_doubt: 0 };
 
-        let ending = load.read_files(&self.files, pin!(stop_signal()?)).await;
+        let (signal, same_signal) = (pin!(stop_signal()?), stop_signal()?);
+        let ending = tokio::select! {
+            ending = load.read_files(&self.files, signal) => ending,
+            () = same_signal.then(|()| sleep(STOP_WAIT)) => Err("stopped during a write".into()),
+        };
         let Load { producer, acknowledged, in_doubt, .. } = load;
         match (ending, self.atomic) {
             (Ok(_), false) => Ok(acknowledged),
-            (Ok(Ending::Complete), true) => commit(producer, &id).await.map(|()| acknowledged),
+            (Ok(Ending::Complete), true) => Ok(producer.end(true).await.map(|()| acknowledged)?),
             (Ok(Ending::Stopped), true) => Err(abort(producer, "stopped before the end").await),
             (Err(cause), true) => Err(abort(producer, cause).await),
             (Err(cause), false) => {
@@ -153,15 +162,9 @@ impl Produce {
     }
 }
 
-async fn commit(producer: Producer<'_>, id: &str) -> Result<(), Failure> {
-    producer.end(true).await.map_err(|error| {
-        format!("{error}. `semel txn describe {id}` tells for certain whether it committed").into()
-    })
-}
-
 async fn abort(producer: Producer<'_>, cause: impl Display) -> Failure {
     // If this fails, the transaction's timeout does the same.
-    let _ = producer.end(false).await;
+    let _ = timeout(STOP_WAIT, producer.end(false)).await;
     format!("{cause}. Nothing is committed").into()
 }
 
@@ -174,7 +177,7 @@ impl Load<'_> {
     ) -> Result<Ending, Failure> {
         for path in files {
             let mut input = Input::open(path)?;
-            while !input.is_at_end() {
+            while !input.is_spent() {
                 tokio::select! {
                     biased;
                     () = &mut signal => return Ok(Ending::Stopped),

@@ -13,8 +13,8 @@ use crate::kafka::topics::Topic;
 use crate::kafka::{self, Partition};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// The most that one request holds in records, unless a single record is larger.
-const WRITE_BYTES: usize = 8 << 20;
+/// Packing pauses at this size, until all is written.
+const PACKED_BYTES: usize = 8 << 20;
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]
@@ -59,7 +59,6 @@ pub struct Packer<'a> {
     max_batch_bytes: usize,
     /// Each is one request's batches, by place in `partitions`. Only the last takes more records.
     writes: VecDeque<BTreeMap<usize, BatchBuilder>>,
-    last_write_bytes: usize,
 }
 
 impl<'a> Packer<'a> {
@@ -71,14 +70,16 @@ impl<'a> Packer<'a> {
             partitions: topic.partitions(layout.partition)?,
             max_batch_bytes,
             writes: VecDeque::new(),
-            last_write_bytes: 0,
         })
     }
 
-    /// Takes the lines that have arrived, up to a bad one.
+    /// Takes some of the lines that have arrived, up to a bad one.
     pub fn pack(&mut self, input: &mut Input) -> Result<(), Failure> {
-        let timestamp = now_ms();
-        input.take_lines(self.max_batch_bytes, |line| self.push(timestamp, line))
+        let (timestamp, mut packed) = (now_ms(), 0);
+        input.take_lines(self.max_batch_bytes, |line| {
+            packed += self.push(timestamp, line)?;
+            Ok(packed < PACKED_BYTES)
+        })
     }
 
     /// The batches of the next request. Earlier requests hold earlier lines.
@@ -87,7 +88,8 @@ impl<'a> Packer<'a> {
         Some(batches.map(|(place, batch)| (self.partitions[place].clone(), batch)).collect())
     }
 
-    fn push(&mut self, timestamp: i64, line: &[u8]) -> Result<(), String> {
+    /// Returns about how many bytes it adds.
+    fn push(&mut self, timestamp: i64, line: &[u8]) -> Result<usize, String> {
         let limit = self.max_batch_bytes;
         let too_long = || {
             format!(
@@ -98,7 +100,7 @@ impl<'a> Packer<'a> {
             return Err(too_long());
         }
         if self.layout.skip_blank && line.trim_ascii().is_empty() {
-            return Ok(());
+            return Ok(0);
         }
         let (key, value) = self.layout.split(line)?;
         let size = BatchBuilder::size_alone(key, Some(value), &self.headers);
@@ -109,19 +111,16 @@ impl<'a> Packer<'a> {
             key.map_or(0, |key| partition_for_key(key, self.partitions.len() as u32)) as usize;
         // Compression can make a batch larger, by a little.
         let full = BATCH_BYTES.min(limit - limit / 16);
-        self.last_write_bytes += size - HEADER_SIZE;
-        if let Some(write) = self.writes.back_mut().filter(|_| self.last_write_bytes <= WRITE_BYTES)
-        {
+        if let Some(write) = self.writes.back_mut() {
             let batch = write.entry(place).or_default();
             let room = if batch.is_empty() { limit } else { full };
             if batch.push_within(room, timestamp, key, Some(value), &self.headers) {
-                return Ok(());
+                return Ok(size - HEADER_SIZE);
             }
         }
         let mut batch = BatchBuilder::new();
         batch.push(timestamp, key, Some(value), &self.headers);
         self.writes.push_back([(place, batch)].into());
-        self.last_write_bytes = size;
-        Ok(())
+        Ok(size)
     }
 }
