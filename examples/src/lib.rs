@@ -2,7 +2,9 @@
 //!
 //! The pipelines are here so that tests and benchmarks can run them; the programs are in `src/bin`.
 
+pub mod orders;
 pub mod payments;
+pub mod sessions;
 pub mod word_count;
 
 /// Compiles the code in the README and the manual, and runs what can be run.

@@ -13,8 +13,11 @@ pub enum OnError {
     #[default]
     Stop,
     /// Undo what the step did for the record, write the input record to `<job>-dead-letters` in the
-    /// same transaction, and go on.
+    /// same transaction, and go on. A value that a timer or a closing window made has no input record,
+    /// so a failure on it stops the job.
     DeadLetter,
+    /// Undo the round and try again after a pause of up to 5 seconds, for as long as it takes.
+    Retry,
 }
 
 /// The failure of a step or a codec on one record.
@@ -67,7 +70,7 @@ impl StepError {
     }
 
     #[cold]
-    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         match payload.downcast::<Self>() {
             Ok(error) => *error,
             Err(payload) => {

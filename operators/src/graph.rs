@@ -1,17 +1,24 @@
 //! A job's steps, edges, stores and topics, as the pipeline API collects them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::OnError;
+use std::time::Duration;
+
+use crate::call::CallSpec;
+use crate::lineage::Lineage;
 use crate::steps::{Edge, EdgeSpec, Input, Step};
-use crate::store::{Slice, State, StoreId, StoreSpec};
+use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
+use crate::time::MAX_SPAN;
+use crate::timers::TimerStores;
 use crate::topic::TopicSpec;
+use crate::{Key, OnError};
 
 /// Leaves room for the job's name in a topic name of 249 characters.
-const MAX_STORE_NAME_BYTES: usize = 100;
+const MAX_STORE_NAME_BYTES: usize = 90;
 
 #[derive(Clone)]
 pub(crate) struct Graph {
@@ -24,8 +31,26 @@ pub(crate) struct Graph {
     pub stores: Vec<StoreSpec>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
+    /// The inputs that have event time, and their idle timeouts.
+    pub timed_inputs: BTreeMap<usize, Option<Duration>>,
+    /// The inputs that are read before the others.
+    pub first_inputs: BTreeSet<usize>,
+    pub calls: Vec<CallSpec>,
+    /// Steps that run after all others.
+    pub last_nodes: Vec<Node>,
+    pub changes: DeclaredChanges,
     /// Reported when the job starts, which keeps `Result` out of the pipeline API.
     pub mistakes: Vec<String>,
+}
+
+/// How the job says that its stores differ from an earlier run's.
+#[derive(Clone, Default)]
+pub struct DeclaredChanges {
+    /// Old and new names, oldest first.
+    pub renames: Vec<(String, String)>,
+    /// The stores that may be deleted.
+    pub drops: Vec<String>,
+    pub(crate) upgrades: Vec<(String, Upgrade)>,
 }
 
 type Build = dyn Fn(&Graph) -> Box<dyn Step> + Send + Sync;
@@ -38,6 +63,10 @@ pub(crate) struct Node {
     pub on_error: Option<OnError>,
     /// The index in `inputs` of the topic that this step reads.
     pub source: Option<usize>,
+    /// That of its input, if it has timers or calls.
+    pub waits: Option<Arc<Lineage>>,
+    /// The edges of its side outputs, if it can have any.
+    pub sides: Option<Vec<usize>>,
     pub build: Arc<Build>,
 }
 
@@ -48,7 +77,7 @@ impl Node {
         build: impl Fn(&Graph) -> S + Send + Sync + 'static,
     ) -> Self {
         let build = Arc::new(move |graph: &Graph| Box::new(build(graph)) as Box<dyn Step>);
-        Self { name, wave, on_error: None, source: None, build }
+        Self { name, wave, on_error: None, source: None, waits: None, sides: None, build }
     }
 }
 
@@ -71,6 +100,11 @@ impl Graph {
             stores: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            timed_inputs: BTreeMap::new(),
+            first_inputs: BTreeSet::new(),
+            calls: Vec::new(),
+            last_nodes: Vec::new(),
+            changes: DeclaredChanges::default(),
             mistakes: Vec::new(),
         }
     }
@@ -89,18 +123,43 @@ impl Graph {
         Edge { index: self.edges.len() - 1, item: PhantomData }
     }
 
+    pub fn is_read<T>(&self, edge: Edge<T>) -> bool {
+        self.edges[edge.index].readers > 0
+    }
+
     pub fn add_reader<T>(&mut self, edge: Edge<T>) -> Input<T> {
         let readers = &mut self.edges[edge.index].readers;
         *readers += 1;
         Input { edge, reader: *readers }
     }
 
-    pub fn add_store<V: State>(
+    /// Declares a store with keys `K` and values `V`.
+    pub fn add_store<K: Key, V: State>(
         &mut self,
         name: &str,
-        kind: &'static str,
-        key_shape: String,
+        kind: &str,
+        layout: Layout,
     ) -> StoreId {
+        self.check_store_name(name);
+        self.push_store::<K, V>(name.into(), kind, layout)
+    }
+
+    /// Declares a further store of the step whose first is `name`.
+    pub fn add_part<K: Key, V: State>(
+        &mut self,
+        name: &str,
+        part: &str,
+        layout: Layout,
+    ) -> StoreId {
+        self.push_store::<K, V>(format!("{name}.{part}"), part, layout)
+    }
+
+    /// Declares the queue of the built-in step whose first store is `name`.
+    pub fn add_wakeups<K: Key>(&mut self, name: &str) -> TimerStores {
+        TimerStores { queue: self.add_part::<K, u8>(name, "queue", Layout::Plain), times: None }
+    }
+
+    fn check_store_name(&mut self, name: &str) {
         let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
         if name.is_empty() || name.len() > MAX_STORE_NAME_BYTES || !name.chars().all(legal) {
             self.mistakes.push(format!(
@@ -109,9 +168,34 @@ impl Graph {
         } else if self.stores.iter().any(|store| *store.name == *name) {
             self.mistakes.push(format!("two stores are named `{name}`: give each its own name"));
         }
-        let new_slice = || Box::new(Slice::<V>::new()) as _;
-        self.stores.push(StoreSpec { name: name.into(), kind, key_shape, new_slice });
+    }
+
+    fn push_store<K: Key, V: State>(
+        &mut self,
+        name: String,
+        kind: &str,
+        layout: Layout,
+    ) -> StoreId {
+        self.stores.push(StoreSpec {
+            name: name.into(),
+            kind: kind.into(),
+            key_shape: K::shape(),
+            follows: Vec::new(),
+            format: Format { layout, upgrades: Vec::new() },
+            new_slice: |format| Box::new(Slice::<V>::new(format)),
+        });
         StoreId { job: self.id, index: self.stores.len() - 1 }
+    }
+
+    /// A length of time in milliseconds, which must be at least `min_ms`.
+    pub fn millis(&mut self, what: &str, span: Duration, min_ms: i64) -> i64 {
+        let ms = span.min(MAX_SPAN).as_millis() as i64;
+        if ms < min_ms || span != Duration::from_millis(ms as u64) {
+            self.mistakes.push(format!(
+                "{what} is {span:?}: use whole milliseconds, from {min_ms} ms to 1,000 years"
+            ));
+        }
+        ms.max(min_ms)
     }
 }
 

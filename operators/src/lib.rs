@@ -6,9 +6,13 @@
 pub mod codec;
 pub mod engine;
 
+mod builtin;
+mod call;
+mod context;
 mod error;
 mod graph;
 mod key;
+mod lineage;
 mod operator;
 mod pipeline;
 mod record;
@@ -16,15 +20,23 @@ mod state;
 mod steps;
 mod store;
 mod text;
+mod time;
+mod timers;
 mod topic;
 
+pub use builtin::Window;
+pub use call::{Attempt, Call};
+pub use context::{Context, SideOutput};
 pub use error::{OnError, StepError};
 pub use key::{AsKey, Key};
-pub use operator::{Context, Operator};
-pub use pipeline::{Job, Keyed, Stream, Table};
-pub use record::{Emitter, Header, Origin};
-pub use state::{ListState, MapState, Queryable, ValueState};
-pub use steps::Number;
+pub use operator::Operator;
+pub use pipeline::{
+    Fixed, Job, JoinWindow, Keyed, Lookup, Merging, Regrouped, Stream, Table, Windowed,
+};
+pub use record::{Either, Emitter, Header, Metadata, Origin};
+pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
+pub use steps::{Number, Outgoing};
 pub use store::State;
 pub use text::Text;
+pub use time::{Clock, EventTime, Timer};
 pub use topic::Topic;

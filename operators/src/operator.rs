@@ -1,10 +1,6 @@
 //! The trait for a user's own stateful step.
 
-use std::fmt;
-
-use crate::record::{Emitter, Header, Inputs, Origin};
-use crate::store::{Slice, StoreId, Stores};
-use crate::{Key, State, StepError};
+use crate::{Context, Key, StepError, Timer};
 
 /// A step that sees the records of each key in order, with that key's state.
 ///
@@ -55,68 +51,35 @@ pub trait Operator: Send + Sync + 'static {
         input: Self::Input,
         cx: &mut Context<'_, Self::Key, Self::Output>,
     ) -> Result<(), StepError>;
+
+    /// Handles a timer that the operator [set](Context::set_timer). A clock's timers fire in the order
+    /// of their times.
+    fn on_timer(
+        &self,
+        timer: Timer<'_>,
+        cx: &mut Context<'_, Self::Key, Self::Output>,
+    ) -> Result<(), StepError> {
+        let _ = cx;
+        Err(format!("the timer `{}` is due, but the operator has no `on_timer`", timer.name).into())
+    }
 }
 
-/// An operator's view of one record: its key and origin, the key's state, and the way downstream.
-pub struct Context<'a, K, Out> {
-    pub(crate) key: &'a K,
-    pub(crate) out: Emitter<'a, Out>,
-    pub(crate) inputs: &'a dyn Inputs,
-    pub(crate) state: KeyedStores<'a>,
-}
+/// A closure as an operator without timers.
+pub(crate) struct FnOperator<K, V, U, F>(pub F, pub std::marker::PhantomData<fn(K, V) -> U>);
 
-impl<'a, K, Out> Context<'a, K, Out> {
-    /// The record's key.
+impl<K, V, U, F> Operator for FnOperator<K, V, U, F>
+where
+    K: Key,
+    V: Send + 'static,
+    U: Send + 'static,
+    F: Fn(V, &mut Context<'_, K, U>) -> Result<(), StepError> + Send + Sync + 'static,
+{
+    type Key = K;
+    type Input = V;
+    type Output = U;
+
     #[inline]
-    pub fn key(&self) -> &'a K {
-        self.key
-    }
-
-    /// Passes a value on to the next step.
-    #[inline]
-    pub fn emit(&mut self, value: Out) {
-        self.out.emit(value);
-    }
-
-    /// The record's timestamp, in milliseconds since the Unix epoch.
-    pub fn timestamp_ms(&self) -> i64 {
-        self.out.meta.timestamp_ms
-    }
-
-    /// Where the input record behind this one was read.
-    pub fn origin(&self) -> Origin<'a> {
-        self.inputs.origin(self.out.meta.input)
-    }
-
-    /// The headers of the input record behind this one, in order.
-    pub fn headers(&self) -> Vec<Header<'a>> {
-        self.inputs.headers(self.out.meta.input)
-    }
-}
-
-impl<K, Out> fmt::Debug for Context<'_, K, Out> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("origin", &self.origin()).finish_non_exhaustive()
-    }
-}
-
-/// The stores, as seen by one step for one record.
-pub(crate) struct KeyedStores<'a> {
-    pub stores: &'a mut Stores,
-    pub step: usize,
-    pub record: Option<u64>,
-    /// Starts with the record's encoded key, which is `key_len` long.
-    pub key: &'a mut Vec<u8>,
-    pub key_len: usize,
-}
-
-impl KeyedStores<'_> {
-    /// A store's slice, and the record's encoded key, to which the caller may append.
-    #[inline]
-    pub fn open<V: State>(&mut self, store: StoreId) -> (&mut Slice<V>, &mut Vec<u8>) {
-        let slice = self.stores.claim(store, self.step);
-        slice.savepoint(self.record);
-        self.key.truncate(self.key_len);
-        (slice, self.key)
+    fn process(&self, input: V, cx: &mut Context<'_, K, U>) -> Result<(), StepError> {
+        (self.0)(input, cx)
     }
 }

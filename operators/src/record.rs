@@ -6,10 +6,15 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InputId(pub u64);
 
+impl InputId {
+    /// For a value that a timer made.
+    pub const NONE: Self = Self(0);
+}
+
 /// The input records of the open round. Values carry only an [`InputId`], and look up the rest.
 pub trait Inputs {
     /// Where the record was read.
-    fn origin(&self, id: InputId) -> Origin<'_>;
+    fn origin(&self, id: InputId) -> Option<Origin<'_>>;
     /// The record's headers, in order.
     fn headers(&self, id: InputId) -> Vec<Header<'_>>;
 }
@@ -48,6 +53,50 @@ pub(crate) struct Meta {
     pub timestamp_ms: i64,
 }
 
+/// What is known of a value besides the value itself.
+#[derive(Clone, Copy)]
+pub struct Metadata<'a> {
+    pub(crate) meta: Meta,
+    pub(crate) inputs: &'a dyn Inputs,
+}
+
+impl<'a> Metadata<'a> {
+    /// The event time if the stream has one, and else the record's timestamp, in milliseconds since the
+    /// Unix epoch. What a timer makes has the timer's time.
+    pub fn timestamp_ms(&self) -> i64 {
+        self.meta.timestamp_ms
+    }
+
+    /// Where the input record behind the value was read. What a timer or a closing window makes has none.
+    pub fn origin(&self) -> Option<Origin<'a>> {
+        self.inputs.origin(self.meta.input)
+    }
+
+    /// The headers of that record, in order. They do not outlive a wait: after a timer, a window or an
+    /// asynchronous call there are none.
+    pub fn headers(&self) -> Vec<Header<'a>> {
+        self.inputs.headers(self.meta.input)
+    }
+}
+
+impl fmt::Debug for Metadata<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metadata")
+            .field("timestamp_ms", &self.timestamp_ms())
+            .field("origin", &self.origin())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A value from one of two streams; see [`Keyed::either`](crate::Keyed::either).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Either<L, R> {
+    /// From the first stream.
+    Left(L),
+    /// From the second stream.
+    Right(R),
+}
+
 #[derive(Clone)]
 pub(crate) struct Item<T> {
     pub meta: Meta,
@@ -65,9 +114,15 @@ pub(crate) fn restore_input_order<T>(items: &mut [Item<T>]) {
 pub struct Emitter<'a, T> {
     pub(crate) items: &'a mut Vec<Item<T>>,
     pub(crate) meta: Meta,
+    pub(crate) inputs: &'a dyn Inputs,
 }
 
-impl<T> Emitter<'_, T> {
+impl<'a, T> Emitter<'a, T> {
+    /// The timestamp, origin and headers of the value at hand.
+    pub fn metadata(&self) -> Metadata<'a> {
+        Metadata { meta: self.meta, inputs: self.inputs }
+    }
+
     /// Passes a value on to the next step.
     #[inline]
     pub fn emit(&mut self, value: T) {

@@ -108,12 +108,45 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         &self.spec
     }
 
+    /// No value means a tombstone.
     #[doc(hidden)]
     #[inline]
-    pub fn encode(&self, key: &K, value: &V, record: &mut EncodedRecord) -> Result<(), StepError> {
+    pub fn encode(
+        &self,
+        key: &K,
+        value: Option<&V>,
+        record: &mut EncodedRecord,
+    ) -> Result<(), StepError> {
         record.headers.clear();
         record.key.fill(&*self.key, key, self.name(), true, &mut record.headers)?;
+        let Some(value) = value else {
+            record.value.is_null = true;
+            return Ok(());
+        };
         record.value.fill(&*self.value, value, self.name(), false, &mut record.headers)
+    }
+
+    /// Decodes a record from outside a job.
+    #[doc(hidden)]
+    pub fn decode(
+        &self,
+        record: &InputRecord<'_>,
+        inputs: &dyn Inputs,
+    ) -> Result<(K, V), StepError> {
+        attempt(|| Ok((self.decode_key(record, inputs)?, self.decode_value(record, inputs)?)))
+    }
+
+    /// As [`decode`](Self::decode), with a null value as `None`.
+    #[doc(hidden)]
+    pub fn decode_change(
+        &self,
+        record: &InputRecord<'_>,
+        inputs: &dyn Inputs,
+    ) -> Result<(K, Option<V>), StepError> {
+        attempt(|| {
+            let value = record.value.map(|_| self.decode_value(record, inputs)).transpose()?;
+            Ok((self.decode_key(record, inputs)?, value))
+        })
     }
 
     #[inline]
@@ -176,7 +209,7 @@ pub struct InputRecord<'a> {
 pub struct EncodedRecord {
     key: Field,
     value: Field,
-    headers: Vec<(String, Vec<u8>)>,
+    pub(crate) headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
 impl EncodedRecord {
@@ -192,10 +225,10 @@ impl EncodedRecord {
         self.value.bytes()
     }
 
-    /// The headers that the codecs added.
+    /// The headers that the codecs and the writing step added.
     #[inline]
     pub fn headers(&self) -> Vec<Header<'_>> {
-        self.headers.iter().map(|(name, value)| (&name[..], Some(&value[..]))).collect()
+        self.headers.iter().map(|(name, value)| (&name[..], value.as_deref())).collect()
     }
 }
 
@@ -213,7 +246,7 @@ impl Field {
         value: &T,
         topic: &str,
         is_key: bool,
-        headers: &mut Vec<(String, Vec<u8>)>,
+        headers: &mut Vec<(String, Option<Vec<u8>>)>,
     ) -> Result<(), StepError> {
         self.buffer.clear();
         let mut out = Encoder { topic, is_key, is_null: false, buffer: &mut self.buffer, headers };

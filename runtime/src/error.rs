@@ -13,6 +13,8 @@ pub enum ErrorKind {
     Invalid,
     /// The job does not fit the data that an earlier run stored. Nothing was changed.
     Incompatible,
+    /// No job with this id has run on the broker.
+    NoSuchJob,
     /// A step or a codec failed.
     Step,
     /// A file cannot be loaded.

@@ -31,6 +31,8 @@
 
 #[cfg(feature = "cli")]
 pub mod cli;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 mod app;
 mod driver;
@@ -46,15 +48,18 @@ mod shard;
 pub use bytes::Bytes;
 pub use semel_client as client;
 pub use semel_operators::{
-    AsKey, Context, Emitter, Header, Job, Key, Keyed, ListState, MapState, Number, OnError,
-    Operator, Origin, Queryable, State, StepError, Stream, Table, Text, Topic, ValueState, codec,
+    AsKey, Attempt, Call, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed, Header, Job,
+    JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number, OnError,
+    Operator, Origin, Outgoing, Queryable, Regrouped, SideOutput, State, StepError, Stream, Table,
+    Text, Timer, Topic, ValueState, Window, Windowed, codec,
 };
 
 pub use app::{App, Query, Receipt};
-pub use driver::Stats;
+pub use driver::{Stats, Waiting};
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use files::split_lines;
 pub use files::{FileSource, Loaded};
+pub use job::{InputInfo, StartFrom, StoreInfo, StoredJob};
 pub use runtime::Runtime;
 pub use settings::Guarantee;

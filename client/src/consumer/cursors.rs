@@ -72,6 +72,10 @@ impl Cursors {
         self.cursors.values().any(|cursor| !cursor.paused && cursor.position < cursor.end)
     }
 
+    pub fn has_backlog_in(&self, partition: &TopicPartition) -> bool {
+        self.cursors.get(partition).is_some_and(|cursor| cursor.position < cursor.end)
+    }
+
     pub fn seek(&mut self, partition: &TopicPartition, offset: i64) {
         self.buffered.retain(|buffered| buffered.batch.partition() != partition);
         self.advance(partition, offset);

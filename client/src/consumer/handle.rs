@@ -204,6 +204,12 @@ impl Consumer {
         Ok(self.cursors.take_batches())
     }
 
+    /// Whether the last fetch from a partition showed more to read than has been handed out.
+    #[doc(hidden)]
+    pub fn has_backlog_in(&self, partition: &TopicPartition) -> bool {
+        self.cursors.has_backlog_in(partition)
+    }
+
     /// Whether the last fetch showed more to read than has been handed out, in a partition that
     /// is not paused.
     #[doc(hidden)]

@@ -54,7 +54,7 @@ pub struct Encoder<'a> {
     pub(crate) is_key: bool,
     pub(crate) is_null: bool,
     pub(crate) buffer: &'a mut Vec<u8>,
-    pub(crate) headers: &'a mut Vec<(String, Vec<u8>)>,
+    pub(crate) headers: &'a mut Vec<(String, Option<Vec<u8>>)>,
 }
 
 impl Encoder<'_> {
@@ -82,7 +82,7 @@ impl Encoder<'_> {
 
     /// Adds a header to the record.
     pub fn add_header(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
-        self.headers.push((name.into(), value.into()));
+        self.headers.push((name.into(), Some(value.into())));
     }
 }
 

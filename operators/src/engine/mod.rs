@@ -4,6 +4,8 @@
 //! records. Each later wave [delivers](Engine::deliver) what crossed a shuffle to the engine of the shard
 //! that owns its keys. When the round closes, each wave also [releases](Engine::close) what its steps
 //! held back, and the stores are sealed.
+//!
+//! Timers [fire](Engine::fire) and calls [complete](Engine::complete) in wave 0 of a pass without input.
 
 mod plan;
 mod shard;
@@ -11,13 +13,16 @@ mod shard;
 pub use plan::Plan;
 pub use shard::{Engine, Io};
 
+pub use crate::call::{Answer, CallOrigin, CallPolicy, CallSpec, Completion, Request};
 pub use crate::error::Cause;
+pub use crate::graph::DeclaredChanges;
 pub use crate::record::{InputId, Inputs};
 pub use crate::state::StoreReader;
 pub use crate::steps::{Failure, Outputs, Parcel};
 pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, StoreId, StoreSlice, StoreSpec, WriteEntry,
 };
+pub use crate::time::{Alarms, Times};
 pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec};
 
 /// Whose fault an error is.

@@ -1,8 +1,13 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::graph::Graph;
+use crate::call::CallSpec;
+use crate::graph::{DeclaredChanges, Graph, Node};
+use crate::lineage::Lineage;
 use crate::steps::Parcel;
 use crate::store::{StoreId, StoreSpec};
+use crate::time::Alarms;
 use crate::topic::TopicSpec;
 use crate::{Job, OnError};
 
@@ -10,6 +15,7 @@ use crate::{Job, OnError};
 pub struct Plan {
     pub(super) graph: Graph,
     pub(super) stores: Arc<[StoreSpec]>,
+    waiting_steps: Vec<usize>,
 }
 
 impl Plan {
@@ -19,10 +25,72 @@ impl Plan {
         if graph.inputs.is_empty() {
             graph.mistakes.push("it reads no topic: start its pipeline with `Job::read`".into());
         }
+        apply_changes(&mut graph);
         if !graph.mistakes.is_empty() {
             return Err(graph.mistakes.join("; "));
         }
-        Ok(Self { stores: std::mem::take(&mut graph.stores).into(), graph })
+        let wave = graph.nodes.iter().map(|node| node.wave).max().unwrap_or(0);
+        graph.nodes.extend(graph.last_nodes.drain(..).map(|node| Node { wave, ..node }));
+        for index in 0..graph.calls.len() {
+            if graph.on_error(graph.calls[index].step) == OnError::Retry {
+                graph.calls[index].policy.attempts = None;
+            }
+        }
+        let waiting_steps =
+            (0..graph.nodes.len()).filter(|&step| graph.nodes[step].waits.is_some()).collect();
+        Ok(Self { stores: std::mem::take(&mut graph.stores).into(), graph, waiting_steps })
+    }
+
+    /// The renames and drops that the job declares.
+    pub fn changes(&self) -> &DeclaredChanges {
+        &self.graph.changes
+    }
+
+    /// Whether an input's partitions have watermarks.
+    pub fn is_timed(&self, input: usize) -> bool {
+        self.graph.timed_inputs.contains_key(&input)
+    }
+
+    /// How long an input's partition is waited for; for ever if `None`.
+    pub fn idle_timeout(&self, input: usize) -> Option<Duration> {
+        *self.graph.timed_inputs.get(&input)?
+    }
+
+    /// Whether an input is read before those that are not.
+    pub fn is_read_first(&self, input: usize) -> bool {
+        self.graph.first_inputs.contains(&input)
+    }
+
+    /// The steps that make asynchronous calls.
+    pub fn calls(&self) -> &[CallSpec] {
+        &self.graph.calls
+    }
+
+    /// The steps that have timers or calls.
+    pub fn waiting_steps(&self) -> &[usize] {
+        &self.waiting_steps
+    }
+
+    /// The inputs whose watermarks a waiting step follows, if it has event time.
+    pub fn clocks(&self, step: usize) -> Option<&BTreeSet<usize>> {
+        self.timed_lineage(step).map(|lineage| &lineage.clocks)
+    }
+
+    /// Each step's watermark, given each input's and the alarms of the [waiting](Self::waiting_steps)
+    /// steps on all shards.
+    pub fn watermarks(&self, inputs: &[i64], alarms: &[Alarms]) -> Vec<i64> {
+        let watermark = |step| {
+            let Lineage { clocks, holders, .. } = self.timed_lineage(step)?;
+            let holds = self.waiting_steps.iter().zip(alarms);
+            let holds = holds.filter(|(step, _)| holders.contains(step)).map(|(_, a)| a.hold_ms);
+            clocks.iter().map(|&input| inputs[input]).chain(holds).min()
+        };
+        let steps = self.waiting_steps.last().map_or(0, |last| last + 1);
+        (0..steps).map(|step| watermark(step).unwrap_or(i64::MIN)).collect()
+    }
+
+    fn timed_lineage(&self, step: usize) -> Option<&Lineage> {
+        self.graph.nodes[step].waits.as_deref().filter(|lineage| lineage.untimed.is_none())
     }
 
     /// The topics that the job reads.
@@ -63,5 +131,23 @@ impl Plan {
     /// The name of a step.
     pub fn step_name(&self, step: usize) -> &str {
         &self.graph.nodes[step].name
+    }
+}
+
+/// Gives each store its upgrades, and checks that no declared change contradicts the job.
+fn apply_changes(Graph { changes, stores, mistakes, .. }: &mut Graph) {
+    for (name, upgrade) in &changes.upgrades {
+        match stores.iter_mut().find(|store| *store.name == **name) {
+            Some(store) if store.version() < u8::MAX => store.format.upgrades.push(upgrade.clone()),
+            Some(_) => mistakes.push(format!("the store `{name}` has over 255 upgrades")),
+            None => {
+                mistakes.push(format!("it upgrades the store `{name}`, which it does not have"))
+            }
+        }
+    }
+    let gone = changes.drops.iter().chain(changes.renames.iter().map(|(old, _)| old));
+    for name in gone.filter(|name| stores.iter().any(|store| *store.name == ***name)) {
+        mistakes
+            .push(format!("it drops or renames the store `{name}`, and still has one so named"));
     }
 }

@@ -2,17 +2,22 @@ use std::sync::Arc;
 
 use super::Plan;
 use crate::StepError;
+use crate::call::{Completion, Request};
 use crate::error::{Cause, attempt};
+use crate::graph::Node;
 use crate::record::Inputs;
 use crate::state::StoreReader;
 use crate::steps::{Edges, Failure, Failures, Outputs, Parcel, Run, Step};
 use crate::store::{StoreId, StoreSlice, Stores};
+use crate::time::{Alarms, Times};
 use crate::topic::InputRecord;
 
 /// A round's input records, and the place for what it writes.
 pub struct Io<'a> {
     /// The input records of the round.
     pub inputs: &'a dyn Inputs,
+    /// The clocks.
+    pub times: &'a Times,
     /// Takes the output records.
     pub outputs: &'a mut dyn Outputs,
     /// Takes the failures that the job survives.
@@ -21,7 +26,8 @@ pub struct Io<'a> {
 
 /// One shard's copy of a job's steps, and its slices of the stores.
 ///
-/// After any failure the round is lost, and [`undo`](Self::undo) must come next.
+/// After any failure the round is lost, and [`undo`](Self::undo) must come next. After that, and
+/// after its stores are restored, it must [`resume`](Self::resume).
 pub struct Engine {
     plan: Arc<Plan>,
     shard: u32,
@@ -39,16 +45,16 @@ impl Engine {
         Self { plan, shard, shards, steps, edges, stores }
     }
 
-    /// Runs records from a partition of the plan's input with this index, as far as the shuffles. No
-    /// state is touched, so any shard's engine will do.
+    /// Runs records from a partition of the plan's input with this index, as far as the shuffles, and
+    /// moves the partition's watermark. No state is changed, so any shard's engine will do.
     pub fn feed(
         &mut self,
         input: usize,
-        partition: u32,
+        (partition, watermark): (u32, &mut i64),
         records: &[InputRecord<'_>],
         io: &mut Io<'_>,
     ) -> Result<(), Failure> {
-        self.each_step(partition, io, |step, node, run| match node.source {
+        self.each_step_in(partition, watermark, io, |step, node, run| match node.source {
             Some(source) if source == input => step.read(records, run),
             _ => step.run(run),
         })
@@ -59,12 +65,51 @@ impl Engine {
         for parcel in parcels {
             self.steps[parcel.step].receive(parcel.items, &mut self.edges);
         }
-        self.each_step(self.shard, io, |step, _, run| step.run(run))
+        self.each_step(io, |step, _, run| step.run(run))
+    }
+
+    /// Finds the timers and calls that the stores hold.
+    pub fn resume(&mut self, io: &mut Io<'_>) -> Result<(), Failure> {
+        self.each_step(io, |step, _, run| {
+            step.resume(run);
+            Ok(())
+        })
+    }
+
+    /// What each of the plan's waiting steps waits for on this shard.
+    pub fn alarms(&self) -> impl Iterator<Item = Alarms> {
+        self.plan.waiting_steps().iter().map(|&step| self.steps[step].alarms())
+    }
+
+    /// Fires some of the timers that are due, and runs what they make as far as the shuffles.
+    pub fn fire(&mut self, io: &mut Io<'_>) -> Result<(), Failure> {
+        self.each_step(io, |step, _, run| step.run(run).and_then(|()| step.fire(run)))
+    }
+
+    /// Runs the results of calls as far as the shuffles.
+    pub fn complete(&mut self, mut ended: Vec<Completion>, io: &mut Io<'_>) -> Result<(), Failure> {
+        self.each_step(io, |step, _, run| {
+            let index = run.failures.step;
+            step.run(run)?;
+            ended
+                .extract_if(.., |completion| completion.step == index)
+                .try_for_each(|completion| step.complete(completion, run))
+        })
+    }
+
+    /// Takes the calls that have been stored or found since this was last asked.
+    pub fn take_requests(&mut self) -> Vec<Request> {
+        let mut requests = Vec::new();
+        self.plan
+            .calls()
+            .iter()
+            .for_each(|call| self.steps[call.step].take_requests(&mut requests));
+        requests
     }
 
     /// Runs what the steps of a wave held back. The wave must have had all the round's input.
     pub fn close(&mut self, wave: usize, io: &mut Io<'_>) -> Result<(), Failure> {
-        self.each_step(self.shard, io, |step, node, run| {
+        self.each_step(io, |step, node, run| {
             step.run(run)?;
             if node.wave == wave {
                 step.close(run);
@@ -115,9 +160,18 @@ impl Engine {
 
     fn each_step(
         &mut self,
-        lane: u32,
         io: &mut Io<'_>,
-        work: impl Fn(&mut dyn Step, &crate::graph::Node, &mut Run<'_>) -> Result<(), Failure>,
+        work: impl FnMut(&mut dyn Step, &Node, &mut Run<'_>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.each_step_in(self.shard, &mut { i64::MIN }, io, work)
+    }
+
+    fn each_step_in(
+        &mut self,
+        lane: u32,
+        partition_watermark: &mut i64,
+        io: &mut Io<'_>,
+        mut work: impl FnMut(&mut dyn Step, &Node, &mut Run<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let graph = &self.plan.graph;
         for (index, (step, node)) in self.steps.iter_mut().zip(&graph.nodes).enumerate() {
@@ -128,6 +182,9 @@ impl Engine {
                 inputs: io.inputs,
                 outputs: io.outputs,
                 failures: Failures { step: index, on_error, dead_letters: io.dead_letters },
+                time: io.times.of_step(index),
+                partition_watermark,
+                shard: self.shard,
                 shards: self.shards,
                 lane,
             };

@@ -1,14 +1,21 @@
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Keyed, Stream};
+use super::{Keyed, Lookup, Stream, Table};
 use crate::graph::{Graph, Node, topic_index};
+use crate::lineage::Lineage;
 use crate::record::Inputs;
-use crate::steps::Read;
+use crate::steps::{Expire, Read};
+use crate::store::{Layout, upgrade};
+use crate::timers::Timers;
 use crate::topic::{InputRecord, TopicSpec};
-use crate::{Key, ListState, MapState, OnError, State, StepError, Topic, ValueState};
+use crate::{
+    Expiring, Key, ListState, MapState, OnError, SideOutput, State, StepError, Topic, ValueState,
+};
 
 /// The description of a pipeline. A runtime starts it.
 ///
@@ -62,6 +69,28 @@ impl Job {
         pairs.into_keyed()
     }
 
+    /// As [`read_keyed`](Self::read_keyed), with a null value as `None`: the changes to a table.
+    pub fn read_changes<K: Send + 'static, V: Send + 'static>(
+        &self,
+        topic: &Topic<K, V>,
+    ) -> Keyed<K, Option<V>> {
+        let codecs = topic.clone();
+        self.source(topic.spec(), move |record, inputs| codecs.decode_change(record, inputs))
+            .into_keyed()
+    }
+
+    /// The latest value of each of a topic's keys, in the store `name`. A null value deletes its key.
+    pub fn read_table<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Table<K, V> {
+        self.read_changes(topic).into_table(name)
+    }
+
+    /// As [`read_table`](Self::read_table), with a whole copy on every shard, so that any stream can
+    /// [look things up](Stream::look_up) without a shuffle. It is for small tables, and is
+    /// [loaded first](Table::load_first).
+    pub fn read_lookup<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Lookup<K, V> {
+        Lookup::new(name, self.read_changes(topic))
+    }
+
     fn source<T: Send + 'static>(
         &self,
         topic: &TopicSpec,
@@ -70,10 +99,11 @@ impl Job {
         let mut graph = self.graph.lock();
         let (output, decode) = (graph.add_edge(), Arc::new(decode));
         let build = move |_: &Graph| Read { output, decode: decode.clone() };
-        let source = Some(topic_index(&mut graph.inputs, topic));
+        let input = topic_index(&mut graph.inputs, topic);
+        let (source, lineage) = (Some(input), Arc::new(Lineage::of_input(input)));
         let node =
             graph.add_node(Node { source, ..Node::new(format!("read {}", topic.name), 0, build) });
-        Stream { job: self.clone(), edge: output, node, wave: 0 }
+        Stream { job: self.clone(), edge: output, node, wave: 0, lineage }
     }
 
     /// Declares a store with one value for each key, for one [`Operator`](crate::Operator).
@@ -91,6 +121,70 @@ impl Job {
     /// Declares a store with a list for each key, as [`value_state`](Self::value_state) does.
     pub fn list_state<K: Key, V: State>(&self, name: &str) -> ListState<K, V> {
         ListState::declare(&mut self.graph.lock(), name)
+    }
+
+    /// Declares a further output for one [`Operator`](crate::Operator); see [`Stream::side`].
+    pub fn side_output<T: Send + 'static>(&self) -> SideOutput<T> {
+        let mut graph = self.graph.lock();
+        SideOutput { job: graph.id, edge: graph.add_edge() }
+    }
+
+    /// Deletes each entry of value or map state once it has not been written for `time_to_live` on the
+    /// [wall clock](crate::Clock::Wall). Reading does not renew an entry, and entries from before the
+    /// job said this stay until they are next written.
+    pub fn expire<S: Expiring>(&self, state: &S, time_to_live: Duration) {
+        let (mut graph, store) = (self.graph.lock(), state.store());
+        let name = match graph.stores.get(store.index) {
+            Some(spec) if store.job == graph.id => spec.name.clone(),
+            _ => return graph.mistakes.push("`expire` is given state of another job".into()),
+        };
+        let step = format!("expire {name}");
+        if graph.last_nodes.iter().any(|node| node.name == step) {
+            return graph.mistakes.push(format!("the store `{name}` is told to expire twice"));
+        }
+        let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
+        let deadlines = graph.add_part::<S::Key, i64>(&name, "deadlines", Layout::Plain);
+        let timers = graph.add_wakeups::<S::Key>(&name);
+        let node = Node::new(step, 0, move |_| Expire::<S::Value> {
+            store,
+            deadlines,
+            timers: Timers::new(timers),
+            time_to_live_ms,
+            values: PhantomData,
+        });
+        let waits = Some(Arc::new(Lineage::default().without_time("it has no input")));
+        graph.last_nodes.push(Node { waits, ..node });
+    }
+
+    /// Says that the store `new` is the one that earlier runs called `old`. The line can go once the job
+    /// has started with it.
+    pub fn rename_store(&self, old: &str, new: &str) {
+        self.graph.lock().changes.renames.push((old.into(), new.into()));
+    }
+
+    /// Lets the job delete a store that earlier runs had, for good. The line can go once the job has
+    /// started with it.
+    pub fn drop_store(&self, name: &str) {
+        self.graph.lock().changes.drops.push(name.into());
+    }
+
+    /// Says that a store's values were `Old` in earlier runs, and how to turn one into a `New`.
+    ///
+    /// Values are converted when they are read, and old ones may stay stored, so the line must stay. For
+    /// the next change add another after it.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text};
+    /// # let job = Job::new("example");
+    /// let totals = job.value_state::<Text, (u64, i64)>("totals");
+    /// job.upgrade_store("totals", |count: u64| (count, 0i64));
+    /// ```
+    pub fn upgrade_store<Old: State, New: State>(
+        &self,
+        name: &str,
+        convert: impl Fn(Old) -> New + Send + Sync + 'static,
+    ) {
+        self.graph.lock().changes.upgrades.push((name.into(), upgrade(convert)));
     }
 }
 

@@ -1,10 +1,22 @@
-use std::ops::AddAssign;
+use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Stream, Table};
+use super::Stream;
+use crate::builtin::Deduplicate;
+use crate::call::CallSpec;
+use crate::context::Extras;
 use crate::graph::{Graph, located};
-use crate::steps::{Aggregate, Combine, Process, Shuffle};
-use crate::{Context, Key, Number, OnError, Operator, State, StepError, Topic};
+use crate::operator::FnOperator;
+use crate::steps::{Calls, Edge, Input, Pending, Process, Shuffle, Step};
+use crate::store::Layout;
+use crate::timers::{TimerStores, Timers};
+use crate::{
+    Call, Clock, Context, Either, Key, OnError, Operator, Outgoing, State, StepError, Topic,
+    ValueState,
+};
+
+const MAX_CONCURRENCY: usize = 1 << 16;
 
 /// A stream whose values have keys, ready to be aggregated, processed or written by key.
 #[derive(Debug)]
@@ -14,6 +26,7 @@ pub struct Keyed<K, V> {
     /// Whether every pair is on its key's shard already.
     pub(super) on_own_shard: bool,
     pub(super) every_update: bool,
+    pub(super) timers: Option<TimerStores>,
 }
 
 impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
@@ -23,8 +36,24 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
         self,
         map: impl Fn(V) -> U + Send + Sync + 'static,
     ) -> Keyed<K, U> {
-        let pairs = self.pairs.map(move |(key, value)| (key, map(value)));
-        Keyed { pairs, on_own_shard: self.on_own_shard, every_update: self.every_update }
+        let (pairs, rekey) = self.unkeyed();
+        rekey(pairs.map(move |(key, value)| (key, map(value))))
+    }
+
+    /// Keeps the pairs for which `keep` is true.
+    #[track_caller]
+    pub fn filter(self, keep: impl Fn(&K, &V) -> bool + Send + Sync + 'static) -> Self {
+        Self { pairs: self.pairs.filter(move |(key, value)| keep(key, value)), ..self }
+    }
+
+    /// Replaces each value and keeps its key, or drops the pair.
+    #[track_caller]
+    pub fn filter_map_values<U: Send + 'static>(
+        self,
+        map: impl Fn(V) -> Option<U> + Send + Sync + 'static,
+    ) -> Keyed<K, U> {
+        let (pairs, rekey) = self.unkeyed();
+        rekey(pairs.filter_map(move |(key, value)| Some((key, map(value)?))))
     }
 
     /// The stream of keys and values.
@@ -35,7 +64,18 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
     /// Writes the keys and values to a topic. A key goes to the partition that Kafka's Java client
     /// would choose.
     pub fn write(self, topic: &Topic<K, V>) {
-        self.pairs.write_as(topic, |(key, value)| (key, value));
+        self.pairs.write_as(topic, |(key, value)| (key, Some(value)), None);
+    }
+
+    /// As [`write`](Self::write), and lets `decorate` add headers to each record.
+    pub fn write_with(
+        self,
+        topic: &Topic<K, V>,
+        decorate: impl Fn(&K, &V, &mut Outgoing<'_>) + Send + Sync + 'static,
+    ) {
+        let decorate =
+            move |(key, value): &(K, V), out: &mut Outgoing<'_>| decorate(key, value, out);
+        self.pairs.write_as(topic, |(key, value)| (key, Some(value)), Some(Arc::new(decorate)));
     }
 
     /// Names the step that made this stream, for errors and dead letters.
@@ -49,123 +89,68 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
     }
 
     /// Makes the aggregate that follows pass on its value after every record, rather than the latest
-    /// value of each changed key once in a round.
+    /// value of each changed key once in a round, or a window's final value.
     pub fn every_update(self) -> Self {
         Self { every_update: true, ..self }
+    }
+
+    /// Pairs that are on their keys' shards.
+    pub(super) fn settled(pairs: Stream<(K, V)>) -> Self {
+        Self { on_own_shard: true, ..pairs.into_keyed() }
+    }
+
+    /// The pairs, and the way back for a step that keeps their keys.
+    pub(super) fn unkeyed<U>(self) -> (Stream<(K, V)>, impl Fn(Stream<(K, U)>) -> Keyed<K, U>) {
+        let Self { pairs, on_own_shard, every_update, timers } = self;
+        (pairs, move |pairs| Keyed { pairs, on_own_shard, every_update, timers })
+    }
+
+    /// Adds a step that keeps the keys.
+    pub(super) fn then<U: Send + 'static, S: Step + 'static>(
+        self,
+        name: String,
+        build: impl Fn(&Graph, Input<(K, V)>, Edge<(K, U)>) -> S + Send + Sync + 'static,
+    ) -> Keyed<K, U> {
+        let (pairs, rekey) = self.unkeyed();
+        rekey(pairs.then(name, build))
     }
 }
 
 impl<K: Key, V: Send + 'static> Keyed<K, V> {
-    /// Counts the values of each key in the store `name`.
+    /// Joins two keyed streams of one job.
     ///
-    /// The name finds the state again after a restart, so keep it when the code changes.
-    pub fn count(self, name: &str) -> Table<K, u64> {
-        let combines = !self.every_update;
-        let ones = self.amounts(name, |_| 1u64, move |_, _| combines);
-        ones.aggregate(name, "count", |count, more| {
-            *count.get_or_insert(0) += more;
-            Ok(())
-        })
+    /// An operator that follows sees the records of both in the order in which the job read them.
+    #[track_caller]
+    pub fn merge(self, other: Self) -> Self {
+        if !self.on_own_shard && !other.on_own_shard {
+            return Self { pairs: self.pairs.merge(other.pairs), ..self };
+        }
+        let (name, wave) = (located("merge"), self.settled_wave().max(other.settled_wave()));
+        let pairs = self.shuffled_for(&name, wave).merge(other.shuffled_for(&name, wave));
+        Self::settled(pairs)
     }
 
-    /// Adds up an amount from each value of a key, in the store `name`.
-    ///
-    /// A sum that would overflow, or stop being finite, fails the step.
-    ///
-    /// ```
-    /// # use semel_operators::{Job, Text, Topic};
-    /// # let sales = Job::new("example").read_keyed(&Topic::<Text, (u32, i64)>::json("sales"));
-    /// let revenue = sales.sum("revenue", |&(items, cents)| i64::from(items) * cents);
-    /// ```
-    pub fn sum<N: Number>(
-        self,
-        name: &str,
-        amount: impl Fn(&V) -> N + Send + Sync + 'static,
-    ) -> Table<K, N> {
-        let may_combine = N::ASSOCIATIVE && !self.every_update;
-        // One record's overflow can be set aside only if its amount arrives on its own.
-        let combines =
-            move |graph: &Graph, node| may_combine && graph.on_error(node) == OnError::Stop;
-        let amounts = self.amounts(name, move |value| amount(value).widen(), combines);
-        amounts.aggregate(name, "sum", |sum: &mut Option<N>, amount| {
-            let next = sum.unwrap_or_default().checked_add_wide(amount);
-            let out_of_range = || format!("the sum does not fit `{}`", std::any::type_name::<N>());
-            *sum = Some(next.ok_or_else(out_of_range)?);
-            Ok(())
-        })
+    /// As [`merge`](Self::merge), for streams of different types: the way to an operator with several
+    /// inputs.
+    #[track_caller]
+    pub fn either<W: Send + 'static>(self, other: Keyed<K, W>) -> Keyed<K, Either<V, W>> {
+        self.map_values(Either::Left).merge(other.map_values(Either::Right))
     }
 
-    /// Keeps the first value of each key in the store `name`, and merges later ones into it.
-    pub fn reduce(
-        self,
-        name: &str,
-        merge: impl Fn(&mut V, V) + Send + Sync + 'static,
-    ) -> Table<K, V>
-    where
-        V: State,
-    {
-        self.try_reduce(name, move |kept, value| {
-            merge(kept, value);
-            Ok(())
-        })
-    }
-
-    /// As [`reduce`](Self::reduce), but a merge may fail, which undoes it.
-    pub fn try_reduce(
-        self,
-        name: &str,
-        merge: impl Fn(&mut V, V) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Table<K, V>
-    where
-        V: State,
-    {
-        self.aggregate(name, "reduce", move |kept, value| match kept {
-            Some(kept) => merge(kept, value),
-            None => {
-                *kept = Some(value);
-                Ok(())
-            }
-        })
-    }
-
-    /// Folds the values of each key, in order, into a copy of `initial` in the store `name`.
-    ///
-    /// ```
-    /// # use semel_operators::{Job, Text, Topic};
-    /// # let readings = Job::new("example").read_keyed(&Topic::<Text, f64>::text("readings"));
-    /// let totals = readings.fold("totals", (0u64, 0.0), |(count, sum), reading| {
-    ///     *count += 1;
-    ///     *sum += reading;
-    /// });
-    /// ```
-    pub fn fold<A: State>(
-        self,
-        name: &str,
-        initial: A,
-        add: impl Fn(&mut A, V) + Send + Sync + 'static,
-    ) -> Table<K, A> {
-        self.try_fold(name, initial, move |folded, value| {
-            add(folded, value);
-            Ok(())
-        })
-    }
-
-    /// As [`fold`](Self::fold), but adding a value may fail, which undoes it.
-    pub fn try_fold<A: State>(
-        self,
-        name: &str,
-        initial: A,
-        add: impl Fn(&mut A, V) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Table<K, A> {
-        self.aggregate(name, "fold", move |folded, value| {
-            add(folded.get_or_insert_with(|| initial.clone()), value)
-        })
+    /// Lets the operator that follows [set timers](Context::set_timer), which are kept in the store `name`.
+    pub fn with_timers(self, name: &str) -> Self {
+        let timers = {
+            let mut graph = self.pairs.job.graph.lock();
+            let times = Some(graph.add_store::<K, i64>(name, "set of timers", Layout::Plain));
+            Some(TimerStores { times, ..graph.add_wakeups::<K>(name) })
+        };
+        Self { timers, ..self }
     }
 
     /// Runs an [`Operator`] on each record.
     #[track_caller]
     pub fn process<O: Operator<Key = K, Input = V>>(self, operator: O) -> Stream<O::Output> {
-        self.process_with(move |value, cx| operator.process(value, cx))
+        self.run(located("process"), operator)
     }
 
     /// Runs a closure as an [`Operator`].
@@ -187,72 +172,128 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         self,
         process: impl Fn(V, &mut Context<'_, K, U>) -> Result<(), StepError> + Send + Sync + 'static,
     ) -> Stream<U> {
-        let (name, process) = (located("process"), Arc::new(process));
-        self.shuffled(&name).then(name, move |_, input, output| Process {
-            input,
-            output,
-            process: process.clone(),
-            key: Vec::new(),
-        })
+        self.process(FnOperator(process, PhantomData))
+    }
+
+    /// Passes on a key's first record, and drops those that follow within `horizon`. Key the stream by
+    /// the id that repeats share.
+    ///
+    /// On [`Clock::Event`] a record is dropped if one that was passed on is at most `horizon` from it,
+    /// before or after. On [`Clock::Wall`] a key is remembered for at least `horizon`.
+    pub fn deduplicate(self, name: &str, clock: Clock, horizon: Duration) -> Self {
+        if clock == Clock::Event {
+            self.need_event_time(name);
+        }
+        let (operator, timers) = {
+            let mut graph = self.pairs.job.graph.lock();
+            let horizon_ms = graph.millis("a horizon", horizon, 0);
+            let kind = format!("deduplication within {horizon_ms} ms on the {clock:?} clock");
+            let passed = graph.add_store::<K, Vec<i64>>(name, &kind, Layout::Plain);
+            let operator = Deduplicate::new(ValueState::of(passed), clock, horizon_ms);
+            (operator, graph.add_wakeups::<K>(name))
+        };
+        self.run_builtin(name, timers, operator)
+    }
+
+    /// Makes an asynchronous call for each record, and passes on its result.
+    ///
+    /// A record waits in the store `name`, and its call starts once that has committed. So a slow service
+    /// delays no commit, and a crash loses no call. Calls for one key run one after the other, in order. A
+    /// call may be made again after a crash, with the same
+    /// [idempotency key](crate::Attempt::idempotency_key); its result takes effect once.
+    ///
+    /// ```
+    /// # use semel_operators::{Call, Job, StepError, Text, Topic};
+    /// # use std::time::Duration;
+    /// # async fn charge(card: &str, cents: i64, key: &str) -> Result<bool, StepError> { Ok(true) }
+    /// # let orders = Job::new("example").read_keyed(&Topic::<Text, i64>::text("orders"));
+    /// let call = Call::new(|card: Text, cents, attempt| async move {
+    ///     charge(&card, cents, attempt.idempotency_key()).await
+    /// });
+    /// let charged = orders.call("charges", call.timeout(Duration::from_secs(2)).fallback(|_, _| false));
+    /// ```
+    pub fn call<R: Send + 'static>(self, name: &str, call: Call<K, V, R>) -> Keyed<K, R>
+    where
+        V: State,
+    {
+        let (policy, call) = (call.policy, Arc::new(call));
+        let stores = {
+            let mut graph = self.pairs.job.graph.lock();
+            if !(1..=MAX_CONCURRENCY).contains(&policy.concurrency) || policy.attempts == Some(0) {
+                let rule = "needs an attempt, and a concurrency from 1 to 65,536";
+                graph.mistakes.push(format!("the call `{name}` {rule}"));
+            }
+            let pending = graph.add_store::<K, (Pending, V)>(name, "call", Layout::Pair);
+            [pending, graph.add_part::<(), u64>(name, "counter", Layout::Plain)]
+        };
+        let results = self.shuffled(name).then(name.into(), move |_, input, output| {
+            Calls::new(input, output, call.clone(), stores)
+        });
+        let (step, inputs) = (results.node, results.lineage.inputs.clone());
+        let spec = CallSpec { step, store: stores[0].index, inputs, policy };
+        results.job.graph.lock().calls.push(spec);
+        Keyed::settled(results.waiting())
+    }
+
+    /// Runs an operator of this crate, which keeps each record's key.
+    pub(super) fn run_builtin<U: Send + 'static>(
+        self,
+        name: &str,
+        timers: TimerStores,
+        operator: impl Operator<Key = K, Input = V, Output = (K, U)>,
+    ) -> Keyed<K, U> {
+        Keyed::settled(Self { timers: Some(timers), ..self }.run(name.into(), operator))
+    }
+
+    pub(super) fn run<O: Operator<Key = K, Input = V>>(
+        self,
+        name: String,
+        operator: O,
+    ) -> Stream<O::Output> {
+        let (timers, operator) = (self.timers, Arc::new(operator));
+        let pairs = self.shuffled(&name);
+        let (untimed, node) = (pairs.lineage.untimed, pairs.job.graph.lock().nodes.len());
+        let emitted = pairs.then(name, move |graph, input, output| {
+            let sides = graph.nodes[node].sides.iter().flatten().map(|&edge| (edge, 0)).collect();
+            let extras = Extras { timers: timers.map(Timers::new), untimed, sides };
+            Process { input, output, operator: operator.clone(), extras, key: Vec::new() }
+        });
+        emitted.job.graph.lock().nodes[node].sides = Some(Vec::new());
+        if timers.is_some() { emitted.waiting() } else { emitted }
+    }
+
+    /// Notes a mistake unless a watermark bounds the stream's timestamps.
+    pub(super) fn need_event_time(&self, step: &str) {
+        if let Some(why) = self.pairs.lineage.untimed {
+            self.pairs.job.graph.lock().mistakes.push(format!("`{step}` needs event time: {why}"));
+        }
     }
 
     /// The pairs, each on the shard of its key.
-    fn shuffled(self, for_step: &str) -> Stream<(K, V)> {
-        if self.on_own_shard {
+    pub(super) fn shuffled(self, for_step: &str) -> Stream<(K, V)> {
+        let wave = self.settled_wave();
+        self.shuffled_for(for_step, wave)
+    }
+
+    /// The first wave in which the pairs can be on their keys' shards.
+    fn settled_wave(&self) -> usize {
+        self.pairs.wave + usize::from(!self.on_own_shard)
+    }
+
+    /// The pairs, each reaching the shard of its key in `wave`.
+    fn shuffled_for(self, step: &str, wave: usize) -> Stream<(K, V)> {
+        if self.on_own_shard && self.pairs.wave == wave {
             return self.pairs;
         }
-        let next_wave = Stream { wave: self.pairs.wave + 1, ..self.pairs };
-        next_wave
-            .then(format!("shuffle for {for_step}"), |_, input, output| Shuffle::new(input, output))
-    }
-
-    /// Turns values into amounts, as the first part of the aggregate `name`.
-    fn amounts<A: AddAssign + Send + 'static>(
-        self,
-        name: &str,
-        amount: impl Fn(&V) -> A + Send + Sync + 'static,
-        combines: impl Fn(&Graph, usize) -> bool + Send + Sync + 'static,
-    ) -> Amounts<K, A> {
-        let (amount, node) = (Arc::new(amount), self.pairs.job.graph.lock().nodes.len());
-        let pairs = self.pairs.then(name.into(), move |graph, input, output| {
-            Combine::new(input, output, amount.clone(), combines(graph, node))
-        });
-        Amounts(Keyed { pairs, on_own_shard: self.on_own_shard, every_update: self.every_update })
-    }
-
-    fn aggregate<A: State>(
-        self,
-        name: &str,
-        kind: &'static str,
-        update: impl Fn(&mut Option<A>, V) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Table<K, A> {
-        let store = self.pairs.job.graph.lock().add_store::<A>(name, kind, K::shape());
-        let (update, every_update) = (Arc::new(update), self.every_update);
-        let changes = self.shuffled(name).then(name.into(), move |_, input, output| {
-            Aggregate::new(input, output, store, update.clone(), every_update)
-        });
-        Table { first_node: changes.node, changes, store }
-    }
-}
-
-/// Amounts for an aggregate, whose step the one that made them is a part of.
-struct Amounts<K, A>(Keyed<K, A>);
-
-impl<K: Key, A: Send + 'static> Amounts<K, A> {
-    fn aggregate<S: State>(
-        self,
-        name: &str,
-        kind: &'static str,
-        update: impl Fn(&mut Option<S>, A) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Table<K, S> {
-        let first_node = self.0.pairs.node;
-        Table { first_node, ..self.0.aggregate(name, kind, update) }
+        Stream { wave, ..self.pairs }
+            .then(format!("shuffle for {step}"), |_, input, output| Shuffle::new(input, output))
     }
 }
 
 /// A second stream with a copy of every key and value.
 impl<K: Clone + 'static, V: Clone + 'static> Clone for Keyed<K, V> {
     fn clone(&self) -> Self {
-        Self { pairs: self.pairs.clone(), ..*self }
+        // Timers belong to one operator.
+        Self { pairs: self.pairs.clone(), timers: None, ..*self }
     }
 }

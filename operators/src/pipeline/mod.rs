@@ -1,11 +1,22 @@
 //! The typed API that describes a job. Nothing here runs a record.
 
+mod aggregates;
+mod event_time;
 mod job;
 mod keyed;
+mod lookup;
+mod regrouped;
 mod stream;
+mod stream_joins;
 mod table;
+mod table_joins;
+mod windowed;
 
 pub use job::Job;
 pub use keyed::Keyed;
+pub use lookup::Lookup;
+pub use regrouped::Regrouped;
 pub use stream::Stream;
+pub use stream_joins::JoinWindow;
 pub use table::Table;
+pub use windowed::{Fixed, Merging, Windowed};

@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use super::{Job, Keyed};
 use crate::graph::{Graph, Node, located, topic_index};
-use crate::steps::{Edge, Input, Merge, Split, Step, Transform, Write};
-use crate::{Emitter, OnError, StepError, Topic};
+use crate::lineage::Lineage;
+use crate::steps::{Decorate, Edge, Input, Merge, Split, Step, Transform, Write};
+use crate::{Emitter, OnError, Outgoing, SideOutput, StepError, Topic};
 
 /// Values of type `T` on their way through a job.
 ///
@@ -18,6 +19,7 @@ pub struct Stream<T> {
     /// The step that `named` and `on_error` apply to.
     pub(super) node: usize,
     pub(super) wave: usize,
+    pub(super) lineage: Arc<Lineage>,
 }
 
 impl<T: Send + 'static> Stream<T> {
@@ -130,12 +132,12 @@ impl<T: Send + 'static> Stream<T> {
     #[track_caller]
     pub fn merge(self, other: Self) -> Self {
         let name = located("merge");
-        if !Arc::ptr_eq(&self.job.graph, &other.job.graph) {
-            self.job.graph.lock().mistakes.push(format!("{name} is given a stream of another job"));
+        if !self.shares_job(&other.job, &name) {
             return self;
         }
         let first = self.job.graph.lock().add_reader(self.edge);
-        let later = Self { wave: self.wave.max(other.wave), ..other };
+        let lineage = Arc::new(self.lineage.union(&other.lineage));
+        let later = Self { wave: self.wave.max(other.wave), lineage, ..other };
         later.then(name, move |_, second, output| Merge { inputs: [first, second], output })
     }
 
@@ -152,7 +154,49 @@ impl<T: Send + 'static> Stream<T> {
     /// Writes the values to a topic, with null keys. Values that come straight from one input
     /// partition go to one output partition, in order.
     pub fn write(self, topic: &Topic<(), T>) {
-        self.write_as(topic, |value| (&(), value));
+        self.write_as(topic, |value| (&(), Some(value)), None);
+    }
+
+    /// As [`write`](Self::write), and lets `decorate` add headers to each record.
+    pub fn write_with(
+        self,
+        topic: &Topic<(), T>,
+        decorate: impl Fn(&T, &mut Outgoing<'_>) + Send + Sync + 'static,
+    ) {
+        self.write_as(topic, |value| (&(), Some(value)), Some(Arc::new(decorate)));
+    }
+
+    /// What the operator that made this stream [emits to](crate::Context::emit_to) a side output.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let job = Job::new("example");
+    /// # let payments = job.read_keyed(&Topic::<Text, i64>::text("payments"));
+    /// let alerts = job.side_output::<String>();
+    /// let accepted = payments.process_with(move |cents, cx| {
+    ///     if cents > 1_000_000 {
+    ///         cx.emit_to(alerts, format!("{} paid {cents}", cx.key()));
+    ///     }
+    ///     cx.emit(cents);
+    ///     Ok(())
+    /// });
+    /// accepted.side(alerts).write(&Topic::text("alerts"));
+    /// accepted.write(&Topic::text("accepted"));
+    /// ```
+    #[track_caller]
+    pub fn side<U: Send + 'static>(&self, side: SideOutput<U>) -> Stream<U> {
+        let mut graph = self.job.graph.lock();
+        let is_taken = |node: &Node| node.sides.iter().flatten().any(|&e| e == side.edge.index);
+        let is_free = side.job == graph.id && !graph.nodes.iter().any(is_taken);
+        if let Some(sides) = graph.nodes[self.node].sides.as_mut().filter(|_| is_free) {
+            sides.push(side.edge.index);
+            return self.beside(side.edge);
+        }
+        let at = located("side");
+        graph.mistakes.push(format!(
+            "{at} must come straight after `process`, with a side output of this job that no other has"
+        ));
+        self.beside(graph.add_edge())
     }
 
     /// Names the step that made this stream, for errors and dead letters.
@@ -182,6 +226,29 @@ impl<T: Send + 'static> Stream<T> {
         })
     }
 
+    /// Another output of the step that made this stream.
+    pub(super) fn beside<U>(&self, edge: Edge<U>) -> Stream<U> {
+        let (job, lineage) = (self.job.clone(), self.lineage.clone());
+        Stream { job, edge, node: self.node, wave: self.wave, lineage }
+    }
+
+    /// Notes a mistake unless `job` is this stream's.
+    pub(super) fn shares_job(&self, job: &Job, step: &str) -> bool {
+        let same = Arc::ptr_eq(&self.job.graph, &job.graph);
+        if !same {
+            self.job.graph.lock().mistakes.push(format!("{step} is given a stream of another job"));
+        }
+        same
+    }
+
+    /// Marks the step that made this stream as one with timers or calls.
+    pub(super) fn waiting(self) -> Self {
+        self.job.graph.lock().nodes[self.node].waits = Some(self.lineage.clone());
+        let mut lineage = Lineage::clone(&self.lineage);
+        lineage.holders.insert(self.node);
+        Self { lineage: Arc::new(lineage), ..self }
+    }
+
     /// Adds a step that reads this stream and makes another.
     pub(super) fn then<U: Send + 'static, S: Step + 'static>(
         self,
@@ -192,13 +259,14 @@ impl<T: Send + 'static> Stream<T> {
         let (input, output) = (graph.add_reader(self.edge), graph.add_edge());
         let node =
             graph.add_node(Node::new(name, self.wave, move |graph| build(graph, input, output)));
-        Stream { job: self.job.clone(), edge: output, node, wave: self.wave }
+        Stream { node, ..self.beside(output) }
     }
 
     pub(super) fn write_as<K: 'static, V: 'static>(
         self,
         topic: &Topic<K, V>,
-        key_and_value: impl Fn(&T) -> (&K, &V) + Copy + Send + Sync + 'static,
+        key_and_value: impl Fn(&T) -> (&K, Option<&V>) + Copy + Send + Sync + 'static,
+        decorate: Option<Arc<Decorate<T>>>,
     ) {
         let mut graph = self.job.graph.lock();
         let input = graph.add_reader(self.edge);
@@ -209,6 +277,7 @@ impl<T: Send + 'static> Stream<T> {
             topic: topic.clone(),
             topic_index,
             key_and_value,
+            decorate: decorate.clone(),
             record: Default::default(),
         }));
     }
@@ -218,18 +287,18 @@ impl<A: Send + 'static, B: Send + 'static> Stream<Result<A, B>> {
     /// Divides the stream into its `Ok` values and its `Err` values.
     #[track_caller]
     pub fn split(self) -> (Stream<A>, Stream<B>) {
-        let (job, node, wave) = (self.job.clone(), self.node, self.wave);
-        let err = job.graph.lock().add_edge();
+        let err = self.job.graph.lock().add_edge();
+        let errors = self.beside(err);
         let ok = self.then(located("split"), move |_, input, ok| Split { input, ok, err });
         // A split cannot fail, so names and policies go to the step before it.
-        (Stream { node, ..ok }, Stream { job, edge: err, node, wave })
+        (Stream { node: errors.node, ..ok }, errors)
     }
 }
 
 impl<K, V> Stream<(K, V)> {
     /// Takes the first of each pair as the key.
     pub fn into_keyed(self) -> Keyed<K, V> {
-        Keyed { pairs: self, on_own_shard: false, every_update: false }
+        Keyed { pairs: self, on_own_shard: false, every_update: false, timers: None }
     }
 }
 
@@ -237,7 +306,7 @@ impl<K, V> Stream<(K, V)> {
 impl<T: Clone + 'static> Clone for Stream<T> {
     fn clone(&self) -> Self {
         self.job.graph.lock().edges[self.edge.index].share::<T>();
-        Self { job: self.job.clone(), ..*self }
+        Self { job: self.job.clone(), lineage: self.lineage.clone(), ..*self }
     }
 }
 

@@ -1,29 +1,47 @@
-use super::{Keyed, Stream};
-use crate::state::{Queryable, Sealed};
-use crate::store::StoreId;
-use crate::{Key, OnError, State, Topic};
+use std::fmt;
+use std::sync::Arc;
 
-/// The result of an aggregate: a value for each key, kept in a store.
+use super::{Keyed, Stream};
+use crate::graph::Graph;
+use crate::state::{Queryable, Sealed};
+use crate::steps::{Aggregate, Edge, TableEdges};
+use crate::store::{Layout, StoreId};
+use crate::{Key, OnError, State, StepError, Topic};
+
+/// A value for each key, kept in a store: an aggregate, or a topic's latest records.
 ///
 /// It passes on the latest value of each changed key once in a round, unless
 /// [`every_update`](Keyed::every_update) came before it. Keep it to query the running job.
-#[derive(Clone, Debug)]
-pub struct Table<K: Key, V: State> {
-    pub(super) changes: Stream<(K, V)>,
+pub struct Table<K, V> {
+    /// Stands for the step, whose edges are in `outputs`.
+    pub(super) step: Stream<()>,
+    pub(super) outputs: TableEdges<K, V>,
     pub(super) store: StoreId,
-    /// The aggregate is made of the nodes from this one to that of `changes`.
+    pub(super) every_update: bool,
+    /// The table is made of the nodes from this one to that of `step`.
     pub(super) first_node: usize,
 }
 
 impl<K: Key, V: State> Table<K, V> {
-    /// Writes the changes to a topic.
+    /// Writes the changes to a topic. A deleted key gets a null value.
     pub fn write(&self, topic: &Topic<K, V>) {
-        self.changes().write(topic);
+        self.changes().pairs.write_as(topic, |(key, value)| (key, value.as_ref()), None);
     }
 
-    /// The changes as a stream. Which of a key's passing values it holds depends on where rounds end.
-    pub fn changes(&self) -> Keyed<K, V> {
-        Keyed { on_own_shard: true, ..self.changes.clone().into_keyed() }
+    /// The changes as a stream, with `None` for a deletion. Which of a key's passing values it holds
+    /// depends on where rounds end.
+    pub fn changes(&self) -> Keyed<K, Option<V>> {
+        if self.every_update {
+            self.at_once(self.outputs.each)
+        } else {
+            self.at_close(self.outputs.latest)
+        }
+    }
+
+    /// As [`changes`](Self::changes), without the deletions.
+    #[track_caller]
+    pub fn updates(&self) -> Keyed<K, V> {
+        self.changes().filter_map_values(|value| value)
     }
 
     /// Sets what happens when the aggregate fails.
@@ -32,10 +50,80 @@ impl<K: Key, V: State> Table<K, V> {
     /// Choose [`OnError::Stop`] for a large value and a fold that cannot fail.
     #[must_use]
     pub fn on_error(self, on_error: OnError) -> Self {
-        for node in &mut self.changes.job.graph.lock().nodes[self.first_node..=self.changes.node] {
+        for node in &mut self.step.job.graph.lock().nodes[self.first_node..=self.step.node] {
             node.on_error = Some(on_error);
         }
         self
+    }
+
+    /// Reads the topics behind this table before the job's others: at each start, all that they hold by
+    /// then, and from there on whatever they have whenever they have it.
+    #[must_use]
+    pub fn load_first(self) -> Self {
+        self.step.job.graph.lock().first_inputs.extend(&self.step.lineage.inputs);
+        self
+    }
+
+    pub(super) fn new<U: Send + 'static>(
+        values: Keyed<K, U>,
+        name: &str,
+        kind: &str,
+        update: impl Fn(&mut Option<V>, U) -> Result<(), StepError> + Send + Sync + 'static,
+    ) -> Self {
+        let outputs = Self::edges(&mut values.pairs.job.graph.lock());
+        Self::with_edges(values, (name, kind), outputs, update)
+    }
+
+    pub(super) fn edges(graph: &mut Graph) -> TableEdges<K, V> {
+        let (latest, diffs) = (graph.add_edge(), graph.add_edge());
+        TableEdges { latest, diffs, each: graph.add_edge(), replaced: graph.add_edge() }
+    }
+
+    pub(super) fn with_edges<U: Send + 'static>(
+        values: Keyed<K, U>,
+        (name, kind): (&str, &str),
+        outputs: TableEdges<K, V>,
+        update: impl Fn(&mut Option<V>, U) -> Result<(), StepError> + Send + Sync + 'static,
+    ) -> Self {
+        let store = values.pairs.job.graph.lock().add_store::<K, V>(name, kind, Layout::Plain);
+        let (update, every_update) = (Arc::new(update), values.every_update);
+        let step = values.shuffled(name).then(name.into(), move |_, input, _| {
+            Aggregate::new(input, outputs, store, update.clone())
+        });
+        Self { first_node: step.node, step, outputs, store, every_update }
+    }
+
+    /// One of the edges that are filled record by record.
+    pub(super) fn at_once<U: Clone + Send + 'static>(&self, edge: Edge<(K, U)>) -> Keyed<K, U> {
+        Keyed::settled(self.step.beside(edge).clone())
+    }
+
+    /// One of the edges that are filled when a round closes, by when the watermark has moved on.
+    pub(super) fn at_close<U: Clone + Send + 'static>(&self, edge: Edge<(K, U)>) -> Keyed<K, U> {
+        let why = "a table passes on its changes when a round ends; put `every_update` before it";
+        let lineage = Arc::new(self.step.lineage.without_time(why));
+        Keyed::settled(Stream { lineage, ..self.at_once(edge).pairs })
+    }
+
+    /// Notes that this table is right only if it has seen every change of another.
+    pub(super) fn follow(&self, source: StoreId) {
+        let mut graph = self.step.job.graph.lock();
+        if source.job == graph.id {
+            let name = graph.stores[source.index].name.clone();
+            graph.stores[self.store.index].follows.push(name);
+        }
+    }
+}
+
+impl<K, V> Clone for Table<K, V> {
+    fn clone(&self) -> Self {
+        Self { step: self.step.beside(self.step.edge), ..*self }
+    }
+}
+
+impl<K, V> fmt::Debug for Table<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.step).finish()
     }
 }
 

@@ -1,11 +1,9 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Queryable, StoreReader, handle};
 use crate::graph::Graph;
-use crate::store::{Slice, StoreId};
+use crate::store::{self, Layout, Slice, StoreId};
 use crate::{Context, Key, State};
 
 handle! {
@@ -15,13 +13,7 @@ handle! {
 }
 
 /// A list is its bounds, stored under its key, and its values, stored under its key and their index.
-#[derive(Clone, Serialize, Deserialize)]
-enum Cell<V> {
-    #[serde(rename = "b")]
-    Bounds(u64, u64),
-    #[serde(rename = "v")]
-    Value(V),
-}
+type Cell<V> = store::Cell<(u64, u64), V>;
 
 /// The list of one key.
 struct List<'a, V> {
@@ -32,13 +24,13 @@ struct List<'a, V> {
 impl<V: State> List<'_, V> {
     fn bounds(&mut self) -> Range<u64> {
         match self.slice.get(self.key) {
-            Some(&Cell::Bounds(start, end)) => start..end,
+            Some(&Cell::Own((start, end))) => start..end,
             _ => 0..0,
         }
     }
 
     fn set_bounds(&mut self, bounds: Range<u64>) {
-        let cell = (!bounds.is_empty()).then_some(Cell::Bounds(bounds.start, bounds.end));
+        let cell = (!bounds.is_empty()).then_some(Cell::Own((bounds.start, bounds.end)));
         self.slice.put(self.key, cell);
     }
 
@@ -68,7 +60,8 @@ impl<V: State> List<'_, V> {
 
 impl<K: Key, V: State> ListState<K, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        Self { store: graph.add_store::<Cell<V>>(name, "list", K::shape()), types: PhantomData }
+        let store = graph.add_store::<K, Cell<V>>(name, "list", Layout::Cell);
+        Self { store, types: PhantomData }
     }
 
     fn open<'c, Out>(&self, cx: &'c mut Context<'_, K, Out>) -> List<'c, V> {
@@ -138,7 +131,7 @@ impl<K: Key, V: State> Queryable for ListState<K, V> {
     fn read_all(StoreReader { stores, id }: StoreReader<'_>) -> Vec<(Vec<u8>, Vec<V>)> {
         let mut keys = Vec::new();
         stores.slice::<Cell<V>>(id).for_each(|key, cell| {
-            if let Cell::Bounds(..) = cell {
+            if let Cell::Own(_) = cell {
                 keys.push(key.to_vec());
             }
         });

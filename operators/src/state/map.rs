@@ -1,10 +1,11 @@
 use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
 
-use super::{Queryable, handle};
+use super::{Expiring, Queryable, handle};
 use crate::error::misuse;
 use crate::graph::Graph;
 use crate::key::shard_of;
-use crate::store::{Slice, StoreId};
+use crate::store::{KeyBytes, Layout, Slice, StoreId, after_prefix, successor};
 use crate::{AsKey, Context, Key, State};
 
 handle! {
@@ -17,7 +18,22 @@ handle! {
 
 impl<K: Key, M: Key, V: State> MapState<K, M, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        Self { store: graph.add_store::<V>(name, "map", <(K, M)>::shape()), types: PhantomData }
+        Self::of(graph.add_store::<(K, M), V>(name, "map", Layout::Plain))
+    }
+
+    pub(crate) fn of(store: StoreId) -> Self {
+        Self { store, types: PhantomData }
+    }
+
+    /// An entry's place, which may be empty, to change in place.
+    #[inline]
+    pub(crate) fn slot<'c, Out>(
+        &self,
+        cx: &'c mut Context<'_, K, Out>,
+        entry: &M,
+    ) -> &'c mut Option<V> {
+        let (slice, key) = self.open(cx, entry);
+        slice.edit(key).0
     }
 
     #[inline]
@@ -66,6 +82,16 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         slice.edit(key).0.get_or_insert_with(initial)
     }
 
+    /// Deletes an entry, and returns its value.
+    pub fn take<Out>(
+        &self,
+        cx: &mut Context<'_, K, Out>,
+        entry: &(impl AsKey<M> + ?Sized),
+    ) -> Option<V> {
+        let (slice, key) = self.open(cx, entry);
+        slice.take(key)
+    }
+
     /// Deletes an entry, and says whether it was there.
     pub fn remove<Out>(
         &self,
@@ -83,11 +109,49 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         &self,
         cx: &'c mut Context<'_, K, Out>,
     ) -> impl Iterator<Item = (M, V)> + use<'c, K, M, V, Out> {
-        let (slice, prefix) = cx.state.open(self.store);
-        let prefix_len = prefix.len();
-        slice.scan(prefix).map(move |(key, value)| match M::decode(&mut &key[prefix_len..]) {
-            Some(entry) => (entry, value),
-            None => misuse(format!("a stored key is not a `{}`", std::any::type_name::<M>())),
+        self.range(cx, ..)
+    }
+
+    /// As [`iter`](Self::iter), for the entries whose keys are in `range`.
+    pub fn range<'c, Out, R: RangeBounds<M>>(
+        &self,
+        cx: &'c mut Context<'_, K, Out>,
+        range: R,
+    ) -> impl Iterator<Item = (M, V)> + use<'c, K, M, V, Out, R> {
+        self.range_of(cx, range, V::clone)
+    }
+
+    /// As [`range`](Self::range), copying only a part of each value.
+    pub(crate) fn range_of<'c, Out, R: RangeBounds<M>, P>(
+        &self,
+        cx: &'c mut Context<'_, K, Out>,
+        range: R,
+        part: fn(&V) -> P,
+    ) -> impl Iterator<Item = (M, P)> + use<'c, K, M, V, Out, R, P> {
+        let (slice, key) = cx.state.open(self.store);
+        let prefix_len = key.len();
+        let mut encoded = |entry: &M| {
+            entry.encode(key);
+            let encoded = KeyBytes::from_slice(key);
+            key.truncate(prefix_len);
+            encoded
+        };
+        let (start, end) = (range.start_bound().map(&mut encoded), range.end_bound().map(encoded));
+        let start = match start {
+            Bound::Included(start) => start,
+            Bound::Excluded(before) => successor(&before),
+            Bound::Unbounded => KeyBytes::from_slice(key),
+        };
+        let end = match end {
+            Bound::Included(last) => Some(successor(&last)),
+            Bound::Excluded(end) => Some(end),
+            Bound::Unbounded => after_prefix(key),
+        };
+        slice.range_of(&start, end.as_deref(), part).map(move |(key, value)| {
+            match M::decode(&mut &key[prefix_len..]) {
+                Some(entry) => (entry, value),
+                None => misuse(format!("a stored key is not a `{}`", std::any::type_name::<M>())),
+            }
         })
     }
 
@@ -100,6 +164,8 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         }
     }
 }
+
+impl<K: Key, M: Key, V: State> Expiring for MapState<K, M, V> {}
 
 impl<K: Key, M: Key, V: State> Queryable for MapState<K, M, V> {
     type Key = (K, M);

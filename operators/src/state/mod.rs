@@ -40,6 +40,9 @@ pub trait Queryable: Sealed {
     }
 }
 
+/// State whose entries can have a [time to live](crate::Job::expire): value and map state.
+pub trait Expiring: Queryable {}
+
 pub trait Sealed {}
 
 /// One shard's slice of a store, for a query.

@@ -1,8 +1,8 @@
 use std::marker::PhantomData;
 
-use super::{Queryable, handle};
+use super::{Expiring, Queryable, handle};
 use crate::graph::Graph;
-use crate::store::StoreId;
+use crate::store::{Layout, StoreId};
 use crate::{Context, Key, State};
 
 handle! {
@@ -12,7 +12,11 @@ handle! {
 
 impl<K: Key, V: State> ValueState<K, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        Self { store: graph.add_store::<V>(name, "value", K::shape()), types: PhantomData }
+        Self::of(graph.add_store::<K, V>(name, "value", Layout::Plain))
+    }
+
+    pub(crate) fn of(store: StoreId) -> Self {
+        Self { store, types: PhantomData }
     }
 
     /// The value for the record's key.
@@ -40,12 +44,20 @@ impl<K: Key, V: State> ValueState<K, V> {
         slice.edit(key).0.get_or_insert_with(initial)
     }
 
+    /// Deletes the value for the record's key, and returns it.
+    pub fn take<Out>(&self, cx: &mut Context<'_, K, Out>) -> Option<V> {
+        let (slice, key) = cx.state.open(self.store);
+        slice.take(key)
+    }
+
     /// Deletes the value for the record's key, and says whether there was one.
     pub fn remove<Out>(&self, cx: &mut Context<'_, K, Out>) -> bool {
         let (slice, key) = cx.state.open::<V>(self.store);
         slice.put(key, None)
     }
 }
+
+impl<K: Key, V: State> Expiring for ValueState<K, V> {}
 
 impl<K: Key, V: State> Queryable for ValueState<K, V> {
     type Key = K;

@@ -1,3 +1,4 @@
+use std::mem;
 use std::sync::Arc;
 
 use super::{Edge, Failure, Input, Run, Step};
@@ -6,13 +7,34 @@ use crate::record::{Item, Meta};
 use crate::store::StoreId;
 use crate::{Key, State, StepError};
 
+/// A key's value before and after.
+pub(crate) type Diff<V> = (Option<V>, Option<V>);
+
+/// The ways in which a table tells of its changes. Only those that are read are filled.
+pub(crate) struct TableEdges<K, V> {
+    /// When a round closes, the value of each key that it changed.
+    pub latest: Edge<(K, Option<V>)>,
+    /// The same, with the value before the round.
+    pub diffs: Edge<(K, Diff<V>)>,
+    /// For each record, the value after it.
+    pub each: Edge<(K, Option<V>)>,
+    /// For each record, the value before it.
+    pub replaced: Edge<(K, Option<V>)>,
+}
+
+impl<K, V> Clone for TableEdges<K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<K, V> Copy for TableEdges<K, V> {}
+
 /// Folds the values of each key into one value in a store.
 pub(crate) struct Aggregate<K, V, A, F> {
     input: Input<(K, V)>,
-    output: Edge<(K, A)>,
+    outputs: TableEdges<K, A>,
     store: StoreId,
     update: Arc<F>,
-    every_update: bool,
     /// The keys that the round changed, at the rank that the store gives them.
     changed: Vec<(Meta, K)>,
     key: Vec<u8>,
@@ -21,12 +43,11 @@ pub(crate) struct Aggregate<K, V, A, F> {
 impl<K, V, A, F> Aggregate<K, V, A, F> {
     pub fn new(
         input: Input<(K, V)>,
-        output: Edge<(K, A)>,
+        outputs: TableEdges<K, A>,
         store: StoreId,
         update: Arc<F>,
-        every_update: bool,
     ) -> Self {
-        Self { input, output, store, update, every_update, changed: Vec::new(), key: Vec::new() }
+        Self { input, outputs, store, update, changed: Vec::new(), key: Vec::new() }
     }
 }
 
@@ -38,9 +59,10 @@ where
     F: Fn(&mut Option<A>, V) -> Result<(), StepError> + Send + Sync,
 {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
+        let TableEdges { latest, diffs, each, replaced } = self.outputs;
         let mut batch = run.edges.take(self.input);
-        let is_read = run.edges.is_read(self.output);
-        let out = run.edges.buffer(self.output);
+        let tells_at_close = run.edges.is_read(latest) || run.edges.is_read(diffs);
+        let (tells_each, tells_replaced) = (run.edges.is_read(each), run.edges.is_read(replaced));
         for Item { meta, value: (key, value) } in batch.drain(..) {
             let record = run.failures.survives().then(|| run.stores.next_record());
             let slice = run.stores.slice::<A>(self.store);
@@ -48,16 +70,21 @@ where
             self.key.clear();
             key.encode(&mut self.key);
             let (aggregate, rank) = slice.edit(&self.key);
+            let before = tells_replaced.then(|| aggregate.clone());
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
                 run.failures.report(meta.input, error)?;
                 record.into_iter().for_each(|record| run.stores.undo_record(record));
-            } else if !is_read {
                 continue;
-            } else if self.every_update {
-                out.extend(aggregate.clone().map(|value| Item { meta, value: (key, value) }));
-            } else if let Some((last, _)) = self.changed.get_mut(rank) {
+            }
+            if let Some(before) = before {
+                run.edges.buffer(replaced).push(Item { meta, value: (key.clone(), before) });
+            }
+            if tells_each {
+                run.edges.buffer(each).push(Item { meta, value: (key.clone(), aggregate.clone()) });
+            }
+            if let Some((last, _)) = self.changed.get_mut(rank) {
                 *last = Meta { timestamp_ms: last.timestamp_ms.max(meta.timestamp_ms), ..meta };
-            } else {
+            } else if tells_at_close {
                 self.changed.push((meta, key));
             }
         }
@@ -70,10 +97,22 @@ where
     }
 
     fn close(&mut self, run: &mut Run<'_>) {
-        let slice = run.stores.slice::<A>(self.store);
-        let latest = self.changed.drain(..).enumerate().filter_map(|(rank, (meta, key))| {
-            Some(Item { meta, value: (key, slice.changed(rank)?.clone()) })
-        });
-        run.edges.buffer(self.output).extend(latest);
+        let TableEdges { latest, diffs, .. } = self.outputs;
+        let (tells_latest, tells_diffs) = (run.edges.is_read(latest), run.edges.is_read(diffs));
+        let mut out = mem::take(run.edges.buffer(latest));
+        let changes = self.changed.drain(..).zip(run.stores.slice::<A>(self.store).changes());
+        for ((meta, key), (_, before, now)) in changes {
+            if before.is_none() && now.is_none() {
+                continue;
+            }
+            if tells_diffs {
+                let value = (key.clone(), (before.clone(), now.clone()));
+                run.edges.buffer(diffs).push(Item { meta, value });
+            }
+            if tells_latest {
+                out.push(Item { meta, value: (key, now.clone()) });
+            }
+        }
+        *run.edges.buffer(latest) = out;
     }
 }

@@ -52,12 +52,17 @@ impl EdgeSpec {
 }
 
 trait Buffer: Any + Send {
-    fn clear(&mut self);
+    fn len(&self) -> usize;
+    fn truncate(&mut self, len: usize);
 }
 
 impl<T: Send + 'static> Buffer for Vec<T> {
-    fn clear(&mut self) {
-        Vec::clear(self);
+    fn len(&self) -> usize {
+        Vec::len(self)
+    }
+
+    fn truncate(&mut self, len: usize) {
+        Vec::truncate(self, len);
     }
 }
 
@@ -96,13 +101,21 @@ impl Edges {
         }
     }
 
+    pub fn len(&self, edge: usize) -> usize {
+        self.0[edge].1.len()
+    }
+
+    pub fn truncate(&mut self, edge: usize, len: usize) {
+        self.0[edge].1.truncate(len);
+    }
+
     pub fn is_read<T>(&self, edge: Edge<T>) -> bool {
         self.0[edge.index].0.readers > 0
     }
 
     pub fn clear_unread(&mut self) {
         for (_, buffer) in self.0.iter_mut().filter(|(spec, _)| spec.readers == 0) {
-            buffer.clear();
+            buffer.truncate(0);
         }
     }
 }

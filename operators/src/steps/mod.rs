@@ -1,36 +1,47 @@
 //! The steps that a pipeline is made of. Each is boxed once and works on whole batches.
 
 mod aggregate;
+mod calls;
 mod combine;
 mod edges;
+mod enrich;
+mod expire;
 mod merge;
 mod number;
 mod process;
 mod read;
 mod shuffle;
 mod split;
+mod stamp;
 mod transform;
 mod write;
 
 use std::any::Any;
 
-pub(crate) use aggregate::Aggregate;
+pub(crate) use aggregate::{Aggregate, TableEdges};
+pub(crate) use calls::{Calls, Pending};
 pub(crate) use combine::Combine;
 pub(crate) use edges::{Edge, EdgeSpec, Edges, Input};
+pub(crate) use enrich::{JoinTable, JoinTables, LookUp};
+pub(crate) use expire::Expire;
 pub(crate) use merge::Merge;
 pub use number::Number;
+pub(crate) use number::add_to;
 pub(crate) use process::Process;
 pub(crate) use read::Read;
 pub use shuffle::Parcel;
-pub(crate) use shuffle::Shuffle;
+pub(crate) use shuffle::{Broadcast, Shuffle};
 pub(crate) use split::Split;
+pub(crate) use stamp::Stamp;
 pub(crate) use transform::Transform;
-pub use write::Outputs;
-pub(crate) use write::Write;
+pub(crate) use write::{Decorate, Write};
+pub use write::{Outgoing, Outputs};
 
+use crate::call::{Completion, Request};
 use crate::error::Cause;
 use crate::record::{InputId, Inputs};
 use crate::store::Stores;
+use crate::time::{Alarms, StepTime};
 use crate::topic::InputRecord;
 use crate::{OnError, StepError};
 
@@ -56,6 +67,26 @@ pub(crate) trait Step: Send {
 
     /// Passes on what the step held back.
     fn close(&mut self, _run: &mut Run<'_>) {}
+
+    /// Finds the timers and calls that its stores hold. It is called once, before any other work.
+    fn resume(&mut self, _run: &mut Run<'_>) {}
+
+    fn alarms(&self) -> Alarms {
+        Alarms::NONE
+    }
+
+    /// Handles some of the timers that are due, the earliest first.
+    fn fire(&mut self, _run: &mut Run<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Hands over the calls that it has stored or found since it was last asked.
+    fn take_requests(&mut self, _requests: &mut Vec<Request>) {}
+
+    /// Takes the end of one of its calls.
+    fn complete(&mut self, _completion: Completion, _run: &mut Run<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// What a step works with.
@@ -65,6 +96,10 @@ pub(crate) struct Run<'a> {
     pub inputs: &'a dyn Inputs,
     pub outputs: &'a mut dyn Outputs,
     pub failures: Failures<'a>,
+    pub time: StepTime,
+    /// The watermark of the input partition that is being read.
+    pub partition_watermark: &'a mut i64,
+    pub shard: u32,
     pub shards: u32,
     /// The input partition or the shard that the batch belongs to. It places outputs without a key.
     pub lane: u32,
@@ -97,13 +132,19 @@ impl Failures<'_> {
     /// Notes a dead letter, or returns the failure that ends the round.
     #[cold]
     pub fn report(&mut self, input: InputId, error: StepError) -> Result<(), Failure> {
-        let survivable = self.survives() && error.cause() == Cause::Record;
-        let failure = Failure { step: self.step, input: Some(input), error };
-        if survivable {
-            self.dead_letters.push(failure);
-            Ok(())
-        } else {
-            Err(failure)
-        }
+        let input = Some(input).filter(|&input| input != InputId::NONE);
+        let error = match (error.cause(), self.on_error) {
+            (Cause::Record, OnError::DeadLetter) if input.is_some() => {
+                self.dead_letters.push(Failure { step: self.step, input, error });
+                return Ok(());
+            }
+            (Cause::Record, OnError::DeadLetter) => {
+                format!("{error}; no input record is behind this, so it cannot be a dead letter")
+                    .into()
+            }
+            (Cause::Record, OnError::Retry) => StepError::try_again(error.into_inner()),
+            _ => error,
+        };
+        Err(Failure { step: self.step, input, error })
     }
 }

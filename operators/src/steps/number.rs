@@ -1,17 +1,25 @@
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Neg};
 
-use crate::State;
+use crate::{State, StepError};
 
 /// A number that [`sum`](crate::Keyed::sum) can add: an integer of up to 64 bits, or a float.
 pub trait Number: State + Copy + Default + Sealed {}
 
 pub trait Sealed: Sized {
     /// Holds the sum of any round's amounts.
-    type Wide: AddAssign + Send + 'static;
+    type Wide: AddAssign + Neg<Output = Self::Wide> + Clone + Send + 'static;
     /// Whether the order of additions makes no difference. It does to floats.
     const ASSOCIATIVE: bool;
     fn widen(self) -> Self::Wide;
     fn checked_add_wide(self, amount: Self::Wide) -> Option<Self>;
+}
+
+/// Adds to a sum that starts at zero.
+pub(crate) fn add_to<N: Number>(sum: &mut Option<N>, amount: N::Wide) -> Result<(), StepError> {
+    let next = sum.unwrap_or_default().checked_add_wide(amount);
+    let out_of_range = || format!("the sum does not fit `{}`", std::any::type_name::<N>());
+    *sum = Some(next.ok_or_else(out_of_range)?);
+    Ok(())
 }
 
 macro_rules! integers {

@@ -58,10 +58,50 @@ impl<K: Key, V: Send + 'static> Step for Shuffle<K, V> {
     }
 
     fn receive(&mut self, items: Box<dyn Any + Send>, edges: &mut Edges) {
-        let mut items: Vec<Item<(K, V)>> = *items.downcast().expect("its twin packed the parcel");
-        match edges.buffer(self.output) {
-            buffer if buffer.is_empty() => *buffer = items,
-            buffer => buffer.append(&mut items),
+        unpack(items, edges.buffer(self.output));
+    }
+}
+
+fn unpack<T: 'static>(items: Box<dyn Any + Send>, buffer: &mut Vec<Item<T>>) {
+    let mut items: Vec<Item<T>> = *items.downcast().expect("its twin packed the parcel");
+    if buffer.is_empty() {
+        *buffer = items;
+    } else {
+        buffer.append(&mut items);
+    }
+}
+
+/// Copies each value to every shard.
+pub(crate) struct Broadcast<T> {
+    input: Input<T>,
+    output: Edge<T>,
+    outbox: Vec<Item<T>>,
+    shards: u32,
+}
+
+impl<T> Broadcast<T> {
+    pub fn new(input: Input<T>, output: Edge<T>) -> Self {
+        Self { input, output, outbox: Vec::new(), shards: 0 }
+    }
+}
+
+impl<T: Clone + Send + 'static> Step for Broadcast<T> {
+    fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
+        restore_input_order(run.edges.buffer(self.output));
+        self.outbox.append(&mut run.edges.take(self.input));
+        self.shards = run.shards;
+        Ok(())
+    }
+
+    fn send(&mut self, step: usize, parcels: &mut Vec<Parcel>) {
+        let items = std::mem::take(&mut self.outbox);
+        if !items.is_empty() {
+            let parcel = |shard| Parcel { shard, step, items: Box::new(items.clone()) };
+            parcels.extend((0..self.shards).map(parcel));
         }
+    }
+
+    fn receive(&mut self, items: Box<dyn Any + Send>, edges: &mut Edges) {
+        unpack(items, edges.buffer(self.output));
     }
 }

@@ -23,7 +23,8 @@ where
         let items = run.edges.buffer(self.output);
         for Item { meta, value } in batch.drain(..) {
             let emitted = items.len();
-            if let Err(error) = attempt(|| (self.apply)(value, &mut Emitter { items, meta })) {
+            let mut out = Emitter { items, meta, inputs: run.inputs };
+            if let Err(error) = attempt(|| (self.apply)(value, &mut out)) {
                 items.truncate(emitted);
                 run.failures.report(meta.input, error)?;
             }

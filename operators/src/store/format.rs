@@ -1,7 +1,10 @@
 //! The stored form of a state value: a version byte, then MessagePack with field names.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::StepError;
 use crate::error::{Cause, attempt};
@@ -9,7 +12,8 @@ use crate::error::{Cause, attempt};
 /// A type that can be kept in a store. Every type with the listed traits is one.
 ///
 /// Values are stored with their field names, so fields may be reordered, and added with
-/// `#[serde(default)]`. As in JSON, `Some(None)` and `Some(())` read back as `None`.
+/// `#[serde(default)]`. A stored field that the type no longer has is an error; see
+/// [`Job::upgrade_store`](crate::Job::upgrade_store). As in JSON, `Some(None)` and `Some(())` read back as `None`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be kept in a store",
     note = "derive `Clone`, `serde::Serialize` and `serde::Deserialize` for it"
@@ -18,27 +22,99 @@ pub trait State: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> State for T {}
 
-const VERSION: u8 = 0;
-
-/// Replaces the contents of `out`.
-#[inline]
-pub(super) fn encode<V: State>(value: &V, out: &mut Vec<u8>) -> Result<(), StepError> {
-    out.clear();
-    out.push(VERSION);
-    attempt(|| Ok(rmp_serde::encode::write_named(out, value)?))
-        .map_err(|error| program_error("a value cannot be encoded", &error))
+/// A stored value that is either the user's or the step's own.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Cell<Own, V> {
+    #[serde(rename = "o")]
+    Own(Own),
+    #[serde(rename = "v")]
+    Value(V),
 }
 
-pub(super) fn decode<V: State>(bytes: &[u8]) -> Result<V, StepError> {
-    attempt(|| match bytes {
-        [VERSION, body @ ..] => Ok(rmp_serde::from_slice(body)?),
-        [version, ..] => Err(format!("it has version {version}, not {VERSION}").into()),
-        [] => Err("it is empty".into()),
-    })
-    .map_err(|error| {
-        let what = format!("a stored value is not a `{}`", std::any::type_name::<V>());
-        program_error(&what, &error)
-    })
+/// Where the user's value lies in a stored one, so that an upgrade can replace it. It always comes last.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Layout {
+    #[default]
+    Plain,
+    /// A [`Cell`].
+    Cell,
+    /// A pair of the step's own value and the user's.
+    Pair,
+}
+
+impl Layout {
+    /// The user's value, if the stored one has one.
+    fn users_part(self, body: &[u8]) -> Result<Option<&[u8]>, StepError> {
+        Ok(match self {
+            Self::Plain => Some(body),
+            Self::Cell => body.strip_prefix(b"\x81\xa1v"),
+            Self::Pair => {
+                let mut rest = body.strip_prefix(b"\x92").ok_or("it is not a pair")?;
+                rmp_serde::from_read::<_, IgnoredAny>(&mut rest)?;
+                Some(rest)
+            }
+        })
+    }
+}
+
+/// Turns an encoded value of one version into one of the next.
+pub(crate) type Upgrade = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>, StepError> + Send + Sync>;
+
+pub(crate) fn upgrade<Old: State, New: State>(
+    convert: impl Fn(Old) -> New + Send + Sync + 'static,
+) -> Upgrade {
+    Arc::new(move |bytes| Ok(rmp_serde::to_vec_named(&convert(decode_whole(bytes)?))?))
+}
+
+/// How one store's values are stored. Its version is the number of its upgrades.
+#[derive(Clone, Default)]
+pub(crate) struct Format {
+    pub layout: Layout,
+    pub upgrades: Vec<Upgrade>,
+}
+
+impl Format {
+    #[inline]
+    pub fn version(&self) -> u8 {
+        self.upgrades.len() as u8
+    }
+
+    /// Replaces the contents of `out`.
+    #[inline]
+    pub fn encode<V: State>(&self, value: &V, out: &mut Vec<u8>) -> Result<(), StepError> {
+        out.clear();
+        out.push(self.version());
+        attempt(|| Ok(rmp_serde::encode::write_named(out, value)?))
+            .map_err(|error| program_error("a value cannot be encoded", &error))
+    }
+
+    pub fn decode<V: State>(&self, bytes: &[u8]) -> Result<V, StepError> {
+        attempt(|| decode_whole(&self.upgraded(bytes)?))
+            .map_err(|error| program_error("a stored value cannot be read", &error))
+    }
+
+    fn upgraded<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, StepError> {
+        let (&version, body) = bytes.split_first().ok_or("it is empty")?;
+        let Some(upgrades) = self.upgrades.get(usize::from(version)..) else {
+            return Err(format!("it has version {version}, not {}", self.version()).into());
+        };
+        let mut body = Cow::Borrowed(body);
+        for upgrade in upgrades {
+            if let Some(value) = self.layout.users_part(&body)? {
+                body = [&body[..body.len() - value.len()], &upgrade(value)?].concat().into();
+            }
+        }
+        Ok(body)
+    }
+}
+
+/// Fails if the type has no place for a stored field, which the next write would lose.
+fn decode_whole<V: State>(bytes: &[u8]) -> Result<V, StepError> {
+    let (mut lost, name) = (None, std::any::type_name::<V>());
+    let mut input = rmp_serde::Deserializer::from_read_ref(bytes);
+    let value = serde_ignored::deserialize(&mut input, |field| lost = Some(field.to_string()))
+        .map_err(|error| format!("it is not a `{name}`: {error}"))?;
+    lost.map_or(Ok(value), |field| Err(format!("`{name}` has no field `{field}`").into()))
 }
 
 fn program_error(what: &str, error: &StepError) -> StepError {

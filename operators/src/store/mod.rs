@@ -12,7 +12,9 @@ use std::error::Error;
 use std::sync::Arc;
 
 pub use format::State;
-pub(crate) use slice::Slice;
+pub(crate) use format::{Cell, Format, Layout, Upgrade, upgrade};
+pub(crate) use scan::{after_prefix, successor};
+pub(crate) use slice::{KeyBytes, Slice};
 
 use crate::StepError;
 use crate::error::misuse;
@@ -77,15 +79,30 @@ pub trait StoreSlice: Any + Send {
 }
 
 /// A store as a job declares it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct StoreSpec {
-    /// The name that the user gave.
+    /// The name that the user gave, and for a step's further stores a dot and their part.
     pub name: Arc<str>,
-    /// What keeps its values there, such as `count` or `map`.
-    pub kind: &'static str,
+    /// What keeps its values there, such as `count` or `map`, with the settings that they depend on.
+    pub kind: String,
     /// The [shape](crate::Key::shape) of its keys.
     pub key_shape: String,
-    pub(crate) new_slice: fn() -> Box<dyn StoreSlice>,
+    /// The tables that it is right for only if it has seen all their changes.
+    pub follows: Vec<Arc<str>>,
+    pub(crate) format: Format,
+    pub(crate) new_slice: fn(Format) -> Box<dyn StoreSlice>,
+}
+
+impl StoreSpec {
+    /// The version of the values that it writes.
+    pub fn version(&self) -> u8 {
+        self.format.version()
+    }
+
+    /// An empty slice.
+    pub fn slice(&self) -> Box<dyn StoreSlice> {
+        (self.new_slice)(self.format.clone())
+    }
 }
 
 /// Names a store of one job.
@@ -108,8 +125,12 @@ pub(crate) struct Stores {
 
 impl Stores {
     pub fn new(job: u64, specs: Arc<[StoreSpec]>) -> Self {
-        let slices = specs.iter().map(|spec| (spec.new_slice)()).collect();
+        let slices = specs.iter().map(StoreSpec::slice).collect();
         Self { job, owners: vec![None; specs.len()], specs, slices, last_record: 0 }
+    }
+
+    pub fn job(&self) -> u64 {
+        self.job
     }
 
     #[inline]

@@ -1,23 +1,46 @@
 //! Reads many entries of a slice, merging memory with the local copy.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::{EncodedEntry, Slice, State, format};
+use smallvec::SmallVec;
+
+use super::{EncodedEntry, KeyBytes, Slice, State};
 use crate::StepError;
 use crate::error::Cause;
 
-/// How many entries one page looks at, in memory and in the local copy each.
-const PAGE_ENTRIES: usize = 256;
+/// How many entries a page looks at, in memory and in the local copy each. Most scans want only their
+/// first entry, so pages start at one and grow.
+const MAX_PAGE_ENTRIES: usize = 256;
+
+type Page<V> = SmallVec<[(KeyBytes, V); 1]>;
 
 impl<V: State> Slice<V> {
-    /// The entries whose keys start with `prefix`, in key order, a page at a time.
-    pub fn scan(&mut self, prefix: &[u8]) -> impl Iterator<Item = (Vec<u8>, V)> + use<'_, V> {
-        let prefix = prefix.to_vec();
-        let mut start = Some(prefix.clone());
+    /// Copies of the entries whose keys start with `prefix`, in key order.
+    pub fn scan(&mut self, prefix: &[u8]) -> impl Iterator<Item = (KeyBytes, V)> + use<'_, V> {
+        self.range(prefix, after_prefix(prefix).as_deref())
+    }
+
+    /// Copies of the entries from `start` up to but without `end`, in key order.
+    pub fn range(
+        &mut self,
+        start: &[u8],
+        end: Option<&[u8]>,
+    ) -> impl Iterator<Item = (KeyBytes, V)> + use<'_, V> {
+        self.range_of(start, end, V::clone)
+    }
+
+    /// As [`range`](Self::range), copying only a part of each value.
+    pub fn range_of<P>(
+        &mut self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        part: fn(&V) -> P,
+    ) -> impl Iterator<Item = (KeyBytes, P)> + use<'_, V, P> {
+        let (mut start, end) = (Some(KeyBytes::from_slice(start)), end.map(KeyBytes::from_slice));
+        let mut limit = 1;
         std::iter::from_fn(move || {
-            let (page, next) = self.page(&prefix, &start.take()?);
-            start = next;
+            let (page, next) = self.page(&start.take()?, end.as_deref(), limit, part);
+            (start, limit) = (next, (limit * 4).min(MAX_PAGE_ENTRIES));
             Some(page)
         })
         .flatten()
@@ -30,10 +53,10 @@ impl<V: State> Slice<V> {
                 visit(&entry.key, value);
             }
         }
-        let mut start = Some(Vec::new());
+        let mut start = Some(KeyBytes::new());
         while let Some(from) = start {
-            let page = self.read_copy(&from);
-            start = page.get(PAGE_ENTRIES - 1).map(|(last, _)| successor(last));
+            let page = self.read_copy(&from, MAX_PAGE_ENTRIES);
+            start = page.get(MAX_PAGE_ENTRIES - 1).map(|(last, _)| successor(last));
             for (key, bytes) in page {
                 if let Some(value) = self.decode_unless_in_memory(&key, &bytes) {
                     visit(&key, &value);
@@ -42,42 +65,69 @@ impl<V: State> Slice<V> {
         }
     }
 
-    /// The entries from `start` on, and where the next page starts if there may be one.
-    fn page(&mut self, prefix: &[u8], start: &[u8]) -> (BTreeMap<Vec<u8>, V>, Option<Vec<u8>>) {
-        let mut on_disk = self.read_copy(start);
-        on_disk.retain(|(key, _)| key.starts_with(prefix));
-        let entries = &self.entries;
+    /// The first entries of a range, and where the next page starts if there may be one.
+    fn page<P>(
+        &mut self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+        part: fn(&V) -> P,
+    ) -> (Page<P>, Option<KeyBytes>) {
+        let in_range = |key: &[u8]| end.is_none_or(|end| key < end);
+        let mut page = self.page_in_memory(start, in_range, limit, part);
+        let mut next = page.get(limit - 1).map(|(key, _)| successor(key));
+        if self.copy.is_none() {
+            return (page, next);
+        }
+
+        let mut on_disk = self.read_copy(start, limit);
+        on_disk.retain(|(key, _)| in_range(key));
+        // A side that filled its page may have more, so the merged page ends where that side does.
+        next = next.into_iter().chain(on_disk.get(limit - 1).map(|(key, _)| successor(key))).min();
+        let in_page = |key: &[u8]| next.as_ref().is_none_or(|next| key < &next[..]);
+        page.retain(|(key, _)| in_page(key));
+        for (key, bytes) in on_disk.into_iter().filter(|(key, _)| in_page(key)) {
+            page.extend(
+                self.decode_unless_in_memory(&key, &bytes).map(|value| (key.into(), part(&value))),
+            );
+        }
+        page.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        (page, next)
+    }
+
+    /// Deleted entries that it meets leave the order, so that no scan passes over them twice.
+    fn page_in_memory<P>(
+        &mut self,
+        start: &[u8],
+        in_range: impl Fn(&[u8]) -> bool,
+        limit: usize,
+        part: fn(&V) -> P,
+    ) -> Page<P> {
+        let entries = &mut self.entries;
         let ordered = self.ordered.get_or_insert_with(|| {
             entries.iter().map(|entry| entry.key.clone()).zip(0u32..).collect()
         });
-        let in_memory: Vec<_> = (ordered
-            .range::<[u8], _>((Bound::Included(start), Bound::Unbounded)))
-        .take_while(|(key, _)| key.starts_with(prefix))
-        .take(PAGE_ENTRIES)
-        .map(|(_, &slot)| &entries[slot as usize])
-        .collect();
-
-        // A side that filled its page may have more, so the merged page ends where that side does.
-        let disk_end = on_disk.get(PAGE_ENTRIES - 1).map(|(key, _)| successor(key));
-        let memory_end = in_memory.get(PAGE_ENTRIES - 1).map(|entry| successor(&entry.key));
-        let end = disk_end.into_iter().chain(memory_end).min();
-        let in_page = |key: &[u8]| end.as_ref().is_none_or(|end| key < &end[..]);
-
-        let mut page: BTreeMap<_, _> = (in_memory.into_iter())
-            .filter(|entry| in_page(&entry.key))
-            .filter_map(|entry| Some((entry.key.to_vec(), entry.value.clone()?)))
-            .collect();
-        for (key, bytes) in on_disk.into_iter().filter(|(key, _)| in_page(key)) {
-            if let Some(value) = self.decode_unless_in_memory(&key, &bytes) {
-                page.insert(key, value);
+        let (mut page, mut deleted) = (Page::new(), SmallVec::<[u32; 8]>::new());
+        for (key, &slot) in ordered.range::<[u8], _>((Bound::Included(start), Bound::Unbounded)) {
+            if page.len() == limit || !in_range(key) {
+                break;
+            }
+            match &entries[slot as usize].value {
+                Some(value) => page.push((key.clone(), part(value))),
+                None => deleted.push(slot),
             }
         }
-        (page, end)
+        for slot in deleted {
+            let entry = &mut entries[slot as usize];
+            ordered.remove(&entry.key);
+            entry.unordered = true;
+        }
+        page
     }
 
-    fn read_copy(&mut self, start: &[u8]) -> Vec<EncodedEntry> {
+    fn read_copy(&mut self, start: &[u8], limit: usize) -> Vec<EncodedEntry> {
         let Some(copy) = &self.copy else { return Vec::new() };
-        copy.scan(start, PAGE_ENTRIES).unwrap_or_else(|error| {
+        copy.scan(start, limit).unwrap_or_else(|error| {
             self.failure.get_or_insert(StepError::with_cause(Cause::LocalCopy, error));
             Vec::new()
         })
@@ -88,11 +138,21 @@ impl<V: State> Slice<V> {
         if self.find(self.hash(key), key).is_some() {
             return None;
         }
-        format::decode(bytes).map_err(|error| self.failure.get_or_insert(error)).ok()
+        self.format.decode(bytes).map_err(|error| self.failure.get_or_insert(error)).ok()
     }
 }
 
 /// The least key that is greater than `key`.
-fn successor(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
+pub(crate) fn successor(key: &[u8]) -> KeyBytes {
+    let mut next = KeyBytes::from_slice(key);
+    next.push(0);
+    next
+}
+
+/// The least key that is greater than all that start with `prefix`, if there is one.
+pub(crate) fn after_prefix(prefix: &[u8]) -> Option<KeyBytes> {
+    let last = prefix.iter().rposition(|&byte| byte < u8::MAX)?;
+    let mut end = KeyBytes::from_slice(&prefix[..=last]);
+    end[last] += 1;
+    Some(end)
 }

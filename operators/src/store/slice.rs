@@ -8,11 +8,11 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{LocalCopy, State, StoreSlice, WriteEntry, format};
+use super::{Format, LocalCopy, State, StoreSlice, WriteEntry};
 use crate::StepError;
 use crate::error::Cause;
 
-pub(super) type KeyBytes = SmallVec<[u8; 24]>;
+pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
 pub(crate) struct Slice<V> {
     /// Entries stay in their slots until the next compaction. A deleted one stays as `None`.
@@ -21,6 +21,7 @@ pub(crate) struct Slice<V> {
     /// The slots in key order. Built by the first scan, so stores that never scan do not pay for it.
     pub(super) ordered: Option<BTreeMap<KeyBytes, u32>>,
     hasher: RandomState,
+    pub(super) format: Format,
 
     /// What each key held before the open round first changed it.
     pub(super) open: Vec<Before<V>>,
@@ -46,6 +47,8 @@ pub(super) struct Entry<V> {
     pub heap_bytes: u32,
     /// Whether it was looked up since the last eviction.
     pub used: bool,
+    /// Whether a scan found it deleted and took it out of `ordered`.
+    pub unordered: bool,
 }
 
 /// The hash is kept beside the slot so that growing the table does not touch the entries.
@@ -78,8 +81,9 @@ impl<V: State> Slice<V> {
     /// The fixed cost of an entry, counting the table's spare room.
     pub(super) const ENTRY_BYTES: usize = size_of::<Entry<V>>() + 2 * size_of::<Bucket>();
 
-    pub fn new() -> Self {
+    pub fn new(format: Format) -> Self {
         Self {
+            format,
             entries: Vec::new(),
             index: HashTable::new(),
             ordered: None,
@@ -122,6 +126,12 @@ impl<V: State> Slice<V> {
         existed
     }
 
+    /// Deletes a key, and returns its value.
+    pub fn take(&mut self, key: &[u8]) -> Option<V> {
+        self.get(key)?;
+        self.edit(key).0.take()
+    }
+
     /// The value to change in place, and the key's rank among those that the open round changed.
     #[inline]
     pub fn edit(&mut self, key: &[u8]) -> (&mut Option<V>, usize) {
@@ -131,9 +141,18 @@ impl<V: State> Slice<V> {
         (&mut entry.value, (entry.stamp - self.open_stamp) as usize)
     }
 
-    /// The value of the key with this rank among those that the open round changed.
-    pub fn changed(&self, rank: usize) -> Option<&V> {
-        self.entries[self.open[rank].slot as usize].value.as_ref()
+    /// The keys that the open round changed, by rank, each with its value before the round and now.
+    pub fn changes(&self) -> impl Iterator<Item = (&[u8], &Option<V>, &Option<V>)> {
+        self.open.iter().map(|before| {
+            let entry = &self.entries[before.slot as usize];
+            (&entry.key[..], &before.value, &entry.value)
+        })
+    }
+
+    /// Whether the open round changed a key.
+    pub fn is_changed(&self, key: &[u8]) -> bool {
+        let slot = self.find(self.hash(key), key);
+        slot.is_some_and(|slot| self.entries[slot as usize].stamp >= self.open_stamp)
     }
 
     /// Makes the changes that follow part of `record`, so that they can be undone apart from the round.
@@ -186,9 +205,23 @@ impl<V: State> Slice<V> {
         if let Some(ordered) = &mut self.ordered {
             ordered.insert(key.clone(), slot);
         }
-        self.entries.push(Entry { key, value: None, stamp: 0, heap_bytes: 0, used: false });
+        let (value, used, unordered) = (None, false, false);
+        self.entries.push(Entry { key, value, stamp: 0, heap_bytes: 0, used, unordered });
         self.index.insert_unique(widen(hash), Bucket { hash, slot }, |bucket| widen(bucket.hash));
         slot
+    }
+
+    /// An entry that may be getting a value. Scans will see it.
+    #[inline]
+    fn revive(&mut self, slot: u32) -> &mut Entry<V> {
+        let entry = &mut self.entries[slot as usize];
+        if entry.unordered
+            && let Some(ordered) = &mut self.ordered
+        {
+            ordered.insert(entry.key.clone(), slot);
+            entry.unordered = false;
+        }
+        entry
     }
 
     pub(super) fn shrink_index(&mut self) {
@@ -196,7 +229,7 @@ impl<V: State> Slice<V> {
     }
 
     fn set_decoded(&mut self, slot: u32, bytes: Option<&[u8]>) -> Result<(), StepError> {
-        self.entries[slot as usize].value = bytes.map(format::decode).transpose()?;
+        self.revive(slot).value = bytes.map(|bytes| self.format.decode(bytes)).transpose()?;
         self.weigh(slot, bytes);
         Ok(())
     }
@@ -217,8 +250,8 @@ impl<V: State> Slice<V> {
     /// Logs what a slot held, if the round or the record would need it to undo a change.
     #[inline]
     fn remember(&mut self, slot: u32, before: impl FnOnce(&Option<V>) -> Option<V>) {
+        self.revive(slot).used = true;
         let entry = &mut self.entries[slot as usize];
-        entry.used = true;
         if entry.stamp < self.open_stamp {
             let value = before(&entry.value);
             entry.stamp = self.open_stamp + self.open.len() as u64;
@@ -231,9 +264,11 @@ impl<V: State> Slice<V> {
 
     /// Undoes the open round's first changes to all but its first `keep` keys.
     fn undo_open(&mut self, keep: usize) {
-        for before in self.open.drain(keep..) {
+        while self.open.len() > keep
+            && let Some(before) = self.open.pop()
+        {
             self.deleted += usize::from(before.value.is_none());
-            let entry = &mut self.entries[before.slot as usize];
+            let entry = self.revive(before.slot);
             (entry.value, entry.stamp) = (before.value, 0);
         }
     }
@@ -247,7 +282,9 @@ impl<V: State> StoreSlice for Slice<V> {
             let slot = self.open[rank].slot;
             let entry = &self.entries[slot as usize];
             let encoded = match &entry.value {
-                Some(value) => format::encode(value, &mut buffer).map(|()| Some(&buffer[..]))?,
+                Some(value) => {
+                    self.format.encode(value, &mut buffer).map(|()| Some(&buffer[..]))?
+                }
                 None => None,
             };
             // A key that came and went within the round was never stored.
@@ -279,7 +316,7 @@ impl<V: State> StoreSlice for Slice<V> {
     fn undo_record(&mut self, record: u64) {
         if self.savepoint.record == Some(record) {
             while let Some(before) = self.savepoint.overwritten.pop() {
-                self.entries[before.slot as usize].value = before.value;
+                self.revive(before.slot).value = before.value;
             }
             self.undo_open(self.savepoint.open_len);
         }
@@ -301,7 +338,7 @@ impl<V: State> StoreSlice for Slice<V> {
                 None => &entry.value,
             };
             if let Some(value) = confirmed {
-                format::encode(value, &mut buffer)?;
+                self.format.encode(value, &mut buffer)?;
                 write(&entry.key, Some(&buffer))
                     .map_err(|error| StepError::with_cause(Cause::LocalCopy, error))?;
             }

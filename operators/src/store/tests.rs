@@ -70,7 +70,7 @@ fn random_record(
 fn a_slice_follows_a_model_through_undo_spill_and_eviction() {
     for seed in 0..12 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut slice = Slice::<u32>::new();
+        let mut slice = Slice::<u32>::new(Format::default());
         let (mut model, mut confirmed) = (BTreeMap::new(), BTreeMap::new());
         let mut changelog = Encoded::new();
         let mut sealed = None;
@@ -103,21 +103,24 @@ fn a_slice_follows_a_model_through_undo_spill_and_eviction() {
             }
             if record % 400 == 399 {
                 let expected = model.iter().filter(|(key, _)| key[0] == 1);
-                assert!(slice.scan(&[1]).eq(expected.map(|(k, v)| (k.clone(), *v))), "seed {seed}");
+                assert!(
+                    slice.scan(&[1]).eq(expected.map(|(k, v)| (k[..].into(), *v))),
+                    "seed {seed}"
+                );
                 let mut all = BTreeMap::new();
                 slice.for_each(|key, value| assert!(all.insert(key.to_vec(), *value).is_none()));
                 assert_eq!(all, model, "seed {seed}");
             }
         }
-        let mut restored = Slice::<u32>::new();
+        let mut restored = Slice::<u32>::new(Format::default());
         changelog.iter().for_each(|(key, value)| restored.restore(key, Some(value)).unwrap());
-        assert!(restored.scan(&[]).eq(confirmed), "seed {seed}");
+        assert!(restored.scan(&[]).map(|(k, v)| (k.to_vec(), v)).eq(confirmed), "seed {seed}");
     }
 }
 
 #[test]
 fn deleted_keys_give_their_memory_back() {
-    let mut slice = Slice::<u32>::new();
+    let mut slice = Slice::<u32>::new(Format::default());
     let mut peak = 0;
     for round in 0..100u32 {
         for key in 0..500 {
@@ -142,7 +145,7 @@ fn an_unreadable_local_copy_is_reported() {
             Err("bad sector".into())
         }
     }
-    let mut slice = Slice::<u32>::new();
+    let mut slice = Slice::<u32>::new(Format::default());
     slice.attach(Box::new(Broken));
     slice.get(b"key");
     assert_eq!(slice.take_failure().unwrap().to_string(), "bad sector");
@@ -165,8 +168,13 @@ fn values_survive_reordered_and_added_fields() {
         debit: u32,
     }
     let mut bytes = Vec::new();
-    format::encode(&Old { debit: 1, credit: 2 }, &mut bytes).unwrap();
+    Format::default().encode(&Old { debit: 1, credit: 2 }, &mut bytes).unwrap();
     assert_eq!(bytes, b"\0\x82\xa5debit\x01\xa6credit\x02");
-    assert_eq!(format::decode::<New>(&bytes).unwrap(), New { fee: 0, credit: 2, debit: 1 });
-    assert!(format::decode::<u64>(&bytes).unwrap_err().to_string().contains("is not a `u64`"));
+    assert_eq!(
+        Format::default().decode::<New>(&bytes).unwrap(),
+        New { fee: 0, credit: 2, debit: 1 }
+    );
+    assert!(
+        Format::default().decode::<u64>(&bytes).unwrap_err().to_string().contains("is not a `u64`")
+    );
 }

@@ -1,7 +1,8 @@
 //! The handle to a running job.
 
 mod query;
-mod send;
+pub(crate) mod records;
+pub(crate) mod send;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,17 +11,17 @@ use std::time::Duration;
 use semel_client::{Client, Offsets, Producer};
 use semel_operators::engine::TopicSpec;
 use semel_operators::{Queryable, Topic};
-use tokio::sync::{Mutex, Notify, OnceCell, watch};
+use tokio::sync::{Mutex, Notify, OnceCell, oneshot, watch};
 use tracing::Instrument;
 
 pub use query::Query;
 pub use send::Receipt;
 
-use crate::driver::{Control, Driver, Progress};
+use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Loader;
 use crate::hosted::Hosted;
 use crate::job::{committed_from_start, read_to_end};
-use crate::{Error, ErrorKind, FileSource, Loaded, Stats};
+use crate::{Error, ErrorKind, FileSource, Loaded, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -84,6 +85,11 @@ impl App {
         &self.0.control.job.id
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn deployment(&self) -> &crate::job::Deployment {
+        &self.0.control.job
+    }
+
     /// A client of the broker that the job runs on.
     pub fn client(&self) -> &Client {
         &self.0.control.job.client
@@ -98,6 +104,12 @@ impl App {
     /// What the job has committed since it was started.
     pub fn stats(&self) -> Stats {
         self.0.control.progress.borrow().stats
+    }
+
+    /// The steps whose windows or event timers wait for a partition, as of when the job last had nothing
+    /// to do.
+    pub fn waiting(&self) -> Vec<Waiting> {
+        self.0.control.progress.borrow().waiting.clone()
     }
 
     /// Starts a query of the committed state of a table or a store.
@@ -126,8 +138,20 @@ impl App {
         self.while_running(async { self.0.loader.lock().await.load(job, topic, file).await }).await
     }
 
-    /// Waits until the job has processed all committed input, including what arrives meanwhile.
+    /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the
+    /// timers that are due, and had the result of every call.
     pub async fn drain(&self) -> Result<(), Error> {
+        self.drain_then(false).await
+    }
+
+    /// Drains the job, and then takes its input as complete: every window closes and every event timer
+    /// fires. This is stored, and from then on all records with event time are late.
+    pub async fn finish(&self) -> Result<(), Error> {
+        self.drain().await?;
+        self.drain_then(true).await
+    }
+
+    async fn drain_then(&self, finish: bool) -> Result<(), Error> {
         let job = &self.0.control.job;
         self.while_running(async {
             let consumer = job.client.consumer(committed_from_start()).await?;
@@ -139,6 +163,10 @@ impl App {
                     return Ok(());
                 }
                 self.committed_up_to(&ends).await?;
+                let (reply, settled) = oneshot::channel();
+                let sent = self.0.control.settle.send(Settle { finish, reply }).await;
+                sent.map_err(|_| Error::stopped())?;
+                settled.await.map_err(|_| Error::stopped())?;
                 reached = Some(ends);
             }
         })
@@ -190,7 +218,7 @@ impl App {
     }
 
     /// Runs a call unless the job has stopped. If it stops meanwhile, that explains any failure.
-    async fn while_running<T>(
+    pub(crate) async fn while_running<T>(
         &self,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {

@@ -33,15 +33,29 @@ impl App {
         topic: &Topic<K, V>,
         records: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Receipt, Error> {
+        self.write(topic, records.into_iter().map(|(key, value)| (key, Some(value)))).await
+    }
+
+    /// Writes a record with a null value, which deletes its key from a table, and waits until it is on disk.
+    pub async fn delete<K: 'static, V: 'static>(
+        &self,
+        topic: &Topic<K, V>,
+        key: K,
+    ) -> Result<Receipt, Error> {
+        self.write(topic, [(key, None)]).await
+    }
+
+    async fn write<K: 'static, V: 'static>(
+        &self,
+        topic: &Topic<K, V>,
+        records: impl IntoIterator<Item = (K, Option<V>)>,
+    ) -> Result<Receipt, Error> {
         self.while_running(async {
             let connect = || self.client().producer(ProducerConfig::new());
             let producer = self.0.producer.get_or_try_init(connect).await?;
             let (mut encoded, mut deliveries) = (EncodedRecord::default(), Vec::new());
             for (key, value) in records {
-                topic.encode(&key, &value, &mut encoded).map_err(|error| {
-                    let message = format!("cannot encode a record for {}: {error}", topic.name());
-                    Error::new(ErrorKind::Step, message)
-                })?;
+                encode(topic, &key, value.as_ref(), &mut encoded)?;
                 deliveries.push(producer.send(to_record(topic.name(), &encoded)).await?);
             }
             let mut ends = Offsets::new();
@@ -55,7 +69,18 @@ impl App {
     }
 }
 
-fn to_record<'a>(topic: &'a str, encoded: &'a EncodedRecord) -> ProducerRecord<'a> {
+pub(crate) fn encode<K: 'static, V: 'static>(
+    topic: &Topic<K, V>,
+    key: &K,
+    value: Option<&V>,
+    encoded: &mut EncodedRecord,
+) -> Result<(), Error> {
+    topic.encode(key, value, encoded).map_err(|error| {
+        Error::new(ErrorKind::Step, format!("cannot encode a record for {}: {error}", topic.name()))
+    })
+}
+
+pub(crate) fn to_record<'a>(topic: &'a str, encoded: &'a EncodedRecord) -> ProducerRecord<'a> {
     let mut record = ProducerRecord::new(topic);
     if let Some(key) = encoded.key() {
         record = record.key(key);

@@ -22,7 +22,7 @@ pub struct JobArgs {
     #[arg(long)]
     drain: bool,
 
-    /// As --drain, and take the input as complete
+    /// As --drain, and take the input as complete, which closes every window
     #[arg(long)]
     finish: bool,
 
@@ -92,6 +92,6 @@ impl JobArgs {
 
     /// The whole program around a job, as the flags describe it.
     pub fn program(&self, job: &Job) -> Program {
-        Program::new(self.runtime(job), job.clone(), self.drain || self.finish)
+        Program::new(self.runtime(job), job.clone(), self.drain, self.finish)
     }
 }

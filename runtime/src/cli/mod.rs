@@ -14,6 +14,7 @@
 //! ```
 
 mod args;
+mod duration;
 mod escape;
 #[cfg(feature = "listen")]
 mod listen;
@@ -23,7 +24,9 @@ mod program;
 mod size;
 
 pub use args::JobArgs;
+pub use duration::parse_duration;
 pub use escape::escaped;
 #[cfg(feature = "listen")]
 pub use listen::ListenArgs;
+pub use process::stop_signal;
 pub use program::Program;

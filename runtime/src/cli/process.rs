@@ -34,7 +34,10 @@ pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) 
     let level = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok());
     let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     // The program may have a subscriber of its own.
-    let _ = logs.log_internal_errors(false).with_max_level(level.unwrap_or(LevelFilter::WARN)).try_init();
+    let _ = logs
+        .log_internal_errors(false)
+        .with_max_level(level.unwrap_or(LevelFilter::WARN))
+        .try_init();
 
     let outcome = tokio.enable_all().build().map_err(Failure::from).and_then(|tokio| {
         let outcome = tokio.block_on(main);
@@ -48,13 +51,18 @@ pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) 
     }
     say(&format!("error: {error}"));
     let invalid = error.downcast_ref::<Error>().is_some_and(|e| e.kind() == ErrorKind::Invalid);
-    if invalid || error.is::<WrongUsage>() { ExitCode::from(WRONG_USAGE) } else { ExitCode::FAILURE }
+    if invalid || error.is::<WrongUsage>() {
+        ExitCode::from(WRONG_USAGE)
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// Writes a line that may quote input to standard error, which may be closed.
 pub fn say(line: &str) {
     // One write, so that a script never reads half of the line.
-    let _ = io::stderr().write_all(format!("{}\n", escape_where(line, char::is_control)).as_bytes());
+    let _ =
+        io::stderr().write_all(format!("{}\n", escape_where(line, char::is_control)).as_bytes());
 }
 
 /// Ends at SIGINT or SIGTERM. Starts listening at once, so that no signal is missed before the future

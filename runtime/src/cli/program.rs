@@ -19,12 +19,13 @@ pub struct Program {
     runtime: Runtime,
     job: Job,
     drains: bool,
+    finishes: bool,
     files: Vec<(TopicSpec, FileSource)>,
 }
 
 impl Program {
-    pub(super) fn new(runtime: Runtime, job: Job, drains: bool) -> Self {
-        Self { runtime, job, drains, files: Vec::new() }
+    pub(super) fn new(runtime: Runtime, job: Job, drains: bool, finishes: bool) -> Self {
+        Self { runtime, job, drains: drains || finishes, finishes, files: Vec::new() }
     }
 
     /// Loads files into a topic, one after the other, once the job has started.
@@ -86,7 +87,14 @@ impl Program {
         for (topic, file) in &self.files {
             app.load_into(topic, file.clone()).await?;
         }
-        app.drain().await?;
+        if self.finishes {
+            app.finish().await?
+        } else {
+            app.drain().await?
+        }
+        for waiting in app.waiting() {
+            say(&format!("{waiting}. If no more input is to come, run again with --finish"));
+        }
         let topic = format!("topic {}-dead-letters", app.job_id());
         match app.count_dead_letters().await? {
             0 => {}

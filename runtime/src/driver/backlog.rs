@@ -1,90 +1,199 @@
 //! Input that has been fetched and has not joined a round yet.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Consumer, FetchedBatch, Offsets, TopicPartition};
+use semel_client::{Consumer, FetchedBatch, Offsets};
 
 use crate::Error;
-use crate::job::unreadable;
+use crate::job::{Deployment, unreadable};
 
-enum Entry {
-    /// A batch, and the position of its first record that is still here.
-    Records(FetchedBatch, usize),
-    /// The consumer got this far in a partition, past markers and aborted records.
-    Position(TopicPartition, i64),
+/// A queue for each of the job's [slots](Deployment::slots).
+///
+/// A partition is fetched only while its queue is short, so each holds at most a pass and a fetch.
+pub(super) struct Backlog {
+    job: Arc<Deployment>,
+    queues: Vec<Queue>,
+    batches_fetched: u64,
 }
 
-/// It is refilled only when it holds less than a pass, so it never exceeds a pass and a fetch.
 #[derive(Default)]
-pub(super) struct Backlog {
-    entries: VecDeque<Entry>,
+struct Queue {
+    batches: VecDeque<Waiting>,
     bytes: usize,
-    /// Where each partition stands after the last entry.
-    ends: Offsets,
+    /// How far rounds have read.
+    taken: i64,
+    /// Where the partition stands after the last batch, and any markers and aborted records behind it.
+    fetched: i64,
+    more_in_log: bool,
+    paused: bool,
+    /// The timestamp of the batch that was last at the front.
+    last_timestamp: i64,
+}
+
+struct Waiting {
+    batch: FetchedBatch,
+    /// The position of its first record that is still here.
+    start: usize,
+    arrival: u64,
+}
+
+/// Consecutive records of one batch.
+pub(super) struct Piece {
+    pub slot: usize,
+    pub batch: FetchedBatch,
+    pub bytes: Range<usize>,
+}
+
+impl Queue {
+    fn is_starved(&self) -> bool {
+        self.batches.is_empty() && self.more_in_log
+    }
 }
 
 impl Backlog {
-    pub fn starting_at(positions: Offsets) -> Self {
-        Self { ends: positions, ..Self::default() }
+    pub fn starting_at(job: Arc<Deployment>, positions: &Offsets) -> Self {
+        let queues = job.slots.iter().map(|slot| {
+            let position = positions.get(&slot.partition).unwrap_or(0);
+            Queue { taken: position, fetched: position, ..Queue::default() }
+        });
+        Self { queues: queues.collect(), job, batches_fetched: 0 }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    /// The offset of the next record that a round would read.
+    pub fn position(&self, slot: usize) -> i64 {
+        self.queues[slot].taken
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    /// Whether records wait here or, as of the last fetch, in the log.
+    pub fn has_unread(&self, slot: usize) -> bool {
+        !self.queues[slot].batches.is_empty() || self.queues[slot].more_in_log
+    }
+
+    /// Whether a pass over the open slots would find records or move a position.
+    pub fn has_work(&self, open: &[bool]) -> bool {
+        self.queues.iter().enumerate().any(|(slot, queue)| {
+            (open[slot] && self.has_unread(slot))
+                || (queue.batches.is_empty() && queue.taken != queue.fetched)
+        })
+    }
+
+    pub fn bytes(&self, open: &[bool]) -> usize {
+        self.open_queues(open).map(|queue| queue.bytes).sum()
+    }
+
+    /// Whether the log has more that the next pass could use.
+    pub fn wants_fetch(&self, open: &[bool], budget: usize) -> bool {
+        if self.bytes(open) < budget {
+            return self.open_queues(open).any(|queue| queue.more_in_log);
+        }
+        self.merges_by_time() && self.open_queues(open).any(Queue::is_starved)
     }
 
     /// Cancel-safe, as `poll_batches` is.
     pub async fn fetch(
         &mut self,
         consumer: &mut Consumer,
+        (open, budget): (&[bool], usize),
         max_wait: Duration,
     ) -> Result<(), semel_client::Error> {
-        for batch in consumer.poll_batches(max_wait).await? {
-            let start = batch.start();
-            self.bytes += batch.end() - start;
-            self.entries.push_back(Entry::Records(batch, start));
-        }
-        for (partition, offset) in consumer.positions().iter() {
-            if self.ends.get(partition) != Some(offset) {
-                self.ends.insert(partition.clone(), offset);
-                self.entries.push_back(Entry::Position(partition.clone(), offset));
+        for ((queue, slot), &is_open) in self.queues.iter_mut().zip(&self.job.slots).zip(open) {
+            let is_full = !queue.batches.is_empty() && (!is_open || queue.bytes >= budget);
+            let partition = std::slice::from_ref(&slot.partition);
+            match (std::mem::replace(&mut queue.paused, is_full), is_full) {
+                (false, true) => consumer.pause(partition)?,
+                (true, false) => consumer.resume(partition)?,
+                _ => {}
             }
+        }
+        if self.queues.iter().all(|queue| queue.paused) {
+            tokio::time::sleep(max_wait).await;
+            return Ok(());
+        }
+        for batch in consumer.poll_batches(max_wait).await? {
+            let slot = self.job.slot_of(batch.partition()).expect("only inputs are fetched");
+            let (queue, start) = (&mut self.queues[slot], batch.start());
+            self.batches_fetched += 1;
+            queue.bytes += batch.end() - start;
+            queue.batches.push_back(Waiting { batch, start, arrival: self.batches_fetched });
+        }
+        for (queue, slot) in self.queues.iter_mut().zip(&self.job.slots) {
+            queue.fetched = consumer.position(&slot.partition).unwrap_or(queue.fetched);
+            queue.more_in_log = consumer.has_backlog_in(&slot.partition);
         }
         Ok(())
     }
 
-    /// Takes records from the front until they have `budget` bytes, and moves `positions` past them.
+    /// Takes about `budget` bytes from the open slots, and notes the slots whose positions move.
+    ///
+    /// The partitions of one topic are taken as they arrived. With several topics the batch with the
+    /// oldest timestamp goes first, so that a join sees both sides in about the order of their writing.
     pub fn take(
         &mut self,
         mut budget: usize,
-        positions: &mut Offsets,
-    ) -> Result<Vec<(FetchedBatch, Range<usize>)>, Error> {
-        let mut taken = Vec::new();
-        while let Some(entry) = self.entries.pop_front() {
-            match entry {
-                Entry::Position(partition, offset) => positions.insert(partition, offset),
-                Entry::Records(..) if budget == 0 => {
-                    self.entries.push_front(entry);
-                    break;
-                }
-                Entry::Records(batch, start) => {
-                    let (end, next_offset) = boundary(&batch, start, budget)?;
-                    positions.insert(batch.partition().clone(), next_offset);
-                    budget = budget.saturating_sub(end - start);
-                    self.bytes -= end - start;
-                    if end < batch.end() {
-                        self.entries.push_front(Entry::Records(batch.clone(), end));
-                    }
-                    taken.push((batch, start..end));
-                }
+        open: &[bool],
+        moved: &mut BTreeSet<usize>,
+    ) -> Result<Vec<Piece>, Error> {
+        let candidates: Vec<_> =
+            (0..self.queues.len()).filter(|&slot| open[slot] && self.has_unread(slot)).collect();
+        // Partitions with watermarks advance together, or the one ahead would pile up open windows.
+        let timed_share = budget.div_ceil(candidates.len().max(1));
+        let mut next = BinaryHeap::new();
+        for slot in candidates {
+            let is_timed = self.job.plan.is_timed(self.job.slots[slot].input);
+            let share = if is_timed { timed_share } else { usize::MAX };
+            next.extend(self.rank(slot).map(|rank| Reverse((rank, slot, share))));
+        }
+
+        let mut pieces = Vec::new();
+        while budget > 0
+            && let Some(Reverse((_, slot, share))) = next.pop()
+        {
+            let queue = &mut self.queues[slot];
+            // The oldest partition has more in the log, so the others wait for the next fetch.
+            let Some(Waiting { batch, start, .. }) = queue.batches.front_mut() else { break };
+            let (end, next_offset) = boundary(batch, *start, budget.min(share))?;
+            let size = end - *start;
+            pieces.push(Piece { slot, batch: batch.clone(), bytes: *start..end });
+            (*start, queue.taken, queue.bytes) = (end, next_offset, queue.bytes - size);
+            if end == batch.end() {
+                queue.batches.pop_front();
+            }
+            moved.insert(slot);
+            budget = budget.saturating_sub(size);
+            if size < share {
+                next.extend(self.rank(slot).map(|rank| Reverse((rank, slot, share - size))));
             }
         }
-        Ok(taken)
+        for (slot, queue) in self.queues.iter_mut().enumerate() {
+            if queue.batches.is_empty() && queue.taken != queue.fetched {
+                queue.taken = queue.fetched;
+                moved.insert(slot);
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn rank(&mut self, slot: usize) -> Option<(i64, u64)> {
+        let (by_time, queue) = (self.merges_by_time(), &mut self.queues[slot]);
+        let Some(Waiting { batch, start, arrival }) = queue.batches.front() else {
+            return (by_time && queue.more_in_log).then_some((queue.last_timestamp, u64::MAX));
+        };
+        if by_time && let Some(Ok(first)) = batch.records_from(*start).next() {
+            queue.last_timestamp = first.timestamp;
+        }
+        Some((queue.last_timestamp, *arrival))
+    }
+
+    fn merges_by_time(&self) -> bool {
+        self.job.inputs.len() > 1
+    }
+
+    fn open_queues(&self, open: &[bool]) -> impl Iterator<Item = &Queue> {
+        self.queues.iter().zip(open).filter(|(_, open)| **open).map(|(queue, _)| queue)
     }
 }
 

@@ -28,7 +28,8 @@ impl Writer {
         let ends = match self {
             Self::ExactlyOnce { producer, group } => {
                 outputs.extend(changes);
-                producer.transact(outputs, Some((group, offsets))).await.map_err(|error| {
+                let offsets = (!offsets.is_empty()).then_some((&**group, offsets));
+                producer.transact(outputs, offsets).await.map_err(|error| {
                     // Only a finished abort shows that nothing was written.
                     match error.action() {
                         Action::Abort => Setback::Replay(error.into()),

@@ -1,14 +1,20 @@
 //! The channels between a running job and its handles.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use semel_client::{Offsets, TopicPartition};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use tokio::time::Instant;
 
 use super::Question;
 use super::queries::MAX_QUESTIONS;
 use crate::job::Deployment;
+
+/// A partition that holds up the others for this long is logged.
+const HOLD_UP_WARNING: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// What a job has done since it was started. Only committed work counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,8 +30,68 @@ pub struct Stats {
     pub rounds_aborted: u64,
 }
 
+/// A step whose windows or event timers cannot go on until a partition's watermark does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// The step's name.
+    pub step: String,
+    /// The partition that is furthest behind.
+    pub partition: TopicPartition,
+    /// Its watermark, unless it has had no record yet.
+    pub watermark_ms: Option<i64>,
+    /// The time that the watermark has to pass.
+    pub timer_ms: i64,
+    /// Whether other partitions have passed that time, so that this one holds them up.
+    pub others_are_past: bool,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { step, partition, timer_ms, .. } = self;
+        write!(f, "`{step}` waits for {partition} to pass event time {timer_ms}; ")?;
+        match self.watermark_ms {
+            Some(watermark_ms) => write!(f, "it is at {watermark_ms}"),
+            None => write!(f, "it has had no record"),
+        }
+    }
+}
+
+/// A request to be told when the job has nothing left to do but wait for input or for time to pass.
+pub(crate) struct Settle {
+    /// Whether to take the input as complete first.
+    pub finish: bool,
+    pub reply: oneshot::Sender<()>,
+}
+
+pub(super) struct Settling {
+    requests: mpsc::Receiver<Settle>,
+    waiting: Vec<Settle>,
+}
+
+impl Settling {
+    /// Cancel-safe. `None` if there is no room, or no handle.
+    pub async fn receive(&mut self) -> Option<()> {
+        self.waiting.retain(|settle| !settle.reply.is_closed());
+        (self.waiting.len() < MAX_QUESTIONS).then_some(())?;
+        self.requests.recv().await.map(|settle| self.waiting.push(settle))
+    }
+
+    pub fn wants_finish(&self) -> bool {
+        self.waiting.iter().any(|settle| settle.finish)
+    }
+
+    pub fn answer(&mut self, finished: bool) {
+        for settle in self.waiting.extract_if(.., |settle| finished || !settle.finish) {
+            // The caller may have stopped waiting.
+            let _ = settle.reply.send(());
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
+    pub waiting: Vec<Waiting>,
     pub committed: BTreeMap<TopicPartition, i64>,
     pub stats: Stats,
 }
@@ -34,6 +100,7 @@ pub(crate) struct Progress {
 pub(crate) struct Control {
     pub job: Arc<Deployment>,
     pub questions: mpsc::Sender<Question>,
+    pub settle: mpsc::Sender<Settle>,
     pub progress: watch::Receiver<Progress>,
     pub stop: watch::Sender<bool>,
 }
@@ -41,8 +108,11 @@ pub(crate) struct Control {
 /// The driver's ends.
 pub(super) struct Inbox {
     pub questions: mpsc::Receiver<Question>,
+    pub settling: Settling,
     pub stop: StopSignal,
     progress: watch::Sender<Progress>,
+    /// The hold-up by one partition that was last seen, since when, and whether it has been logged.
+    hold_up: Option<(Waiting, Instant, bool)>,
 }
 
 pub(super) struct StopSignal(watch::Receiver<bool>);
@@ -51,9 +121,17 @@ pub(super) fn channel(job: Arc<Deployment>) -> (Inbox, Control) {
     let questions = mpsc::channel(MAX_QUESTIONS);
     let progress = watch::channel(Progress::default());
     let stop = watch::channel(false);
+    let (settle, requests) = mpsc::channel(MAX_QUESTIONS);
+    let settling = Settling { requests, waiting: Vec::new() };
     (
-        Inbox { questions: questions.1, stop: StopSignal(stop.1), progress: progress.0 },
-        Control { job, questions: questions.0, progress: progress.1, stop: stop.0 },
+        Inbox {
+            questions: questions.1,
+            settling,
+            stop: StopSignal(stop.1),
+            progress: progress.0,
+            hold_up: None,
+        },
+        Control { job, questions: questions.0, settle, progress: progress.1, stop: stop.0 },
     )
 }
 
@@ -73,9 +151,27 @@ impl Inbox {
         self.stop.is_requested()
     }
 
+    pub fn publish_waiting(&mut self, waiting: Vec<Waiting>) {
+        match (&mut self.hold_up, waiting.iter().find(|waiting| waiting.others_are_past)) {
+            (Some((last, since, is_logged)), Some(present)) if last == present => {
+                if since.elapsed() >= HOLD_UP_WARNING && !std::mem::replace(is_logged, true) {
+                    tracing::warn!("{present}. An idle timeout would let it go on");
+                }
+            }
+            (last, present) => {
+                *last = present.map(|present| (present.clone(), Instant::now(), false))
+            }
+        }
+        // Nobody waits for this to change.
+        self.progress.send_if_modified(|progress| {
+            progress.waiting = waiting;
+            false
+        });
+    }
+
     /// Tells the handles of newly committed positions, and adds to the statistics.
     pub fn publish(&self, positions: &Offsets, more: &Stats) {
-        self.progress.send_modify(|Progress { committed, stats }| {
+        self.progress.send_modify(|Progress { committed, stats, .. }| {
             committed
                 .extend(positions.iter().map(|(partition, offset)| (partition.clone(), offset)));
             stats.records_read += more.records_read;

@@ -4,16 +4,16 @@ use semel_client::{RecordBuffer, TopicPartition};
 use semel_operators::engine::{Failure, Inputs};
 
 use crate::Error;
-use crate::job::Deployment;
+use crate::job::{Deployment, read_batch_at};
 use crate::shard::RoundInputs;
 
 /// An error's text can quote its record, so it is cut to this.
 const MAX_ERROR_BYTES: usize = 1024;
 
 /// A dead letter is the input record as it was, with headers that say where it came from and why.
-pub(super) fn encode(
+pub(super) async fn encode(
     job: &Deployment,
-    inputs: &RoundInputs,
+    inputs: &mut RoundInputs,
     mut failures: Vec<Failure>,
 ) -> Result<Option<(TopicPartition, RecordBuffer)>, Error> {
     let Some(topic) = job.dead_letters.as_ref().filter(|_| !failures.is_empty()) else {
@@ -25,11 +25,20 @@ pub(super) fn encode(
 
     let mut buffer = topic.new_buffer();
     for Failure { step, input, error } in &failures {
-        let id = input.expect("only the failure of a record is survivable");
-        let (step, origin, record) =
-            (job.plan.step_name(*step), inputs.origin(id), inputs.record(id).1);
-        let error = error.to_string();
+        let (step, error) = (job.plan.step_name(*step), error.to_string());
         let error = &error[..error.floor_char_boundary(MAX_ERROR_BYTES)];
+        let mut id = input.expect("only the failure of a record is survivable");
+        if let Some((partition, offset)) = inputs.recalled(id)
+            && let Some(batch) = read_batch_at(&job.client, partition, offset).await?
+        {
+            id = inputs.add_first(batch);
+        }
+        let (Some(origin), Some(record)) = (inputs.origin(id), inputs.record(id)) else {
+            let cause = format!(
+                "{error}; and it cannot become a dead letter, as its topic no longer has it"
+            );
+            return Err(Error::in_step(step, inputs.origin(id), cause));
+        };
         if buffer.is_empty() {
             let (count, to) = (failures.len(), topic.name());
             tracing::warn!(count, to, step, %origin, error, "setting records aside as dead letters; the first");

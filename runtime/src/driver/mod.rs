@@ -1,60 +1,61 @@
-//! The loop that advances a job: take input, run it, commit, and recover when that fails.
+//! The loop that advances a job: take input, fire timers, commit, and recover when that fails.
 //!
 //! One round is open while the one before it commits. A round closes as soon as that commit is out of
-//! the way and no input waits, or when it reaches a limit.
+//! the way and no work waits, or when it reaches a limit.
 
 mod backlog;
+mod calls;
 mod commit;
 mod control;
 mod dead_letters;
+mod intake;
 mod queries;
+mod recovery;
 mod restore;
 mod round;
 mod shards;
+mod watermarks;
 
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Consumer, Offsets};
+use semel_client::Offsets;
+use semel_operators::engine::{Alarms, Request, Times};
 use tokio::time::{Instant, sleep_until};
 
-pub use control::Stats;
-pub(crate) use control::{Control, Progress};
+pub(crate) use control::{Control, Progress, Settle};
+pub use control::{Stats, Waiting};
 pub(crate) use queries::{Answer, Question};
 
+use crate::Error;
 use crate::job::Deployment;
 use crate::shard::Setback;
-use crate::{Error, ErrorKind};
-use backlog::Backlog;
+use calls::Calls;
 use commit::Committer;
 use control::Inbox;
+use intake::Intake;
 use queries::Queries;
-use round::{Lanes, PassSizer, Round};
+use recovery::FIRST_PAUSE;
+use round::{Pass, PassCost, PassSizer, Round};
 use shards::Shards;
 
 /// How long one fetch waits for input. A commit wakes it, so this only paces an idle job.
 const IDLE_WAIT: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A local copy that fails more often than this is on a bad or full disk.
-const MAX_LOCAL_REBUILDS: u32 = 3;
 
 pub(crate) struct Driver {
     job: Arc<Deployment>,
     inbox: Inbox,
     shards: Shards,
-    consumer: Consumer,
-    backlog: Backlog,
+    intake: Intake,
+    calls: Calls,
     sizer: PassSizer,
     round: Round,
     committer: Committer,
     /// The round that `committer` is busy with.
     sealed: Option<Sealed>,
     queries: Queries,
-    /// Where the committed rounds have left each input partition.
-    committed: Offsets,
-    /// No input is taken before this, after a setback.
+    /// No work is taken up before this, after a setback.
     resume_at: Instant,
     /// No round that still has room commits before this.
     commit_at: Instant,
@@ -65,6 +66,7 @@ pub(crate) struct Driver {
 struct Sealed {
     positions: Offsets,
     stats: Stats,
+    requests: Vec<Request>,
 }
 
 impl Driver {
@@ -75,13 +77,12 @@ impl Driver {
             inbox,
             sizer: PassSizer::new(&job.settings, shards.lanes()),
             shards,
-            consumer: job.group_consumer().await?,
-            backlog: Backlog::default(),
+            intake: Intake::new(job.clone()).await?,
+            calls: Calls::new(job.clone()),
             round: Round::default(),
             committer: Committer::default(),
             sealed: None,
             queries: Queries::default(),
-            committed: Offsets::new(),
             resume_at: Instant::now(),
             commit_at: Instant::now(),
             pause: FIRST_PAUSE,
@@ -107,9 +108,13 @@ impl Driver {
         Ok(())
     }
 
+    fn has_open_round(&self) -> bool {
+        self.round.has_begun() || !self.intake.moved.is_empty()
+    }
+
     /// Whether memory holds nothing that is not committed.
     fn is_settled(&self) -> bool {
-        self.round.is_empty() && self.sealed.is_none()
+        !self.has_open_round() && self.sealed.is_none()
     }
 
     /// Does the next thing that can be done, or waits for one.
@@ -123,58 +128,102 @@ impl Driver {
             self.queries.release();
         }
 
-        let (now, settings) = (Instant::now(), &self.job.settings);
-        let must_end = self.inbox.is_stopping() || self.round.is_full(settings, &self.shards);
-        let takes_input = !must_end && now >= self.resume_at;
+        let (now, job) = (Instant::now(), self.job.clone());
+        let must_end = self.inbox.is_stopping() || self.round.is_full(&job.settings, &self.shards);
+        let may_work = !must_end && now >= self.resume_at;
         let may_commit = self.sealed.is_none() && (must_end || now >= self.commit_at);
-        let overdue = may_commit && self.round.is_overdue(settings, now);
+        let works = may_work && !(may_commit && self.round.is_overdue(&job.settings, now));
 
-        if takes_input && !overdue && (!self.backlog.is_empty() || self.consumer.has_backlog()) {
-            self.pass(may_commit).await
-        } else if may_commit && !self.round.is_empty() {
-            self.round.pass(&mut self.shards, Lanes::default(), true).await?;
+        let alarms = self.shards.alarms();
+        let finished = works && self.inbox.settling.wants_finish() && self.intake.finish();
+        if works && !alarms.is_empty() {
+            self.intake.tick(&alarms).await?;
+        }
+        let times = self.intake.times(&alarms);
+        let open = self.intake.open_slots(|input| self.calls.blocks(input));
+
+        // Timers go first, so that no record is handled while an earlier timer is due.
+        if works && (self.shards.any_due(&times) || self.calls.has_ended()) {
+            let pass = self.round.admit_events(self.calls.take_ended(), times);
+            self.run_pass(pass).await.map(drop)
+        } else if works && self.intake.backlog.has_work(&open) {
+            self.read(&open, times, may_commit).await
+        } else if may_commit && self.has_open_round() {
+            self.run_pass(Pass::closing(times)).await?;
             self.start_commit().await
         } else {
-            self.wait(takes_input, now).await
+            if works && self.is_settled() {
+                self.report_rest(&alarms, finished);
+            }
+            self.wait(&open, may_work, now).await
         }
     }
 
-    /// Runs the next part of the backlog, and commits the round if that was all the input.
-    async fn pass(&mut self, may_commit: bool) -> Result<(), Setback> {
+    /// Runs the next part of the backlog, and commits the round if that was all the work.
+    async fn read(&mut self, open: &[bool], times: Times, may_commit: bool) -> Result<(), Setback> {
         let budget = self.sizer.budget();
-        let lanes = self.round.admit(&mut self.backlog, budget, self.shards.lanes())?;
-        let more_in_log = self.consumer.has_backlog();
-        let closing = may_commit && self.backlog.is_empty() && !more_in_log;
+        let mut pass =
+            self.round.admit(&mut self.intake, open, budget, self.shards.lanes(), times)?;
+        // Timers that this input makes due belong in its round.
+        let closing = may_commit
+            && self.job.plan.waiting_steps().is_empty()
+            && !self.intake.backlog.has_work(open);
+        pass.closing = closing;
 
         let fetch = async {
-            if more_in_log && self.backlog.bytes() < budget {
-                self.backlog.fetch(&mut self.consumer, Duration::ZERO).await?;
+            if self.intake.backlog.wants_fetch(open, budget) {
+                self.intake.fetch(open, budget, Duration::ZERO).await?;
             }
             Ok::<_, Setback>(())
         };
         let (passed, fetched) =
-            tokio::join!(biased; self.round.pass(&mut self.shards, lanes, closing), fetch);
-        let cost = passed?;
+            tokio::join!(biased; self.round.pass(&mut self.shards, pass), fetch);
+        let cost = self.take_effects(passed?);
         fetched?;
-        if closing && !self.round.is_empty() {
+        if closing && self.has_open_round() {
             return self.start_commit().await;
         }
         self.sizer.adjust(&cost);
         Ok(())
     }
 
-    async fn wait(&mut self, takes_input: bool, now: Instant) -> Result<(), Setback> {
-        let commit_at = (!self.round.is_empty()).then_some(self.commit_at);
-        let alarm = commit_at.into_iter().chain([self.resume_at]).filter(|&at| at > now).min();
+    async fn run_pass(&mut self, pass: Pass) -> Result<PassCost, Setback> {
+        let passed = self.round.pass(&mut self.shards, pass).await?;
+        Ok(self.take_effects(passed))
+    }
+
+    fn take_effects(&mut self, passed: round::Passed) -> PassCost {
+        for (slot, watermark) in passed.watermarks {
+            self.intake.watermarks.read_up_to(slot, watermark);
+        }
+        self.calls.stored(&passed.requests);
+        self.round.requests.extend(passed.requests);
+        passed.cost
+    }
+
+    /// Tells the handles that all is committed, and nothing can be done until input comes or time passes.
+    fn report_rest(&mut self, alarms: &[Alarms], finished: bool) {
+        self.inbox.publish_waiting(self.intake.watermarks.waiting(alarms));
+        if self.calls.is_idle() && !self.intake.holds_timers() {
+            self.inbox.settling.answer(finished);
+        }
+    }
+
+    async fn wait(&mut self, open: &[bool], may_work: bool, now: Instant) -> Result<(), Setback> {
+        let commit_at = self.has_open_round().then_some(self.commit_at);
+        let alarms = commit_at.into_iter().chain([self.resume_at]).filter(|&at| at > now);
+        let alarm = alarms.chain(self.intake.next_tick.filter(|_| may_work)).min();
         tokio::select! {
             biased;
             () = self.committer.done(), if self.sealed.is_some() => {}
             () = self.inbox.stop.requested(), if !self.inbox.stop.is_requested() => {}
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
-            fetched = self.backlog.fetch(&mut self.consumer, IDLE_WAIT), if takes_input => fetched?,
+            fetched = self.intake.fetch(open, self.sizer.budget(), IDLE_WAIT), if may_work => fetched?,
+            () = self.calls.ended(), if may_work => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);
             }
+            Some(()) = self.inbox.settling.receive() => {}
             else => {}
         }
         Ok(())
@@ -182,8 +231,10 @@ impl Driver {
 
     /// Hands the closed round to the committer.
     async fn start_commit(&mut self) -> Result<(), Setback> {
-        let (commit, stats) = mem::take(&mut self.round).into_commit(&self.job)?;
-        self.sealed = Some(Sealed { positions: commit.offsets.clone(), stats });
+        let mut round = mem::take(&mut self.round);
+        let (requests, positions) = (mem::take(&mut round.requests), self.intake.close_round());
+        let (commit, stats) = round.into_commit(&self.job, positions.clone()).await?;
+        self.sealed = Some(Sealed { positions, stats, requests });
         self.committer.start(commit);
         self.commit_at = Instant::now() + self.job.settings.min_round_interval;
         // The stores now hold just what this commit makes durable, so answers read now are true then.
@@ -192,77 +243,14 @@ impl Driver {
 
     /// Waits for the commit that is under way, if any, and acts on its outcome.
     async fn finish_commit(&mut self) -> Result<(), Setback> {
-        let Some(Sealed { positions, stats }) = self.sealed.take() else { return Ok(()) };
+        let Some(Sealed { positions, stats, requests }) = self.sealed.take() else { return Ok(()) };
         let ends = self.committer.outcome().await?;
         tracing::debug!(records = stats.records_read, "committed a round");
         self.pause = FIRST_PAUSE;
-        self.committed
-            .extend(positions.iter().map(|(partition, offset)| (partition.clone(), offset)));
+        self.intake.confirm(&positions);
         self.inbox.publish(&positions, &stats);
+        self.calls.start(requests);
         self.queries.release();
         self.shards.confirm(ends).await
-    }
-
-    /// Gets back to the last commit after a setback, unless the job has to stop.
-    async fn recover(&mut self, mut setback: Setback) -> Result<(), Error> {
-        // The round before the lost one may still commit. If it fails too, the graver setback decides.
-        setback = Setback::graver_of(self.finish_commit().await.err(), setback);
-        loop {
-            self.inbox.publish(&Offsets::new(), &Stats { rounds_aborted: 1, ..Stats::default() });
-            self.queries.retract();
-            self.round = Round::default();
-            self.resume_at = Instant::now() + self.pause;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-
-            let recovered = match setback {
-                Setback::Replay(error) if self.committer.is_ready() => {
-                    tracing::warn!(%error, "aborted a round; replaying it");
-                    self.shards.undo().await.and_then(|()| self.rewind())
-                }
-                Setback::Replay(error) | Setback::Rebuild(error) => {
-                    tracing::warn!(%error, "restarting from the last commit");
-                    sleep_until(self.resume_at).await;
-                    self.rebuild().await
-                }
-                Setback::LocalCopy(error) if self.local_rebuilds < MAX_LOCAL_REBUILDS => {
-                    tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
-                    self.local_rebuilds += 1;
-                    self.shards.discard_local().await?;
-                    self.rebuild().await
-                }
-                Setback::LocalCopy(error) => {
-                    let message = format!("local state keeps failing; check its disk: {error}");
-                    return Err(Error::new(ErrorKind::LocalState, message));
-                }
-                Setback::Fatal(error) => return Err(error),
-            };
-            match recovered {
-                Ok(()) => return Ok(()),
-                Err(next) => setback = next,
-            }
-        }
-    }
-
-    /// Starts from nothing but the log. The committer is ready only once all of this has worked.
-    async fn rebuild(&mut self) -> Result<(), Setback> {
-        self.committer = Committer::default();
-        // Fencing comes first: after it, no earlier producer can change what is read below.
-        let committer = Committer::connect(&self.job).await?;
-        self.consumer.assign(self.job.input_partitions()).await?;
-        self.committed = self.consumer.positions();
-        restore::restore(&self.job, &mut self.shards).await?;
-        self.rewind()?;
-        self.committer = committer;
-        self.inbox.publish(&self.committed, &Stats::default());
-        Ok(())
-    }
-
-    /// An abort does not move a consumer, so each partition is sought back and the backlog dropped.
-    fn rewind(&mut self) -> Result<(), Setback> {
-        self.backlog = Backlog::starting_at(self.committed.clone());
-        for (partition, offset) in self.committed.iter() {
-            self.consumer.seek(partition, offset)?;
-        }
-        Ok(())
     }
 }

@@ -1,21 +1,24 @@
-//! The open round. It takes its input in passes, each of which goes through every wave, so that its
+//! The open round. It does its work in passes, each of which goes through every wave, so that its
 //! limits can be checked between them and what crosses a shuffle stays small.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::Offsets;
-use semel_operators::engine::{Failure, Parcel};
+use semel_operators::engine::{Completion, Failure, Parcel, Request, Times};
 use tokio::time::Instant;
 
-use super::backlog::Backlog;
+use super::backlog::Piece;
+use super::calls::Ended;
 use super::commit::Commit;
+use super::intake::Intake;
 use super::shards::Shards;
 use super::{Stats, dead_letters};
 use crate::Error;
 use crate::job::Deployment;
 use crate::settings::Settings;
-use crate::shard::{RoundInputs, Setback, Span, Task, Wave, Writes};
+use crate::shard::{RoundInputs, Setback, Task, Wave, Writes};
 
 /// Less input than this is not worth waking another thread for.
 const MIN_LANE_BYTES: usize = 16 << 10;
@@ -26,22 +29,41 @@ const DEAD_LETTER_BYTES: usize = 256;
 #[derive(Default)]
 pub(super) struct Round {
     inputs: Arc<RoundInputs>,
-    /// Where the round leaves the partitions that it has read.
-    positions: Offsets,
     outputs: Writes,
     changes: Writes,
     dead_letters: Vec<Failure>,
+    /// The calls to make once it has committed.
+    pub requests: Vec<Request>,
     started: Option<Instant>,
     records_read: u64,
     input_bytes: usize,
     output_bytes: usize,
 }
 
-/// One pass's input: consecutive stretches of the backlog, one for each thread.
+/// What a pass starts with: input, or timers and the results of calls, or nothing.
 #[derive(Default)]
-pub(super) struct Lanes {
-    spans: Vec<Vec<Span>>,
-    bytes: usize,
+pub(super) struct Pass {
+    /// For wave 0, by shard.
+    tasks: BTreeMap<usize, Task>,
+    input_bytes: usize,
+    fires: bool,
+    times: Times,
+    /// Whether it also releases what steps held back, and seals.
+    pub closing: bool,
+}
+
+impl Pass {
+    pub fn closing(times: Times) -> Self {
+        Self { times, closing: true, ..Self::default() }
+    }
+}
+
+/// What a pass leaves for the driver.
+pub(super) struct Passed {
+    /// Those of the slots that it read.
+    pub watermarks: BTreeMap<usize, i64>,
+    pub requests: Vec<Request>,
+    pub cost: PassCost,
 }
 
 /// What a pass took and made.
@@ -52,8 +74,8 @@ pub(super) struct PassCost {
 }
 
 impl Round {
-    pub fn is_empty(&self) -> bool {
-        self.positions.is_empty()
+    pub fn has_begun(&self) -> bool {
+        self.started.is_some()
     }
 
     pub fn is_full(&self, settings: &Settings, shards: &Shards) -> bool {
@@ -67,59 +89,82 @@ impl Round {
         self.started.is_some_and(|started| now - started >= settings.max_round_time)
     }
 
-    /// Moves about `budget` bytes from the backlog into the round.
+    /// Moves about `budget` bytes from the backlog into the round, and deals them to the threads.
+    ///
+    /// Each thread gets a stretch, whatever its partitions. But a watermark moves record by record, so a
+    /// partition that has one goes to one thread.
     pub fn admit(
         &mut self,
-        backlog: &mut Backlog,
+        intake: &mut Intake,
+        open: &[bool],
         budget: usize,
         max_lanes: usize,
-    ) -> Result<Lanes, Error> {
-        let wanted = budget.min(backlog.bytes());
-        let count = (wanted / MIN_LANE_BYTES).clamp(1, max_lanes);
+        times: Times,
+    ) -> Result<Pass, Error> {
+        let wanted = budget.min(intake.backlog.bytes(open));
+        let lanes = (wanted / MIN_LANE_BYTES).clamp(1, max_lanes);
         let inputs = Arc::make_mut(&mut self.inputs);
-        let mut lanes = Lanes::default();
-        for _ in 0..count {
-            let taken = backlog.take(wanted.div_ceil(count).max(1), &mut self.positions)?;
-            lanes.bytes += taken.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
-            lanes
-                .spans
-                .push(taken.into_iter().map(|(batch, bytes)| inputs.add(batch, bytes)).collect());
+        let mut pass = Pass { times, ..Pass::default() };
+        let mut timed_lanes = BTreeMap::new();
+        for stretch in 0..lanes {
+            let share = wanted.div_ceil(lanes).max(1);
+            for Piece { slot, batch, bytes } in
+                intake.backlog.take(share, open, &mut intake.moved)?
+            {
+                let (watermark, next_lane) =
+                    (intake.watermarks.get(slot), timed_lanes.len() % lanes);
+                let lane =
+                    watermark.map_or(stretch, |_| *timed_lanes.entry(slot).or_insert(next_lane));
+                let task = pass.tasks.entry(lane).or_default();
+                task.watermarks.extend(watermark.map(|ms| (slot, ms)));
+                pass.input_bytes += bytes.len();
+                task.spans.push((slot, inputs.add(batch, bytes)));
+            }
         }
-        self.input_bytes += lanes.bytes;
-        if !self.is_empty() {
+        self.input_bytes += pass.input_bytes;
+        if !intake.moved.is_empty() {
             self.started.get_or_insert_with(Instant::now);
         }
-        Ok(lanes)
+        Ok(pass)
     }
 
-    /// Runs input through every wave. A closing pass also releases what steps held back, and seals.
-    pub async fn pass(
-        &mut self,
-        shards: &mut Shards,
-        lanes: Lanes,
-        closing: bool,
-    ) -> Result<PassCost, Setback> {
-        let plan = shards.job().plan.clone();
+    /// A pass that fires timers and takes the results of calls.
+    pub fn admit_events(&mut self, ended: Vec<Ended>, times: Times) -> Pass {
+        self.started.get_or_insert_with(Instant::now);
+        let inputs = Arc::make_mut(&mut self.inputs);
+        let mut pass = Pass { times, fires: true, ..Pass::default() };
+        for (Request { step, shard, number, origin, .. }, result) in ended {
+            let completion = Completion { step, number, input: inputs.recall(origin), result };
+            pass.tasks.entry(shard as usize).or_default().completions.push(completion);
+        }
+        pass
+    }
+
+    /// Runs a pass through every wave.
+    pub async fn pass(&mut self, shards: &mut Shards, pass: Pass) -> Result<Passed, Setback> {
+        let Pass { mut tasks, input_bytes, fires, times, closing } = pass;
+        let (plan, times) = (shards.job().plan.clone(), Arc::new(times));
         let (started, size_before) = (Instant::now(), self.output_bytes + shards.dirty_bytes());
-        let mut spans = lanes.spans.into_iter();
+        let (mut watermarks, mut requests) = (BTreeMap::new(), Vec::new());
         let mut waiting: Vec<Parcel> = Vec::new();
         for number in 0..=plan.last_wave() {
-            let mut tasks: Vec<_> = (shards.iter())
-                .map(|_| Task { spans: spans.next().unwrap_or_default(), parcels: Vec::new() })
-                .collect();
             for parcel in waiting.extract_if(.., |parcel| plan.wave_of(parcel) == number) {
-                tasks[parcel.shard as usize].parcels.push(parcel);
+                tasks.entry(parcel.shard as usize).or_default().parcels.push(parcel);
             }
-            let tasks = (shards.iter().zip(tasks))
-                .map(|(shard, task)| {
-                    let has_input = !task.spans.is_empty() || !task.parcels.is_empty();
-                    (has_input || (closing && shard.must_close(number))).then_some(task)
-                })
-                .collect();
+            let fires = fires && number == 0;
+            let wave_tasks = shards.iter().enumerate().map(|(index, shard)| {
+                let is_needed =
+                    (fires && shard.has_due(&times)) || (closing && shard.must_close(number));
+                tasks.remove(&index).or_else(|| is_needed.then(Task::default))
+            });
+            let wave_tasks = wave_tasks.collect();
 
-            let wave = Wave { number, closing, inputs: self.inputs.clone() };
-            // Results come in shard order, which in wave 0 is the order of the input.
-            for produced in shards.run(tasks, move |shard, task| shard.run(&wave, task)).await? {
+            let wave =
+                Wave { number, fires, closing, times: times.clone(), inputs: self.inputs.clone() };
+            // Results come in shard order, which in wave 0 is the order of each partition.
+            for produced in
+                shards.run(wave_tasks, move |shard, task| shard.run(&wave, task)).await?
+            {
                 self.records_read += produced.records_read;
                 self.output_bytes += produced.outputs.iter().map(|(_, b)| b.size()).sum::<usize>();
                 self.output_bytes += produced.dead_letters.len() * DEAD_LETTER_BYTES;
@@ -127,24 +172,29 @@ impl Round {
                 self.changes.extend(produced.changes);
                 self.dead_letters.extend(produced.dead_letters);
                 waiting.extend(produced.parcels);
+                watermarks.extend(produced.watermarks);
+                requests.extend(produced.requests);
             }
         }
         let made_bytes = (self.output_bytes + shards.dirty_bytes()).saturating_sub(size_before);
-        Ok(PassCost { input_bytes: lanes.bytes, made_bytes, time: started.elapsed() })
+        let cost = PassCost { input_bytes, made_bytes, time: started.elapsed() };
+        Ok(Passed { watermarks, requests, cost })
     }
 
     /// What the closed round commits, and what it counts for.
-    pub fn into_commit(mut self, job: &Deployment) -> Result<(Commit, Stats), Error> {
+    pub async fn into_commit(
+        mut self,
+        job: &Deployment,
+        offsets: Offsets,
+    ) -> Result<(Commit, Stats), Error> {
         let mut stats =
             Stats { records_read: self.records_read, rounds_committed: 1, ..Stats::default() };
-        if let Some(write) = dead_letters::encode(job, &self.inputs, self.dead_letters)? {
+        let inputs = Arc::make_mut(&mut self.inputs);
+        if let Some(write) = dead_letters::encode(job, inputs, self.dead_letters).await? {
             stats.dead_letters = write.1.len() as u64;
             self.outputs.push(write);
         }
-        Ok((
-            Commit { outputs: self.outputs, changes: self.changes, offsets: self.positions },
-            stats,
-        ))
+        Ok((Commit { outputs: self.outputs, changes: self.changes, offsets }, stats))
     }
 }
 

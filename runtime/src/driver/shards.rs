@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::Offsets;
+use semel_operators::engine::{Alarms, Times};
 use tokio::time::Instant;
 
 use crate::Error;
@@ -60,6 +61,19 @@ impl Shards {
 
     pub fn dirty_bytes(&self) -> usize {
         self.iter().map(Shard::dirty_bytes).sum()
+    }
+
+    /// What each of the plan's waiting steps waits for, on any shard.
+    pub fn alarms(&self) -> Vec<Alarms> {
+        let mut all = vec![Alarms::NONE; self.job.plan.waiting_steps().len()];
+        for shard in self.iter() {
+            all.iter_mut().zip(shard.alarms()).for_each(|(all, one)| *all = all.earliest(one));
+        }
+        all
+    }
+
+    pub fn any_due(&self, times: &Times) -> bool {
+        self.iter().any(|shard| shard.has_due(times))
     }
 
     /// Runs `work` on each shard that has a task, and returns the results in shard order.

@@ -1,9 +1,12 @@
 //! What a job has on its broker: its topics and its manifest.
 
+mod change;
 mod manifest;
 mod records;
+mod stored;
 mod topics;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use semel_client::{
@@ -12,11 +15,18 @@ use semel_client::{
 };
 use semel_operators::engine::{Plan, TopicSpec};
 
-pub(crate) use records::{decode_versioned, encode_versioned, now_ms, read_to_end, unreadable};
+use tokio::sync::Mutex;
+
+pub(crate) use change::misread;
+pub(crate) use records::{
+    decode_versioned, encode_versioned, now_ms, read_batch_at, read_batches, read_to_end,
+    stored_watermark, unreadable, watermark_metadata,
+};
+pub use stored::{InputInfo, StartFrom, StoreInfo, StoredJob};
 pub(crate) use topics::JobTopic;
 
+use crate::Error;
 use crate::settings::{DEFAULT_SHARDS, Settings};
-use crate::{Error, ErrorKind};
 use manifest::Manifest;
 
 /// Enough for a few passes. More would only push the records out of the processor's cache.
@@ -31,11 +41,21 @@ pub(crate) struct Deployment {
     pub shards: u32,
     /// In the order of the plan's inputs.
     pub inputs: Vec<JobTopic>,
+    /// The partitions of the inputs, in order. The driver knows each by its index here.
+    pub slots: Vec<Slot>,
     /// In the order of the plan's outputs.
     pub outputs: Vec<JobTopic>,
     /// In the order of the plan's stores, with a partition for each shard.
     pub changelogs: Vec<JobTopic>,
     pub dead_letters: Option<JobTopic>,
+    unrecorded: Mutex<Option<Manifest>>,
+}
+
+/// An input partition.
+pub(crate) struct Slot {
+    /// The index in the plan's inputs of its topic.
+    pub input: usize,
+    pub partition: TopicPartition,
 }
 
 impl Deployment {
@@ -46,59 +66,59 @@ impl Deployment {
         settings: Settings,
         client: Client,
     ) -> Result<Self, Error> {
-        let manifest_topic = format!("{id}-manifest");
-        let stored = Manifest::read(&client, &manifest_topic).await?;
-        let shards =
-            settings.shards.or(stored.as_ref().map(|m| m.shards)).unwrap_or(DEFAULT_SHARDS);
-        let mut manifest = Manifest::of(&plan, shards, stored.as_ref());
+        let stored = Manifest::read(&client, &id).await?;
+        let mut manifest =
+            change::plan(&client, &id, &plan, settings.shards, stored.as_ref()).await?;
+        let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
+        manifest.shards = Some(shards);
 
-        // A store's name has no dot, so no two jobs can arrive at the same topic.
-        let changelog_names: Vec<_> =
-            plan.stores().iter().map(|store| format!("{id}-changelog.{}", store.name)).collect();
-        let differences = manifest.differences(stored.as_ref(), &client, &changelog_names).await?;
-        if !differences.is_empty() {
-            let message = format!(
-                "job `{id}` does not fit its stored state: {}. Undo the change, or start afresh \
-                 under another job id",
-                differences.join("; ")
-            );
-            return Err(Error::new(ErrorKind::Incompatible, message));
+        let inputs = ensure_all(&client, plan.inputs(), plan.outputs()).await?;
+        let outputs = ensure_all(&client, plan.outputs(), &[]).await?;
+        let mut changelogs = Vec::new();
+        for store in &mut manifest.stores {
+            let changelog = JobTopic::ensure_compacted(&client, &store.changelog, shards).await?;
+            store.incarnation = changelog.incarnation;
+            changelogs.push(changelog);
         }
-
-        let mut deployment = Self {
-            inputs: ensure_all(&client, plan.inputs(), plan.outputs()).await?,
-            outputs: ensure_all(&client, plan.outputs(), &[]).await?,
-            changelogs: Vec::new(),
-            dead_letters: None,
+        let dead_letters = match plan.has_dead_letters() {
+            true => Some(JobTopic::ensure_roomy(&client, &format!("{id}-dead-letters")).await?),
+            false => None,
+        };
+        let slots = inputs.iter().enumerate().flat_map(|(input, topic)| {
+            topic
+                .partitions
+                .iter()
+                .map(move |partition| Slot { input, partition: partition.clone() })
+        });
+        let is_recorded = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
+        Ok(Self {
+            slots: slots.collect(),
+            unrecorded: Mutex::new((!is_recorded).then_some(manifest)),
             plan: Arc::new(plan),
             id,
             settings,
             client,
             shards,
-        };
-        let client = &deployment.client;
-        for (name, store) in changelog_names.iter().zip(&mut manifest.stores) {
-            let changelog = JobTopic::ensure_compacted(client, name, shards).await?;
-            store.changelog = changelog.incarnation;
-            deployment.changelogs.push(changelog);
+            inputs,
+            outputs,
+            changelogs,
+            dead_letters,
+        })
+    }
+
+    /// Stores the manifest if it has changed. This must come before the first round.
+    pub async fn record_manifest(&self) -> Result<(), Error> {
+        let mut unrecorded = self.unrecorded.lock().await;
+        if let Some(manifest) = &mut *unrecorded {
+            manifest.write(&self.client, &self.id).await?;
         }
-        if deployment.plan.has_dead_letters() {
-            let name = format!("{}-dead-letters", deployment.id);
-            deployment.dead_letters = Some(JobTopic::ensure_roomy(client, &name).await?);
-        }
-        if stored.as_ref() != Some(&manifest) {
-            let topic = JobTopic::ensure_compacted(client, &manifest_topic, 1).await?;
-            manifest.write(&deployment.transactional_producer("rounds").await?, &topic).await?;
-        }
-        Ok(deployment)
+        *unrecorded = None;
+        Ok(())
     }
 
     /// A producer that has fenced any earlier one with this role, and aborted its open transaction.
     pub async fn transactional_producer(&self, role: &str) -> Result<Producer, Error> {
-        let config = ProducerConfig::new().transactional_id(format!("{}-{role}", self.id));
-        let producer = self.client.producer(config).await?;
-        producer.init_transactions().await?;
-        Ok(producer)
+        transactional_producer(&self.client, &self.id, role).await
     }
 
     /// A consumer of committed records in the job's group.
@@ -107,13 +127,30 @@ impl Deployment {
     }
 
     pub fn input_partitions(&self) -> Vec<TopicPartition> {
-        self.inputs.iter().flat_map(|topic| topic.partitions.iter().cloned()).collect()
+        self.slots.iter().map(|slot| slot.partition.clone()).collect()
     }
 
     /// The index in `inputs` of a partition's topic.
     pub fn input_index(&self, partition: &TopicPartition) -> Option<usize> {
         self.inputs.iter().position(|topic| topic.name() == partition.topic())
     }
+
+    /// The indexes in `slots` of an input's partitions.
+    pub fn slots_of(&self, input: usize) -> Range<usize> {
+        let start = self.slots.partition_point(|slot| slot.input < input);
+        start..start + self.inputs[input].partitions.len()
+    }
+
+    pub fn slot_of(&self, partition: &TopicPartition) -> Option<usize> {
+        self.slots_of(self.input_index(partition)?).nth(partition.partition() as usize)
+    }
+}
+
+async fn transactional_producer(client: &Client, job: &str, role: &str) -> Result<Producer, Error> {
+    let producer =
+        client.producer(ProducerConfig::new().transactional_id(format!("{job}-{role}"))).await?;
+    producer.init_transactions().await?;
+    Ok(producer)
 }
 
 pub(crate) fn committed_from_start() -> ConsumerConfig {

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use semel_client::{Client, RecordRef, TopicPartition};
+use semel_client::{
+    Client, ErrorKind as ClientErrorKind, FetchedBatch, Offsets, RecordRef, TopicPartition,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,6 +12,8 @@ use super::{JobTopic, committed_from_start};
 use crate::{Error, ErrorKind};
 
 const MAX_DECODED_BYTES: usize = 16 << 20;
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+const SAMPLE_BYTES: usize = 64 << 10;
 
 /// A version byte, then bincode.
 pub(crate) fn encode_versioned(version: u8, value: &impl Serialize) -> Vec<u8> {
@@ -47,18 +51,65 @@ pub(crate) async fn read_to_end(
     topic: &JobTopic,
     mut visit: impl FnMut(&RecordRef<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
+    read_batches(client, topic, |batch| {
+        batch.records_from(batch.start()).try_for_each(|record| {
+            visit(&record.map_err(|error| unreadable(batch.partition(), error))?)
+        })
+    })
+    .await
+}
+
+/// As [`read_to_end`], a batch at a time.
+pub(crate) async fn read_batches(
+    client: &Client,
+    topic: &JobTopic,
+    mut visit: impl FnMut(FetchedBatch) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut consumer = client.consumer(committed_from_start()).await?;
     consumer.assign(&topic.partitions).await?;
     for (partition, end) in consumer.end_offsets(&topic.partitions).await?.iter() {
         while consumer.position(partition) < Some(end) {
-            for batch in consumer.poll_batches(Duration::from_secs(1)).await? {
-                for record in batch.records_from(batch.start()) {
-                    visit(&record.map_err(|error| unreadable(batch.partition(), error))?)?;
-                }
-            }
+            consumer.poll_batches(FETCH_WAIT).await?.into_iter().try_for_each(&mut visit)?;
         }
     }
     Ok(())
+}
+
+/// The committed batches that one fetch from an offset gives.
+pub(crate) async fn read_from(
+    client: &Client,
+    partition: &TopicPartition,
+    offset: i64,
+) -> Result<Vec<FetchedBatch>, Error> {
+    let config = committed_from_start().partition_fetch_bytes(SAMPLE_BYTES);
+    let mut consumer = client.consumer(config).await?;
+    consumer.assign([partition]).await?;
+    consumer.seek(partition, offset)?;
+    match consumer.poll_batches(FETCH_WAIT).await {
+        Err(error) if error.kind() == ClientErrorKind::OffsetOutOfRange => Ok(Vec::new()),
+        batches => Ok(batches?),
+    }
+}
+
+/// The batch that starts with the record at `offset`, unless that has been deleted.
+pub(crate) async fn read_batch_at(
+    client: &Client,
+    partition: &TopicPartition,
+    offset: i64,
+) -> Result<Option<FetchedBatch>, Error> {
+    let first = read_from(client, partition, offset).await?.into_iter().next();
+    Ok(first.filter(|batch| batch.first_offset() == offset))
+}
+
+const WATERMARK_PREFIX: &str = "watermark=";
+
+/// A partition's watermark, as the metadata of its offset.
+pub(crate) fn watermark_metadata(watermark_ms: i64) -> String {
+    format!("{WATERMARK_PREFIX}{watermark_ms}")
+}
+
+pub(crate) fn stored_watermark(committed: &Offsets, partition: &TopicPartition) -> Option<i64> {
+    committed.metadata(partition)?.strip_prefix(WATERMARK_PREFIX)?.parse().ok()
 }
 
 /// A batch passed its checksum, but its records do not parse.

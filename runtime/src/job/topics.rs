@@ -21,6 +21,14 @@ pub(crate) struct JobTopic {
 }
 
 impl JobTopic {
+    /// Deletes a topic, unless it is gone already.
+    pub async fn delete(client: &Client, name: &str) -> Result<(), Error> {
+        match client.admin().delete_topic(name).await {
+            Err(error) if error.kind() != ClientErrorKind::UnknownTopic => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn find(client: &Client, name: &str) -> Result<Option<Self>, Error> {
         match Self::describe(client, name).await {
             Ok(topic) => Ok(Some(topic)),

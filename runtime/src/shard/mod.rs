@@ -5,17 +5,21 @@ mod local;
 mod outputs;
 mod stores;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use semel_client::{Action, RecordBuffer, TopicPartition};
-use semel_operators::engine::{self, Cause, Engine, Failure, InputRecord, Inputs, Io, Parcel};
+use semel_operators::engine::{
+    self, Alarms, Cause, Completion, Engine, Failure, InputRecord, Inputs, Io, Parcel, Request,
+    Times,
+};
 
 pub(crate) use inputs::{RoundInputs, Span};
 pub(crate) use local::LocalState;
 use outputs::OutputBuffers;
 use stores::StoreLog;
 
-use crate::job::{Deployment, unreadable};
+use crate::job::{Deployment, Slot, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
@@ -52,6 +56,15 @@ impl Setback {
         }
     }
 
+    fn in_step(
+        job: &Deployment,
+        inputs: &RoundInputs,
+        Failure { step, input, error }: Failure,
+    ) -> Self {
+        let origin = input.and_then(|id| inputs.origin(id));
+        Self::of(engine::cause(&error), Error::in_step(job.plan.step_name(step), origin, &error))
+    }
+
     fn of(cause: Cause, error: Error) -> Self {
         match cause {
             Cause::Transient => Self::Replay(error),
@@ -80,13 +93,19 @@ impl From<semel_client::Error> for Setback {
 /// What one shard does in one wave.
 #[derive(Default)]
 pub(crate) struct Task {
-    pub spans: Vec<Span>,
+    /// Input records, and their slots.
+    pub spans: Vec<(usize, Span)>,
+    /// Those of the slots that have one.
+    pub watermarks: BTreeMap<usize, i64>,
     pub parcels: Vec<Parcel>,
+    pub completions: Vec<Completion>,
 }
 
 /// What is the same for all the tasks of a wave.
 pub(crate) struct Wave {
     pub number: usize,
+    pub fires: bool,
+    pub times: Arc<Times>,
     /// Whether the round ends with this pass.
     pub closing: bool,
     pub inputs: Arc<RoundInputs>,
@@ -101,6 +120,8 @@ pub(crate) struct Produced {
     pub changes: Writes,
     pub parcels: Vec<Parcel>,
     pub dead_letters: Vec<Failure>,
+    pub watermarks: BTreeMap<usize, i64>,
+    pub requests: Vec<Request>,
 }
 
 pub(crate) struct Shard {
@@ -131,22 +152,28 @@ impl Shard {
         self.engine.dirty_bytes()
     }
 
-    pub fn run(&mut self, wave: &Wave, task: Task) -> Result<Produced, Setback> {
-        let mut produced = Produced::default();
-        let inputs = &*wave.inputs;
-        let plan = &self.job.plan;
-        let setback = |Failure { step, input, error }| {
-            let origin = input.map(|id| inputs.origin(id));
-            Setback::of(engine::cause(&error), Error::in_step(plan.step_name(step), origin, &error))
-        };
-        let mut io =
-            Io { inputs, outputs: &mut self.outputs, dead_letters: &mut produced.dead_letters };
+    pub fn alarms(&self) -> impl Iterator<Item = Alarms> {
+        self.engine.alarms()
+    }
 
-        let mut chunk = Vec::new();
-        for span in &task.spans {
-            let partition = inputs.partition(span);
-            let input = self.job.input_index(partition).expect("only inputs are fetched");
-            let mut records = inputs.records(span);
+    pub fn has_due(&self, times: &Times) -> bool {
+        let mut steps = self.job.plan.waiting_steps().iter().zip(self.alarms());
+        steps.any(|(&step, alarms)| times.are_past(step, &alarms))
+    }
+
+    pub fn run(&mut self, wave: &Wave, task: Task) -> Result<Produced, Setback> {
+        let Task { spans, watermarks, parcels, completions } = task;
+        let mut produced = Produced { watermarks, ..Produced::default() };
+        let (inputs, job) = (&*wave.inputs, &*self.job);
+        let setback = |failure| Setback::in_step(job, inputs, failure);
+        let dead_letters = &mut produced.dead_letters;
+        let mut io = Io { inputs, times: &wave.times, outputs: &mut self.outputs, dead_letters };
+
+        let (mut chunk, mut no_watermark) = (Vec::new(), i64::MIN);
+        for (slot, span) in &spans {
+            let Slot { input, partition } = &job.slots[*slot];
+            let watermark = produced.watermarks.get_mut(slot).unwrap_or(&mut no_watermark);
+            let mut records = span.records();
             loop {
                 chunk.clear();
                 for record in records.by_ref().take(CHUNK_RECORDS) {
@@ -157,22 +184,41 @@ impl Shard {
                     break;
                 }
                 produced.records_read += chunk.len() as u64;
-                self.engine.feed(input, partition.partition(), &chunk, &mut io).map_err(setback)?;
+                let place = (partition.partition(), &mut *watermark);
+                self.engine.feed(*input, place, &chunk, &mut io).map_err(setback)?;
             }
         }
-        if !task.parcels.is_empty() {
-            self.engine.deliver(task.parcels, &mut io).map_err(setback)?;
+        if wave.fires {
+            self.engine.fire(&mut io).map_err(setback)?;
+        }
+        if !completions.is_empty() {
+            self.engine.complete(completions, &mut io).map_err(setback)?;
+        }
+        if !parcels.is_empty() {
+            self.engine.deliver(parcels, &mut io).map_err(setback)?;
         }
         if wave.closing {
             self.engine.close(wave.number, &mut io).map_err(setback)?;
         }
 
         produced.parcels = self.engine.take_parcels();
+        produced.requests = self.engine.take_requests();
         produced.outputs = self.outputs.take();
-        if wave.closing && wave.number == plan.last_wave() {
+        if wave.closing && wave.number == job.plan.last_wave() {
             produced.changes = self.seal()?;
         }
         Ok(produced)
+    }
+
+    /// Finds the timers that the stores hold, and returns their pending calls.
+    pub fn resume(&mut self) -> Result<Vec<Request>, Setback> {
+        let (inputs, times) = (&RoundInputs::default(), &Times::default());
+        let mut io =
+            Io { inputs, times, outputs: &mut self.outputs, dead_letters: &mut Vec::new() };
+        self.engine
+            .resume(&mut io)
+            .map_err(|failure| Setback::in_step(&self.job, inputs, failure))?;
+        Ok(self.engine.take_requests())
     }
 
     /// Forgets the open and the sealed round.

@@ -9,7 +9,7 @@ use semel_storage::state::{Position, StateSlice};
 
 use super::local::{Changes, CopyReader, LocalState, damaged};
 use super::{Setback, Shard, Writes};
-use crate::job::{JobTopic, now_ms, unreadable};
+use crate::job::{JobTopic, misread, now_ms, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How much of a slice goes to its new local copy at a time.
@@ -165,7 +165,7 @@ impl Shard {
 
     /// Applies batches from this shard's changelog partitions, and counts their records.
     pub fn restore(&mut self, batches: &[FetchedBatch]) -> Result<u64, Setback> {
-        let mut records = 0;
+        let (mut records, job) = (0, self.job.clone());
         for (log, slice) in self.stores() {
             let (mut changes, mut end) = (Changes::default(), None);
             // Memory must never be behind the copy, and only the copy gets these changes.
@@ -177,7 +177,8 @@ impl Shard {
                     if log.copy.is_some() {
                         changes.push(key, record.value);
                     } else {
-                        slice.restore(key, record.value).map_err(|e| log.setback("restore", &e))?;
+                        let misread = |error| misread(&job.id, &log.partition, &error);
+                        slice.restore(key, record.value).map_err(misread)?;
                     }
                     records += 1;
                 }

@@ -30,7 +30,7 @@ async fn a_change_that_would_orphan_or_misread_state_is_refused_and_disturbs_not
         ),
         (
             |job| _ = job.read(&input()).key_by(Text::clone).sum("counts", |_| 1),
-            "was a count and is now a sum",
+            "was of the kind \"count\" and is now \"sum\"",
         ),
         (
             |job| _ = job.read(&input()).key_by(|_| 1u32).count("counts"),

@@ -161,7 +161,7 @@ async fn try_again_replays_the_round_and_makes_no_dead_letter() {
     let (job, outages) =
         (Job::new("job").on_error(OnError::DeadLetter), Arc::new(AtomicU32::new(0)));
     let counts = job.read(&input()).key_by(Text::clone).every_update().count("counts");
-    let checked = counts.changes().into_stream().try_map(move |(word, count)| {
+    let checked = counts.updates().into_stream().try_map(move |(word, count)| {
         if count == 2 && outages.fetch_add(1, Ordering::Relaxed) < 3 {
             return Err(StepError::try_again("the registry is down"));
         }

@@ -1,5 +1,6 @@
 //! Jobs on the built-in broker, through the public API.
 
+mod calls;
 mod changes;
 mod codecs;
 mod failures;
@@ -11,3 +12,6 @@ mod rounds;
 mod spill;
 mod state;
 mod support;
+mod timers;
+mod upgrades;
+mod watermarks;

@@ -80,7 +80,7 @@ async fn a_table_writes_each_changed_key_once_a_round_unless_every_update_is_ask
 async fn a_pipeline_of_several_shuffles_is_one_transaction() {
     let job = Job::new("job");
     let values = job.read(&input());
-    let updates = values.clone().key_by(Text::clone).every_update().count("counts").changes();
+    let updates = values.clone().key_by(Text::clone).every_update().count("counts").updates();
     let reached = updates.into_stream().map(|(_, count)| count).merge(values.map(|_| 0));
     let keys_by_count = reached.key_by(|count| *count).count("keys");
 

@@ -76,7 +76,9 @@ async fn a_restart_reads_the_local_copy_in_place_of_the_changelog() {
     for (dir, reads_changelog) in [(dir, false), (tempfile::tempdir().unwrap(), true)] {
         DECODED.store(0, Ordering::Relaxed);
         cramped(&client, dir.path()).start(&job).await.unwrap().shutdown().await.unwrap();
-        assert_eq!(DECODED.load(Ordering::Relaxed) > 0, reads_changelog);
+        // Every start checks the type against a sample of at most 512 of the over 2,000 values.
+        let expected = if reads_changelog { 2000..usize::MAX } else { 0..513 };
+        assert!(expected.contains(&DECODED.load(Ordering::Relaxed)), "{DECODED:?}");
     }
 }
 

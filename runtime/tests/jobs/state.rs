@@ -130,7 +130,9 @@ async fn an_operator_sees_origin_timestamp_and_headers_after_a_shuffle() {
 
     let job = Job::new("job");
     let described = job.read(&input()).key_by(|_| ()).process_with(|_, cx| {
-        cx.emit(format!("{} at {} {:?}", cx.origin(), cx.timestamp_ms(), cx.headers()).into());
+        cx.emit(
+            format!("{} at {} {:?}", cx.origin().unwrap(), cx.timestamp_ms(), cx.headers()).into(),
+        );
         Ok(())
     });
     described.write(&output());

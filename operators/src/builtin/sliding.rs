@@ -1,0 +1,93 @@
+use super::window::{Fold, Window, WindowResult};
+use crate::{Clock, Context, Key, MapState, Operator, State, StepError, Timer};
+
+/// Sliding windows. One ends at each record's time, and one where that record has just dropped out.
+pub(crate) struct Sliding<K, V, A> {
+    /// The value of each time's records.
+    pub parts: MapState<K, i64, A>,
+    pub fold: Fold<V, A>,
+    pub size_ms: i64,
+    pub every_update: bool,
+}
+
+impl<K: Key, V: Send + 'static, A: State> Sliding<K, V, A> {
+    fn ending_at(&self, end_ms: i64) -> Window {
+        Window { start_ms: end_ms - self.size_ms, end_ms }
+    }
+
+    /// Passes on the windows that a record at `time_ms` is in, and the one that it is the first to open.
+    fn emit_updates(
+        &self,
+        time_ms: i64,
+        is_new: bool,
+        cx: &mut Context<'_, K, WindowResult<K, A>>,
+    ) -> Result<(), StepError> {
+        let reach_ms = self.size_ms + 1;
+        let parts: Vec<_> = self.parts.range(cx, time_ms - reach_ms..=time_ms + reach_ms).collect();
+        let ends = parts.iter().flat_map(|&(part_ms, _)| [part_ms, part_ms + reach_ms]);
+        let mut ends: Vec<_> =
+            ends.filter(|end| (time_ms..time_ms + reach_ms).contains(end)).collect();
+        ends.sort_unstable();
+        ends.dedup();
+
+        // Each of these windows is a run of parts up to the record and a run after it. Building the runs
+        // outwards costs one merge for each part, not one for each part of each window.
+        let (up_to, after) = parts.split_at(parts.partition_point(|part| part.0 <= time_ms));
+        let (mut earlier, mut later) = (Vec::<A>::new(), Vec::<A>::new());
+        for (_, part) in up_to.iter().rev() {
+            let run = self.fold.merged([part].into_iter().chain(earlier.last()).cloned())?;
+            earlier.extend(run);
+        }
+        for (_, part) in after {
+            let run = self.fold.merged(later.last().into_iter().chain([part]).cloned())?;
+            later.extend(run);
+        }
+        for window in ends.into_iter().map(|end_ms| self.ending_at(end_ms)) {
+            let before = up_to.len() - up_to.partition_point(|part| part.0 < window.start_ms);
+            let behind = after.partition_point(|part| part.0 <= window.end_ms);
+            let runs = earlier[..before].last().into_iter().chain(later[..behind].last());
+            window.emit(self.fold.merged(runs.cloned())?, cx);
+        }
+        if is_new {
+            self.ending_at(time_ms + reach_ms).emit(later.pop(), cx);
+        }
+        Ok(())
+    }
+}
+
+impl<K: Key, V: Send + 'static, A: State> Operator for Sliding<K, V, A> {
+    type Key = K;
+    type Input = V;
+    type Output = WindowResult<K, A>;
+
+    fn process(&self, value: V, cx: &mut Context<'_, K, Self::Output>) -> Result<(), StepError> {
+        let time_ms = cx.timely()?;
+        let part = self.parts.slot(cx, &time_ms);
+        let is_new = part.is_none();
+        (self.fold.add)(part, &value)?;
+        if is_new {
+            cx.wake_at(Clock::Event, time_ms + self.size_ms + 1);
+        }
+        if self.every_update {
+            return self.emit_updates(time_ms, is_new, cx);
+        }
+        if is_new {
+            cx.wake_at(Clock::Event, time_ms);
+        }
+        Ok(())
+    }
+
+    fn on_timer(
+        &self,
+        timer: Timer<'_>,
+        cx: &mut Context<'_, K, Self::Output>,
+    ) -> Result<(), StepError> {
+        let window = self.ending_at(timer.at_ms);
+        self.parts.remove(cx, &(window.start_ms - 1));
+        if !self.every_update {
+            let parts = self.parts.range(cx, window.start_ms..=window.end_ms);
+            window.emit(self.fold.merged(parts.map(|(_, part)| part))?, cx);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Gives a stream its event time.
+
+use std::sync::Arc;
+
+use super::{Keyed, Stream};
+use crate::EventTime;
+use crate::graph::located;
+use crate::lineage::Lineage;
+use crate::steps::Stamp;
+
+impl<T: Send + 'static> Stream<T> {
+    /// Gives each value its event time, and divides the stream into the values that are on time and
+    /// those that are late. It must come before any stateful step, once for each topic.
+    ///
+    /// ```
+    /// # use semel_operators::{EventTime, Job, Text, Topic};
+    /// # use std::time::Duration;
+    /// # let job = Job::new("example");
+    /// let (clicks, late) = job
+    ///     .read(&Topic::<(), (Text, i64)>::json("clicks"))
+    ///     .event_time(EventTime::of(|&(_, at)| at).lateness(Duration::from_secs(5)));
+    /// late.write(&Topic::json("late-clicks"));
+    /// ```
+    #[track_caller]
+    pub fn event_time(self, time: EventTime<T>) -> (Self, Self) {
+        self.stamp(time, |value| value)
+    }
+
+    #[track_caller]
+    fn stamp<V: 'static>(
+        self,
+        time: EventTime<V>,
+        value_of: impl Fn(&T) -> &V + Send + Sync + 'static,
+    ) -> (Self, Self) {
+        let (name, inputs) = (located("event_time"), self.lineage.inputs.clone());
+        let mut graph = self.job.graph.lock();
+        if self.wave > 0 {
+            graph.mistakes.push(format!("{name} must come before any step that has state"));
+        }
+        for &input in &inputs {
+            if graph.timed_inputs.insert(input, time.idle_timeout).is_some() {
+                let topic = graph.inputs[input].name.clone();
+                graph.mistakes.push(format!(
+                    "topic {topic} is given event time twice: give it once, and clone the stream"
+                ));
+            }
+        }
+        if let Some(timeout) = time.idle_timeout {
+            graph.millis("an idle timeout", timeout, 1);
+        }
+        let lateness_ms = graph.millis("the lateness", time.lateness, 0);
+        let max_future_ms = time.max_future.as_millis().try_into().unwrap_or(i64::MAX);
+        let late = graph.add_edge();
+        drop(graph);
+
+        let extract =
+            Arc::new(move |item: &T, record_ms| (time.extract)(value_of(item), record_ms));
+        let stamped = self.then(name, move |_, input, on_time| {
+            let extract = extract.clone();
+            Stamp { input, on_time, late, extract, lateness_ms, max_future_ms }
+        });
+        let timed = Lineage { clocks: inputs.clone(), inputs, ..Lineage::default() };
+        let lineage = Arc::new(timed.without_time("late records are behind the watermark"));
+        let late = Self { lineage, ..stamped.beside(late) };
+        (Self { lineage: Arc::new(timed), ..stamped }, late)
+    }
+}
+
+impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
+    /// As [`Stream::event_time`].
+    #[track_caller]
+    pub fn event_time(self, time: EventTime<V>) -> (Self, Self) {
+        let (pairs, rekey) = self.unkeyed();
+        let (on_time, late) = pairs.stamp(time, |(_, value)| value);
+        (rekey(on_time), late.into_keyed())
+    }
+}

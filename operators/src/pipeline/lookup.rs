@@ -1,0 +1,67 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Keyed, Stream, Table};
+use crate::graph::located;
+use crate::steps::{Broadcast, LookUp};
+use crate::{Key, State};
+
+/// A table that every shard has in full. Make one with [`Job::read_lookup`](crate::Job::read_lookup).
+pub struct Lookup<K, V>(Table<K, V>);
+
+impl<K: Key, V: State> Lookup<K, V> {
+    pub(super) fn new(name: &str, changes: Keyed<K, Option<V>>) -> Self {
+        let copies = Stream { wave: changes.pairs.wave + 1, ..changes.pairs }
+            .then(format!("broadcast for {name}"), |_, input, output| {
+                Broadcast::new(input, output)
+            });
+        let table = Table::new(Keyed::settled(copies), name, "lookup table", |kept, value| {
+            *kept = value;
+            Ok(())
+        });
+        Self(table.load_first())
+    }
+}
+
+impl<T: Send + 'static> Stream<T> {
+    /// Pairs each value with the entry that `key_of` names, if the table has it at that moment.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let job = Job::new("example");
+    /// let rates = job.read_lookup("rates", &Topic::<Text, f64>::text("rates"));
+    /// let in_euros = job
+    ///     .read(&Topic::<(), (Text, f64)>::json("prices"))
+    ///     .look_up(&rates, |(currency, _)| currency.clone())
+    ///     .filter_map(|((_, price), rate)| Some(price * rate?));
+    /// ```
+    #[track_caller]
+    pub fn look_up<K: Key, V: State>(
+        self,
+        lookup: &Lookup<K, V>,
+        key_of: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> Stream<(T, Option<V>)> {
+        let (name, table, key_of) = (located("look_up"), lookup.0.store, Arc::new(key_of));
+        self.shares_job(&lookup.0.step.job, &name);
+        self.then(name, move |_, input, output| LookUp {
+            input,
+            output,
+            table,
+            key_of: key_of.clone(),
+            key: PhantomData,
+        })
+    }
+}
+
+impl<K, V> Clone for Lookup<K, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K, V> fmt::Debug for Lookup<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lookup").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,119 @@
+use super::{Keyed, Table};
+use crate::steps::add_to;
+use crate::store::{Layout, StoreId};
+use crate::{Key, Number, OnError, State, StepError, ValueState};
+
+/// A table's rows under new keys, ready to be aggregated. Make one with [`Table::group_by`].
+///
+/// A row that changes is taken out of its old group and put in its new one, and a group that loses its
+/// last row is deleted. Skipping either half would leave a group wrong for good, so a failure in these
+/// steps always stops the job.
+#[derive(Debug)]
+#[must_use = "a group does nothing until it is aggregated"]
+pub struct Regrouped<G, V> {
+    moves: Keyed<G, Move<V>>,
+    source: StoreId,
+}
+
+#[derive(Debug)]
+enum Move<V> {
+    In(V),
+    Out(V),
+}
+
+impl<K: Key, V: State> Table<K, V> {
+    /// Gives each row a group, and the value that it has there.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let job = Job::new("example");
+    /// let cities = job.read_table("cities", &Topic::<Text, Text>::text("city-of-user"));
+    /// let residents = cities.group_by(|_user, city| (city.clone(), ())).count("residents");
+    /// ```
+    #[track_caller]
+    pub fn group_by<G: Key, U: Send + 'static>(
+        &self,
+        group: impl Fn(&K, &V) -> (G, U) + Send + Sync + 'static,
+    ) -> Regrouped<G, U> {
+        let diffs = self.at_close(self.outputs.diffs).into_stream();
+        let moves = diffs.flat_map(move |(key, (before, now)), out| {
+            let grouped = |row: Option<V>| row.map(|row| group(&key, &row));
+            out.extend(grouped(before).map(|(group, value)| (group, Move::Out(value))));
+            out.extend(grouped(now).map(|(group, value)| (group, Move::In(value))));
+        });
+        Regrouped { moves: moves.on_error(OnError::Stop).into_keyed(), source: self.store }
+    }
+}
+
+impl<G: Key, V: Send + 'static> Regrouped<G, V> {
+    /// Counts the rows of each group in the store `name`.
+    pub fn count(self, name: &str) -> Table<G, u64> {
+        self.aggregate(name, "count of rows", |count, moved| {
+            add_to(count, if matches!(moved, Move::In(_)) { 1 } else { -1 })
+        })
+    }
+
+    /// Adds up an amount from each row of a group, in the store `name`. With floats, rounding errors
+    /// stay in the sum until the group empties.
+    pub fn sum<N: Number>(
+        self,
+        name: &str,
+        amount: impl Fn(&V) -> N + Send + Sync + 'static,
+    ) -> Table<G, N> {
+        self.aggregate(name, "sum of rows", move |sum, moved| match moved {
+            Move::In(value) => add_to(sum, amount(&value).widen()),
+            Move::Out(value) => add_to(sum, -amount(&value).widen()),
+        })
+    }
+
+    /// Folds the rows of each group into a copy of `initial` in the store `name`. `subtract` must undo
+    /// `add`.
+    pub fn fold<A: State>(
+        self,
+        name: &str,
+        initial: A,
+        add: impl Fn(&mut A, V) + Send + Sync + 'static,
+        subtract: impl Fn(&mut A, V) + Send + Sync + 'static,
+    ) -> Table<G, A> {
+        self.aggregate(name, "fold of rows", move |folded, moved| {
+            let folded = folded.get_or_insert_with(|| initial.clone());
+            match moved {
+                Move::In(value) => add(folded, value),
+                Move::Out(value) => subtract(folded, value),
+            }
+            Ok(())
+        })
+    }
+
+    fn aggregate<A: State>(
+        self,
+        name: &str,
+        kind: &str,
+        update: impl Fn(&mut Option<A>, Move<V>) -> Result<(), StepError> + Send + Sync + 'static,
+    ) -> Table<G, A> {
+        let sizes =
+            self.moves.pairs.job.graph.lock().add_part::<G, u64>(name, "sizes", Layout::Plain);
+        let sizes = ValueState::<G, u64>::of(sizes);
+        let sized = self.moves.process_with(move |moved, cx| {
+            let size = sizes.get_or_insert_with(cx, || 0);
+            *size = match moved {
+                Move::In(_) => *size + 1,
+                // A row can leave a group that it never joined if a crash repeats it under a weaker guarantee.
+                Move::Out(_) => size.saturating_sub(1),
+            };
+            let remains = *size > 0 || !sizes.remove(cx);
+            cx.emit((cx.key().clone(), remains.then_some(moved)));
+            Ok(())
+        });
+        let moves = Keyed::settled(sized.named(name).on_error(OnError::Stop));
+        let table = Table::new(moves, name, kind, move |aggregate, moved| match moved {
+            Some(moved) => update(aggregate, moved),
+            None => {
+                *aggregate = None;
+                Ok(())
+            }
+        });
+        table.follow(self.source);
+        table.on_error(OnError::Stop)
+    }
+}

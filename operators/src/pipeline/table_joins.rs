@@ -1,0 +1,87 @@
+//! Joins that have a table on one side or both. Each side is shuffled by key, so the topics behind them
+//! may be partitioned in any way.
+
+use std::sync::Arc;
+
+use super::{Keyed, Table};
+use crate::graph::located;
+use crate::lineage::Lineage;
+use crate::steps::{JoinTable, JoinTables};
+use crate::{Key, State};
+
+impl<K: Key, V: Send + 'static> Keyed<K, V> {
+    /// Pairs each record with the table's value for its key, and drops it if there is none.
+    ///
+    /// The value is the one that the job had read by then. Topics are read in rough order of their
+    /// timestamps; see also [`Table::load_first`] and [`join_as_of`](Self::join_as_of).
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let job = Job::new("example");
+    /// let plans = job.read_table("plans", &Topic::<Text, Text>::text("plans")).load_first();
+    /// let calls = job.read_keyed(&Topic::<Text, u32>::text("calls"));
+    /// calls.join_table(&plans).write(&Topic::json("calls-with-plans"));
+    /// ```
+    #[track_caller]
+    pub fn join_table<T: State>(self, table: &Table<K, T>) -> Keyed<K, (V, T)> {
+        self.left_join_table(table).filter_map_values(|(value, row)| Some((value, row?)))
+    }
+
+    /// As [`join_table`](Self::join_table), and keeps the records whose key the table lacks.
+    #[track_caller]
+    pub fn left_join_table<T: State>(self, table: &Table<K, T>) -> Keyed<K, (V, Option<T>)> {
+        let (name, store, time) = (located("join_table"), table.store, self.pairs.lineage.clone());
+        let both =
+            Keyed::settled(self.either(table.at_once(table.outputs.replaced)).shuffled(&name));
+        let mut joined =
+            both.then(name, move |_, input, output| JoinTable { input, output, table: store });
+        // Only the stream's records come out, so only its watermark matters.
+        let inputs = joined.pairs.lineage.inputs.clone();
+        joined.pairs.lineage = Arc::new(Lineage { inputs, ..Lineage::clone(&time) });
+        joined
+    }
+}
+
+impl<K: Key, V: State> Table<K, V> {
+    /// The table, in the store `name`, of the keys that both tables have. It is up to date with both at
+    /// every commit.
+    pub fn join<W: State>(&self, name: &str, other: &Table<K, W>) -> Table<K, (V, W)> {
+        self.join_with(name, "inner join of tables", other, Option::zip)
+    }
+
+    /// As [`join`](Self::join), for all keys of this table.
+    pub fn left_join<W: State>(&self, name: &str, other: &Table<K, W>) -> Table<K, (V, Option<W>)> {
+        self.join_with(name, "left join of tables", other, |left, right| Some((left?, right)))
+    }
+
+    /// As [`join`](Self::join), for the keys of either table.
+    pub fn outer_join<W: State>(
+        &self,
+        name: &str,
+        other: &Table<K, W>,
+    ) -> Table<K, (Option<V>, Option<W>)> {
+        self.join_with(name, "outer join of tables", other, |left, right| {
+            (left.is_some() || right.is_some()).then_some((left, right))
+        })
+    }
+
+    fn join_with<W: State, R: State>(
+        &self,
+        name: &str,
+        kind: &str,
+        other: &Table<K, W>,
+        row: fn(Option<V>, Option<W>) -> Option<R>,
+    ) -> Table<K, R> {
+        let tables = [self.store, other.store];
+        let changed = (self.at_close(self.outputs.latest).map_values(drop))
+            .merge(other.at_close(other.outputs.latest).map_values(drop));
+        let rows =
+            changed.then(name.into(), move |_, input, output| JoinTables { input, output, tables });
+        let joined = Table::new(rows, name, kind, move |kept, (left, right)| {
+            *kept = row(left, right);
+            Ok(())
+        });
+        tables.into_iter().for_each(|table| joined.follow(table));
+        joined
+    }
+}

@@ -1,0 +1,109 @@
+//! The steps that read a table's store and keep nothing of their own.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{Edge, Failure, Input, Run, Step};
+use crate::error::attempt;
+use crate::record::Item;
+use crate::store::StoreId;
+use crate::{Either, Key, State};
+
+type Joined<K, V, T> = (K, (V, Option<T>));
+/// A record of the stream, or the value that a change to the table replaced.
+type RecordOrReplaced<K, V, T> = (K, Either<V, Option<T>>);
+
+/// Pairs each record with the table's value as of that record's place in the input.
+///
+/// The table has taken the whole batch already. So a record that comes before a change to its key gets
+/// the value that the change replaced, and the result does not depend on the size of batches.
+pub(crate) struct JoinTable<K, V, T> {
+    pub input: Input<RecordOrReplaced<K, V, T>>,
+    pub output: Edge<Joined<K, V, T>>,
+    pub table: StoreId,
+}
+
+impl<K: Key, V: 'static, T: State> Step for JoinTable<K, V, T> {
+    fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
+        let mut batch = run.edges.take(self.input);
+        let table = run.stores.slice::<T>(self.table);
+        let mut replaced = foldhash::HashMap::<K, Option<T>>::default();
+        let (mut joined, mut encoded) = (VecDeque::new(), Vec::new());
+        for Item { meta, value: (key, side) } in batch.drain(..).rev() {
+            match side {
+                Either::Right(before) => _ = replaced.insert(key, before),
+                Either::Left(value) => {
+                    let row = replaced.get(&key).cloned().unwrap_or_else(|| {
+                        encoded.clear();
+                        key.encode(&mut encoded);
+                        table.get(&encoded).cloned()
+                    });
+                    joined.push_front(Item { meta, value: (key, (value, row)) });
+                }
+            }
+        }
+        run.edges.buffer(self.output).extend(joined);
+        run.edges.recycle(self.input, batch);
+        Ok(())
+    }
+}
+
+type Rows<K, L, R> = (K, (Option<L>, Option<R>));
+
+/// Reads both tables' values for each key that changed in either.
+pub(crate) struct JoinTables<K, L, R> {
+    pub input: Input<(K, ())>,
+    pub output: Edge<Rows<K, L, R>>,
+    pub tables: [StoreId; 2],
+}
+
+impl<K: Key, L: State, R: State> Step for JoinTables<K, L, R> {
+    fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
+        let (mut batch, mut encoded) = (run.edges.take(self.input), Vec::new());
+        let out = run.edges.buffer(self.output);
+        for Item { meta, value: (key, ()) } in batch.drain(..) {
+            encoded.clear();
+            key.encode(&mut encoded);
+            let left = run.stores.slice::<L>(self.tables[0]).get(&encoded).cloned();
+            let right = run.stores.slice::<R>(self.tables[1]).get(&encoded).cloned();
+            out.push(Item { meta, value: (key, (left, right)) });
+        }
+        run.edges.recycle(self.input, batch);
+        Ok(())
+    }
+}
+
+/// Pairs each value with an entry of a table that every shard has in full.
+pub(crate) struct LookUp<T, K, V, F> {
+    pub input: Input<T>,
+    pub output: Edge<(T, Option<V>)>,
+    pub table: StoreId,
+    pub key_of: Arc<F>,
+    pub key: PhantomData<fn() -> K>,
+}
+
+impl<T, K, V, F> Step for LookUp<T, K, V, F>
+where
+    T: 'static,
+    K: Key,
+    V: State,
+    F: Fn(&T) -> K + Send + Sync,
+{
+    fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
+        let (mut batch, mut encoded) = (run.edges.take(self.input), Vec::new());
+        let (out, table) = (run.edges.buffer(self.output), run.stores.slice::<V>(self.table));
+        for Item { meta, value } in batch.drain(..) {
+            encoded.clear();
+            match attempt(|| Ok((self.key_of)(&value))) {
+                Ok(key) => {
+                    key.encode(&mut encoded);
+                    out.push(Item { meta, value: (value, table.get(&encoded).cloned()) });
+                }
+                Err(error) => run.failures.report(meta.input, error)?,
+            }
+        }
+        run.edges.recycle(self.input, batch);
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Makes a job's asynchronous calls, beside its rounds.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_operators::StepError;
+use semel_operators::engine::{self, Answer, CallPolicy, Cause, Request};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+use crate::job::Deployment;
+
+/// A step's inputs are not read while it has this many pending calls for each that may run at once. That,
+/// and the size of a pass, bound the channels here.
+const PENDING_PER_SLOT: usize = 16;
+const MIN_PENDING: usize = 1024;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const RESULTS_PER_PASS: usize = 4096;
+
+pub(super) type Ended = (Request, Result<Answer, StepError>);
+
+/// Dropping it cancels the calls that are running. They are still stored, and are made again.
+pub(super) struct Calls {
+    job: Arc<Deployment>,
+    /// For each of the plan's calls, its dispatcher, and how many it has stored.
+    steps: Vec<(UnboundedSender<Request>, usize)>,
+    results: UnboundedReceiver<Ended>,
+    ended: Vec<Ended>,
+    _dispatchers: JoinSet<()>,
+}
+
+impl Calls {
+    pub fn new(job: Arc<Deployment>) -> Self {
+        let ((report, results), mut dispatchers) = (unbounded_channel(), JoinSet::new());
+        let steps = job.plan.calls().iter().map(|spec| {
+            let (sender, requests) = unbounded_channel();
+            let caller = Arc::new(Caller {
+                step: job.plan.step_name(spec.step).into(),
+                policy: spec.policy,
+                incarnation: job.changelogs[spec.store].incarnation,
+            });
+            dispatchers.spawn(dispatch(caller, requests, report.clone()));
+            (sender, 0)
+        });
+        Self { steps: steps.collect(), job, results, ended: Vec::new(), _dispatchers: dispatchers }
+    }
+
+    /// Counts calls that are in the stores now.
+    pub fn stored(&mut self, requests: &[Request]) {
+        requests.iter().for_each(|request| self.step(request).1 += 1);
+    }
+
+    /// Starts calls whose storing has committed.
+    pub fn start(&mut self, requests: Vec<Request>) {
+        for request in requests {
+            // A dispatcher ends only with the tokio runtime.
+            let _ = self.step(&request).0.send(request);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.steps.iter().all(|&(_, pending)| pending == 0)
+    }
+
+    pub fn blocks(&self, input: usize) -> bool {
+        self.job.plan.calls().iter().zip(&self.steps).any(|(spec, &(_, pending))| {
+            pending >= (spec.policy.concurrency * PENDING_PER_SLOT).max(MIN_PENDING)
+                && spec.inputs.contains(&input)
+        })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.ended.is_empty() || !self.results.is_empty()
+    }
+
+    /// Waits for a call to end. Cancel-safe.
+    pub async fn ended(&mut self) {
+        match self.results.recv().await {
+            Some(ended) => self.ended.push(ended),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// The calls that have ended, in that order.
+    pub fn take_ended(&mut self) -> Vec<Ended> {
+        let mut ended = std::mem::take(&mut self.ended);
+        ended.extend(std::iter::from_fn(|| self.results.try_recv().ok()).take(RESULTS_PER_PASS));
+        ended.iter().for_each(|(request, _)| self.step(request).1 -= 1);
+        ended
+    }
+
+    fn step(&mut self, request: &Request) -> &mut (UnboundedSender<Request>, usize) {
+        let index = self.job.plan.calls().iter().position(|spec| spec.step == request.step);
+        &mut self.steps[index.expect("only the plan's calls make requests")]
+    }
+}
+
+/// Runs one step's calls: so many at once, and those of one key in turn.
+async fn dispatch(
+    caller: Arc<Caller>,
+    mut requests: UnboundedReceiver<Request>,
+    report: UnboundedSender<Ended>,
+) {
+    // The keys that have a call ready or running, and the calls that wait behind it.
+    let mut behind = HashMap::<Vec<u8>, VecDeque<Request>>::new();
+    let (mut ready, mut running) = (VecDeque::new(), JoinSet::<Ended>::new());
+    loop {
+        while running.len() < caller.policy.concurrency
+            && let Some(request) = ready.pop_front()
+        {
+            running.spawn(caller.clone().call(request));
+        }
+        tokio::select! {
+            biased;
+            Some(Ok(ended)) = running.join_next() => {
+                match behind.get_mut(&ended.0.key).and_then(VecDeque::pop_front) {
+                    Some(next) => ready.push_back(next),
+                    None => _ = behind.remove(&ended.0.key),
+                }
+                // The job may be stopping.
+                let _ = report.send(ended);
+            }
+            Some(request) = requests.recv() => match behind.entry(request.key.clone()) {
+                Entry::Occupied(mut waiting) => waiting.get_mut().push_back(request),
+                Entry::Vacant(free) => {
+                    free.insert(VecDeque::new());
+                    ready.push_back(request);
+                }
+            },
+            else => return,
+        }
+    }
+}
+
+struct Caller {
+    step: String,
+    policy: CallPolicy,
+    /// That of the changelog of pending calls, which a reset replaces and a rename keeps.
+    incarnation: u128,
+}
+
+impl Caller {
+    async fn call(self: Arc<Self>, request: Request) -> Ended {
+        let CallPolicy { timeout, attempts, backoff: mut pause, .. } = self.policy;
+        let key = self.idempotency_key(&request);
+        let (mut number, mut failures) = (0u32, 0u32);
+        loop {
+            number = number.saturating_add(1);
+            let attempt = tokio::time::timeout(timeout, request.attempt(key.clone(), number));
+            let error = match attempt.await {
+                Ok(Ok(answer)) => return (request, Ok(answer)),
+                Ok(Err(error)) => error,
+                Err(_) => format!("the call had no answer within {timeout:?}").into(),
+            };
+            failures = failures.saturating_add((engine::cause(&error) != Cause::Transient).into());
+            if attempts.is_some_and(|attempts| failures >= attempts) {
+                return (request, Err(error));
+            }
+            if number >= 4 && number.is_power_of_two() {
+                let (step, error) = (&self.step, error.to_string());
+                tracing::warn!(step, attempts = number, error, "a call keeps failing");
+            }
+            tokio::time::sleep(pause).await;
+            pause = pause.saturating_mul(2).min(LONGEST_BACKOFF).max(Duration::from_millis(1));
+        }
+    }
+
+    /// A restored backup uses its numbers again, so the origin is part of the key too.
+    fn idempotency_key(&self, Request { shard, number, origin, .. }: &Request) -> Arc<str> {
+        let mut name = format!("{:x} {shard} {number}", self.incarnation);
+        if let Some((topic, partition, offset)) = origin {
+            name += &format!(" {topic} {partition} {offset}");
+        }
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name.as_bytes())).into()
+    }
+}

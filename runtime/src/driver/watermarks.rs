@@ -1,0 +1,186 @@
+//! The watermark of each input partition that has event time. It is committed as the metadata of the
+//! partition's offset, so the two never disagree.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::Offsets;
+use semel_operators::engine::Alarms;
+use tokio::time::Instant;
+
+use super::backlog::Backlog;
+use super::control::Waiting;
+use crate::job::{Deployment, stored_watermark, watermark_metadata};
+
+/// No wait is planned for longer. The driver looks again when it ends.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+pub(super) struct Watermarks {
+    job: Arc<Deployment>,
+    /// By slot.
+    marks: Vec<Option<Mark>>,
+}
+
+struct Mark {
+    ms: i64,
+    /// How far the last pass that read the partition moved it.
+    stride_ms: i64,
+    /// When the partition was last known to have records.
+    heard_at: Instant,
+    /// When a record or idleness last set it.
+    set_at: Instant,
+    is_stored: bool,
+}
+
+/// What idle partitions allow now, and when that may change.
+#[derive(Default)]
+pub(super) struct Idleness {
+    /// Slots and their new watermarks.
+    pub raises: Vec<(usize, i64)>,
+    pub next_at: Option<Instant>,
+}
+
+impl Watermarks {
+    pub fn of(job: Arc<Deployment>, committed: &Offsets) -> Self {
+        let stored = |slot: usize| stored_watermark(committed, &job.slots[slot].partition);
+        let now = Instant::now();
+        let mut marks = Vec::new();
+        for input in 0..job.inputs.len() {
+            // A partition that was added must not bring records for windows that have closed.
+            let least = job.slots_of(input).filter_map(stored).min().unwrap_or(i64::MIN);
+            marks.extend(job.slots_of(input).map(stored).map(|ms| {
+                let (ms, is_stored) = (ms.unwrap_or(least), ms.is_some());
+                let mark = Mark { ms, stride_ms: 0, heard_at: now, set_at: now, is_stored };
+                job.plan.is_timed(input).then_some(mark)
+            }));
+        }
+        Self { job, marks }
+    }
+
+    pub fn get(&self, slot: usize) -> Option<i64> {
+        self.marks[slot].as_ref().map(|mark| mark.ms)
+    }
+
+    /// The least watermark of each input.
+    pub fn of_inputs(&self) -> Vec<i64> {
+        let least = |input| self.job.slots_of(input).filter_map(|slot| self.get(slot)).min();
+        (0..self.job.inputs.len()).map(|input| least(input).unwrap_or(i64::MIN)).collect()
+    }
+
+    /// Takes a partition's watermark after a pass has read from it.
+    pub fn read_up_to(&mut self, slot: usize, ms: i64) {
+        let Some(mark) = &mut self.marks[slot] else { return };
+        mark.stride_ms = if mark.ms == i64::MIN { 0 } else { ms.saturating_sub(mark.ms) };
+        (mark.ms, mark.heard_at, mark.set_at) = (ms, Instant::now(), Instant::now());
+    }
+
+    /// Notes that a partition holds records that cannot be read yet.
+    pub fn heard_from(&mut self, slot: usize) {
+        self.marks[slot].iter_mut().for_each(|mark| mark.heard_at = Instant::now());
+    }
+
+    /// Says whether the watermark moved.
+    pub fn raise(&mut self, slot: usize, ms: i64) -> bool {
+        let mark = self.marks[slot].as_mut().filter(|mark| mark.ms < ms);
+        mark.map(|mark| (mark.ms, mark.set_at) = (ms, Instant::now())).is_some()
+    }
+
+    /// Closes the slots that are ahead of the slowest one with unread records by more than its stride.
+    pub fn close_those_ahead(&self, open: &mut [bool], backlog: &Backlog) {
+        let marks =
+            || self.marks.iter().enumerate().filter_map(|(slot, m)| Some((slot, m.as_ref()?)));
+        let slowest = (marks().filter(|&(slot, _)| open[slot] && backlog.has_unread(slot)))
+            .min_by_key(|(_, mark)| mark.ms);
+        let Some((_, slowest)) = slowest else { return };
+        let limit_ms = slowest.ms.saturating_add(slowest.stride_ms);
+        marks().filter(|(_, mark)| mark.ms > limit_ms).for_each(|(slot, _)| open[slot] = false);
+    }
+
+    /// The offsets that a round commits. The first round also stores the partitions that it did not read,
+    /// which tells them from those that are added later.
+    pub fn offsets(&mut self, moved: &BTreeSet<usize>, backlog: &Backlog) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (slot, mark) in self.marks.iter_mut().enumerate() {
+            if moved.contains(&slot) || mark.as_ref().is_some_and(|mark| !mark.is_stored) {
+                let metadata = mark.as_mut().map_or_else(String::new, |mark| {
+                    mark.is_stored = true;
+                    watermark_metadata(mark.ms)
+                });
+                let partition = self.job.slots[slot].partition.clone();
+                offsets.insert_with_metadata(partition, backlog.position(slot), metadata);
+            }
+        }
+        offsets
+    }
+
+    /// Watermarks move for idleness only when that fires a timer, so an idle job writes nothing.
+    pub fn idleness(&self, alarms: &[Alarms], backlog: &Backlog, now: Instant) -> Idleness {
+        let mut idleness = Idleness::default();
+        let mut look_at =
+            |at: Instant| idleness.next_at = Some(idleness.next_at.unwrap_or(at).min(at));
+        let idle_at = |slot: usize, mark: &Mark| {
+            let timeout = self.job.plan.idle_timeout(self.job.slots[slot].input)?;
+            (!backlog.has_unread(slot)).then(|| mark.heard_at + timeout)
+        };
+        let mut raises = Vec::new();
+        for (_, timer_ms, marks) in self.pending(alarms) {
+            let behind = marks.iter().filter(|(_, mark)| mark.ms <= timer_ms);
+            let idle_ats: Option<Vec<_>> =
+                behind.map(|&(slot, mark)| idle_at(slot, mark)).collect();
+            let Some(all_idle_at) = idle_ats.and_then(|ats| ats.into_iter().max()) else {
+                continue;
+            };
+            if all_idle_at > now {
+                look_at(all_idle_at);
+                continue;
+            }
+            let (idle, active): (Vec<_>, Vec<_>) = (marks.into_iter())
+                .partition(|&(slot, mark)| idle_at(slot, mark).is_some_and(|at| at <= now));
+            let drifted = idle.iter().filter(|(_, mark)| mark.ms > i64::MIN).map(|(_, mark)| {
+                mark.ms.saturating_add(now.duration_since(mark.set_at).as_millis() as i64)
+            });
+            match active.iter().map(|(_, mark)| mark.ms).min().or(drifted.max()) {
+                Some(ms) if ms > timer_ms => {
+                    raises.extend(idle.iter().map(|&(slot, _)| (slot, ms)))
+                }
+                Some(ms) => {
+                    look_at(
+                        now + Duration::from_millis(timer_ms.abs_diff(ms) + 1).min(LONGEST_WAIT),
+                    );
+                }
+                None => {}
+            }
+        }
+        Idleness { raises, ..idleness }
+    }
+
+    /// For each step with event timers, the partition that is furthest behind them.
+    pub fn waiting(&self, alarms: &[Alarms]) -> Vec<Waiting> {
+        let waiting = self.pending(alarms).filter_map(|(step, timer_ms, marks)| {
+            let &(slot, mark) = marks.iter().min_by_key(|(_, mark)| mark.ms)?;
+            (mark.ms <= timer_ms).then(|| Waiting {
+                step: self.job.plan.step_name(step).into(),
+                partition: self.job.slots[slot].partition.clone(),
+                watermark_ms: (mark.ms > i64::MIN).then_some(mark.ms),
+                timer_ms,
+                others_are_past: marks.iter().any(|(_, mark)| mark.ms > timer_ms),
+            })
+        });
+        waiting.collect()
+    }
+
+    /// Each step that has event timers, the first of them, and the partitions that it follows.
+    fn pending(
+        &self,
+        alarms: &[Alarms],
+    ) -> impl Iterator<Item = (usize, i64, Vec<(usize, &Mark)>)> {
+        let steps = self.job.plan.waiting_steps().iter().zip(alarms);
+        steps.filter(|(_, alarms)| alarms.event_ms < i64::MAX).filter_map(|(&step, alarms)| {
+            let slots =
+                self.job.plan.clocks(step)?.iter().flat_map(|&input| self.job.slots_of(input));
+            let marks = slots.filter_map(|slot| Some((slot, self.marks[slot].as_ref()?)));
+            Some((step, alarms.event_ms, marks.collect()))
+        })
+    }
+}

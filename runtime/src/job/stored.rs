@@ -1,0 +1,147 @@
+//! A job as its broker knows it, without its code.
+
+use semel_client::{Client, Offsets, TopicPartition};
+
+use super::manifest::Manifest;
+use super::{JobTopic, committed_from_start, transactional_producer};
+use crate::settings::check_job_id;
+use crate::{Error, ErrorKind};
+
+/// What a job keeps on its broker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredJob {
+    /// The job's id.
+    pub id: String,
+    /// Its number of shards; none between a reset and the next run.
+    pub shards: Option<u32>,
+    /// Each partition that it reads.
+    pub inputs: Vec<InputInfo>,
+    /// The topics that it writes.
+    pub outputs: Vec<String>,
+    /// Its stores.
+    pub stores: Vec<StoreInfo>,
+}
+
+/// A job's place in one partition.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InputInfo {
+    /// The partition.
+    pub partition: TopicPartition,
+    /// The offset that it reads next.
+    pub offset: i64,
+    /// The offset after the last committed record.
+    pub end_offset: i64,
+    /// The partition's watermark, if it has one. It is `i64::MAX` once the input is finished.
+    pub watermark_ms: Option<i64>,
+}
+
+/// One store of a job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreInfo {
+    /// Its name. A step's further stores have the step's name, a dot and their part.
+    pub name: String,
+    /// What it is for, in words.
+    pub kind: String,
+    /// The [shape](crate::Key::shape) of its keys.
+    pub key_shape: String,
+    /// How many upgrades its values have had.
+    pub version: u8,
+    /// The topic that holds it.
+    pub changelog: String,
+}
+
+/// Where a job that was reset starts to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartFrom {
+    /// The oldest record of each partition.
+    Beginning,
+    /// What is written after the reset.
+    End,
+    /// Each partition's first record whose timestamp, in milliseconds since the Unix epoch, is at least this.
+    Timestamp(i64),
+}
+
+impl StoredJob {
+    /// Reads a job's manifest and position.
+    pub async fn describe(client: &Client, id: &str) -> Result<Self, Error> {
+        let manifest = manifest(client, id).await?;
+        let partitions = input_partitions(client, &manifest).await?;
+        let consumer = client.consumer(committed_from_start().group(id)).await?;
+        let committed = consumer.committed(&partitions).await?;
+        let starts = consumer.start_offsets(&partitions).await?;
+        let ends = consumer.end_offsets(&partitions).await?;
+        let inputs = partitions.into_iter().map(|partition| InputInfo {
+            offset: committed.get(&partition).or(starts.get(&partition)).unwrap_or(0),
+            end_offset: ends.get(&partition).unwrap_or(0),
+            watermark_ms: super::stored_watermark(&committed, &partition)
+                .filter(|&ms| ms > i64::MIN),
+            partition,
+        });
+        let stores = manifest.stores.into_iter().map(|store| StoreInfo {
+            name: store.name,
+            kind: store.kind,
+            key_shape: store.key_shape,
+            version: store.version,
+            changelog: store.changelog,
+        });
+        let (inputs, stores) = (inputs.collect(), stores.collect());
+        Ok(Self {
+            id: id.into(),
+            shards: manifest.shards,
+            inputs,
+            outputs: manifest.outputs,
+            stores,
+        })
+    }
+
+    /// Deletes a job's state, timers and watermarks, and sets where its next run starts to read. Its
+    /// input, output and dead letters stay. An instance that is running fails at its next commit.
+    ///
+    /// If this is cut short, the job refuses to start until it has been reset again.
+    pub async fn reset(client: &Client, id: &str, from: StartFrom) -> Result<(), Error> {
+        let mut manifest = manifest(client, id).await?;
+        let partitions = input_partitions(client, &manifest).await?;
+        transactional_producer(client, id, "rounds").await?;
+        manifest.dropped.extend(manifest.stores.drain(..).map(|store| store.changelog));
+        (manifest.shards, manifest.resetting) = (None, true);
+        manifest.write(client, id).await?;
+
+        let consumer = client.consumer(committed_from_start().group(id)).await?;
+        let mut offsets: Offsets = match from {
+            StartFrom::Beginning => consumer.start_offsets(&partitions).await?,
+            StartFrom::End | StartFrom::Timestamp(_) => consumer.end_offsets(&partitions).await?,
+        };
+        if let StartFrom::Timestamp(timestamp_ms) = from {
+            for partition in partitions {
+                let offset = consumer.offset_for_time(&partition, timestamp_ms).await?;
+                offsets.extend(offset.map(|offset| (partition, offset)));
+            }
+        }
+        consumer.commit_offsets(offsets).await?;
+        manifest.resetting = false;
+        manifest.write(client, id).await
+    }
+}
+
+async fn manifest(client: &Client, id: &str) -> Result<Manifest, Error> {
+    check_job_id(id)?;
+    let missing =
+        || Error::new(ErrorKind::NoSuchJob, format!("no job `{id}` has run on this broker"));
+    Manifest::read(client, id).await?.ok_or_else(missing)
+}
+
+async fn input_partitions(
+    client: &Client,
+    manifest: &Manifest,
+) -> Result<Vec<TopicPartition>, Error> {
+    let mut partitions = Vec::new();
+    for name in &manifest.inputs {
+        partitions
+            .extend(JobTopic::find(client, name).await?.into_iter().flat_map(|t| t.partitions));
+    }
+    Ok(partitions)
+}

@@ -1,0 +1,123 @@
+//! The records that go into a test and come out of it.
+
+use semel_operators::engine::{InputRecord, Inputs};
+use semel_operators::{StepError, Topic};
+
+/// A record to send, with a chosen partition, timestamp or headers. A pair of key and value converts
+/// into one.
+#[derive(Clone, Debug)]
+#[must_use = "send it with `TestDriver::send_all`"]
+pub struct Input<K, V> {
+    pub(super) key: K,
+    pub(super) value: Option<V>,
+    pub(super) partition: Option<u32>,
+    pub(super) timestamp_ms: Option<i64>,
+    pub(super) headers: Vec<(String, Vec<u8>)>,
+}
+
+impl<K, V> Input<K, V> {
+    /// A record for the partition of its key, stamped with the test's clock.
+    pub fn new(key: K, value: V) -> Self {
+        Self { value: Some(value), ..Self::tombstone(key) }
+    }
+
+    /// A record with a null value.
+    pub fn tombstone(key: K) -> Self {
+        Self { key, value: None, partition: None, timestamp_ms: None, headers: Vec::new() }
+    }
+
+    /// Chooses its partition.
+    pub fn partition(self, partition: u32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    /// Chooses its timestamp, in milliseconds since the Unix epoch.
+    pub fn timestamp_ms(self, timestamp_ms: i64) -> Self {
+        Self { timestamp_ms: Some(timestamp_ms), ..self }
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl<K, V> From<(K, V)> for Input<K, V> {
+    fn from((key, value): (K, V)) -> Self {
+        Self::new(key, value)
+    }
+}
+
+/// A record that the job has committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output<K, V> {
+    /// Its key.
+    pub key: K,
+    /// Its value, unless it is a tombstone.
+    pub value: Option<V>,
+    /// Its partition.
+    pub partition: u32,
+    /// Its timestamp, in milliseconds since the Unix epoch.
+    pub timestamp_ms: i64,
+    /// Its headers, in order.
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl<K: 'static, V: 'static> Output<K, V> {
+    pub(super) fn decode(
+        topic: &Topic<K, V>,
+        record: &InputRecord<'_>,
+        inputs: &dyn Inputs,
+    ) -> Result<Self, StepError> {
+        let (key, value) = topic.decode_change(record, inputs)?;
+        let headers = inputs.headers(record.id).into_iter();
+        Ok(Self {
+            key,
+            value,
+            partition: inputs.origin(record.id).map_or(0, |origin| origin.partition),
+            timestamp_ms: record.timestamp_ms,
+            headers: headers.map(|(name, value)| (name.into(), value.map(Vec::from))).collect(),
+        })
+    }
+}
+
+/// An input record that a step failed on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// The record's key, as it was.
+    pub key: Option<Vec<u8>>,
+    /// The record's value, as it was.
+    pub value: Option<Vec<u8>>,
+    /// The topic that it came from.
+    pub topic: String,
+    /// Its partition there.
+    pub partition: u32,
+    /// Its offset there.
+    pub offset: i64,
+    /// The step that failed.
+    pub step: String,
+    /// The step's error.
+    pub error: String,
+}
+
+impl DeadLetter {
+    pub(super) fn decode(record: &InputRecord<'_>, inputs: &dyn Inputs) -> Result<Self, StepError> {
+        let headers = inputs.headers(record.id);
+        let header = |name: &str| {
+            let found = headers.iter().rfind(|header| header.0 == name).and_then(|header| header.1);
+            String::from_utf8_lossy(found.unwrap_or_default()).into_owned()
+        };
+        Ok(Self {
+            key: record.key.map(Vec::from),
+            value: record.value.map(Vec::from),
+            topic: header("semel.topic"),
+            partition: header("semel.partition").parse()?,
+            offset: header("semel.offset").parse()?,
+            step: header("semel.step"),
+            error: header("semel.error"),
+        })
+    }
+}

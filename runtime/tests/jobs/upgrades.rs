@@ -1,0 +1,191 @@
+//! Changes to a job that are declared, and resets.
+
+use std::time::Duration;
+
+use semel::client::{Client, ProducerRecord};
+use semel::testing::TestDriver;
+use semel::{ErrorKind, EventTime, Job, StartFrom, State, StoredJob, Table, Text, Topic};
+use serde::{Deserialize, Serialize};
+
+use crate::support::*;
+
+fn folding<A: State>(name: &str, initial: A, add: fn(&mut A)) -> (Job, Table<Text, A>) {
+    let job = Job::new("job");
+    let table =
+        job.read(&input()).key_by(Text::clone).fold(name, initial, move |kept, _| add(kept));
+    (job, table)
+}
+
+fn having_read_a(job: &Job) -> TestDriver {
+    let mut test = TestDriver::start(job).unwrap();
+    test.send(&input(), (), "a".into()).unwrap();
+    test
+}
+
+fn assert_refused(test: &mut TestDriver, job: &Job, expected: &str) {
+    let error = test.restart_as(job).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Incompatible && error.to_string().contains(expected),
+        "{error}"
+    );
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Narrow {
+    count: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Wide {
+    #[serde(default)]
+    extra: u32,
+    count: u32,
+}
+
+#[test]
+fn a_defaulted_field_can_be_added_but_a_field_is_not_lost_unless_that_is_declared() {
+    let narrow = || folding("kept", Narrow::default(), |kept| kept.count += 1);
+    let mut test = having_read_a(&narrow().0);
+    let (job, wide) = folding("kept", Wide::default(), |kept| kept.extra += 1);
+    test.restart_as(&job).unwrap();
+    test.send(&input(), (), "a".into()).unwrap();
+    assert_eq!(test.get(&wide, "a").unwrap(), Some(Wide { extra: 1, count: 1 }));
+
+    assert_refused(&mut test, &narrow().0, "has no field `extra`");
+    let (job, table) = narrow();
+    job.upgrade_store("kept", |old: Wide| Narrow { count: old.count + old.extra });
+    test.restart_as(&job).unwrap();
+    assert_eq!(test.get(&table, "a").unwrap(), Some(Narrow { count: 2 }));
+}
+
+#[test]
+fn upgrades_apply_once_and_in_turn_and_must_stay() {
+    let mut test = having_read_a(&folding("kept", 0u32, |n| *n += 1).0);
+    let in_cents = || {
+        let (job, table) = folding("kept", 0u32, |n| *n += 100);
+        job.upgrade_store("kept", |euros: u32| euros * 100);
+        (job, table)
+    };
+    test.restart_as(&in_cents().0).unwrap();
+    test.send(&input(), (), "b".into()).unwrap();
+
+    let (job, table) = folding("kept", String::new(), |_| ());
+    job.upgrade_store("kept", |euros: u32| euros * 100);
+    job.upgrade_store("kept", |cents: u32| format!("{cents}c"));
+    test.restart_as(&job).unwrap();
+    assert_eq!(
+        test.entries(&table).unwrap(),
+        [("a".into(), "100c".into()), ("b".into(), "100c".into())]
+    );
+    assert_refused(&mut test, &in_cents().0, "has had 2 upgrades and the job declares 1");
+}
+
+#[test]
+fn a_refused_upgrade_is_not_recorded() {
+    let (original, table) = folding("kept", 0u32, |n| *n += 1);
+    let mut test = having_read_a(&original);
+    let (job, _) = folding("kept", 0u32, |_| ());
+    job.upgrade_store("kept", |_: String| 0u32);
+    assert_refused(&mut test, &job, "upgrade_store");
+    test.restart_as(&original).unwrap();
+    assert_eq!(test.get(&table, "a").unwrap(), Some(1));
+}
+
+fn sessions<A: State>(name: &str, gap_ms: u64, initial: A) -> (Job, Topic<(), A>) {
+    let (job, closed) = (Job::new("job"), Topic::json("closed"));
+    let keyed = job.read(&input()).event_time(EventTime::of_record()).0.key_by(|_| ());
+    let folded =
+        keyed.sessions(Duration::from_millis(gap_ms)).fold(name, initial, |_, _| (), |_, _| ());
+    folded.map_values(|(_, value)| value).write(&closed);
+    (job, closed)
+}
+
+#[test]
+fn a_window_is_renamed_and_upgraded_with_its_timers_but_keeps_its_size() {
+    let mut test = having_read_a(&sessions("old", 10, 7u32).0);
+    assert_refused(&mut test, &sessions("old", 20, 7u32).0, "a gap of 20 ms");
+    assert_refused(&mut test, &sessions("new", 10, 7u32).0, "no longer has the store `old`. Undo");
+    let (job, closed) = sessions("new", 10, String::new());
+    job.rename_store("old", "new");
+    job.upgrade_store("new", |n: u32| format!("was {n}"));
+    test.restart_as(&job).unwrap();
+    test.restart().unwrap();
+    test.finish().unwrap();
+    assert_eq!(test.read_values(&closed).unwrap(), ["was 7"]);
+}
+
+#[test]
+fn list_values_are_upgraded() {
+    fn listing<V: State + Default>() -> (Job, semel::ListState<Text, V>) {
+        let job = Job::new("job");
+        let list = job.list_state("list");
+        _ = job.read(&input()).key_by(Text::clone).process_with::<()>(move |_, cx| {
+            list.push(cx, V::default());
+            Ok(())
+        });
+        (job, list)
+    }
+    let mut test = having_read_a(&listing::<u8>().0);
+    let (job, list) = listing::<String>();
+    job.upgrade_store("list", |n: u8| n.to_string());
+    test.restart_as(&job).unwrap();
+    test.send(&input(), (), "a".into()).unwrap();
+    assert_eq!(test.get(&list, "a").unwrap().unwrap(), ["0", ""]);
+}
+
+#[test]
+fn a_name_that_was_dropped_or_renamed_can_be_used_afresh() {
+    let counting = |name| folding(name, 0u32, |n| *n += 1);
+    let mut test = having_read_a(&counting("first").0);
+    let (job, _) = counting("second");
+    job.rename_store("first", "second");
+    test.restart_as(&job).unwrap();
+
+    let (job, first) = counting("first");
+    job.drop_store("second");
+    test.restart_as(&job).unwrap();
+    test.send(&input(), (), "b".into()).unwrap();
+    test.restart().unwrap();
+    assert_eq!(test.entries(&first).unwrap(), [("b".into(), 1)]);
+
+    job.drop_store("first");
+    assert!(test.restart().unwrap_err().to_string().contains("still has one so named"));
+}
+
+#[test]
+fn a_table_that_would_miss_the_rows_of_its_source_is_refused() {
+    let (job, table) = folding("kept", 0u32, |n| *n += 1);
+    let mut test = having_read_a(&job);
+    table.group_by(|_, &n| (n, ())).count("histogram");
+    assert_refused(&mut test, &job, "would miss the rows that `kept` has");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_forgets_state_and_starts_where_it_is_told() {
+    let (client, (job, counts)) = (Client::in_memory(), counter());
+    let missing = StoredJob::describe(&client, "counter").await.unwrap_err();
+    assert_eq!(missing.kind(), ErrorKind::NoSuchJob);
+    let mut app = inline(&client).start(&job).await.unwrap();
+    let record = |(ms, value)| ProducerRecord::new("in").value(value).timestamp(ms);
+    produce(&client, [(10, "a"), (20, "b"), (30, "c")].map(record)).await;
+    app.drain().await.unwrap();
+    let stored = StoredJob::describe(&client, "counter").await.unwrap();
+    assert_eq!(
+        (stored.shards, stored.inputs[0].offset, &*stored.stores[0].kind),
+        (Some(16), 3, "count")
+    );
+
+    let cases = [
+        (StartFrom::Timestamp(15), &["b", "c"][..]),
+        (StartFrom::Timestamp(31), &[]),
+        (StartFrom::Beginning, &["a", "b", "c"]),
+        (StartFrom::End, &[]),
+    ];
+    for (shards, (from, expected)) in (1..).zip(cases) {
+        app.shutdown().await.unwrap();
+        StoredJob::reset(&client, "counter", from).await.unwrap();
+        app = inline(&client).shards(shards).start(&job).await.unwrap();
+        app.drain().await.unwrap();
+        assert_eq!(app.query(&counts).entries().await.unwrap(), tally(expected), "{from:?}");
+    }
+}
