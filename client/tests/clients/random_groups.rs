@@ -12,6 +12,7 @@ const RECORDS: usize = 30;
 #[tokio::test(start_paused = true)]
 async fn a_changing_group_copies_each_record_once_and_in_order() {
     let seeds = std::env::var("SEMEL_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let mut power_cuts = 0;
     for seed in 0..seeds {
         let (mut rig, mut rng) = (Rig::seeded(seed).await, Rng::with_seed(seed));
         for at in (0..3).map(input) {
@@ -20,8 +21,9 @@ async fn a_changing_group_copies_each_record_once_and_in_order() {
         let assignor = [Assignor::CooperativeSticky, Assignor::Range][rng.usize(..2)];
         rig.faults.randomize(seed, 0.1);
         for era in 0.. {
+            let length = MS * rng.u32(500..5_000);
             let workers = (0..3).map(|number| work(&rig, number, assignor, rng.fork()));
-            if let Ok((error, ..)) = timeout(SECOND * 8, select_all(workers.map(Box::pin))).await {
+            if let Ok((error, ..)) = timeout(length, select_all(workers.map(Box::pin))).await {
                 panic!("seed {seed}: {error}");
             }
             let done = rig.direct.admin().group_offsets("copy").await.unwrap();
@@ -30,6 +32,7 @@ async fn a_changing_group_copies_each_record_once_and_in_order() {
             }
             assert!(era < 100, "seed {seed} makes no progress");
             rig.power_cut();
+            power_cuts += 1;
         }
         rig.faults.clear();
         // Whatever is still open times out.
@@ -38,6 +41,7 @@ async fn a_changing_group_copies_each_record_once_and_in_order() {
             assert_eq!(rig.committed(&at).await, numbers(0..RECORDS), "seed {seed}");
         }
     }
+    assert!(power_cuts >= seeds, "the copies end too soon to meet power cuts");
 }
 
 /// Restarts a worker for ever, unless it fails in a way that it should not.
