@@ -40,7 +40,9 @@ impl Cursors {
     }
 
     pub fn remove(&mut self, partitions: &[TopicPartition]) {
-        partitions.iter().for_each(|partition| drop(self.cursors.remove(partition)));
+        for partition in partitions {
+            self.cursors.remove(partition);
+        }
         self.buffered.retain(|buffered| self.cursors.contains_key(buffered.batch.partition()));
     }
 
