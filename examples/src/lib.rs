@@ -16,4 +16,6 @@ mod manual {
     struct Clients;
     #[doc = include_str!("../../docs/jobs.md")]
     struct Jobs;
+    #[doc = include_str!("../../docs/serving.md")]
+    struct Serving;
 }

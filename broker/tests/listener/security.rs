@@ -138,6 +138,23 @@ async fn the_oldest_handshake_is_followed_by_bare_tokens() {
     client.check_served().await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_logged_without_what_the_client_sent() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    // For the whole process: a subscriber of one thread's misses events that others met first.
+    subscriber.with_writer(Arc::new(log.reopen().unwrap())).init();
+    let rig = Rig::with(guarded());
+    for mechanism in MECHANISMS {
+        log_in(&mut rig.connect(), mechanism, "ann", PASSWORD).await.unwrap();
+        log_in(&mut rig.connect(), mechanism, PASSWORD, "sesame?").await.unwrap_err();
+    }
+    choose(&mut rig.connect(), 1, PASSWORD).await;
+    settle().await;
+    let logged = std::fs::read_to_string(log.path()).unwrap();
+    assert!(logged.contains("name or password is wrong") && !logged.contains("sesame"), "{logged}");
+}
+
 async fn refusal(config: ListenConfig) -> String {
     Listener::bind(Rig::new().broker, config).await.unwrap_err().to_string()
 }

@@ -122,6 +122,22 @@ async fn many_honest_clients_take_turns_at_scarce_memory() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wide_long_poll_makes_way_when_memory_is_short() {
+    let rig = short_of_memory();
+    let wide = new_topic("wide", 1200);
+    rig.connect().call(7, create([wide])).await;
+    let mut poll = fetch_all(0..1200, 0).with_max_wait_ms(i32::MAX);
+    poll.topics[0].topic = text("wide");
+    let mut poller = rig.connect();
+    poller.send(12, poll).await;
+    settle().await;
+    let start = Instant::now();
+    assert_eq!(rig.connect().produce(0, batch_of_size(LARGE)).await, (0, 0));
+    assert!((9..=10).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    assert_eq!(poller.read().await, None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn waiting_fetches_hold_no_memory() {
     let rig = short_of_memory();
     let mut readers = Vec::from_iter((0..50).map(|_| rig.connect()));
