@@ -30,6 +30,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn administrator(&self) -> Arc<dyn Administrator>;
     /// The wall clock, in milliseconds since the Unix epoch.
     fn now_ms(&self) -> i64;
+    /// Whether other processes can reach the broker's groups as equals, so that a job may have several
+    /// instances.
+    fn is_remote(&self) -> bool {
+        false
+    }
     async fn close(&self) -> Result<()>;
 }
 
@@ -69,7 +74,11 @@ pub(crate) trait Writer: Send + Sync {
     async fn send_offsets(&self, group: GroupMetadata, offsets: Offsets) -> Result<()>;
     async fn commit_transaction(&self) -> Result<()>;
     async fn abort_transaction(&self) -> Result<()>;
-    async fn transact(&self, writes: Writes, offsets: Option<(&str, Offsets)>) -> Result<Written>;
+    async fn transact(
+        &self,
+        writes: Writes,
+        offsets: Option<(GroupMetadata, Offsets)>,
+    ) -> Result<Written>;
     async fn close(&self) -> Result<()>;
 }
 
@@ -102,6 +111,7 @@ pub(crate) trait Reader: Send + Sync {
 pub(crate) trait Membership: Send + Sync {
     /// Calling it shows that the consumer is alive. An error is final.
     fn poll_change(&self, context: &mut Context<'_>) -> Poll<Result<Change>>;
+    /// It shows no generation that began after a loss until `poll_change` can give that loss.
     fn proof(&self) -> Proof;
     async fn commit(&self, offsets: Offsets) -> Result<()>;
     /// Unless it is `for_good`, a static member keeps its place.

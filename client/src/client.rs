@@ -57,6 +57,12 @@ impl Client {
         self.backend.now_ms()
     }
 
+    /// Whether the broker is in another process.
+    #[doc(hidden)]
+    pub fn is_remote(&self) -> bool {
+        self.backend.is_remote()
+    }
+
     /// Stops the broker cleanly and unlocks its directory, even while other handles live. Their
     /// calls then fail, so flush or close producers first.
     pub async fn close(&self) -> Result<()> {

@@ -42,7 +42,7 @@ pub use consumer::{
     Isolation, MissingOffset,
 };
 #[doc(hidden)]
-pub use consumer::{FetchedBatch, FetchedRecords};
+pub use consumer::{FetchedBatch, FetchedRecords, Member, MemberChange};
 pub use error::{Action, Error, ErrorKind};
 pub use offsets::Offsets;
 pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, ProducerRecord};

@@ -5,6 +5,7 @@ mod config;
 mod cursors;
 mod group;
 mod handle;
+mod member;
 mod record;
 mod subscription;
 
@@ -13,5 +14,6 @@ pub(crate) use config::MemberSettings;
 pub use config::{Assignor, ConsumerConfig, Isolation, MissingOffset};
 pub use group::GroupMetadata;
 pub use handle::Consumer;
+pub use member::{Member, MemberChange};
 pub use record::{ConsumerRecord, Header};
 pub use subscription::ConsumerEvent;

@@ -114,7 +114,7 @@ impl Producer {
     pub async fn transact(
         &self,
         writes: Vec<(TopicPartition, RecordBuffer)>,
-        offsets: Option<(&str, Offsets)>,
+        offsets: Option<(GroupMetadata, Offsets)>,
     ) -> Result<Vec<(TopicPartition, i64)>> {
         self.writer.transact(writes, offsets).await
     }

@@ -66,7 +66,7 @@ async fn transact_is_one_request_that_is_safe_to_repeat() {
     rig.faults.inject(Target::Commit, Fault::LoseReply);
     let writes = vec![(out(0), buffer(&numbers(0..40))), (out(0), buffer(&numbers(40..41)))];
     let offsets = Offsets::from([(input(0), 7)]);
-    let written = producer.transact(writes, Some(("g", offsets.clone()))).await.unwrap();
+    let written = producer.transact(writes, Some(("g".into(), offsets.clone()))).await.unwrap();
     assert_eq!(written, [(out(0), 40), (out(0), 41)]);
     assert_eq!(rig.faults.seen(Target::Any) - before, 2);
     assert_eq!(rig.everything(&out(0)).await, numbers(0..41));

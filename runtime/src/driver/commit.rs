@@ -28,7 +28,7 @@ impl Writer {
         let ends = match self {
             Self::ExactlyOnce { producer, group } => {
                 outputs.extend(changes);
-                let offsets = (!offsets.is_empty()).then_some((&**group, offsets));
+                let offsets = (!offsets.is_empty()).then_some((group.as_str().into(), offsets));
                 producer.transact(outputs, offsets).await.map_err(|error| {
                     // Only a finished abort shows that nothing was written.
                     match error.action() {

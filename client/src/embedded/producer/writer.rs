@@ -201,12 +201,17 @@ impl Writer for EmbeddedWriter {
         self.transactional(Transactional::abort)?.await
     }
 
-    async fn transact(&self, writes: Writes, offsets: Option<(&str, Offsets)>) -> Result<Written> {
+    async fn transact(
+        &self,
+        writes: Writes,
+        offsets: Option<(GroupMetadata, Offsets)>,
+    ) -> Result<Written> {
         let (queued, commit) = self.transactional(|protocol| {
+            let member = offsets.as_ref().map(|(group, _)| member(group)).transpose()?.flatten();
             protocol.begin()?;
             let queued = self.enqueue(protocol, writes)?;
             if let Some((group, offsets)) = offsets {
-                protocol.add_offsets(group, None, offsets)?;
+                protocol.add_offsets(&group.group, member, offsets)?;
             }
             Ok((queued, protocol.commit(true)?))
         })?;
