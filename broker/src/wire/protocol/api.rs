@@ -104,6 +104,7 @@ impl Api {
             let (version, correlation_id) = (header.request_api_version, header.correlation_id);
             let client_id = header.client_id.unwrap_or_default();
             let applied = handler(Context { session, version, client_id }, request);
+            #[expect(clippy::async_yields_async, reason = "the writer awaits the second stage")]
             Ok(Box::pin(async move {
                 let answer = applied.await;
                 Box::pin(async move {
