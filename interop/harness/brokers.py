@@ -56,6 +56,10 @@ class Broker(ABC):
         self.launch()
         wait_until(f"{self.name} to serve", self.is_ready, self.process)
 
+    def stop(self) -> None:
+        self.process.check_alive()
+        self.process.kill()
+
     def crash_and_restart(self) -> None:
         self.process.check_alive()
         self.process.kill()

@@ -36,10 +36,6 @@ class Client:
     def producer(self, topic: str, codec: str = "none") -> Process:
         return self._start("produce", topic, codec)
 
-    def feeder(self, topic: str) -> Process:
-        """A producer that starts at once and sends each line as it comes, whatever this client."""
-        return Client("franz-go", self._sandbox, self._brokers).producer(topic)
-
     def reader(self, topic: str) -> Process:
         return self._start("read", topic)
 

@@ -19,19 +19,13 @@ def test_every_codec_is_stored_as_sent_and_read_back(client, connection, name):
     assert ledger.audit(client.reader(name).finish()) == []
 
 
-def test_a_producer_carries_on_through_crashes(client, broker, name):
+def test_a_batch_whose_answer_a_crash_took_is_stored_once(client, broker, relay, name):
     broker.create_topic(name, PARTITIONS)
     ledger, producer = Ledger(), client.producer(name, "lz4")
-    for _ in range(3):
+    for _ in range(2):
+        lost = relay.lose_next_reply("Produce")
         producer.send(ledger.issue(3000))
-        wait_until("progress", lambda: stored(broker, name) > len(ledger) - 1500, producer)
-        producer.send(ledger.issue(3000))
+        wait_until("a batch to be stored", lost.is_set, producer)
         broker.crash_and_restart()
     producer.finish()
     assert ledger.audit(client.reader(name).finish()) == []
-
-
-def stored(broker, name):
-    with broker.connect() as connection:
-        topic = Topic(connection, name)
-        return sum(topic.fetch(partition=at, max_bytes=1).end for at in range(PARTITIONS))

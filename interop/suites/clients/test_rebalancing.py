@@ -3,6 +3,7 @@
 import pytest
 
 from harness.checker import Ledger, ownership, records_in
+from harness.clients import Client
 from harness.processes import wait_until
 
 PARTITIONS = 4
@@ -12,7 +13,8 @@ PARTITIONS = 4
 def test_a_group_hands_partitions_over(client, broker, sandbox, name, protocol):
     broker.create_topic(name, PARTITIONS)
     ledger, events = Ledger(), sandbox.directory / "events"
-    feeder = client.feeder(name)
+    # This one starts at once, and sends each line as it comes.
+    feeder = Client("franz-go", sandbox, broker.address).producer(name)
 
     def settle(shares, *members):
         """Feeds the group until it is in this shape, and once more."""

@@ -2,26 +2,34 @@
 
 import pytest
 
-from harness.checker import Fault, Ledger
+from harness.checker import KEYS, Fault, Ledger
 from harness.clients import WORKERS, Client, Kcat
 from harness.processes import wait_until
+from harness.wire import batches
 from harness.wire.topic import Topic
 
 PARTITIONS = 4
-CRASHES = 3
+# A crash follows each of these requests, and takes its answer with it.
+CRASH_POINTS = ["Produce", "TxnOffsetCommit", "EndTxn", "EndTxn"]
 
 
 @pytest.mark.parametrize("library", WORKERS)
-def test_each_record_takes_effect_once(library, broker, sandbox, name):
-    client, output = Client(library, sandbox, broker.address), f"{name}-output"
+def test_each_record_takes_effect_once(library, broker, relay, sandbox, name):
+    client, output = Client(library, sandbox, relay.address), f"{name}-output"
     broker.create_topic(name, PARTITIONS)
     broker.create_topic(output, PARTITIONS)
     ledger, events = Ledger(), sandbox.directory / "events"
 
     def feed(count):
-        feeder = client.feeder(name)
-        feeder.send(ledger.issue(count))
-        feeder.finish()
+        """Goes round the relay, so that only the workers lose answers."""
+        by_key = {}
+        for line in ledger.issue(count).splitlines():
+            key, value = line.split()
+            by_key.setdefault(key, []).append(value)
+        with broker.connect() as connection:
+            for at, (key, values) in enumerate(sorted(by_key.items())):
+                batch = batches.build(values, key=key.encode())
+                assert Topic(connection, name).produce(batch, at % PARTITIONS).startswith("at ")
 
     def committed(member=""):
         lines = [line for line in workers[0].lines() if line.startswith(f"committed {member}")]
@@ -32,7 +40,7 @@ def test_each_record_takes_effect_once(library, broker, sandbox, name):
 
         def is_done():
             if len(ledger) - committed() < 400:
-                feed(600)
+                feed(20 * KEYS)
             return condition()
 
         wait_until(what, is_done, *workers, interval=0.005)
@@ -41,7 +49,8 @@ def test_each_record_takes_effect_once(library, broker, sandbox, name):
     work_until("a commit", committed)
     workers.append(client.transformer(name, "second", output, events))
     work_until("the second worker to commit", lambda: committed("second"))
-    for _ in range(CRASHES):
+    for api in CRASH_POINTS:
+        work_until(f"an answer to {api}", relay.lose_next_reply(api).is_set)
         broker.crash_and_restart()
         goal = committed() + 100
         work_until("commits after a crash", lambda goal=goal: committed() >= goal)
@@ -53,7 +62,7 @@ def test_each_record_takes_effect_once(library, broker, sandbox, name):
         topic = Topic(connection, output)
         for partition in range(PARTITIONS):
             topic.wait_for_stable(topic.fetch(partition=partition).end, partition)
-    kcat = Kcat("kcat", sandbox, broker.address)
+    kcat = Kcat("kcat", sandbox, relay.address)
     assert ledger.audit(client.reader(output).finish()) == []
     assert ledger.audit(kcat.reader(output).finish()) == []
     # The aborted records are in the log, so the readers did have something to leave out.

@@ -1,0 +1,87 @@
+"""Stands between a broker and its clients, so that a crash can come at the worst moment."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Self
+
+from harness.brokers import HOST, free_port
+from harness.wire import schema
+
+
+class Relay:
+    """Passes frames on unchanged. The broker must advertise this address."""
+
+    def __init__(self) -> None:
+        self._listener = socket.create_server((HOST, free_port()))
+        self.address = f"{HOST}:{self._listener.getsockname()[1]}"
+        self._doomed_api: int | None = None
+        self._lost = threading.Event()
+
+    def forward_to(self, port: int) -> None:
+        _in_background(lambda: self._accept(port))
+
+    def lose_next_reply(self, api: str) -> threading.Event:
+        """That connection then stays silent until the broker ends. The event is set at the loss."""
+        self._lost = threading.Event()
+        self._doomed_api = schema.api_keys()[api]
+        return self._lost
+
+    def _accept(self, port: int) -> None:
+        while True:
+            client, _ = self._listener.accept()
+            try:
+                broker = socket.create_connection((HOST, port))
+            except ConnectionError:
+                client.close()
+            else:
+                self._join(client, broker)
+
+    def _join(self, client: socket.socket, broker: socket.socket) -> None:
+        """Every request must be one that gets a reply."""
+        asked: SimpleQueue[int] = SimpleQueue()
+        silent = False
+
+        def passes_request(frame: bytes) -> bool:
+            asked.put(int.from_bytes(frame[:2]))
+            return True
+
+        def passes_reply(_: bytes) -> bool:
+            nonlocal silent
+            if asked.get() == self._doomed_api:
+                self._doomed_api, silent = None, True
+                self._lost.set()
+            return not silent
+
+        _in_background(lambda: _copy_frames(client, broker, passes_request))
+        _in_background(lambda: _copy_frames(broker, client, passes_reply))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+
+def _copy_frames(
+    source: socket.socket, target: socket.socket, passes: Callable[[bytes], bool]
+) -> None:
+    with source, source.makefile("rb") as frames:
+        try:
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (size := frames.read(4)) and (frame := frames.read(int.from_bytes(size))):
+                if passes(frame):
+                    target.sendall(size + frame)
+        finally:
+            target.shutdown(socket.SHUT_RDWR)
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    def until_a_socket_closes() -> None:
+        with suppress(OSError):
+            work()
+
+    threading.Thread(target=until_a_socket_closes, daemon=True).start()
