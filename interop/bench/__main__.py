@@ -16,7 +16,11 @@ from harness.wire import schema
 
 # The heap and the collector that Kafka's start script chooses.
 KAFKA_JVM = ("-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
-KAFKA_SYNCS = {"log.flush.interval.messages": "1"}
+KAFKA_SETTINGS = {
+    "log.flush.interval.messages": "1",
+    # The broker's own back-off, which by default costs each transaction 20 ms.
+    "add.partitions.to.txn.retry.backoff.ms": "1",
+}
 WARM_UP_ROUNDS = 3
 
 TRANSACTIONS, PRODUCE, FETCH = "transactions/s", "records produced/s", "records fetched/s"
@@ -35,7 +39,7 @@ Samples = defaultdict[tuple[str, str], list[float]]
 def measure(sandbox: Sandbox, rounds: int, seconds: float, records: int) -> Samples:
     samples: Samples = defaultdict(list)
     schema.descriptions()
-    brokers: list[Broker] = [Semel(sandbox), ApacheKafka(sandbox, KAFKA_SYNCS, KAFKA_JVM)]
+    brokers: list[Broker] = [Semel(sandbox), ApacheKafka(sandbox, KAFKA_SETTINGS, KAFKA_JVM)]
     for broker in brokers:
         samples[LAUNCH, broker.name].append(first_produce_ms(broker))
         samples[MEMORY, broker.name].append(idle_memory_mib(broker))
@@ -45,12 +49,15 @@ def measure(sandbox: Sandbox, rounds: int, seconds: float, records: int) -> Samp
         # Taking turns to go first spreads any drift of the machine over both.
         brokers.reverse()
         for broker in brokers:
-            transactions = client.transactions_per_second(broker, seconds)
-            rates = (transactions, *client.records_per_second(broker, records))
-            shown = ", ".join(f"{rate:,.0f}" for rate in rates)
+            rates: dict[str, float] = {}
+            if seconds:
+                rates[TRANSACTIONS] = client.transactions_per_second(broker, seconds)
+            if records:
+                rates[PRODUCE], rates[FETCH] = client.records_per_second(broker, records)
+            shown = ", ".join(f"{rate:,.0f} {name}" for name, rate in rates.items())
             print("warm-up" if number < 0 else "round", broker.name, shown, file=sys.stderr)
             if number >= 0:
-                for name, rate in zip((TRANSACTIONS, PRODUCE, FETCH), rates, strict=True):
+                for name, rate in rates.items():
                     samples[name, broker.name].append(rate)
     return samples
 
@@ -65,6 +72,8 @@ def report(samples: Samples) -> bool:
     all_met = True
     for name, (target, is_met) in TARGETS.items():
         semel, kafka = samples[name, Semel.name], samples[name, ApacheKafka.name]
+        if not semel:
+            continue
         met = is_met(median(semel), median(kafka))
         all_met &= met
         ratio, verdict = median(semel) / median(kafka), "met" if met else "missed"
@@ -76,12 +85,12 @@ def report(samples: Samples) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="interop/run bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="measured rounds, after the warm-up")
-    parser.add_argument("--seconds", type=float, default=2, help="of transactions in each round")
-    parser.add_argument("--records", type=int, default=1_000_000, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3, help="measured rounds, after the warm-up")
+    parser.add_argument("--seconds", type=float, default=7, help="of transactions a round, or 0")
+    parser.add_argument("--records", type=int, default=1_000_000, help="in a round, or 0")
     options = parser.parse_args()
-    if min(options.rounds, options.seconds, options.records) <= 0:
-        parser.error("every number must be above 0")
+    if options.rounds < 1 or options.seconds < 0 or options.records < 0:
+        parser.error("it takes at least one round, and no negative number")
     # Not the system's temporary directory, which may be in memory, where a sync costs nothing.
     with (
         tempfile.TemporaryDirectory(dir=programs.CACHE) as directory,
