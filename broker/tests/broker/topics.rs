@@ -111,9 +111,9 @@ fn a_bad_batch_is_refused_alone() {
     let mut flipped = good.to_vec();
     *flipped.last_mut().unwrap() ^= 1;
     let cases = [
-        (Bytes::new(), Some(2)),
-        (good.slice(..good.len() - 1), Some(2)),
-        ([&good[..], &good[..]].concat().into(), Some(2)),
+        (Bytes::new(), Some(87)),
+        (good.slice(..good.len() - 1), Some(87)),
+        ([&good[..], &good[..]].concat().into(), Some(87)),
         (flipped.into(), Some(2)),
         (plain(&[]), Some(87)),
         (plain(&[&"x".repeat(1 << 20)]), Some(10)),
