@@ -48,7 +48,8 @@ impl<K: Key, V: Send + 'static, A: State> Sliding<K, V, A> {
             let runs = earlier[..before].last().into_iter().chain(later[..behind].last());
             window.emit(self.fold.merged(runs.cloned())?, cx);
         }
-        if is_new {
+        // A part at its end has opened that window already.
+        if is_new && after.last().is_some_and(|part| part.0 < time_ms + reach_ms) {
             self.ending_at(time_ms + reach_ms).emit(later.pop(), cx);
         }
         Ok(())

@@ -22,6 +22,12 @@ pub trait State: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> State for T {}
 
+/// Whether `Some(value)` would be read back as `None`. Any longer value stops encoding at once.
+pub(crate) fn is_stored_as_null(value: &impl Serialize) -> bool {
+    let mut first = [0];
+    rmp_serde::encode::write(&mut &mut first[..], value).is_ok() && first == *b"\xc0"
+}
+
 /// A stored value that is either the user's or the step's own.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Cell<Own, V> {

@@ -94,14 +94,18 @@ impl Intake {
         Ok(())
     }
 
+    /// Whether the inputs that are read first still have some of what they held at the start.
+    pub fn is_preloading(&self) -> bool {
+        self.first_ends.iter().next().is_some()
+            && self.unread_slots(&self.first_ends).next().is_some()
+    }
+
     /// Which slots the next pass may read.
     pub fn open_slots(&self, is_blocked: impl Fn(usize) -> bool) -> Vec<bool> {
         let slots = || self.job.slots.iter().enumerate();
         let is_first = |input| self.job.plan.is_read_first(input);
-        let is_loading = slots().filter(|(_, slot)| is_first(slot.input)).any(|(index, slot)| {
-            self.backlog.has_unread(index)
-                || Some(self.backlog.position(index)) < self.first_ends.get(&slot.partition)
-        });
+        let is_loading = self.is_preloading()
+            || slots().any(|(index, slot)| is_first(slot.input) && self.backlog.has_unread(index));
         let is_open = |input| !is_blocked(input) && is_first(input) == is_loading;
         let mut open: Vec<_> = slots().map(|(_, slot)| is_open(slot.input)).collect();
         self.watermarks.close_those_ahead(&mut open, &self.backlog);

@@ -129,7 +129,12 @@ impl Driver {
         }
 
         let (now, job) = (Instant::now(), self.job.clone());
-        let must_end = self.inbox.is_stopping() || self.round.is_full(&job.settings, &self.shards);
+        // A table that is made of tables is complete only once the round that loaded them has closed.
+        let has_preloaded =
+            self.round.preloads && self.has_open_round() && !self.intake.is_preloading();
+        let must_end = has_preloaded
+            || self.inbox.is_stopping()
+            || self.round.is_full(&job.settings, &self.shards);
         let may_work = !must_end && now >= self.resume_at;
         let may_commit = self.sealed.is_none() && (must_end || now >= self.commit_at);
         let works = may_work && !(may_commit && self.round.is_overdue(&job.settings, now));

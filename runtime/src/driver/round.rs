@@ -34,6 +34,8 @@ pub(super) struct Round {
     dead_letters: Vec<Failure>,
     /// The calls to make once it has committed.
     pub requests: Vec<Request>,
+    /// Whether it has read some of what is loaded first at the job's start.
+    pub preloads: bool,
     started: Option<Instant>,
     records_read: u64,
     input_bytes: usize,
@@ -101,6 +103,7 @@ impl Round {
         max_lanes: usize,
         times: Times,
     ) -> Result<Pass, Error> {
+        self.preloads |= intake.is_preloading();
         let wanted = budget.min(intake.backlog.bytes(open));
         let lanes = (wanted / MIN_LANE_BYTES).clamp(1, max_lanes);
         let inputs = Arc::make_mut(&mut self.inputs);

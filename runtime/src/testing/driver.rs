@@ -11,7 +11,7 @@ use crate::app::records::decode_into;
 use crate::app::send::{encode, to_record};
 use crate::job::JobTopic;
 use crate::shard::RoundInputs;
-use crate::{Error, ErrorKind, Runtime, Waiting};
+use crate::{Error, ErrorKind, Runtime, Stats, Waiting};
 
 /// Runs a job in a plain `#[test]`; see [the module](super). It has a tokio runtime of its own, so it
 /// cannot be used inside another.
@@ -77,8 +77,10 @@ impl TestDriver {
                 if let Some(partition) = partition {
                     record = record.partition(partition);
                 }
-                let record =
-                    headers.iter().fold(record, |record, (name, value)| record.header(name, value));
+                let record = headers.iter().fold(record, |record, (name, value)| match value {
+                    Some(value) => record.header(name, value),
+                    None => record.null_header(name),
+                });
                 deliveries.push(producer.send(record).await?);
             }
             for delivery in deliveries {
@@ -137,6 +139,11 @@ impl TestDriver {
     /// whether state is freed.
     pub fn stored_entries(&self) -> Result<usize, Error> {
         self.tokio.block_on(self.rig.stored_entries())
+    }
+
+    /// As [`App::stats`](crate::App::stats). A restart begins them again.
+    pub fn stats(&self) -> Result<Stats, Error> {
+        Ok(self.rig.app()?.stats())
     }
 
     /// As [`App::waiting`](crate::App::waiting).

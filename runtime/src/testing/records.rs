@@ -12,7 +12,7 @@ pub struct Input<K, V> {
     pub(super) value: Option<V>,
     pub(super) partition: Option<u32>,
     pub(super) timestamp_ms: Option<i64>,
-    pub(super) headers: Vec<(String, Vec<u8>)>,
+    pub(super) headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
 impl<K, V> Input<K, V> {
@@ -38,7 +38,13 @@ impl<K, V> Input<K, V> {
 
     /// Adds a header.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
-        self.headers.push((name.into(), value.into()));
+        self.headers.push((name.into(), Some(value.into())));
+        self
+    }
+
+    /// Adds a header with a null value.
+    pub fn null_header(mut self, name: impl Into<String>) -> Self {
+        self.headers.push((name.into(), None));
         self
     }
 }

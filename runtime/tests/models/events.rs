@@ -1,0 +1,115 @@
+//! Random input, and the model of event time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use semel::testing::Input;
+use semel::{EventTime, Job, Keyed, Topic};
+
+/// `None` is the null key.
+pub type Key = Option<u32>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub key: Key,
+    /// Its value, which no other event of its topic has.
+    pub id: u32,
+    pub is_tombstone: bool,
+    pub time: i64,
+    pub partition: u32,
+    /// Which of the test's steps sent it.
+    pub step: usize,
+    pub is_late: bool,
+}
+
+impl Event {
+    pub fn value(&self) -> Option<u32> {
+        (!self.is_tombstone).then_some(self.id)
+    }
+
+    pub fn input(&self) -> Input<Key, u32> {
+        let input = self.value().map_or(Input::tombstone(self.key), |id| Input::new(self.key, id));
+        input.partition(self.partition).timestamp_ms(self.time)
+    }
+}
+
+/// An input topic, and all that was sent to it.
+pub struct Source {
+    name: &'static str,
+    pub lateness: i64,
+    /// Whether it is a table's changes: it has tombstones, and keeps each key in one partition.
+    is_table: bool,
+    newest: Vec<Option<i64>>,
+    pub sent: Vec<Event>,
+}
+
+impl Source {
+    pub fn stream(name: &'static str, partitions: usize, rng: &mut Rng) -> Self {
+        let (lateness, newest) = (rng.i64(0..25), vec![None; partitions]);
+        Self { name, lateness, is_table: false, newest, sent: Vec::new() }
+    }
+
+    pub fn table(name: &'static str, partitions: usize, rng: &mut Rng) -> Self {
+        Self { is_table: true, ..Self::stream(name, partitions, rng) }
+    }
+
+    pub fn topic(&self) -> Topic<Key, u32> {
+        Topic::text(self.name).partitions(self.newest.len() as u32)
+    }
+
+    /// The records that are on time, and the late ones.
+    pub fn read_timed(&self, job: &Job) -> (Keyed<Key, Option<u32>>, Keyed<Key, Option<u32>>) {
+        let time = EventTime::of_record().lateness(millis(self.lateness));
+        job.read_changes(&self.topic()).event_time(time)
+    }
+
+    /// Times are close, so that they often tie and meet the edges of windows. Keys come and go, which
+    /// keeps the models' work small.
+    pub fn generate(&mut self, count: usize, step: usize, rng: &mut Rng) -> Vec<Event> {
+        let (first, partitions) = (self.sent.len(), self.newest.len() as u32);
+        for id in first as u32..(first + count) as u32 {
+            let time = i64::from(id) * 2 + rng.i64(0..30);
+            let key = (rng.usize(..10 + id as usize / 10) > 0).then(|| id / 25 + rng.u32(..3));
+            let lane = if self.is_table { key.unwrap_or(0) } else { rng.u32(..) };
+            let partition = lane % partitions;
+            let newest = &mut self.newest[partition as usize];
+            let is_late = newest.is_some_and(|newest| time < newest - self.lateness);
+            *newest = Some(time).max(*newest);
+            let is_tombstone = self.is_table && rng.u8(..4) == 0;
+            self.sent.push(Event { key, id, is_tombstone, time, partition, step, is_late });
+        }
+        self.sent[first..].to_vec()
+    }
+
+    pub fn watermark(&self) -> i64 {
+        self.newest.iter().min().unwrap().map_or(i64::MIN, |newest| newest - self.lateness)
+    }
+
+    pub fn on_time(&self) -> BTreeMap<Key, Vec<Event>> {
+        by_key(self.sent.iter().filter(|event| !event.is_late).map(|event| (event.key, *event)))
+    }
+}
+
+/// The first step after which the watermark was past a time.
+pub fn closing_step(watermarks: &[i64], time: i64) -> usize {
+    watermarks.iter().position(|&watermark| watermark > time).unwrap()
+}
+
+pub fn by_key<T>(pairs: impl IntoIterator<Item = (Key, T)>) -> BTreeMap<Key, Vec<T>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    pairs.into_iter().for_each(|(key, value)| groups.entry(key).or_default().push(value));
+    groups
+}
+
+pub fn millis(ms: i64) -> Duration {
+    Duration::from_millis(ms as u64)
+}
+
+/// An output topic. Its one partition keeps the order of each key's results.
+pub fn results<V>(name: &str) -> Topic<Key, V>
+where
+    V: serde::Serialize + serde::de::DeserializeOwned + 'static,
+{
+    Topic::bincode(name).partitions(1)
+}

@@ -1,0 +1,9 @@
+//! The operators against naive models, over random disorder, deletes and null keys.
+
+mod cases;
+mod events;
+mod own_operators;
+mod spilled;
+mod tables;
+mod time_joins;
+mod windows;
