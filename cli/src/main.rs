@@ -27,6 +27,8 @@ enum Command {
     Group(commands::group::Group),
     /// See and abort open transactions
     Txn(commands::txn::Txn),
+    /// See what a job has stored, and start it afresh
+    Job(commands::job::Job),
     /// Print the script that completes this command in a shell
     Completions(commands::completions::Completions),
 }
@@ -40,6 +42,7 @@ impl Command {
             Self::Consume(consume) => consume.run().await,
             Self::Group(group) => group.run().await,
             Self::Txn(txn) => txn.run().await,
+            Self::Job(job) => job.run().await,
             Self::Completions(completions) => completions.run(Self::command()),
         }
     }

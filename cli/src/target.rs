@@ -52,20 +52,41 @@ impl Target {
         work: impl AsyncFnOnce(&Cluster) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let connected = async |dialer, seeds| work(&Cluster::connect(dialer, seeds).await?).await;
+        let Some(dir) = self.directory()? else {
+            let dialer = Dialer::network(self.settings()?, self.timeout)?;
+            return connected(dialer, self.brokers.clone()).await;
+        };
+        let broker = open(dir, if_missing).await?;
+        let dialer = Dialer::in_process(broker.clone(), self.timeout);
+        close_after(connected(dialer, vec![dir.display().to_string()]).await, &broker).await
+    }
+
+    /// As [`with`](Self::with), for work that needs the library's own client.
+    pub async fn with_client<T>(
+        &self,
+        work: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let client = self.client().await?;
+        close_after(work(&client).await, &client).await
+    }
+
+    async fn client(&self) -> Result<Client, Failure> {
+        match self.directory()? {
+            Some(dir) => open(dir, IfMissing::Fail).await,
+            None => Err(usage(
+                "this command cannot use --brokers yet; stop the program that holds the data, and \
+                 give --data-dir",
+            )),
+        }
+    }
+
+    /// The data directory, or none for `--brokers`.
+    fn directory(&self) -> Result<Option<&Path>, Failure> {
         let has_settings = !self.client_setting.is_empty() || self.client_config.is_some();
         match (&self.data_dir, &self.brokers[..]) {
-            (None, [_, ..]) => {
-                let dialer = Dialer::network(self.settings()?, self.timeout)?;
-                connected(dialer, self.brokers.clone()).await
-            }
+            (None, [_, ..]) => Ok(None),
             (Some(_), []) if has_settings => Err(usage("-X and --client-config need --brokers")),
-            (Some(dir), []) => {
-                let broker = open(dir, if_missing).await?;
-                let dialer = Dialer::in_process(broker.clone(), self.timeout);
-                let done = connected(dialer, vec![dir.display().to_string()]).await;
-                let closed = broker.close().await;
-                done.and_then(|done| closed.map(|()| done).map_err(Failure::from))
-            }
+            (Some(dir), []) => Ok(Some(dir)),
             _ => Err(usage("give either --data-dir DIR or --brokers HOST:PORT")),
         }
     }
@@ -97,6 +118,11 @@ async fn open(dir: &Path, if_missing: IfMissing) -> Result<Client, Failure> {
         }
         _ => error.into(),
     })
+}
+
+async fn close_after<T>(done: Result<T, Failure>, client: &Client) -> Result<T, Failure> {
+    let closed = client.close().await;
+    done.and_then(|done| closed.map(|()| done).map_err(Failure::from))
 }
 
 pub fn usage(message: impl Into<String>) -> Failure {

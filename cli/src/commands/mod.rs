@@ -3,6 +3,7 @@
 pub mod completions;
 pub mod consume;
 pub mod group;
+pub mod job;
 pub mod produce;
 pub mod serve;
 pub mod topic;

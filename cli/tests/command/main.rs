@@ -3,6 +3,7 @@
 mod consume;
 mod faults;
 mod groups;
+mod jobs;
 mod produce;
 mod security;
 mod support;

@@ -1,0 +1,208 @@
+//! `semel job`.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use clap::{Args, Subcommand};
+use semel::cli::escaped;
+use semel::cli::process::Failure;
+use semel::client::Client;
+use semel::{InputInfo, StartFrom, StoreInfo, StoredJob};
+use serde::Serialize;
+
+use crate::kafka::Position;
+use crate::output::{Cell, Format, Report, Table, counted};
+use crate::target::Target;
+
+/// The last millisecond of the year 9999, which is the last that RFC 3339 can write.
+const LAST_DATE_MS: u64 = 253_402_300_799_999;
+
+#[derive(Args)]
+pub struct Job {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show a job's stores, and its place in its input
+    Describe {
+        /// The job's id
+        job: String,
+    },
+    /// Delete a job's state, and set where its next run starts to read
+    Reset {
+        /// The job's id
+        job: String,
+        /// earliest, latest, or a UTC time such as 2026-01-31T09:30:00Z
+        #[arg(long, value_name = "POSITION", value_parser = start_from)]
+        to: StartFrom,
+        /// Delete the state. Without this, only say what would be lost
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+fn start_from(text: &str) -> Result<StartFrom, &'static str> {
+    match text.parse() {
+        Ok(Position::Earliest) => Ok(StartFrom::Beginning),
+        Ok(Position::Latest) => Ok(StartFrom::End),
+        Ok(Position::Time(ms)) => Ok(StartFrom::Timestamp(ms)),
+        Ok(Position::Offset(_)) | Err(_) => {
+            Err("use earliest, latest, or a UTC time such as 2026-01-31T09:30:00Z")
+        }
+    }
+}
+
+impl Job {
+    pub async fn run(self) -> Result<(), Failure> {
+        let Self { action, format, target } = self;
+        let work = async |client: &Client| match action {
+            Action::Describe { job } => {
+                format.print(&Description::from(StoredJob::describe(client, &job).await?))
+            }
+            Action::Reset { job, to, force } => format.print(&reset(client, job, to, force).await?),
+        };
+        target.with_client(work).await
+    }
+}
+
+#[derive(Serialize)]
+struct Description {
+    job: String,
+    shards: Option<u32>,
+    outputs: Vec<String>,
+    inputs: Vec<Input>,
+    stores: Vec<Store>,
+}
+
+#[derive(Serialize)]
+struct Input {
+    topic: String,
+    partition: u32,
+    offset: i64,
+    stable: i64,
+    watermark_ms: Option<i64>,
+    finished: bool,
+}
+
+#[derive(Serialize)]
+struct Store {
+    name: String,
+    kind: String,
+    keys: String,
+    upgrades: u8,
+    changelog: String,
+}
+
+impl From<StoredJob> for Description {
+    fn from(StoredJob { id, shards, inputs, outputs, stores, .. }: StoredJob) -> Self {
+        let input = |InputInfo { partition, offset, end_offset, watermark_ms, .. }| Input {
+            topic: partition.topic().into(),
+            partition: partition.partition(),
+            offset,
+            stable: end_offset,
+            watermark_ms: watermark_ms.filter(|&ms| ms < i64::MAX),
+            finished: watermark_ms == Some(i64::MAX),
+        };
+        let store = |StoreInfo { name, kind, key_shape, version, changelog, .. }| Store {
+            name,
+            kind,
+            keys: key_shape,
+            upgrades: version,
+            changelog,
+        };
+        let (inputs, stores) = (inputs.into_iter().map(input), stores.into_iter().map(store));
+        Self { job: id, shards, outputs, inputs: inputs.collect(), stores: stores.collect() }
+    }
+}
+
+impl Input {
+    fn watermark(&self) -> String {
+        match self.watermark_ms.map(|ms| (ms, u64::try_from(ms))) {
+            None if self.finished => "finished".into(),
+            None => String::new(),
+            Some((_, Ok(ms @ ..=LAST_DATE_MS))) => {
+                humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
+            }
+            Some((ms, _)) => format!("{ms}ms"),
+        }
+    }
+}
+
+impl Report for Description {
+    fn text(&self) -> String {
+        let job =
+            [Cell::text(&self.job), Cell::number_if_any(self.shards), Cell::list(&self.outputs)];
+        let inputs = self.inputs.iter().map(|it| {
+            let (topic, partition) = (Cell::text(&it.topic), Cell::number(it.partition));
+            let (offset, stable) = (Cell::number(it.offset), Cell::number(it.stable));
+            [topic, partition, offset, stable, Cell::text(it.watermark())]
+        });
+        let stores = self.stores.iter().map(|it| {
+            let [name, keys, kind] = [&it.name, &it.keys, &it.kind].map(Cell::text);
+            [name, Cell::number(it.upgrades), keys, kind]
+        });
+        format!(
+            "{}{}{}",
+            Table::new(["JOB", "SHARDS", "OUTPUTS"], [job]),
+            Table::new(["TOPIC", "PARTITION", "OFFSET", "STABLE", "WATERMARK"], inputs).section(),
+            Table::new(["STORE", "UPGRADES", "KEYS", "KIND"], stores).section()
+        )
+    }
+}
+
+#[derive(Serialize)]
+struct Reset {
+    job: String,
+    deleted_stores: Vec<String>,
+    partitions: Vec<Move>,
+}
+
+#[derive(Serialize)]
+struct Move {
+    topic: String,
+    partition: u32,
+    from: Option<i64>,
+    to: i64,
+}
+
+async fn reset(client: &Client, job: String, to: StartFrom, force: bool) -> Result<Reset, Failure> {
+    let before = StoredJob::describe(client, &job).await?;
+    let stores = Vec::from_iter(before.stores.into_iter().map(|store| store.name));
+    if !force {
+        let lost = match &stores[..] {
+            [] => "forgets its place in its input".into(),
+            stores => format!("deletes its state for good ({})", stores.join(", ")),
+        };
+        let repeats = "input that it reads again is written to its outputs again";
+        return Err(format!("resetting {job} {lost}, and {repeats}; add --force to do it").into());
+    }
+    StoredJob::reset(client, &job, to).await?;
+    let moves = StoredJob::describe(client, &job).await?.inputs.into_iter().map(|now| Move {
+        topic: now.partition.topic().into(),
+        partition: now.partition.partition(),
+        from: before.inputs.iter().find(|it| it.partition == now.partition).map(|it| it.offset),
+        to: now.offset,
+    });
+    Ok(Reset { partitions: moves.collect(), deleted_stores: stores, job })
+}
+
+impl Report for Reset {
+    fn text(&self) -> String {
+        let rows = self.partitions.iter().map(|Move { topic, partition, from, to }| {
+            [
+                Cell::text(topic),
+                Cell::number(partition),
+                Cell::number_if_any(*from),
+                Cell::number(to),
+            ]
+        });
+        let stores = counted(self.deleted_stores.len() as u64, "store");
+        let moves = Table::new(["TOPIC", "PARTITION", "FROM", "TO"], rows).section();
+        format!("{}: reset, {stores} deleted\n{moves}", escaped(&self.job))
+    }
+}

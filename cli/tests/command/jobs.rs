@@ -1,0 +1,99 @@
+use semel::client::{ProducerConfig, ProducerRecord};
+use semel::{EventTime, Job, Runtime, Text, Topic};
+use serde_json::json;
+
+use crate::support::{Broker, Semel};
+
+/// Sends a record for each second, counts all that the job has not read, and returns the count.
+#[tokio::main(flavor = "current_thread")]
+async fn run_job(semel: &Semel, seconds: &[i64], finish: bool) -> Option<u64> {
+    let job = Job::new("tally");
+    let (input, _) =
+        job.read(&Topic::<(), Text>::text("in").partitions(1)).event_time(EventTime::of_record());
+    let counts = input.key_by(Text::clone).count("counts");
+    counts.write(&Topic::text("out"));
+
+    let app = Runtime::embedded(semel.path("data")).shards(2).start(&job).await.unwrap();
+    let producer = app.client().producer(ProducerConfig::new()).await.unwrap();
+    for second in seconds {
+        producer.send(ProducerRecord::new("in").value("a").timestamp(second * 1000)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    if finish { app.finish().await } else { app.drain().await }.unwrap();
+    let count = app.query(&counts).get("a").await.unwrap();
+    app.shutdown().await.unwrap();
+    count
+}
+
+#[test]
+fn describe_shows_stores_offsets_and_watermarks() {
+    let semel = Semel::on_directory();
+    run_job(&semel, &[1, 2], false);
+    semel.produce("in", "unread\n");
+    let expected = "\
+JOB    SHARDS  OUTPUTS
+tally       2  out
+
+TOPIC  PARTITION  OFFSET  STABLE  WATERMARK
+in             0       2       3  1970-01-01T00:00:02.000Z
+
+STORE   UPGRADES  KEYS  KIND
+counts         0  text  count
+";
+    assert_eq!(semel.run("job describe tally"), expected);
+
+    run_job(&semel, &[], true);
+    assert!(semel.run("job describe tally").contains("3  finished\n"));
+    let input = json!({
+        "topic": "in", "partition": 0, "offset": 3, "stable": 3, "watermark_ms": null, "finished": true
+    });
+    let store = json!({
+        "name": "counts", "kind": "count", "keys": "text", "upgrades": 0,
+        "changelog": "tally-changelog.counts"
+    });
+    assert_eq!(
+        semel.json("job describe tally"),
+        json!({"job": "tally", "shards": 2, "outputs": ["out"], "inputs": [input], "stores": [store]})
+    );
+}
+
+#[test]
+fn reset_needs_force_and_starts_the_job_where_it_is_told() {
+    let semel = Semel::on_directory();
+    assert_eq!(run_job(&semel, &[1, 2, 3], true), Some(3));
+    semel.fail("job reset tally --to earliest", 1, "for good (counts)");
+    assert_eq!(run_job(&semel, &[], false), Some(3));
+
+    let expected = "\
+tally: reset, 1 store deleted
+
+TOPIC  PARTITION  FROM  TO
+in             0     3   1
+";
+    assert_eq!(semel.run("job reset tally --to 1970-01-01T00:00:02Z --force"), expected);
+    assert_eq!(semel.json("job describe tally")["stores"], json!([]));
+    assert_eq!(run_job(&semel, &[], false), Some(2));
+
+    let moved = json!({"topic": "in", "partition": 0, "from": 3, "to": 3});
+    assert_eq!(
+        semel.json("job reset tally --to latest --force"),
+        json!({"job": "tally", "deleted_stores": ["counts"], "partitions": [moved]})
+    );
+    assert_eq!(run_job(&semel, &[4], false), Some(1));
+
+    semel.run("job reset tally --to earliest --force");
+    assert_eq!(run_job(&semel, &[], false), Some(4));
+}
+
+#[test]
+fn mistakes_are_named() {
+    let semel = Semel::on_directory();
+    semel.fail("job describe tally", 1, "there is no data in data");
+    semel.run("topic create t");
+    semel.fail("job describe tally", 1, "no job `tally` has run");
+    semel.fail("job reset tally --to earliest --force", 1, "no job `tally` has run");
+    semel.fail("job describe ../up", 2, "cannot name a job");
+    semel.fail("job reset tally --force", 2, "--to");
+    semel.fail("job reset tally --to 7 --force", 2, "use earliest, latest, or a UTC time");
+    Broker::start().1.fail("job describe tally", 2, "--data-dir");
+}
