@@ -8,9 +8,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::models::*;
+use crate::running::Running;
 use crate::support::*;
 
 const KILLS: usize = 40;
@@ -25,7 +26,7 @@ fn kill_and_finish(sandbox: &Sandbox, seed: u64, args: &[&str]) -> String {
         let mut command =
             sandbox.command(&[args, &["--threads", "2", "--max-round-size", round_size]].concat());
         command.env("SEMEL_LOG", "debug").stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        let mut child = Running::start(&mut command);
 
         // The first kills, and some later ones, hit start-up, loading or recovery. The rest hit rounds.
         let rounds = if kill < 6 || rng.u8(..5) == 0 { 0 } else { rng.usize(1..4) };
@@ -123,6 +124,19 @@ fn payments_is_exact() {
 #[test]
 fn payments_is_exact_with_its_state_on_disk() {
     assert_eq!(payments(3, &SPILLING), Faults::default());
+}
+
+#[test]
+fn sessions_is_exact() {
+    let (sandbox, clicks) = (Sandbox::new(SESSIONS), random_clicks(4, 16_000));
+    let line = |(user, at): &(String, i64)| json!({"user": user, "at": at});
+    sandbox.write("clicks", String::from_iter(clicks.iter().map(|it| format!("{}\n", line(it)))));
+    let printed = kill_and_finish(&sandbox, 4, &["clicks", "--finish"]);
+
+    let (sessions, late) = group_sessions(&clicks);
+    assert!(printed == sessions, "the sessions differ from the model's");
+    let found = sandbox.values("late-clicks").into_iter().map(|it| it.parse::<Value>().unwrap());
+    assert!(!late.is_empty() && found.eq(late.iter().map(line)), "the late clicks differ");
 }
 
 /// The faults of the first seed that has any.

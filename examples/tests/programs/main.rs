@@ -3,6 +3,8 @@
 mod kills;
 mod models;
 mod payments;
+mod running;
+mod sessions;
 mod support;
 mod usage;
 mod word_count;

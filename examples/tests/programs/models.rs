@@ -91,3 +91,23 @@ pub fn apply_transfers(text: &str) -> Books {
     }
     books
 }
+
+/// The users and times of clicks. Some are out of order by more than five seconds.
+pub fn random_clicks(seed: u64, count: i64) -> Vec<(String, i64)> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..count).map(|n| (format!("user{}", rng.u8(..200)), n * 100 + rng.i64(0..7000))).collect()
+}
+
+/// What `sessions` prints with its default gap and lateness, and the clicks that are late.
+pub fn group_sessions(clicks: &[(String, i64)]) -> (String, Vec<(String, i64)>) {
+    let mut newest = 0;
+    let (late, mut on_time): (Vec<_>, Vec<_>) = clicks.iter().cloned().partition(|&(_, at)| {
+        newest = at.max(newest);
+        at < newest - 5000
+    });
+    on_time.sort();
+    let sessions = on_time.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 <= 30_000).map(|run| {
+        format!("{}\t{}\t{}\t{}\n", run[0].0, run[0].1, run[run.len() - 1].1, run.len())
+    });
+    (sessions.collect(), late)
+}

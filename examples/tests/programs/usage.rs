@@ -1,8 +1,9 @@
 //! What the standard flags, signals and mistakes do to a program.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
+use crate::running::Running;
 use crate::support::*;
 
 #[test]
@@ -47,13 +48,13 @@ fn data_goes_to_a_directory_named_after_the_job() {
 }
 
 /// Starts a program, and waits until it logs `line`.
-fn start_until(command: &mut Command, stdin: &[u8], line: &str) -> Child {
+fn start_until(command: &mut Command, stdin: &[u8], line: &str) -> Running {
     command
         .env("SEMEL_LOG", "debug")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+    let mut child = Running::start(command);
     child.stdin.as_mut().unwrap().write_all(stdin).unwrap();
     let mut log = BufReader::new(child.stderr.as_mut().unwrap()).lines();
     assert!(log.any(|logged| logged.unwrap().contains(line)));
@@ -84,14 +85,10 @@ fn a_running_job_locks_its_directory_and_stops_cleanly_on_a_signal() {
 fn a_closed_pipe_ends_a_program_quietly() {
     let sandbox = Sandbox::new(WORD_COUNT);
     let mut command = sandbox.command(&["-"]);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = Running::start(&mut command);
     drop(child.stdout.take());
     child.stdin.take().unwrap().write_all(b"word\n").unwrap();
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+    let stderr = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
+    assert_eq!((child.wait().unwrap().code(), &stderr[..]), (Some(0), ""));
 }
