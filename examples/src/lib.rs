@@ -16,6 +16,8 @@ mod manual {
     struct Clients;
     #[doc = include_str!("../../docs/jobs.md")]
     struct Jobs;
+    #[doc = include_str!("../../docs/operators.md")]
+    struct Operators;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
 }
