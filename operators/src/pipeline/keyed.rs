@@ -100,6 +100,7 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
     }
 
     /// The pairs, and the way back for a step that keeps their keys.
+    #[expect(clippy::type_complexity, reason = "an alias would only hide the pair")]
     pub(super) fn unkeyed<U>(self) -> (Stream<(K, V)>, impl Fn(Stream<(K, U)>) -> Keyed<K, U>) {
         let Self { pairs, on_own_shard, every_update, timers } = self;
         (pairs, move |pairs| Keyed { pairs, on_own_shard, every_update, timers })

@@ -15,6 +15,7 @@ pub(super) struct Commit {
     pub offsets: Offsets,
 }
 
+#[expect(clippy::enum_variant_names, reason = "they are the names of the guarantees")]
 enum Writer {
     ExactlyOnce { producer: Producer, group: String },
     AtLeastOnce(Producer, Consumer),

@@ -131,6 +131,7 @@ impl TestDriver {
     }
 
     /// All entries of a table or a store, in the order of their keys.
+    #[expect(clippy::type_complexity, reason = "an alias would only hide the pair")]
     pub fn entries<S: Queryable>(&self, state: &S) -> Result<Vec<(S::Key, S::Value)>, Error> {
         self.tokio.block_on(self.rig.app()?.query(state).entries())
     }

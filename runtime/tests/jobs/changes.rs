@@ -23,7 +23,8 @@ async fn a_change_that_would_orphan_or_misread_state_is_refused_and_disturbs_not
     let running = inline(&client).start(&original).await.unwrap();
     let topics = client.admin().list_topics().await.unwrap();
 
-    let changes: [(fn(&Job), &str); 3] = [
+    type Build = fn(&Job);
+    let changes: [(Build, &str); 3] = [
         (
             |job| _ = job.read(&input()).key_by(Text::clone).count("renamed"),
             "no longer has the store `counts`",

@@ -44,7 +44,8 @@ async fn there_is_no_commit_timer_unless_one_is_set() {
 
 #[tokio::test(start_paused = true)]
 async fn a_round_is_bounded_by_its_input_its_output_and_its_changed_state() {
-    let jobs: [(usize, fn(&Job)); 3] = [
+    type Build = fn(&Job);
+    let jobs: [(usize, Build); 3] = [
         (1000, |job| _ = job.read(&input())),
         (1, |job| job.read(&input()).map(|value| value.repeat(1000).into()).write(&output())),
         (1, |job| {

@@ -136,7 +136,8 @@ fn a_wall_timer_waits_for_the_input_that_an_outage_held_up() {
 
 #[test]
 fn a_timer_without_its_store_or_its_clock_is_explained() {
-    let cases: [(fn(&Job), &str); 2] = [
+    type Build = fn(&Job);
+    let cases: [(Build, &str); 2] = [
         (|job| _ = job.read_keyed(&commands()).process(Alarms(Clock::Wall)), "with_timers"),
         (
             |job| _ = job.read_keyed(&commands()).with_timers("t").process(Alarms(Clock::Event)),

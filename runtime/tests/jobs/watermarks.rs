@@ -177,7 +177,8 @@ fn a_window_over_windows_waits_for_all_of_them() {
 #[test]
 fn a_job_that_misuses_time_is_refused_with_the_way_out() {
     let timed = |job: &Job| job.read(&events()).event_time(time());
-    let cases: [(&dyn Fn(&Job), &str); 6] = [
+    type Build<'a> = &'a dyn Fn(&Job);
+    let cases: [(Build<'_>, &str); 6] = [
         (
             &|job| _ = job.read(&events()).key_by(|_| ()).tumbling(MS).count("w"),
             "call `event_time`",
