@@ -113,10 +113,14 @@ impl Attempt {
 pub struct CallSpec {
     /// Its index in the plan.
     pub step: usize,
+    /// Its wave.
+    pub wave: usize,
     /// The index of the store that holds its pending calls.
     pub store: usize,
     /// The inputs that feed it.
     pub inputs: BTreeSet<usize>,
+    /// The steps with timers or calls that feed it.
+    pub holders: BTreeSet<usize>,
     /// Its limits.
     pub policy: CallPolicy,
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::call::CallSpec;
 use crate::lineage::Lineage;
-use crate::steps::{Edge, EdgeSpec, Input, Step};
+use crate::steps::{Edge, EdgeSpec, Input, Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
 use crate::time::MAX_SPAN;
 use crate::timers::TimerStores;
@@ -36,11 +36,33 @@ pub(crate) struct Graph {
     /// The inputs that are read before the others.
     pub first_inputs: BTreeSet<usize>,
     pub calls: Vec<CallSpec>,
+    pub shuffles: Vec<ShuffleSpec>,
+    /// The tables that pass on each change at once, by their edge of latest values.
+    pub eager_tables: BTreeSet<usize>,
     /// Steps that run after all others.
     pub last_nodes: Vec<Node>,
     pub changes: DeclaredChanges,
     /// Reported when the job starts, which keeps `Result` out of the pipeline API.
     pub mistakes: Vec<String>,
+}
+
+/// A step that moves values between shards.
+#[derive(Clone, Debug)]
+pub struct ShuffleSpec {
+    /// Its index in the plan.
+    pub step: usize,
+    /// The wave in which its values arrive.
+    pub wave: usize,
+    /// Tells it from other shuffles, as far as that is possible without a name.
+    pub identity: String,
+    pub(crate) before: Arc<Lineage>,
+}
+
+impl ShuffleSpec {
+    /// Whether watermarks travel with its values.
+    pub fn is_timed(&self) -> bool {
+        self.before.untimed.is_none()
+    }
 }
 
 /// How the job says that its stores differ from an earlier run's.
@@ -103,6 +125,8 @@ impl Graph {
             timed_inputs: BTreeMap::new(),
             first_inputs: BTreeSet::new(),
             calls: Vec::new(),
+            shuffles: Vec::new(),
+            eager_tables: BTreeSet::new(),
             last_nodes: Vec::new(),
             changes: DeclaredChanges::default(),
             mistakes: Vec::new(),
@@ -121,6 +145,10 @@ impl Graph {
     pub fn add_edge<T: Send + 'static>(&mut self) -> Edge<T> {
         self.edges.push(EdgeSpec::of::<T>());
         Edge { index: self.edges.len() - 1, item: PhantomData }
+    }
+
+    pub fn is_eager<K, V>(&self, table: TableEdges<K, V>) -> bool {
+        self.eager_tables.contains(&table.latest.index)
     }
 
     pub fn is_read<T>(&self, edge: Edge<T>) -> bool {
@@ -181,6 +209,7 @@ impl Graph {
             kind: kind.into(),
             key_shape: K::shape(),
             follows: Vec::new(),
+            clocks: Vec::new(),
             format: Format { layout, upgrades: Vec::new() },
             new_slice: |format| Box::new(Slice::<V>::new(format)),
         });

@@ -35,7 +35,7 @@ pub use pipeline::{
 };
 pub use record::{Either, Emitter, Header, Metadata, Origin};
 pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
-pub use steps::{Number, Outgoing};
+pub use steps::{Number, Outgoing, Payload};
 pub use store::State;
 pub use text::Text;
 pub use time::{Clock, EventTime, Timer};

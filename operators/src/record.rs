@@ -89,7 +89,7 @@ impl fmt::Debug for Metadata<'_> {
 }
 
 /// A value from one of two streams; see [`Keyed::either`](crate::Keyed::either).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Either<L, R> {
     /// From the first stream.
     Left(L),

@@ -123,6 +123,8 @@ pub struct Times {
     pub wall_ms: i64,
     /// Each step's watermark; empty if no step has one.
     pub watermarks: Vec<i64>,
+    /// The steps whose timers must wait, because a later step has too many calls pending.
+    pub held: Vec<usize>,
 }
 
 impl Times {
@@ -134,7 +136,8 @@ impl Times {
     /// Whether a step with these alarms has timers to fire.
     pub fn are_past(&self, step: usize, alarms: &Alarms) -> bool {
         let time = self.of_step(step);
-        alarms.event_ms < time.watermark || alarms.wall_ms < time.wall_ms
+        (alarms.event_ms < time.watermark || alarms.wall_ms < time.wall_ms)
+            && !self.held.contains(&step)
     }
 }
 

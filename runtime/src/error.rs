@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Broker,
     /// Another instance of the job has taken over.
     Fenced,
+    /// Another instance has the queried key; see [`Error::owner`].
+    NotOwner,
     /// The on-disk copy of the state cannot be used.
     LocalState,
     /// The job has been shut down.
@@ -42,12 +44,13 @@ struct Inner {
     message: String,
     step: Option<String>,
     origin: Option<(String, u32, i64)>,
+    owner: Option<String>,
     client: Option<semel_client::Error>,
 }
 
 impl Inner {
     fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, message, step: None, origin: None, client: None }
+        Self { kind, message, step: None, origin: None, owner: None, client: None }
     }
 }
 
@@ -72,6 +75,18 @@ impl Error {
         }))
     }
 
+    pub(crate) fn not_owner(shard: u32, owner: Option<String>) -> Self {
+        let message = match &owner {
+            Some(owner) => {
+                format!("the key is in shard {shard}, which instance `{owner}` has: ask that one")
+            }
+            None => {
+                format!("the key is in shard {shard}, which no instance has at present: try again")
+            }
+        };
+        Self(Arc::new(Inner { owner, ..Inner::new(ErrorKind::NotOwner, message) }))
+    }
+
     pub(crate) fn stopped() -> Self {
         Self::new(ErrorKind::Stopped, "the job has been shut down")
     }
@@ -90,6 +105,11 @@ impl Error {
     pub fn origin(&self) -> Option<Origin<'_>> {
         let (topic, partition, offset) = self.0.origin.as_ref()?;
         Some(Origin::new(topic, *partition, *offset))
+    }
+
+    /// The [name](crate::Runtime::instance_name) of the instance that last committed for a queried key.
+    pub fn owner(&self) -> Option<&str> {
+        self.0.owner.as_deref()
     }
 
     /// The client's error behind this one.

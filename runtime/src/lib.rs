@@ -35,6 +35,7 @@ pub mod cli;
 pub mod testing;
 
 mod app;
+mod cluster;
 mod driver;
 mod error;
 mod files;
@@ -50,8 +51,8 @@ pub use semel_client as client;
 pub use semel_operators::{
     AsKey, Attempt, Call, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed, Header, Job,
     JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number, OnError,
-    Operator, Origin, Outgoing, Queryable, Regrouped, SideOutput, State, StepError, Stream, Table,
-    Text, Timer, Topic, ValueState, Window, Windowed, codec,
+    Operator, Origin, Outgoing, Payload, Queryable, Regrouped, SideOutput, State, StepError,
+    Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
 };
 
 pub use app::{App, Query, Receipt};
@@ -60,6 +61,6 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use files::split_lines;
 pub use files::{FileSource, Loaded};
-pub use job::{InputInfo, StartFrom, StoreInfo, StoredJob};
+pub use job::{InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
 pub use runtime::Runtime;
 pub use settings::Guarantee;

@@ -10,8 +10,8 @@ use semel_operators::engine::Plan;
 
 use crate::driver::Driver;
 use crate::hosted::Hosted;
-use crate::job::Deployment;
-use crate::settings::{Settings, check_job_id};
+use crate::job::{Deployment, Setup};
+use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee};
 
 /// Where and how a job runs.
@@ -127,16 +127,41 @@ impl Runtime {
         self
     }
 
-    /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
-    /// tokio runtime, which needs its timers enabled.
-    pub async fn start(self, job: &Job) -> Result<App, Error> {
+    /// What other instances call this one in [`Error::owner`], such as the address that it serves queries
+    /// on. The default is a random id.
+    pub fn instance_name(mut self, name: impl Into<String>) -> Self {
+        self.settings.instance_name = Some(name.into());
+        self
+    }
+
+    /// Runs as one of several instances, as on Kafka, even on a broker in this process. It is for tests.
+    #[doc(hidden)]
+    pub fn as_cluster(mut self) -> Self {
+        self.settings.is_cluster = true;
+        self
+    }
+
+    /// The topics and rights that a job needs on Kafka. It asks no broker.
+    pub fn setup(&self, job: &Job) -> Result<Setup, Error> {
+        let (id, plan) = self.plan(job)?;
+        Ok(Setup::of(&id, &plan, self.settings.shards.unwrap_or(DEFAULT_SHARDS)))
+    }
+
+    fn plan(&self, job: &Job) -> Result<(String, Plan), Error> {
         let id = self.settings.job_id.clone().unwrap_or_else(|| job.name());
         check_job_id(&id)?;
         self.settings.check()?;
-        let plan = Plan::new(job).map_err(|mistakes| {
+        let invalid = |mistakes| {
             Error::new(ErrorKind::Invalid, format!("job `{id}` is not valid: {mistakes}"))
-        })?;
+        };
+        let plan = Plan::new(job).map_err(invalid)?;
+        Ok((id, plan))
+    }
 
+    /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
+    /// tokio runtime, which needs its timers enabled.
+    pub async fn start(self, job: &Job) -> Result<App, Error> {
+        let (id, plan) = self.plan(job)?;
         let (client, owns_broker) = match self.broker {
             Broker::Directory(dir) => (Client::open(dir).await?, true),
             Broker::Shared(client) => (client, false),

@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind};
 /// A constant, so that the same job has the same shards on every machine.
 pub(crate) const DEFAULT_SHARDS: u32 = 16;
 pub(crate) const MAX_SHARDS: u32 = 1024;
+const MAX_NAME_BYTES: usize = 255;
 const MAX_THREADS: usize = 1024;
 const MIN_STATE_MEMORY: usize = 64 << 10;
 /// Keeps the entries of one slice below 2^32.
@@ -60,6 +61,9 @@ impl FromStr for Guarantee {
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub job_id: Option<String>,
+    /// Whether to run as a cluster even on a broker in this process.
+    pub is_cluster: bool,
+    pub instance_name: Option<String>,
     pub guarantee: Guarantee,
     pub shards: Option<u32>,
     pub threads: usize,
@@ -74,6 +78,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             job_id: None,
+            is_cluster: false,
+            instance_name: None,
             guarantee: Guarantee::default(),
             shards: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
@@ -90,6 +96,8 @@ impl Settings {
     pub fn check(&self) -> Result<(), Error> {
         let problem = if self.shards.is_some_and(|shards| !(1..=MAX_SHARDS).contains(&shards)) {
             format!("the number of shards must be from 1 to {MAX_SHARDS}")
+        } else if self.instance_name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+            format!("an instance's name has at most {MAX_NAME_BYTES} bytes")
         } else if self.threads > MAX_THREADS {
             format!("the number of threads must be at most {MAX_THREADS}")
         } else if self.state_memory < MIN_STATE_MEMORY

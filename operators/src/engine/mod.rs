@@ -10,15 +10,15 @@
 mod plan;
 mod shard;
 
-pub use plan::Plan;
+pub use plan::{Known, Plan};
 pub use shard::{Engine, Io};
 
 pub use crate::call::{Answer, CallOrigin, CallPolicy, CallSpec, Completion, Request};
 pub use crate::error::Cause;
-pub use crate::graph::DeclaredChanges;
+pub use crate::graph::{DeclaredChanges, ShuffleSpec};
 pub use crate::record::{InputId, Inputs};
 pub use crate::state::StoreReader;
-pub use crate::steps::{Failure, Outputs, Parcel};
+pub use crate::steps::{Failure, Outputs, Parcel, WritePair};
 pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, StoreId, StoreSlice, StoreSpec, WriteEntry,
 };

@@ -3,13 +3,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::call::CallSpec;
-use crate::graph::{DeclaredChanges, Graph, Node};
+use crate::graph::{DeclaredChanges, Graph, Node, ShuffleSpec};
 use crate::lineage::Lineage;
 use crate::steps::Parcel;
 use crate::store::{StoreId, StoreSpec};
 use crate::time::Alarms;
 use crate::topic::TopicSpec;
 use crate::{Job, OnError};
+
+/// What a process knows of event time while nothing is between its steps.
+pub struct Known<'a> {
+    /// For each input, the least watermark of the partitions that the process reads.
+    pub inputs: &'a [i64],
+    /// For each shuffle, the least watermark that has come through it; `None` if shuffles are in memory.
+    pub shuffles: Option<&'a [i64]>,
+    /// Those of the [waiting](Plan::waiting_steps) steps, over the process's shards.
+    pub alarms: &'a [Alarms],
+}
 
 /// A job's description, checked and frozen.
 pub struct Plan {
@@ -73,20 +83,36 @@ impl Plan {
 
     /// The inputs whose watermarks a waiting step follows, if it has event time.
     pub fn clocks(&self, step: usize) -> Option<&BTreeSet<usize>> {
-        self.timed_lineage(step).map(|lineage| &lineage.clocks)
+        self.timed_lineage(step).map(|lineage| &lineage.bounds.clocks)
     }
 
-    /// Each step's watermark, given each input's and the alarms of the [waiting](Self::waiting_steps)
-    /// steps on all shards.
-    pub fn watermarks(&self, inputs: &[i64], alarms: &[Alarms]) -> Vec<i64> {
-        let watermark = |step| {
-            let Lineage { clocks, holders, .. } = self.timed_lineage(step)?;
-            let holds = self.waiting_steps.iter().zip(alarms);
-            let holds = holds.filter(|(step, _)| holders.contains(step)).map(|(_, a)| a.hold_ms);
-            clocks.iter().map(|&input| inputs[input]).chain(holds).min()
-        };
+    /// The steps that move values between shards.
+    pub fn shuffles(&self) -> &[ShuffleSpec] {
+        &self.graph.shuffles
+    }
+
+    /// Each step's watermark.
+    pub fn watermarks(&self, known: &Known<'_>) -> Vec<i64> {
+        let watermark = |step| Some(self.watermark(self.timed_lineage(step)?, known));
         let steps = self.waiting_steps.last().map_or(0, |last| last + 1);
         (0..steps).map(|step| watermark(step).unwrap_or(i64::MIN)).collect()
+    }
+
+    /// What this process can promise of the values that it will send through a timed shuffle.
+    pub fn outgoing_watermark(&self, shuffle: &ShuffleSpec, known: &Known<'_>) -> i64 {
+        self.watermark(&shuffle.before, known)
+    }
+
+    fn watermark(&self, lineage: &Lineage, known: &Known<'_>) -> i64 {
+        let bounds = if known.shuffles.is_some() { &lineage.local } else { &lineage.bounds };
+        let holds = (self.waiting_steps.iter().zip(known.alarms))
+            .filter(|(step, _)| bounds.holders.contains(step))
+            .map(|(_, alarms)| alarms.hold_ms);
+        let received = (self.shuffles().iter().zip(known.shuffles.unwrap_or_default()))
+            .filter(|(shuffle, _)| bounds.shuffles.contains(&shuffle.step))
+            .map(|(_, &ms)| ms);
+        let read = bounds.clocks.iter().map(|&input| known.inputs[input]);
+        read.chain(holds).chain(received).min().unwrap_or(i64::MIN)
     }
 
     fn timed_lineage(&self, step: usize) -> Option<&Lineage> {

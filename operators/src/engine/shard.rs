@@ -68,6 +68,19 @@ impl Engine {
         self.each_step(io, |step, _, run| step.run(run))
     }
 
+    /// Runs pairs that came through a topic, each with the index of its shuffle, as far as the next shuffles.
+    pub fn receive(
+        &mut self,
+        records: &[(usize, InputRecord<'_>)],
+        io: &mut Io<'_>,
+    ) -> Result<(), Failure> {
+        for &(step, ref record) in records {
+            (self.steps[step].receive_encoded(record, &mut self.edges))
+                .map_err(|error| Failure { step, input: Some(record.id), error })?;
+        }
+        self.each_step(io, |step, _, run| step.run(run))
+    }
+
     /// Finds the timers and calls that the stores hold.
     pub fn resume(&mut self, io: &mut Io<'_>) -> Result<(), Failure> {
         self.each_step(io, |step, _, run| {
@@ -83,7 +96,11 @@ impl Engine {
 
     /// Fires some of the timers that are due, and runs what they make as far as the shuffles.
     pub fn fire(&mut self, io: &mut Io<'_>) -> Result<(), Failure> {
-        self.each_step(io, |step, _, run| step.run(run).and_then(|()| step.fire(run)))
+        let held = &io.times.held;
+        self.each_step(io, |step, _, run| {
+            step.run(run)?;
+            if held.contains(&run.failures.step) { Ok(()) } else { step.fire(run) }
+        })
     }
 
     /// Runs the results of calls as far as the shuffles.

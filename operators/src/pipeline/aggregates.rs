@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Keyed, Table};
 use crate::graph::Graph;
 use crate::steps::{Combine, add_to};
-use crate::{Key, Number, OnError, State, StepError};
+use crate::store::Row;
+use crate::{Key, Number, OnError, Payload, State, StepError};
 
 impl<K: Key, V: Send + 'static> Keyed<K, V> {
     /// Counts the values of each key in the store `name`.
@@ -38,7 +39,9 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         let may_combine = |on_error| N::ASSOCIATIVE && on_error != OnError::DeadLetter;
         self.add_up((name, "sum"), move |value| amount(value).widen(), may_combine, add_to)
     }
+}
 
+impl<K: Key, V: Payload> Keyed<K, V> {
     /// Keeps the first value of each key in the store `name`, and merges later ones into it.
     pub fn reduce(
         self,
@@ -110,8 +113,8 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
 impl<K: Key, V: State> Keyed<K, Option<V>> {
     /// Keeps the latest value of each key in the store `name`. `None` deletes its key.
     pub fn into_table(self, name: &str) -> Table<K, V> {
-        Table::new(self, name, "table", |kept, value| {
-            *kept = value;
+        Table::new(self.map_values(Row::of), name, "table", |kept, row| {
+            *kept = row.into_option();
             Ok(())
         })
     }
@@ -119,7 +122,7 @@ impl<K: Key, V: State> Keyed<K, Option<V>> {
 
 impl<K: Key, V: Send + 'static> Keyed<K, V> {
     /// An aggregate of amounts, which may be added up before the shuffle.
-    fn add_up<A: AddAssign + Send + 'static, S: State>(
+    fn add_up<A: AddAssign + Payload, S: State>(
         self,
         (name, kind): (&str, &str),
         amount: impl Fn(&V) -> A + Send + Sync + 'static,
@@ -133,7 +136,8 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         };
         let amounts = self.then(name.into(), move |graph: &Graph, input, output| {
             let tells_each = graph.is_read(outputs.each) || graph.is_read(outputs.replaced);
-            let combines = !tells_each && may_combine(graph.on_error(node));
+            let combines =
+                !tells_each && !graph.is_eager(outputs) && may_combine(graph.on_error(node));
             Combine::new(input, output, amount.clone(), combines)
         });
         Table { first_node: node, ..Table::with_edges(amounts, (name, kind), outputs, update) }

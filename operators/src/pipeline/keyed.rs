@@ -12,8 +12,8 @@ use crate::steps::{Calls, Edge, Input, Pending, Process, Shuffle, Step};
 use crate::store::Layout;
 use crate::timers::{TimerStores, Timers};
 use crate::{
-    Call, Clock, Context, Either, Key, OnError, Operator, Outgoing, State, StepError, Topic,
-    ValueState,
+    Call, Clock, Context, Either, Key, OnError, Operator, Outgoing, Payload, State, StepError,
+    Topic, ValueState,
 };
 
 const MAX_CONCURRENCY: usize = 1 << 16;
@@ -117,7 +117,7 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
     }
 }
 
-impl<K: Key, V: Send + 'static> Keyed<K, V> {
+impl<K: Key, V: Payload> Keyed<K, V> {
     /// Joins two keyed streams of one job.
     ///
     /// An operator that follows sees the records of both in the order in which the job read them.
@@ -126,15 +126,16 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         if !self.on_own_shard && !other.on_own_shard {
             return Self { pairs: self.pairs.merge(other.pairs), ..self };
         }
-        let (name, wave) = (located("merge"), self.settled_wave().max(other.settled_wave()));
-        let pairs = self.shuffled_for(&name, wave).merge(other.shuffled_for(&name, wave));
-        Self::settled(pairs)
+        let settings = (self.every_update, self.timers);
+        let (first, second) = self.aligned(other, &located("merge"));
+        let pairs = first.pairs.merge(second.pairs);
+        Self { pairs, on_own_shard: true, every_update: settings.0, timers: settings.1 }
     }
 
     /// As [`merge`](Self::merge), for streams of different types: the way to an operator with several
     /// inputs.
     #[track_caller]
-    pub fn either<W: Send + 'static>(self, other: Keyed<K, W>) -> Keyed<K, Either<V, W>> {
+    pub fn either<W: Payload>(self, other: Keyed<K, W>) -> Keyed<K, Either<V, W>> {
         self.map_values(Either::Left).merge(other.map_values(Either::Right))
     }
 
@@ -231,7 +232,8 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
             Calls::new(input, output, call.clone(), stores)
         });
         let (step, inputs) = (results.node, results.lineage.inputs.clone());
-        let spec = CallSpec { step, store: stores[0].index, inputs, policy };
+        let (wave, holders) = (results.wave, results.lineage.bounds.holders.clone());
+        let spec = CallSpec { step, wave, store: stores[0].index, inputs, holders, policy };
         results.job.graph.lock().calls.push(spec);
         Keyed::settled(results.waiting())
     }
@@ -259,7 +261,12 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
             let extras = Extras { timers: timers.map(Timers::new), untimed, sides };
             Process { input, output, operator: operator.clone(), extras, key: Vec::new() }
         });
-        emitted.job.graph.lock().nodes[node].sides = Some(Vec::new());
+        let mut graph = emitted.job.graph.lock();
+        graph.nodes[node].sides = Some(Vec::new());
+        if let Some(timers) = timers.filter(|_| untimed.is_none()) {
+            graph.stores[timers.queue.index].clocks.extend(&emitted.lineage.bounds.clocks);
+        }
+        drop(graph);
         if timers.is_some() { emitted.waiting() } else { emitted }
     }
 
@@ -276,6 +283,15 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         self.shuffled_for(for_step, wave)
     }
 
+    /// Both streams, reaching their keys' shards in the same wave.
+    pub(super) fn aligned<W: Payload>(self, other: Keyed<K, W>, step: &str) -> (Self, Keyed<K, W>) {
+        let wave = self.settled_wave().max(other.settled_wave());
+        (
+            Self::settled(self.shuffled_for(step, wave)),
+            Keyed::settled(other.shuffled_for(step, wave)),
+        )
+    }
+
     /// The first wave in which the pairs can be on their keys' shards.
     fn settled_wave(&self) -> usize {
         self.pairs.wave + usize::from(!self.on_own_shard)
@@ -286,8 +302,7 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         if self.on_own_shard && self.pairs.wave == wave {
             return self.pairs;
         }
-        Stream { wave, ..self.pairs }
-            .then(format!("shuffle for {step}"), |_, input, output| Shuffle::new(input, output))
+        self.pairs.cross(&format!("shuffle for {step}"), wave, Shuffle::new)
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Keyed, Stream, Table};
 use crate::graph::located;
-use crate::steps::{Broadcast, LookUp};
+use crate::steps::{LookUp, Shuffle};
+use crate::store::Row;
 use crate::{Key, State};
 
 /// A table that every shard has in full. Make one with [`Job::read_lookup`](crate::Job::read_lookup).
@@ -12,12 +13,11 @@ pub struct Lookup<K, V>(Table<K, V>);
 
 impl<K: Key, V: State> Lookup<K, V> {
     pub(super) fn new(name: &str, changes: Keyed<K, Option<V>>) -> Self {
-        let copies = Stream { wave: changes.pairs.wave + 1, ..changes.pairs }
-            .then(format!("broadcast for {name}"), |_, input, output| {
-                Broadcast::new(input, output)
-            });
-        let table = Table::new(Keyed::settled(copies), name, "lookup table", |kept, value| {
-            *kept = value;
+        let rows = changes.map_values(Row::of).pairs;
+        let wave = rows.wave + 1;
+        let copies = rows.cross(&format!("broadcast for {name}"), wave, Shuffle::broadcast);
+        let table = Table::new(Keyed::settled(copies), name, "lookup table", |kept, row| {
+            *kept = row.into_option();
             Ok(())
         });
         Self(table.load_first())

@@ -1,7 +1,7 @@
 use super::{Keyed, Table};
 use crate::steps::add_to;
 use crate::store::{Layout, StoreId};
-use crate::{Key, Number, OnError, State, StepError, ValueState};
+use crate::{Key, Number, OnError, Payload, State, StepError, ValueState};
 
 /// A table's rows under new keys, ready to be aggregated. Make one with [`Table::group_by`].
 ///
@@ -15,7 +15,7 @@ pub struct Regrouped<G, V> {
     source: StoreId,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 enum Move<V> {
     In(V),
     Out(V),
@@ -45,7 +45,7 @@ impl<K: Key, V: State> Table<K, V> {
     }
 }
 
-impl<G: Key, V: Send + 'static> Regrouped<G, V> {
+impl<G: Key, V: Payload> Regrouped<G, V> {
     /// Counts the rows of each group in the store `name`.
     pub fn count(self, name: &str) -> Table<G, u64> {
         self.aggregate(name, "count of rows", |count, moved| {

@@ -2,10 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Job, Keyed};
-use crate::graph::{Graph, Node, located, topic_index};
+use crate::graph::{Graph, Node, ShuffleSpec, located, topic_index};
 use crate::lineage::Lineage;
-use crate::steps::{Decorate, Edge, Input, Merge, Split, Step, Transform, Write};
-use crate::{Emitter, OnError, Outgoing, SideOutput, StepError, Topic};
+use crate::steps::{Decorate, Edge, Input, Merge, Shuffle, Split, Step, Transform, Write};
+use crate::{Emitter, Key, OnError, Outgoing, Payload, SideOutput, StepError, Topic};
 
 /// Values of type `T` on their way through a job.
 ///
@@ -244,9 +244,7 @@ impl<T: Send + 'static> Stream<T> {
     /// Marks the step that made this stream as one with timers or calls.
     pub(super) fn waiting(self) -> Self {
         self.job.graph.lock().nodes[self.node].waits = Some(self.lineage.clone());
-        let mut lineage = Lineage::clone(&self.lineage);
-        lineage.holders.insert(self.node);
-        Self { lineage: Arc::new(lineage), ..self }
+        Self { lineage: Arc::new(self.lineage.held_by(self.node)), ..self }
     }
 
     /// Adds a step that reads this stream and makes another.
@@ -292,6 +290,26 @@ impl<A: Send + 'static, B: Send + 'static> Stream<Result<A, B>> {
         let ok = self.then(located("split"), move |_, input, ok| Split { input, ok, err });
         // A split cannot fail, so names and policies go to the step before it.
         (Stream { node: errors.node, ..ok }, errors)
+    }
+}
+
+impl<K: Key, V: Payload> Stream<(K, V)> {
+    /// Adds a shuffle, whose pairs arrive in `wave`.
+    pub(super) fn cross(
+        self,
+        name: &str,
+        wave: usize,
+        new: impl Fn(Input<(K, V)>, Edge<(K, V)>) -> Shuffle<K, V> + Send + Sync + 'static,
+    ) -> Self {
+        let before = self.lineage.clone();
+        let crossed =
+            Self { wave, ..self }.then(name.into(), move |_, input, output| new(input, output));
+        // The place in the code is left out, as any edit above it would move it.
+        let step = name.split(" at ").next().unwrap_or(name);
+        let identity = format!("{step} of {} {}", K::shape(), std::any::type_name::<V>());
+        let spec = ShuffleSpec { step: crossed.node, wave, identity, before };
+        crossed.job.graph.lock().shuffles.push(spec);
+        Self { lineage: Arc::new(crossed.lineage.through(crossed.node)), ..crossed }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Keyed;
 use crate::builtin::{AsOf, Side, WindowJoin};
-use crate::store::{Cell, Layout};
+use crate::store::{Layout, Row};
 use crate::{Key, MapState, State, ValueState};
 
 /// How far apart the event times of two joined records may be. Both bounds are included.
@@ -81,12 +81,12 @@ impl<K: Key, V: State> Keyed<K, V> {
         name: &str,
         versions: Keyed<K, Option<T>>,
     ) -> Keyed<K, (V, Option<T>)> {
-        let both = self.either(versions);
+        let both = self.either(versions.map_values(Row::of));
         both.need_event_time(name);
         let (operator, timers) = {
             let mut graph = both.pairs.job.graph.lock();
             let records = graph.add_store::<(K, (i64, u32)), V>(name, "join as of", Layout::Plain);
-            let versions = graph.add_part::<(K, i64), Cell<(), T>>(name, "versions", Layout::Cell);
+            let versions = graph.add_part::<(K, i64), Row<T>>(name, "versions", Layout::Cell);
             let current = graph.add_part::<K, T>(name, "current", Layout::Plain);
             let operator = AsOf {
                 records: MapState::of(records),

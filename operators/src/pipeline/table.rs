@@ -6,7 +6,7 @@ use crate::graph::Graph;
 use crate::state::{Queryable, Sealed};
 use crate::steps::{Aggregate, Edge, TableEdges};
 use crate::store::{Layout, StoreId};
-use crate::{Key, OnError, State, StepError, Topic};
+use crate::{Key, OnError, Payload, State, StepError, Topic};
 
 /// A value for each key, kept in a store: an aggregate, or a topic's latest records.
 ///
@@ -64,7 +64,7 @@ impl<K: Key, V: State> Table<K, V> {
         self
     }
 
-    pub(super) fn new<U: Send + 'static>(
+    pub(super) fn new<U: Payload>(
         values: Keyed<K, U>,
         name: &str,
         kind: &str,
@@ -79,7 +79,7 @@ impl<K: Key, V: State> Table<K, V> {
         TableEdges { latest, diffs, each: graph.add_edge(), replaced: graph.add_edge() }
     }
 
-    pub(super) fn with_edges<U: Send + 'static>(
+    pub(super) fn with_edges<U: Payload>(
         values: Keyed<K, U>,
         (name, kind): (&str, &str),
         outputs: TableEdges<K, V>,
@@ -87,8 +87,8 @@ impl<K: Key, V: State> Table<K, V> {
     ) -> Self {
         let store = values.pairs.job.graph.lock().add_store::<K, V>(name, kind, Layout::Plain);
         let (update, every_update) = (Arc::new(update), values.every_update);
-        let step = values.shuffled(name).then(name.into(), move |_, input, _| {
-            Aggregate::new(input, outputs, store, update.clone())
+        let step = values.shuffled(name).then(name.into(), move |graph, input, _| {
+            Aggregate::new(input, outputs, store, update.clone(), graph.is_eager(outputs))
         });
         Self { first_node: step.node, step, outputs, store, every_update }
     }
@@ -101,8 +101,9 @@ impl<K: Key, V: State> Table<K, V> {
     /// One of the edges that are filled when a round closes, by when the watermark has moved on.
     pub(super) fn at_close<U: Clone + Send + 'static>(&self, edge: Edge<(K, U)>) -> Keyed<K, U> {
         let why = "a table passes on its changes when a round ends; put `every_update` before it";
-        let lineage = Arc::new(self.step.lineage.without_time(why));
-        Keyed::settled(Stream { lineage, ..self.at_once(edge).pairs })
+        let mut lineage = self.step.lineage.without_time(why);
+        lineage.late_tables.insert(self.outputs.latest.index);
+        Keyed::settled(Stream { lineage: Arc::new(lineage), ..self.at_once(edge).pairs })
     }
 
     /// Notes that this table is right only if it has seen every change of another.

@@ -8,10 +8,10 @@ use crate::error::misuse;
 use crate::graph::located;
 use crate::lineage::Lineage;
 use crate::steps::{JoinTable, JoinTables};
-use crate::store::is_stored_as_null;
-use crate::{Key, State};
+use crate::store::{Row, is_stored_as_null};
+use crate::{Key, Payload, State};
 
-impl<K: Key, V: Send + 'static> Keyed<K, V> {
+impl<K: Key, V: Payload> Keyed<K, V> {
     /// Pairs each record with the table's value for its key, and drops it if there is none.
     ///
     /// The value is the one that the job had read by then. Topics are read in rough order of their
@@ -32,14 +32,20 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
     /// As [`join_table`](Self::join_table), and keeps the records whose key the table lacks.
     #[track_caller]
     pub fn left_join_table<T: State>(self, table: &Table<K, T>) -> Keyed<K, (V, Option<T>)> {
-        let (name, store, time) = (located("join_table"), table.store, self.pairs.lineage.clone());
-        let both =
-            Keyed::settled(self.either(table.at_once(table.outputs.replaced)).shuffled(&name));
-        let mut joined =
-            both.then(name, move |_, input, output| JoinTable { input, output, table: store });
+        let (name, store) = (located("join_table"), table.store);
+        // The table must keep pace with the stream, so those that feed it cannot wait for a round to close.
+        table.step.job.graph.lock().eager_tables.extend(&table.step.lineage.late_tables);
+        let replaced = table.at_once(table.outputs.replaced).map_values(Row::of);
+        let (records, replaced) = self.aligned(replaced, &name);
         // Only the stream's records come out, so only its watermark matters.
-        let inputs = joined.pairs.lineage.inputs.clone();
-        joined.pairs.lineage = Arc::new(Lineage { inputs, ..Lineage::clone(&time) });
+        let inputs = &records.pairs.lineage.inputs | &replaced.pairs.lineage.inputs;
+        let lineage = Arc::new(Lineage { inputs, ..Lineage::clone(&records.pairs.lineage) });
+        let mut joined = (records.either(replaced)).then(name, move |_, input, output| JoinTable {
+            input,
+            output,
+            table: store,
+        });
+        joined.pairs.lineage = lineage;
         joined
     }
 }

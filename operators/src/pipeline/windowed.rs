@@ -5,7 +5,7 @@ use super::Keyed;
 use crate::builtin::{Fold, Hopping, Sessions, Sliding, Window};
 use crate::steps::add_to;
 use crate::store::Layout;
-use crate::{Key, MapState, Number, State, StepError};
+use crate::{Key, MapState, Number, Payload, State, StepError};
 
 /// Each record updates every hopping window that it is in.
 const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
@@ -93,7 +93,7 @@ impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
 
     /// Counts the records of each window, in the store `name`.
     pub fn count(self, name: &str) -> Keyed<K, (Window, u64)> {
-        self.add_up(name, "count", |_| 1u64)
+        self.map_values(name, drop).add_up(name, "count", |()| 1u64)
     }
 
     /// Adds up an amount from each record of a window, in the store `name`.
@@ -102,9 +102,24 @@ impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
         name: &str,
         amount: impl Fn(&V) -> N + Send + Sync + 'static,
     ) -> Keyed<K, (Window, N)> {
-        self.add_up(name, "sum", amount)
+        self.map_values(name, move |value| amount(&value)).add_up(name, "sum", |&amount| amount)
     }
 
+    /// Keeps only what an aggregate needs, so that no more than that is shuffled.
+    fn map_values<U: Send + 'static>(
+        self,
+        name: &str,
+        map: impl Fn(V) -> U + Send + Sync + 'static,
+    ) -> Windowed<K, U, Kind> {
+        Windowed {
+            keyed: self.keyed.map_values(map).named(name),
+            shape: self.shape,
+            kind: PhantomData,
+        }
+    }
+}
+
+impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
     /// Merges the values of each window into one, in the store `name`.
     pub fn reduce(
         self,
@@ -167,6 +182,8 @@ impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
         let Self { keyed, shape, .. } = self;
         keyed.need_event_time(name);
         let (every_update, job) = (keyed.every_update, keyed.pairs.job.clone());
+        // An open window is passed on only in the way that it was opened for.
+        let kind = if every_update { format!("running {kind}") } else { kind.into() };
         let mut graph = job.graph.lock();
         let store = match shape {
             Shape::Hopping { size_ms, hop_ms } => {
@@ -205,7 +222,7 @@ impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
     }
 }
 
-impl<K: Key, V: Send + 'static> Windowed<K, V, Fixed> {
+impl<K: Key, V: Payload> Windowed<K, V, Fixed> {
     /// Folds the records of each window, as they arrive, into a copy of `initial` in the store `name`.
     pub fn fold<A: State>(
         self,
@@ -217,7 +234,7 @@ impl<K: Key, V: Send + 'static> Windowed<K, V, Fixed> {
     }
 }
 
-impl<K: Key, V: Send + 'static> Windowed<K, V, Merging> {
+impl<K: Key, V: Payload> Windowed<K, V, Merging> {
     /// Folds records into copies of `initial` in the store `name`. `merge` adds a later part of a window
     /// to an earlier one.
     pub fn fold<A: State>(

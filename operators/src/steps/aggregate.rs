@@ -35,6 +35,8 @@ pub(crate) struct Aggregate<K, V, A, F> {
     outputs: TableEdges<K, A>,
     store: StoreId,
     update: Arc<F>,
+    /// Whether it fills the edges for a round's close after each record.
+    eager: bool,
     /// The keys that the round changed, at the rank that the store gives them.
     changed: Vec<(Meta, K)>,
     key: Vec<u8>,
@@ -46,8 +48,9 @@ impl<K, V, A, F> Aggregate<K, V, A, F> {
         outputs: TableEdges<K, A>,
         store: StoreId,
         update: Arc<F>,
+        eager: bool,
     ) -> Self {
-        Self { input, outputs, store, update, changed: Vec::new(), key: Vec::new() }
+        Self { input, outputs, store, update, eager, changed: Vec::new(), key: Vec::new() }
     }
 }
 
@@ -61,7 +64,9 @@ where
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let TableEdges { latest, diffs, each, replaced } = self.outputs;
         let mut batch = run.edges.take(self.input);
-        let tells_at_close = run.edges.is_read(latest) || run.edges.is_read(diffs);
+        let (has_latest, has_diffs) = (run.edges.is_read(latest), run.edges.is_read(diffs));
+        let tells_at_close = !self.eager && (has_latest || has_diffs);
+        let (tells_latest, tells_diffs) = (self.eager && has_latest, self.eager && has_diffs);
         let (tells_each, tells_replaced) = (run.edges.is_read(each), run.edges.is_read(replaced));
         for Item { meta, value: (key, value) } in batch.drain(..) {
             let record = run.failures.survives().then(|| run.stores.next_record());
@@ -70,13 +75,22 @@ where
             self.key.clear();
             key.encode(&mut self.key);
             let (aggregate, rank) = slice.edit(&self.key);
-            let before = tells_replaced.then(|| aggregate.clone());
+            let before = if tells_replaced || tells_diffs { aggregate.clone() } else { None };
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
                 run.failures.report(meta.input, error)?;
                 record.into_iter().for_each(|record| run.stores.undo_record(record));
                 continue;
             }
-            if let Some(before) = before {
+            if tells_diffs {
+                let value = (key.clone(), (before.clone(), aggregate.clone()));
+                run.edges.buffer(diffs).push(Item { meta, value });
+            }
+            if tells_latest {
+                run.edges
+                    .buffer(latest)
+                    .push(Item { meta, value: (key.clone(), aggregate.clone()) });
+            }
+            if tells_replaced {
                 run.edges.buffer(replaced).push(Item { meta, value: (key.clone(), before) });
             }
             if tells_each {

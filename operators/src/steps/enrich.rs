@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::{Edge, Failure, Input, Run, Step};
 use crate::error::attempt;
 use crate::record::Item;
-use crate::store::StoreId;
+use crate::store::{Row, StoreId};
 use crate::{Either, Key, State};
 
 type Joined<K, V, T> = (K, (V, Option<T>));
 /// A record of the stream, or the value that a change to the table replaced.
-type RecordOrReplaced<K, V, T> = (K, Either<V, Option<T>>);
+type RecordOrReplaced<K, V, T> = (K, Either<V, Row<T>>);
 
 /// Pairs each record with the table's value as of that record's place in the input.
 ///
@@ -32,7 +32,7 @@ impl<K: Key, V: 'static, T: State> Step for JoinTable<K, V, T> {
         let (mut joined, mut encoded) = (VecDeque::new(), Vec::new());
         for Item { meta, value: (key, side) } in batch.drain(..).rev() {
             match side {
-                Either::Right(before) => _ = replaced.insert(key, before),
+                Either::Right(before) => _ = replaced.insert(key, before.into_option()),
                 Either::Left(value) => {
                     let row = replaced.get(&key).cloned().unwrap_or_else(|| {
                         encoded.clear();

@@ -29,8 +29,8 @@ pub use number::Number;
 pub(crate) use number::add_to;
 pub(crate) use process::Process;
 pub(crate) use read::Read;
-pub use shuffle::Parcel;
-pub(crate) use shuffle::{Broadcast, Shuffle};
+pub(crate) use shuffle::Shuffle;
+pub use shuffle::{Parcel, Payload, WritePair};
 pub(crate) use split::Split;
 pub(crate) use stamp::Stamp;
 pub(crate) use transform::Transform;
@@ -59,6 +59,15 @@ pub(crate) trait Step: Send {
 
     /// Takes what its twin on some shard sent.
     fn receive(&mut self, _items: Box<dyn Any + Send>, _edges: &mut Edges) {}
+
+    /// Takes a pair that its twin in some process encoded.
+    fn receive_encoded(
+        &mut self,
+        _record: &InputRecord<'_>,
+        _edges: &mut Edges,
+    ) -> Result<(), StepError> {
+        Ok(())
+    }
 
     /// The size of what the step holds back until the round closes; zero only if there is nothing.
     fn held_bytes(&self) -> usize {

@@ -7,7 +7,7 @@ pub trait Number: State + Copy + Default + Sealed {}
 
 pub trait Sealed: Sized {
     /// Holds the sum of any round's amounts.
-    type Wide: AddAssign + Neg<Output = Self::Wide> + Clone + Send + 'static;
+    type Wide: AddAssign + Neg<Output = Self::Wide> + Clone + crate::Payload;
     /// Whether the order of additions makes no difference. It does to floats.
     const ASSOCIATIVE: bool;
     fn widen(self) -> Self::Wide;

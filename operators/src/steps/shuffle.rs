@@ -1,41 +1,109 @@
 use std::any::Any;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::{Edge, Edges, Failure, Input, Run, Step};
-use crate::Key;
-use crate::error::attempt;
+use crate::error::{Cause, attempt};
 use crate::key::shard_of;
-use crate::record::{Item, restore_input_order};
+use crate::record::{InputId, Item, Meta, restore_input_order};
+use crate::store::decode_whole;
+use crate::topic::InputRecord;
+use crate::{Key, StepError};
+
+/// A type that can be sent to the shard of its key. Every type with the listed traits is one.
+///
+/// On the built-in broker a value is handed over in memory. On Kafka it goes through a topic, in the
+/// format of [`State`](crate::State), so what serde leaves out does not arrive.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to the shard of its key",
+    note = "derive `serde::Serialize` and `serde::Deserialize` for it, or `map_values` to what the step needs"
+)]
+pub trait Payload: Serialize + DeserializeOwned + Send + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + 'static> Payload for T {}
+
+/// Receives a pair's input, timestamp, encoded key and encoded value.
+pub type WritePair<'a> = dyn FnMut(InputId, i64, &[u8], &[u8]) + 'a;
 
 /// Values on their way to the shard that owns their keys.
-#[derive(Debug)]
 pub struct Parcel {
     /// The shard to deliver them to.
     pub shard: u32,
-    pub(crate) step: usize,
+    /// The index in the plan of the shuffle that they cross.
+    pub step: usize,
     pub(crate) items: Box<dyn Any + Send>,
+    encode: fn(&dyn Any, &mut WritePair<'_>) -> Result<(), (InputId, StepError)>,
 }
 
-/// Moves each pair to the shard of its key.
+impl Parcel {
+    fn new<K: Key, V: Payload>(shard: u32, step: usize, items: Vec<Item<(K, V)>>) -> Self {
+        Self { shard, step, items: Box::new(items), encode: encode::<K, V> }
+    }
+
+    /// Encodes the pairs in order, for a shard in another process.
+    pub fn encode(&self, write: &mut WritePair<'_>) -> Result<(), Failure> {
+        (self.encode)(&*self.items, write).map_err(|(input, error)| Failure {
+            step: self.step,
+            input: Some(input),
+            error,
+        })
+    }
+}
+
+fn encode<K: Key, V: Payload>(
+    items: &dyn Any,
+    write: &mut WritePair<'_>,
+) -> Result<(), (InputId, StepError)> {
+    let items: &Vec<Item<(K, V)>> = items.downcast_ref().expect("a parcel is made with its type");
+    let (mut key, mut value) = (Vec::new(), Vec::new());
+    for Item { meta, value: pair } in items {
+        key.clear();
+        value.clear();
+        let encoded = attempt(|| {
+            pair.0.encode(&mut key);
+            Ok(rmp_serde::encode::write_named(&mut value, &pair.1)?)
+        });
+        encoded.map_err(|error| (meta.input, error))?;
+        write(meta.input, meta.timestamp_ms, &key, &value);
+    }
+    Ok(())
+}
+
+/// Moves each pair to the shard of its key, or copies it to every shard.
 pub(crate) struct Shuffle<K, V> {
     input: Input<(K, V)>,
     output: Edge<(K, V)>,
+    /// Set for a broadcast.
+    copy: Option<fn(&Item<(K, V)>) -> Item<(K, V)>>,
     outboxes: Vec<Vec<Item<(K, V)>>>,
     key: Vec<u8>,
 }
 
 impl<K, V> Shuffle<K, V> {
     pub fn new(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self {
-        Self { input, output, outboxes: Vec::new(), key: Vec::new() }
+        Self { input, output, copy: None, outboxes: Vec::new(), key: Vec::new() }
+    }
+
+    pub fn broadcast(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self
+    where
+        (K, V): Clone,
+    {
+        Self { copy: Some(Item::clone), ..Self::new(input, output) }
     }
 }
 
-impl<K: Key, V: Send + 'static> Step for Shuffle<K, V> {
+impl<K: Key, V: Payload> Step for Shuffle<K, V> {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         restore_input_order(run.edges.buffer(self.output));
 
         let mut batch = run.edges.take(self.input);
         if !batch.is_empty() {
             self.outboxes.resize_with(run.shards as usize, Vec::new);
+        }
+        if let Some(copy) = self.copy {
+            self.outboxes.iter_mut().for_each(|outbox| outbox.extend(batch.iter().map(copy)));
+            batch.clear();
         }
         for item in batch.drain(..) {
             self.key.clear();
@@ -54,54 +122,36 @@ impl<K: Key, V: Send + 'static> Step for Shuffle<K, V> {
 
     fn send(&mut self, step: usize, parcels: &mut Vec<Parcel>) {
         let filled = (0..).zip(self.outboxes.drain(..)).filter(|(_, items)| !items.is_empty());
-        parcels.extend(filled.map(|(shard, items)| Parcel { shard, step, items: Box::new(items) }));
+        parcels.extend(filled.map(|(shard, items)| Parcel::new(shard, step, items)));
     }
 
     fn receive(&mut self, items: Box<dyn Any + Send>, edges: &mut Edges) {
-        unpack(items, edges.buffer(self.output));
-    }
-}
-
-fn unpack<T: 'static>(items: Box<dyn Any + Send>, buffer: &mut Vec<Item<T>>) {
-    let mut items: Vec<Item<T>> = *items.downcast().expect("its twin packed the parcel");
-    if buffer.is_empty() {
-        *buffer = items;
-    } else {
-        buffer.append(&mut items);
-    }
-}
-
-/// Copies each value to every shard.
-pub(crate) struct Broadcast<T> {
-    input: Input<T>,
-    output: Edge<T>,
-    outbox: Vec<Item<T>>,
-    shards: u32,
-}
-
-impl<T> Broadcast<T> {
-    pub fn new(input: Input<T>, output: Edge<T>) -> Self {
-        Self { input, output, outbox: Vec::new(), shards: 0 }
-    }
-}
-
-impl<T: Clone + Send + 'static> Step for Broadcast<T> {
-    fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
-        restore_input_order(run.edges.buffer(self.output));
-        self.outbox.append(&mut run.edges.take(self.input));
-        self.shards = run.shards;
-        Ok(())
-    }
-
-    fn send(&mut self, step: usize, parcels: &mut Vec<Parcel>) {
-        let items = std::mem::take(&mut self.outbox);
-        if !items.is_empty() {
-            let parcel = |shard| Parcel { shard, step, items: Box::new(items.clone()) };
-            parcels.extend((0..self.shards).map(parcel));
+        let mut items: Vec<Item<(K, V)>> = *items.downcast().expect("its twin packed the parcel");
+        match edges.buffer(self.output) {
+            buffer if buffer.is_empty() => *buffer = items,
+            buffer => buffer.append(&mut items),
         }
     }
 
-    fn receive(&mut self, items: Box<dyn Any + Send>, edges: &mut Edges) {
-        unpack(items, edges.buffer(self.output));
+    fn receive_encoded(
+        &mut self,
+        record: &InputRecord<'_>,
+        edges: &mut Edges,
+    ) -> Result<(), StepError> {
+        let decoded = attempt(|| {
+            let key = K::decode(&mut record.key.unwrap_or_default())
+                .ok_or("its key is of another type")?;
+            Ok((key, decode_whole(record.value.unwrap_or_default())?))
+        });
+        let value = decoded.map_err(|error| {
+            let way_out = "let the earlier version of the job drain before changing this type";
+            StepError::with_cause(
+                Cause::Program,
+                format!("cannot read a shuffled value: {error}; {way_out}"),
+            )
+        })?;
+        let meta = Meta { input: record.id, timestamp_ms: record.timestamp_ms };
+        edges.buffer(self.output).push(Item { meta, value });
+        Ok(())
     }
 }

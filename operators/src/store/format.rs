@@ -37,6 +37,22 @@ pub(crate) enum Cell<Own, V> {
     Value(V),
 }
 
+/// A table's row or its absence. Unlike an `Option`, it survives encoding whatever the row is.
+pub(crate) type Row<V> = Cell<(), V>;
+
+impl<V> Row<V> {
+    pub fn of(row: Option<V>) -> Self {
+        row.map_or(Self::Own(()), Self::Value)
+    }
+
+    pub fn into_option(self) -> Option<V> {
+        match self {
+            Self::Own(()) => None,
+            Self::Value(row) => Some(row),
+        }
+    }
+}
+
 /// Where the user's value lies in a stored one, so that an upgrade can replace it. It always comes last.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Layout {
@@ -115,7 +131,7 @@ impl Format {
 }
 
 /// Fails if the type has no place for a stored field, which the next write would lose.
-fn decode_whole<V: State>(bytes: &[u8]) -> Result<V, StepError> {
+pub(crate) fn decode_whole<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
     let (mut lost, name) = (None, std::any::type_name::<V>());
     let mut input = rmp_serde::Deserializer::from_read_ref(bytes);
     let value = serde_ignored::deserialize(&mut input, |field| lost = Some(field.to_string()))

@@ -12,7 +12,9 @@ use std::error::Error;
 use std::sync::Arc;
 
 pub use format::State;
-pub(crate) use format::{Cell, Format, Layout, Upgrade, is_stored_as_null, upgrade};
+pub(crate) use format::{
+    Cell, Format, Layout, Row, Upgrade, decode_whole, is_stored_as_null, upgrade,
+};
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::{KeyBytes, Slice};
 
@@ -89,6 +91,8 @@ pub struct StoreSpec {
     pub key_shape: String,
     /// The tables that it is right for only if it has seen all their changes.
     pub follows: Vec<Arc<str>>,
+    /// For a queue of timers, the inputs whose watermarks fire them.
+    pub clocks: Vec<usize>,
     pub(crate) format: Format,
     pub(crate) new_slice: fn(Format) -> Box<dyn StoreSlice>,
 }
@@ -110,6 +114,13 @@ impl StoreSpec {
 pub struct StoreId {
     pub(crate) job: u64,
     pub(crate) index: usize,
+}
+
+impl StoreId {
+    /// Its index among the plan's stores.
+    pub fn index(self) -> usize {
+        self.index
+    }
 }
 
 /// One shard's slices of all the stores of a job.

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Client, Offsets, Producer};
+use semel_client::{Client, Offsets, Producer, TopicPartition};
 use semel_operators::engine::TopicSpec;
 use semel_operators::{Queryable, Topic};
 use tokio::sync::{Mutex, Notify, OnceCell, oneshot, watch};
@@ -17,10 +17,11 @@ use tracing::Instrument;
 pub use query::Query;
 pub use send::Receipt;
 
+use crate::cluster::progress;
 use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Loader;
 use crate::hosted::Hosted;
-use crate::job::{committed_from_start, read_to_end};
+use crate::job::{Layout, committed_from_start, read_to_end, true_ends};
 use crate::{Error, ErrorKind, FileSource, Loaded, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
@@ -141,36 +142,58 @@ impl App {
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the
     /// timers that are due, and had the result of every call.
     pub async fn drain(&self) -> Result<(), Error> {
-        self.drain_then(false).await
+        self.while_running(self.rest(0)).await
     }
 
     /// Drains the job, and then takes its input as complete: every window closes and every event timer
-    /// fires. This is stored, and from then on all records with event time are late.
+    /// fires, on every instance. This is stored, and from then on all records with event time are late.
     pub async fn finish(&self) -> Result<(), Error> {
-        self.drain().await?;
-        self.drain_then(true).await
-    }
-
-    async fn drain_then(&self, finish: bool) -> Result<(), Error> {
         let job = &self.0.control.job;
         self.while_running(async {
-            let consumer = job.client.consumer(committed_from_start()).await?;
-            let (partitions, mut reached) = (job.input_partitions(), None);
-            loop {
-                // A job may feed its own input, so the ends are read again until they stand still.
-                let ends = consumer.end_offsets(&partitions).await?;
-                if reached.as_ref() == Some(&ends) {
-                    return Ok(());
+            // Records that wait behind an open transaction came before the end, too.
+            self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?).await?;
+            self.rest(0).await?;
+            for stages in 1..=job.finish_stages() {
+                if let Some(cluster) = &job.cluster {
+                    progress::announce_finish(job, cluster, stages).await?;
                 }
-                self.committed_up_to(&ends).await?;
-                let (reply, settled) = oneshot::channel();
-                let sent = self.0.control.settle.send(Settle { finish, reply }).await;
-                sent.map_err(|_| Error::stopped())?;
-                settled.await.map_err(|_| Error::stopped())?;
-                reached = Some(ends);
+                self.rest(stages).await?;
             }
+            Ok(())
         })
         .await
+    }
+
+    /// Waits until the job has nothing to do, having finished the first `finish` stages of its input.
+    async fn rest(&self, finish: u32) -> Result<(), Error> {
+        let job = &self.0.control.job;
+        if let Some(cluster) = &job.cluster {
+            self.settle(0).await?;
+            progress::at_rest(job, cluster, finish).await?;
+            return self.settle(0).await;
+        }
+        let (consumer, mut reached) = (job.client.consumer(committed_from_start()).await?, None);
+        loop {
+            // A job may feed its own input, so the ends are read again until they stand still.
+            let ends = consumer.end_offsets(&self.input_partitions().await?).await?;
+            if reached.as_ref() == Some(&ends) {
+                return Ok(());
+            }
+            self.processed(&ends).await?;
+            self.settle(finish).await?;
+            reached = Some(ends);
+        }
+    }
+
+    async fn settle(&self, finish: u32) -> Result<(), Error> {
+        let (reply, settled) = oneshot::channel();
+        self.0.control.settle.send(Settle { finish, reply }).await.map_err(|_| Error::stopped())?;
+        settled.await.map_err(|_| Error::stopped())
+    }
+
+    async fn input_partitions(&self) -> Result<Vec<TopicPartition>, Error> {
+        let job = &self.0.control.job;
+        Ok(Layout::describe(job).await?.partitions(|source| job.wave_of(source) == 0))
     }
 
     /// How many dead letters the job has, those of earlier runs included. It reads them all.
@@ -207,7 +230,20 @@ impl App {
         self.stopped().await
     }
 
-    async fn committed_up_to(&self, offsets: &Offsets) -> Result<(), Error> {
+    /// Stops at once, as a crash would.
+    #[doc(hidden)]
+    pub async fn abandon(&self) {
+        self.0.abandon.notify_one();
+        // That it did not stop cleanly is the point.
+        let _ = self.stopped().await;
+    }
+
+    /// Waits until the effects of the input up to these offsets are committed.
+    async fn processed(&self, offsets: &Offsets) -> Result<(), Error> {
+        let job = &self.0.control.job;
+        if let Some(cluster) = job.cluster.as_ref().filter(|_| !offsets.is_empty()) {
+            return progress::processed(job, cluster, offsets.clone()).await.map(drop);
+        }
         let reached = |progress: &Progress| {
             offsets
                 .iter()
@@ -224,7 +260,12 @@ impl App {
     ) -> Result<T, Error> {
         let driver_ended = || self.0.control.questions.is_closed();
         if !driver_ended() {
-            match call.await {
+            let ended = async {
+                self.0.control.questions.closed().await;
+                Err(Error::stopped())
+            };
+            // A call that follows other instances would not notice this one's end.
+            match tokio::select! { biased; result = call => result, result = ended => result } {
                 Err(error) if error.kind() == ErrorKind::Stopped || driver_ended() => {}
                 result => return result,
             }

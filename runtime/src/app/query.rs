@@ -8,10 +8,17 @@ use semel_client::Offsets;
 use semel_operators::engine::{StoreId, StoreReader};
 use semel_operators::{AsKey, Key, Queryable};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::{App, Receipt};
-use crate::driver::{Answer, Question};
+use crate::cluster::Status;
+use crate::cluster::progress::{POLL_INTERVAL, group_offsets};
+use crate::driver::{Answer, Question, Shards, restore};
+use crate::shard::Setback;
 use crate::{Error, ErrorKind};
+
+/// How long a query waits for its shard to have an owner.
+const OWNER_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// A query of one table or store. It sees only committed state, and never goes back in time.
 #[must_use = "a query does nothing until `get` or `entries` is awaited"]
@@ -37,7 +44,8 @@ impl<S: Queryable> Query<S> {
         self
     }
 
-    /// The value of one key.
+    /// The value of one key. If another instance has the key, the error is of the kind
+    /// [`NotOwner`](ErrorKind::NotOwner), and [names that instance](Error::owner).
     pub async fn get(
         &self,
         key: &(impl AsKey<S::Key> + ?Sized),
@@ -46,13 +54,54 @@ impl<S: Queryable> Query<S> {
         key.encode_key(&mut encoded);
         let shard = S::shard(&encoded, self.app.0.control.job.shards);
         let read: fn(StoreReader<'_>, &[u8]) -> _ = S::read;
-        Ok(self.ask(Some(shard), move |store| read(store, &encoded)).await?.pop().flatten())
+        let read = Arc::new(move |store: StoreReader<'_>| read(store, &encoded));
+        let job = &self.app.0.control.job;
+        let deadline = Instant::now() + OWNER_WAIT;
+        self.check()?;
+        self.app
+            .while_running(async {
+                self.app.processed(&self.after).await?;
+                // An instance that the group has dropped may not know yet, and would miss the receipt's effect.
+                let mut must_confirm = !self.after.is_empty();
+                loop {
+                    if let Some(cluster) = job.cluster.as_ref().filter(|_| must_confirm) {
+                        let owner = Status::of_shards(cluster, &group_offsets(job).await?)
+                            .swap_remove(shard as usize);
+                        let other = owner.filter(|owner| owner.id != cluster.instance.id);
+                        if other.is_some() || Instant::now() >= deadline {
+                            return Err(Error::not_owner(shard, other.map(|owner| owner.name)));
+                        }
+                    }
+                    if let Some((_, value)) = self.ask(Some(shard), read.clone()).await?.pop() {
+                        return Ok(value);
+                    }
+                    if std::mem::replace(&mut must_confirm, true) {
+                        tokio::time::sleep(POLL_INTERVAL).await;
+                    }
+                }
+            })
+            .await
     }
 
     /// A copy of all entries as of one commit, in the order of their keys. The job pauses meanwhile.
+    ///
+    /// On Kafka they are read from the store's changelog, each shard's as of one of its commits.
     pub async fn entries(&self) -> Result<Vec<(S::Key, S::Value)>, Error> {
         let read: fn(StoreReader<'_>) -> _ = S::read_all;
-        let mut entries: Vec<_> = self.ask(None, read).await?.into_iter().flatten().collect();
+        self.check()?;
+        let by_shard = self.app.while_running(async {
+            self.app.processed(&self.after).await?;
+            if self.app.0.control.job.cluster.is_some() {
+                return self.read_changelog(read).await;
+            }
+            Ok(self
+                .ask(None, Arc::new(read))
+                .await?
+                .into_iter()
+                .map(|(_, entries)| entries)
+                .collect())
+        });
+        let mut entries: Vec<_> = by_shard.await?.into_iter().flatten().collect();
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let decode = |(key, value): (Vec<u8>, _)| match S::Key::decode(&mut &key[..]) {
             Some(key) => Ok((key, value)),
@@ -65,35 +114,52 @@ impl<S: Queryable> Query<S> {
         entries.into_iter().map(decode).collect()
     }
 
+    fn check(&self) -> Result<(), Error> {
+        let job = &self.app.0.control.job;
+        let unread = self.after.iter().find(|(partition, _)| job.source_index(partition).is_none());
+        let message = match unread {
+            _ if !job.plan.has_store(self.store) => {
+                format!("the queried state is not part of job `{}`", job.id)
+            }
+            Some((unread, _)) => {
+                format!("the receipt is for topic {}, which the job does not read", unread.topic())
+            }
+            None => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+
+    /// Reads from one shard or all, as far as this instance has them.
     async fn ask<R: Send + 'static>(
         &self,
         shard: Option<u32>,
-        read: impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static,
-    ) -> Result<Vec<R>, Error> {
-        let control = &self.app.0.control;
-        let invalid = |message| Err(Error::new(ErrorKind::Invalid, message));
-        if !control.job.plan.has_store(self.store) {
-            return invalid(format!("the queried state is not part of job `{}`", control.job.id));
-        }
-        if let Some((unread, _)) =
-            self.after.iter().find(|(p, _)| control.job.input_index(p).is_none())
-        {
-            return invalid(format!(
-                "the receipt is for topic {}, which the job does not read",
-                unread.topic()
-            ));
-        }
+        read: Arc<impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static>,
+    ) -> Result<Vec<(u32, R)>, Error> {
+        let (reply, answers) = oneshot::channel();
+        let read = Arc::new(move |store: StoreReader<'_>| Box::new(read(store)) as Answer);
+        let question = Question { store: self.store, shard, read, reply };
+        self.app.0.control.questions.send(question).await.map_err(|_| Error::stopped())?;
+        let unbox = |(shard, answer): (_, Answer)| {
+            (shard, *answer.downcast().expect("`read` made the answer"))
+        };
+        Ok(answers.await.map_err(|_| Error::stopped())?.into_iter().map(unbox).collect())
+    }
 
-        let answers = self.app.while_running(async {
-            self.app.committed_up_to(&self.after).await?;
-            let (reply, answers) = oneshot::channel();
-            let read = Arc::new(move |store: StoreReader<'_>| Box::new(read(store)) as Answer);
-            let question = Question { store: self.store, shard, read, reply };
-            control.questions.send(question).await.map_err(|_| Error::stopped())?;
-            answers.await.map_err(|_| Error::stopped())
-        });
-        let unbox = |answer: Answer| *answer.downcast().expect("`read` made the answer");
-        Ok(answers.await?.into_iter().map(unbox).collect())
+    /// Reads from every shard, whoever has it, by restoring a copy of the store.
+    async fn read_changelog<R: Send + 'static>(
+        &self,
+        read: fn(StoreReader<'_>) -> R,
+    ) -> Result<Vec<R>, Error> {
+        let (job, store) = (&self.app.0.control.job, self.store);
+        let mut shards = Shards::detached(job.clone())?;
+        let changelog = std::slice::from_ref(&job.changelogs[store.index()]);
+        restore(job, &mut shards, (changelog, &(0..job.shards).collect()))
+            .await
+            .map_err(Setback::into_error)?;
+        shards
+            .run_on(|_| true, move |shard| shard.query(store, read))
+            .await
+            .map_err(Setback::into_error)
     }
 }
 

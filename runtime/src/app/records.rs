@@ -39,7 +39,7 @@ pub(crate) fn decode_into<T>(
 ) -> Result<(), Error> {
     let (mut inputs, partition) = (RoundInputs::default(), batch.partition().clone());
     let bytes = batch.start()..batch.end();
-    for record in inputs.add(batch, bytes).records() {
+    for record in inputs.add(batch, bytes, false).records() {
         let record = record.map_err(|error| unreadable(&partition, error))?;
         decoded.push(decode(&record, &inputs).map_err(|error| {
             let origin = inputs.origin(record.id).map(|origin| origin.to_string());

@@ -9,13 +9,14 @@ use std::time::Duration;
 use semel_client::{Consumer, FetchedBatch, Offsets};
 
 use crate::Error;
-use crate::job::{Deployment, unreadable};
+use crate::job::{Deployment, Layout, unreadable};
 
-/// A queue for each of the job's [slots](Deployment::slots).
+/// A queue for each of a [`Layout`]'s slots.
 ///
 /// A partition is fetched only while its queue is short, so each holds at most a pass and a fetch.
 pub(super) struct Backlog {
     job: Arc<Deployment>,
+    layout: Arc<Layout>,
     queues: Vec<Queue>,
     batches_fetched: u64,
 }
@@ -55,12 +56,13 @@ impl Queue {
 }
 
 impl Backlog {
-    pub fn starting_at(job: Arc<Deployment>, positions: &Offsets) -> Self {
-        let queues = job.slots.iter().map(|slot| {
+    pub fn starting_at(job: Arc<Deployment>, layout: Arc<Layout>, positions: &Offsets) -> Self {
+        let queues = layout.slots.iter().map(|slot| {
             let position = positions.get(&slot.partition).unwrap_or(0);
-            Queue { taken: position, fetched: position, ..Queue::default() }
+            // Another instance's partition is never fetched.
+            Queue { taken: position, fetched: position, paused: !slot.is_own, ..Queue::default() }
         });
-        Self { queues: queues.collect(), job, batches_fetched: 0 }
+        Self { queues: queues.collect(), job, layout, batches_fetched: 0 }
     }
 
     /// The offset of the next record that a round would read.
@@ -71,6 +73,14 @@ impl Backlog {
     /// Whether records wait here or, as of the last fetch, in the log.
     pub fn has_unread(&self, slot: usize) -> bool {
         !self.queues[slot].batches.is_empty() || self.queues[slot].more_in_log
+    }
+
+    /// Our slots that rounds have not read up to these ends.
+    pub fn short_of(&self, ends: &Offsets) -> impl Iterator<Item = usize> {
+        let is_short = |&slot: &usize| {
+            Some(self.position(slot)) < ends.get(&self.layout.slots[slot].partition)
+        };
+        self.layout.own_indexes().filter(is_short)
     }
 
     /// Whether a pass over the open slots would find records or move a position.
@@ -100,8 +110,9 @@ impl Backlog {
         (open, budget): (&[bool], usize),
         max_wait: Duration,
     ) -> Result<(), semel_client::Error> {
-        for ((queue, slot), &is_open) in self.queues.iter_mut().zip(&self.job.slots).zip(open) {
-            let is_full = !queue.batches.is_empty() && (!is_open || queue.bytes >= budget);
+        for ((queue, slot), &is_open) in self.queues.iter_mut().zip(&self.layout.slots).zip(open) {
+            let is_full =
+                !slot.is_own || (!queue.batches.is_empty() && (!is_open || queue.bytes >= budget));
             let partition = std::slice::from_ref(&slot.partition);
             match (std::mem::replace(&mut queue.paused, is_full), is_full) {
                 (false, true) => consumer.pause(partition)?,
@@ -114,13 +125,16 @@ impl Backlog {
             return Ok(());
         }
         for batch in consumer.poll_batches(max_wait).await? {
-            let slot = self.job.slot_of(batch.partition()).expect("only inputs are fetched");
+            let slot = self.job.source_index(batch.partition()).and_then(|source| {
+                self.layout.of_source(source).nth(batch.partition().partition() as usize)
+            });
+            let slot = slot.expect("only sources are fetched");
             let (queue, start) = (&mut self.queues[slot], batch.start());
             self.batches_fetched += 1;
             queue.bytes += batch.end() - start;
             queue.batches.push_back(Waiting { batch, start, arrival: self.batches_fetched });
         }
-        for (queue, slot) in self.queues.iter_mut().zip(&self.job.slots) {
+        for (queue, slot) in self.queues.iter_mut().zip(&self.layout.slots) {
             queue.fetched = consumer.position(&slot.partition).unwrap_or(queue.fetched);
             queue.more_in_log = consumer.has_backlog_in(&slot.partition);
         }
@@ -143,7 +157,7 @@ impl Backlog {
         let timed_share = budget.div_ceil(candidates.len().max(1));
         let mut next = BinaryHeap::new();
         for slot in candidates {
-            let is_timed = self.job.plan.is_timed(self.job.slots[slot].input);
+            let is_timed = self.job.plan.is_timed(self.layout.slots[slot].source);
             let share = if is_timed { timed_share } else { usize::MAX };
             next.extend(self.rank(slot).map(|rank| Reverse((rank, slot, share))));
         }
@@ -189,7 +203,7 @@ impl Backlog {
     }
 
     fn merges_by_time(&self) -> bool {
-        self.job.inputs.len() > 1
+        self.job.sources().nth(1).is_some()
     }
 
     fn open_queues(&self, open: &[bool]) -> impl Iterator<Item = &Queue> {

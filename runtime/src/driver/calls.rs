@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_operators::StepError;
-use semel_operators::engine::{self, Answer, CallPolicy, Cause, Request};
+use semel_operators::engine::{self, Answer, CallPolicy, CallSpec, Cause, Request};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
@@ -64,11 +64,21 @@ impl Calls {
         self.steps.iter().all(|&(_, pending)| pending == 0)
     }
 
-    pub fn blocks(&self, input: usize) -> bool {
-        self.job.plan.calls().iter().zip(&self.steps).any(|(spec, &(_, pending))| {
-            pending >= (spec.policy.concurrency * PENDING_PER_SLOT).max(MIN_PENDING)
-                && spec.inputs.contains(&input)
-        })
+    /// Whether one of the job's sources feeds a step that has too many calls pending.
+    pub fn blocks(&self, source: usize) -> bool {
+        let wave = self.job.wave_of(source);
+        self.full().any(|spec| spec.inputs.contains(&source) || (1..=spec.wave).contains(&wave))
+    }
+
+    /// The steps whose timers feed such a step.
+    pub fn held_steps(&self) -> Vec<usize> {
+        self.full().flat_map(|spec| spec.holders.iter().copied()).collect()
+    }
+
+    fn full(&self) -> impl Iterator<Item = &CallSpec> {
+        let limit = |spec: &CallSpec| (spec.policy.concurrency * PENDING_PER_SLOT).max(MIN_PENDING);
+        let steps = self.job.plan.calls().iter().zip(&self.steps);
+        steps.filter(move |(spec, (_, pending))| *pending >= limit(spec)).map(|(spec, _)| spec)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -59,8 +59,8 @@ impl fmt::Display for Waiting {
 
 /// A request to be told when the job has nothing left to do but wait for input or for time to pass.
 pub(crate) struct Settle {
-    /// Whether to take the input as complete first.
-    pub finish: bool,
+    /// How many [stages](Deployment::finish_stages) of the input to take as complete first.
+    pub finish: u32,
     pub reply: oneshot::Sender<()>,
 }
 
@@ -77,12 +77,12 @@ impl Settling {
         self.requests.recv().await.map(|settle| self.waiting.push(settle))
     }
 
-    pub fn wants_finish(&self) -> bool {
-        self.waiting.iter().any(|settle| settle.finish)
+    pub fn stages_to_finish(&self) -> u32 {
+        self.waiting.iter().map(|settle| settle.finish).max().unwrap_or(0)
     }
 
     pub fn answer(&mut self, finished: bool) {
-        for settle in self.waiting.extract_if(.., |settle| finished || !settle.finish) {
+        for settle in self.waiting.extract_if(.., |settle| finished || settle.finish == 0) {
             // The caller may have stopped waiting.
             let _ = settle.reply.send(());
         }

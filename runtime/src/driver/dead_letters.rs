@@ -1,6 +1,9 @@
 //! Turns a round's survivable failures into records of the dead-letter topic.
 
+use std::collections::HashSet;
+
 use semel_client::{RecordBuffer, TopicPartition};
+use semel_operators::Origin;
 use semel_operators::engine::{Failure, Inputs};
 
 use crate::Error;
@@ -21,22 +24,30 @@ pub(super) async fn encode(
     };
     // Several values from one record may fail, in several steps. The record is set aside once.
     failures.sort_by_key(|failure| (failure.input, failure.step));
-    failures.dedup_by_key(|failure| failure.input);
+    let mut seen = HashSet::new();
+    failures.retain(|failure| {
+        let origin = failure.input.and_then(|id| inputs.origin(id));
+        origin.is_none_or(|at| seen.insert((at.topic, at.partition, at.offset)))
+    });
 
     let mut buffer = topic.new_buffer();
     for Failure { step, input, error } in &failures {
         let (step, error) = (job.plan.step_name(*step), error.to_string());
         let error = &error[..error.floor_char_boundary(MAX_ERROR_BYTES)];
         let mut id = input.expect("only the failure of a record is survivable");
-        if let Some((partition, offset)) = inputs.recalled(id)
-            && let Some(batch) = read_batch_at(&job.client, partition, offset).await?
+        if let Some(Origin { topic, partition, offset, .. }) = inputs.origin(id)
+            && inputs.original(id).is_none()
+            && let Some(batch) =
+                read_batch_at(&job.client, &TopicPartition::new(topic, partition), offset).await?
         {
             id = inputs.add_first(batch);
         }
-        let (Some(origin), Some(record)) = (inputs.origin(id), inputs.record(id)) else {
-            let cause = format!(
-                "{error}; and it cannot become a dead letter, as its topic no longer has it"
-            );
+        let (Some(origin), Some(record)) = (inputs.origin(id), inputs.original(id)) else {
+            let why = match inputs.origin(id) {
+                Some(_) => "its topic no longer has the record",
+                None => "no input record is behind this",
+            };
+            let cause = format!("{error}; {why}, so it cannot be a dead letter");
             return Err(Error::in_step(step, inputs.origin(id), cause));
         };
         if buffer.is_empty() {

@@ -1,74 +1,93 @@
 //! The job's place in its input: what has been read, what to read next, and what time that makes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Consumer, ConsumerConfig, Isolation, Offsets};
-use semel_operators::engine::{Alarms, Times};
-use tokio::time::Instant;
+use semel_client::{Consumer, Offsets};
+use semel_operators::engine::{Alarms, Known, Times};
 
 use super::backlog::Backlog;
+use super::ticks::Ticks;
 use super::watermarks::Watermarks;
 use crate::Error;
-use crate::job::Deployment;
-
-/// The machine's clock may be set meanwhile, so a wait for it is never longer than this.
-const LONGEST_WALL_WAIT_MS: i64 = 10_000;
+use crate::cluster::{Marks, Received};
+use crate::job::{Deployment, Layout};
 
 pub(super) struct Intake {
-    job: Arc<Deployment>,
+    pub(super) job: Arc<Deployment>,
+    pub layout: Arc<Layout>,
     consumer: Consumer,
-    /// Sees to the true end of a partition, past transactions that are open.
-    probe: Consumer,
     pub backlog: Backlog,
     pub watermarks: Watermarks,
+    /// The watermarks that have come through each of our repartition slots.
+    received: BTreeMap<usize, Received>,
     /// The slots whose position or watermark the open round has changed.
     pub moved: BTreeSet<usize>,
-    /// Where the committed rounds have left each partition, with its watermark.
+    /// Where the committed rounds have left each of our partitions, with its watermarks.
     committed: Offsets,
-    /// How far the inputs that are read first reached when the job started.
-    first_ends: Offsets,
-    /// All input that was in the log before this time has been read.
-    wall_ms: i64,
-    /// A later time, and how far the input reached then.
-    barrier: Option<(i64, Offsets)>,
-    /// When a clock will next allow something, if no input comes first.
-    pub next_tick: Option<Instant>,
+    pub ticks: Ticks,
 }
 
 impl Intake {
-    /// It must [`load`](Self::load) before it is used.
+    /// It reads nothing until it is [assigned](Self::assign) something.
     pub async fn new(job: Arc<Deployment>) -> Result<Self, Error> {
-        let (nothing, uncommitted) = (Offsets::new(), Isolation::ReadUncommitted);
+        let (layout, committed) = (Arc::<Layout>::default(), Offsets::new());
         Ok(Self {
             consumer: job.group_consumer().await?,
-            probe: job.client.consumer(ConsumerConfig::new().isolation(uncommitted)).await?,
-            backlog: Backlog::starting_at(job.clone(), &nothing),
-            watermarks: Watermarks::of(job.clone(), &nothing),
+            backlog: Backlog::starting_at(job.clone(), layout.clone(), &committed),
+            watermarks: Watermarks::of(job.clone(), layout.clone(), &committed),
+            received: BTreeMap::new(),
             moved: BTreeSet::new(),
-            committed: Offsets::new(),
-            first_ends: nothing,
-            wall_ms: i64::MIN,
-            barrier: None,
-            next_tick: None,
+            ticks: Ticks::new(&job).await?,
+            layout,
+            committed,
             job,
         })
     }
 
-    /// Learns from the log where the job stands.
-    pub async fn load(&mut self) -> Result<(), Error> {
-        let mut partitions = self.job.input_partitions();
+    /// Forgets where the job stands, so that the next assignment learns it from the log.
+    pub fn forget(&mut self) {
+        (self.committed, self.layout) = Default::default();
+    }
+
+    /// Reads from now on what these shards read, or everything. A partition whose position is not known
+    /// starts at the group's offset, or else at its beginning. It must [rewind](Self::rewind) next.
+    pub async fn assign(&mut self, shards: Option<&BTreeSet<u32>>) -> Result<(), Error> {
+        let mut layout = Layout::describe(&self.job).await?;
+        shards.into_iter().for_each(|shards| layout.restrict_to(shards));
+        let partitions = layout.own_partitions();
+        // If this fails half-way, it must be done again.
+        self.layout = Arc::default();
         self.consumer.assign(&partitions).await?;
-        self.committed = self.consumer.positions();
-        let with_watermarks = self.consumer.committed(&partitions).await?;
-        self.confirm(&with_watermarks);
-        let is_first = |input| self.job.plan.is_read_first(input);
-        partitions.retain(|partition| self.job.input_index(partition).is_some_and(is_first));
-        if !partitions.is_empty() {
-            self.first_ends = self.consumer.end_offsets(&partitions).await?;
+        let (starts, group) =
+            (self.consumer.positions(), self.consumer.committed(&partitions).await?);
+        let known = std::mem::replace(&mut self.committed, starts);
+        for offsets in [group, known] {
+            for partition in &partitions {
+                if let Some((offset, metadata)) =
+                    offsets.get(partition).zip(offsets.metadata(partition))
+                {
+                    self.committed.insert_with_metadata(partition.clone(), offset, metadata);
+                }
+            }
         }
-        self.rewind()
+        self.layout = Arc::new(layout);
+        Ok(())
+    }
+
+    /// Whether what it reads is just what these shards read.
+    pub fn is_assigned(&self, shards: Option<&BTreeSet<u32>>) -> bool {
+        let is_right = |slot: &crate::job::Slot| {
+            slot.is_own == shards.is_none_or(|own| own.contains(&slot.shard))
+        };
+        !self.layout.slots.is_empty()
+            && !self.has_new_partitions()
+            && self.layout.slots.iter().all(is_right)
+    }
+
+    pub fn has_new_partitions(&self) -> bool {
+        self.ticks.partitions_seen > self.layout.slots.len() && !self.layout.slots.is_empty()
     }
 
     pub fn committed(&self) -> &Offsets {
@@ -84,30 +103,41 @@ impl Intake {
 
     /// An abort does not move a consumer, so each partition is sought back and the backlog dropped.
     pub fn rewind(&mut self) -> Result<(), Error> {
-        self.backlog = Backlog::starting_at(self.job.clone(), &self.committed);
-        self.watermarks = Watermarks::of(self.job.clone(), &self.committed);
-        (self.moved, self.wall_ms, self.barrier) = (BTreeSet::new(), i64::MIN, None);
-        self.consumer.resume(&self.job.input_partitions())?;
-        for (partition, offset) in self.committed.iter() {
-            self.consumer.seek(partition, offset)?;
+        let (job, layout) = (&self.job, &self.layout);
+        self.backlog = Backlog::starting_at(job.clone(), layout.clone(), &self.committed);
+        self.watermarks = Watermarks::of(job.clone(), layout.clone(), &self.committed);
+        let repartitions =
+            layout.own_indexes().filter(|&slot| job.wave_of(layout.slots[slot].source) > 0);
+        let received = repartitions.map(|slot| {
+            let metadata = self.committed.metadata(&layout.slots[slot].partition);
+            (slot, Received::decode(metadata.unwrap_or_default(), job.shards))
+        });
+        self.received = received.collect();
+        self.moved.clear();
+        self.ticks.rewind();
+        self.consumer.resume(&layout.own_partitions())?;
+        for slot in layout.own_indexes() {
+            self.consumer.seek(&layout.slots[slot].partition, self.backlog.position(slot))?;
         }
         Ok(())
     }
 
-    /// Whether the inputs that are read first still have some of what they held at the start.
-    pub fn is_preloading(&self) -> bool {
-        self.first_ends.iter().next().is_some()
-            && self.unread_slots(&self.first_ends).next().is_some()
+    pub fn receive(&mut self, slot: usize, marks: &Marks) {
+        self.received.entry(slot).or_default().add(marks, self.job.shards);
     }
 
     /// Which slots the next pass may read.
     pub fn open_slots(&self, is_blocked: impl Fn(usize) -> bool) -> Vec<bool> {
-        let slots = || self.job.slots.iter().enumerate();
-        let is_first = |input| self.job.plan.is_read_first(input);
-        let is_loading = self.is_preloading()
-            || slots().any(|(index, slot)| is_first(slot.input) && self.backlog.has_unread(index));
-        let is_open = |input| !is_blocked(input) && is_first(input) == is_loading;
-        let mut open: Vec<_> = slots().map(|(_, slot)| is_open(slot.input)).collect();
+        let (job, slots) = (&self.job, &self.layout.slots);
+        let is_first = |source| job.plan.is_read_first(source);
+        let is_loading = self.ticks.is_loading()
+            || (0..slots.len())
+                .any(|slot| is_first(slots[slot].source) && self.backlog.has_unread(slot));
+        let is_open = |source| {
+            !is_blocked(source) && (job.wave_of(source) > 0 || is_first(source) == is_loading)
+        };
+        let mut open: Vec<_> =
+            slots.iter().map(|slot| slot.is_own && is_open(slot.source)).collect();
         self.watermarks.close_those_ahead(&mut open, &self.backlog);
         open
     }
@@ -124,83 +154,66 @@ impl Intake {
 
     /// The offsets and watermarks that the open round commits.
     pub fn close_round(&mut self) -> Offsets {
-        self.watermarks.offsets(&std::mem::take(&mut self.moved), &self.backlog)
+        let moved = std::mem::take(&mut self.moved);
+        let mut offsets = self.watermarks.offsets(&moved, &self.backlog);
+        for (&slot, received) in self.received.iter().filter(|(slot, _)| moved.contains(slot)) {
+            let partition = self.layout.slots[slot].partition.clone();
+            offsets.insert_with_metadata(partition, self.backlog.position(slot), received.encode());
+        }
+        offsets
     }
 
     /// The clocks for a pass that starts now.
-    pub fn times(&self, alarms: &[Alarms]) -> Times {
+    pub fn times(&self, alarms: &[Alarms], held: Vec<usize>) -> Times {
         let watermarks = match alarms {
             [] => Vec::new(),
-            _ => self.job.plan.watermarks(&self.watermarks.of_inputs(), alarms),
+            _ => self.with_known(alarms, |known| self.job.plan.watermarks(known)),
         };
-        Times { now_ms: self.job.client.now_ms(), wall_ms: self.wall_ms, watermarks }
+        Times { now_ms: self.job.client.now_ms(), wall_ms: self.ticks.wall_ms, watermarks, held }
     }
 
-    /// Whether a wall-clock timer is due but for input that has to be read first.
-    pub fn holds_timers(&self) -> bool {
-        self.barrier.is_some()
+    /// What our shards can promise of each of the plan's shuffles.
+    pub fn outgoing_watermarks(&self, alarms: &[Alarms]) -> Vec<i64> {
+        let plan = &self.job.plan;
+        self.with_known(alarms, |known| {
+            let promise = |shuffle| plan.outgoing_watermark(shuffle, known);
+            plan.shuffles()
+                .iter()
+                .map(|s| if s.is_timed() { promise(s) } else { i64::MIN })
+                .collect()
+        })
     }
 
-    /// Takes the input as complete, unless some is known to be unread. Says whether it did.
-    pub fn finish(&mut self) -> bool {
-        let slots = 0..self.job.slots.len();
-        if slots.clone().any(|slot| self.backlog.has_unread(slot)) {
+    fn with_known<R>(&self, alarms: &[Alarms], work: impl FnOnce(&Known<'_>) -> R) -> R {
+        let least = |(number, shuffle): (usize, &semel_operators::engine::ShuffleSpec)| {
+            let is_its =
+                |slot: usize| self.job.wave_of(self.layout.slots[slot].source) == shuffle.wave;
+            let received = self.received.iter().filter(|(slot, _)| is_its(**slot));
+            received.map(|(_, received)| received.watermark(number)).min().unwrap_or(i64::MIN)
+        };
+        let shuffles: Option<Vec<_>> = self
+            .job
+            .cluster
+            .as_ref()
+            .map(|_| self.job.plan.shuffles().iter().enumerate().map(least).collect());
+        work(&Known { inputs: &self.watermarks.of_inputs(), shuffles: shuffles.as_deref(), alarms })
+    }
+
+    /// Takes the inputs of the first `stages` as complete, unless some input is known to be unread. Says
+    /// whether it did.
+    pub fn finish(&mut self, stages: u32) -> bool {
+        let slots = &self.layout.slots;
+        let complete = self
+            .layout
+            .own_indexes()
+            .filter(|&slot| self.job.is_finished(slots[slot].source, stages));
+        let complete: Vec<_> =
+            complete.filter(|&slot| self.watermarks.get(slot) < Some(i64::MAX)).collect();
+        if complete.iter().any(|&slot| self.backlog.has_unread(slot)) {
             return false;
         }
-        self.moved.extend(slots.filter(|&slot| self.watermarks.raise(slot, i64::MAX)));
+        self.moved
+            .extend(complete.into_iter().filter(|&slot| self.watermarks.raise(slot, i64::MAX)));
         true
-    }
-
-    /// Moves both clocks as far as the passing of time allows.
-    pub async fn tick(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let wall_tick = self.tick_wall(alarms).await?;
-        let mut idleness = self.watermarks.idleness(alarms, &self.backlog, Instant::now());
-        if !idleness.raises.is_empty() {
-            let ends = self.true_ends().await?;
-            let unread: Vec<_> = self.unread_slots(&ends).collect();
-            if idleness.raises.iter().any(|(slot, _)| unread.contains(slot)) {
-                unread.into_iter().for_each(|slot| self.watermarks.heard_from(slot));
-            } else {
-                let raised =
-                    idleness.raises.iter().filter(|&&(slot, ms)| self.watermarks.raise(slot, ms));
-                self.moved.extend(raised.map(|(slot, _)| slot));
-            }
-            idleness = self.watermarks.idleness(alarms, &self.backlog, Instant::now());
-        }
-        self.next_tick = wall_tick.into_iter().chain(idleness.next_at).min();
-        Ok(())
-    }
-
-    /// Returns when the first wall-clock timer comes due, if that is still ahead.
-    async fn tick_wall(&mut self, alarms: &[Alarms]) -> Result<Option<Instant>, Error> {
-        let first_ms = alarms.iter().map(|alarms| alarms.wall_ms).min().unwrap_or(i64::MAX);
-        let now_ms = self.job.client.now_ms();
-        loop {
-            if let Some((at_ms, ends)) = &self.barrier {
-                if self.unread_slots(ends).next().is_some() {
-                    return Ok(None);
-                }
-                (self.wall_ms, self.barrier) = (*at_ms, None);
-            }
-            if first_ms < self.wall_ms || first_ms == i64::MAX {
-                return Ok(None);
-            }
-            if first_ms > now_ms {
-                let wait_ms = (first_ms - now_ms).min(LONGEST_WALL_WAIT_MS);
-                return Ok(Some(Instant::now() + Duration::from_millis(wait_ms as u64)));
-            }
-            self.barrier = Some((now_ms + 1, self.true_ends().await?));
-        }
-    }
-
-    async fn true_ends(&self) -> Result<Offsets, Error> {
-        Ok(self.probe.end_offsets(&self.job.input_partitions()).await?)
-    }
-
-    fn unread_slots(&self, ends: &Offsets) -> impl Iterator<Item = usize> {
-        let is_unread = |&slot: &usize| {
-            Some(self.backlog.position(slot)) < ends.get(&self.job.slots[slot].partition)
-        };
-        (0..self.job.slots.len()).filter(is_unread)
     }
 }

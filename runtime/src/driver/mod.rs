@@ -4,22 +4,27 @@
 //! the way and no work waits, or when it reaches a limit.
 
 mod backlog;
+mod barrier;
 mod calls;
 mod commit;
 mod control;
 mod dead_letters;
 mod intake;
+mod ownership;
+mod peers;
 mod queries;
 mod recovery;
 mod restore;
 mod round;
 mod shards;
+mod ticks;
 mod watermarks;
 
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use semel_client::Offsets;
 use semel_operators::engine::{Alarms, Request, Times};
 use tokio::time::{Instant, sleep_until};
@@ -27,6 +32,8 @@ use tokio::time::{Instant, sleep_until};
 pub(crate) use control::{Control, Progress, Settle};
 pub use control::{Stats, Waiting};
 pub(crate) use queries::{Answer, Question};
+pub(crate) use restore::restore;
+pub(crate) use shards::Shards;
 
 use crate::Error;
 use crate::job::Deployment;
@@ -35,19 +42,24 @@ use calls::Calls;
 use commit::Committer;
 use control::Inbox;
 use intake::Intake;
+use ownership::Ownership;
+use peers::Told;
 use queries::Queries;
 use recovery::FIRST_PAUSE;
 use round::{Pass, PassCost, PassSizer, Round};
-use shards::Shards;
+use ticks::UPKEEP_INTERVAL;
 
-/// How long one fetch waits for input. A commit wakes it, so this only paces an idle job.
-const IDLE_WAIT: Duration = Duration::from_secs(10);
+/// How long to wait for records that are known to be in the log, before looking at other work.
+const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Driver {
     job: Arc<Deployment>,
     inbox: Inbox,
     shards: Shards,
     intake: Intake,
+    /// Only in a cluster; otherwise every shard is ours.
+    ownership: Option<Ownership>,
+    told: Told,
     calls: Calls,
     sizer: PassSizer,
     round: Round,
@@ -78,6 +90,12 @@ impl Driver {
             sizer: PassSizer::new(&job.settings, shards.lanes()),
             shards,
             intake: Intake::new(job.clone()).await?,
+            ownership: OptionFuture::from(
+                job.cluster.as_ref().map(|it| Ownership::join(job.clone(), it)),
+            )
+            .await
+            .transpose()?,
+            told: Told::nothing(job.clone()),
             calls: Calls::new(job.clone()),
             round: Round::default(),
             committer: Committer::default(),
@@ -102,6 +120,11 @@ impl Driver {
                 self.recover(setback).await?;
             }
         }
+        if let Some(member) = self.ownership.as_ref().map(|ownership| ownership.member.clone())
+            && let Err(error) = member.leave().await
+        {
+            tracing::warn!(%error, "the other instances will wait for this one's session to end");
+        }
         if let Err(setback) = self.shards.flush_local().await {
             tracing::warn!(?setback, "the next start will read more of the changelogs");
         }
@@ -122,30 +145,36 @@ impl Driver {
         if self.committer.is_done() {
             return self.finish_commit().await;
         }
-        self.queries.take_from(&mut self.inbox.questions);
+        let is_stopping = self.inbox.is_stopping();
+        let must_move = !is_stopping && self.must_move()?;
         if self.is_settled() {
-            self.queries.ask(&mut self.shards).await?;
-            self.queries.release();
+            if must_move {
+                return self.replay().await;
+            }
+            self.answer_queries().await?;
         }
 
         let (now, job) = (Instant::now(), self.job.clone());
-        // A table that is made of tables is complete only once the round that loaded them has closed.
-        let has_preloaded =
-            self.round.preloads && self.has_open_round() && !self.intake.is_preloading();
-        let must_end = has_preloaded
-            || self.inbox.is_stopping()
-            || self.round.is_full(&job.settings, &self.shards);
+        let must_end = is_stopping || must_move || self.round.is_full(&job.settings, &self.shards);
         let may_work = !must_end && now >= self.resume_at;
         let may_commit = self.sealed.is_none() && (must_end || now >= self.commit_at);
         let works = may_work && !(may_commit && self.round.is_overdue(&job.settings, now));
 
         let alarms = self.shards.alarms();
-        let finished = works && self.inbox.settling.wants_finish() && self.intake.finish();
-        if works && !alarms.is_empty() {
+        let finished = works && self.intake.finish(self.inbox.settling.stages_to_finish());
+        if works {
             self.intake.tick(&alarms).await?;
         }
-        let times = self.intake.times(&alarms);
-        let open = self.intake.open_slots(|input| self.calls.blocks(input));
+        let times = self.intake.times(&alarms, self.calls.held_steps());
+        let open = self.intake.open_slots(|source| self.calls.blocks(source));
+        if works && self.shards.iter().next().is_some() && job.cluster.is_some() {
+            if self.told.is_nothing() {
+                self.intake.moved.extend(self.intake.layout.own_indexes());
+            }
+            if self.told.is_stale(&alarms, self.is_busy(&times)) {
+                self.round.begin();
+            }
+        }
 
         // Timers go first, so that no record is handled while an earlier timer is due.
         if works && (self.shards.any_due(&times) || self.calls.has_ended()) {
@@ -156,28 +185,60 @@ impl Driver {
         } else if may_commit && self.has_open_round() {
             self.run_pass(Pass::closing(times)).await?;
             self.start_commit().await
+        } else if self.is_settled() && self.intake.has_new_partitions() {
+            Ok(())
         } else {
             if works && self.is_settled() {
                 self.report_rest(&alarms, finished);
             }
-            self.wait(&open, may_work, now).await
+            self.wait(&open, (may_work, is_stopping), now).await
         }
+    }
+
+    /// Whether shards or partitions are to come or go, which they do between rounds.
+    fn must_move(&mut self) -> Result<bool, Setback> {
+        let Some(ownership) = &mut self.ownership else {
+            return Ok(self.intake.has_new_partitions());
+        };
+        ownership.follow(&self.shards, self.resume_at)?;
+        Ok(ownership.has_change() || self.intake.has_new_partitions())
+    }
+
+    fn is_busy(&self, times: &Times) -> bool {
+        self.shards.any_due(times) || !self.calls.is_idle() || self.intake.ticks.holds_timers()
+    }
+
+    async fn ask(&mut self) -> Result<bool, Setback> {
+        self.queries.take_from(&mut self.inbox.questions);
+        let coming = self.ownership.as_ref().map(Ownership::coming).unwrap_or_default();
+        let is_coming =
+            |shard: Option<u32>| shard.map_or(!coming.is_empty(), |shard| coming.contains(&shard));
+        self.queries.ask(&mut self.shards, is_coming).await
+    }
+
+    async fn answer_queries(&mut self) -> Result<(), Setback> {
+        if self.ask().await? {
+            self.queries.release();
+            // What a query reads from disk stays in memory.
+            self.shards.fit_memory().await?;
+        }
+        Ok(())
     }
 
     /// Runs the next part of the backlog, and commits the round if that was all the work.
     async fn read(&mut self, open: &[bool], times: Times, may_commit: bool) -> Result<(), Setback> {
         let budget = self.sizer.budget();
-        let mut pass =
-            self.round.admit(&mut self.intake, open, budget, self.shards.lanes(), times)?;
+        let mut pass = self.round.admit((&mut self.intake, open), budget, &self.shards, times)?;
         // Timers that this input makes due belong in its round.
         let closing = may_commit
             && self.job.plan.waiting_steps().is_empty()
             && !self.intake.backlog.has_work(open);
         pass.closing = closing;
 
+        let max_wait = if pass.has_input() { Duration::ZERO } else { BACKLOG_WAIT };
         let fetch = async {
             if self.intake.backlog.wants_fetch(open, budget) {
-                self.intake.fetch(open, budget, Duration::ZERO).await?;
+                self.intake.fetch(open, budget, max_wait).await?;
             }
             Ok::<_, Setback>(())
         };
@@ -201,6 +262,7 @@ impl Driver {
         for (slot, watermark) in passed.watermarks {
             self.intake.watermarks.read_up_to(slot, watermark);
         }
+        passed.marks.iter().for_each(|(slot, marks)| self.intake.receive(*slot, marks));
         self.calls.stored(&passed.requests);
         self.round.requests.extend(passed.requests);
         passed.cost
@@ -209,26 +271,33 @@ impl Driver {
     /// Tells the handles that all is committed, and nothing can be done until input comes or time passes.
     fn report_rest(&mut self, alarms: &[Alarms], finished: bool) {
         self.inbox.publish_waiting(self.intake.watermarks.waiting(alarms));
-        if self.calls.is_idle() && !self.intake.holds_timers() {
+        if self.calls.is_idle() && !self.intake.ticks.holds_timers() {
             self.inbox.settling.answer(finished);
         }
     }
 
-    async fn wait(&mut self, open: &[bool], may_work: bool, now: Instant) -> Result<(), Setback> {
+    async fn wait(
+        &mut self,
+        open: &[bool],
+        (may_work, is_stopping): (bool, bool),
+        now: Instant,
+    ) -> Result<(), Setback> {
         let commit_at = self.has_open_round().then_some(self.commit_at);
         let alarms = commit_at.into_iter().chain([self.resume_at]).filter(|&at| at > now);
-        let alarm = alarms.chain(self.intake.next_tick.filter(|_| may_work)).min();
+        let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| may_work)).min();
+        let group = OptionFuture::from(self.ownership.as_mut().map(Ownership::changed));
         tokio::select! {
             biased;
             () = self.committer.done(), if self.sealed.is_some() => {}
-            () = self.inbox.stop.requested(), if !self.inbox.stop.is_requested() => {}
+            () = self.inbox.stop.requested(), if !is_stopping => {}
+            Some(()) = group => {}
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
-            fetched = self.intake.fetch(open, self.sizer.budget(), IDLE_WAIT), if may_work => fetched?,
+            fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if may_work => fetched?,
             () = self.calls.ended(), if may_work => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);
             }
-            Some(()) = self.inbox.settling.receive() => {}
+            Some(()) = self.inbox.settling.receive() => self.intake.ticks.look_around(),
             else => {}
         }
         Ok(())
@@ -238,12 +307,17 @@ impl Driver {
     async fn start_commit(&mut self) -> Result<(), Setback> {
         let mut round = mem::take(&mut self.round);
         let (requests, positions) = (mem::take(&mut round.requests), self.intake.close_round());
-        let (commit, stats) = round.into_commit(&self.job, positions.clone()).await?;
+        let (mut commit, stats) = round.into_commit(&self.job, positions.clone()).await?;
+        if let Some(ownership) = &self.ownership {
+            let alarms = self.shards.alarms();
+            let is_busy = self.is_busy(&self.intake.times(&alarms, Vec::new()));
+            self.told.add_to(&mut commit, (ownership, &self.intake), (&alarms, is_busy))?;
+        }
         self.sealed = Some(Sealed { positions, stats, requests });
         self.committer.start(commit);
         self.commit_at = Instant::now() + self.job.settings.min_round_interval;
         // The stores now hold just what this commit makes durable, so answers read now are true then.
-        self.queries.ask(&mut self.shards).await
+        self.ask().await.map(drop)
     }
 
     /// Waits for the commit that is under way, if any, and acts on its outcome.
@@ -257,5 +331,11 @@ impl Driver {
         self.calls.start(requests);
         self.queries.release();
         self.shards.confirm(ends).await
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.job.cluster.iter().for_each(|cluster| cluster.instance.release());
     }
 }

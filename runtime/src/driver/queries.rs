@@ -17,6 +17,9 @@ pub(super) const MAX_QUESTIONS: usize = 1024;
 /// What one shard read.
 pub(crate) type Answer = Box<dyn Any + Send>;
 
+/// Those of the asked shards that this instance has.
+pub(crate) type Answers = Vec<(u32, Answer)>;
+
 type Read = Arc<dyn Fn(StoreReader<'_>) -> Answer + Send + Sync>;
 
 pub(crate) struct Question {
@@ -24,13 +27,13 @@ pub(crate) struct Question {
     /// The one shard to ask, or else all.
     pub shard: Option<u32>,
     pub read: Read,
-    pub reply: oneshot::Sender<Vec<Answer>>,
+    pub reply: oneshot::Sender<Answers>,
 }
 
 #[derive(Default)]
 pub(super) struct Queries {
     waiting: Vec<Question>,
-    answered: Vec<(Question, Vec<Answer>)>,
+    answered: Vec<(Question, Answers)>,
 }
 
 impl Queries {
@@ -50,14 +53,21 @@ impl Queries {
         }
     }
 
-    /// Reads the answers to the waiting questions. The open round must be empty.
-    pub async fn ask(&mut self, shards: &mut Shards) -> Result<(), Setback> {
+    /// Reads the answers to the waiting questions, but for those that need a shard which is still coming.
+    /// Says whether there were any. The open round must be empty.
+    pub async fn ask(
+        &mut self,
+        shards: &mut Shards,
+        is_coming: impl Fn(Option<u32>) -> bool,
+    ) -> Result<bool, Setback> {
         self.waiting.retain(|question| !question.reply.is_closed());
-        if self.waiting.is_empty() {
-            return Ok(());
+        self.waiting.sort_by_key(|question| is_coming(question.shard));
+        let ready = self.waiting.partition_point(|question| !is_coming(question.shard));
+        if ready == 0 {
+            return Ok(false);
         }
         let mut tasks = vec![None::<Vec<_>>; shards.job().shards as usize];
-        for (index, question) in self.waiting.iter().enumerate() {
+        for (index, question) in self.waiting[..ready].iter().enumerate() {
             let asked =
                 question.shard.map_or(0..tasks.len(), |shard| shard as usize..shard as usize + 1);
             for task in &mut tasks[asked] {
@@ -65,18 +75,19 @@ impl Queries {
             }
         }
         let by_shard = shards.run(tasks, |shard, reads| {
-            let ask =
-                |(index, store, read): (usize, _, Read)| Ok((index, shard.query(store, &*read)?));
+            let ask = |(index, store, read): (usize, _, Read)| {
+                Ok((index, (shard.index, shard.query(store, &*read)?)))
+            };
             reads.into_iter().map(ask).collect::<Result<Vec<_>, Setback>>()
         });
         let by_shard = by_shard.await?;
 
         let first = self.answered.len();
-        self.answered.extend(self.waiting.drain(..).map(|question| (question, Vec::new())));
+        self.answered.extend(self.waiting.drain(..ready).map(|question| (question, Vec::new())));
         for (index, answer) in by_shard.into_iter().flatten() {
             self.answered[first + index].1.push(answer);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Sends the answers: what they saw is committed.

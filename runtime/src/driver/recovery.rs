@@ -5,7 +5,7 @@ use std::time::Duration;
 use semel_client::Offsets;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Calls, Committer, Driver, Round, Stats, restore};
+use super::{Calls, Committer, Driver, Round, Stats, Told, restore};
 use crate::shard::{Setback, Shard};
 use crate::{Error, ErrorKind};
 
@@ -13,6 +13,10 @@ pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A local copy that fails more often than this is on a bad or full disk.
 const MAX_LOCAL_REBUILDS: u32 = 3;
+
+fn is_fenced_producer(error: &Error) -> bool {
+    error.kind() == ErrorKind::Fenced && error.client_error().is_some()
+}
 
 impl Driver {
     /// Gets back to the last commit after a setback, unless the job has to stop.
@@ -23,7 +27,6 @@ impl Driver {
             self.inbox.publish(&Offsets::new(), &Stats { rounds_aborted: 1, ..Stats::default() });
             self.queries.retract();
             self.round = Round::default();
-            self.calls = Calls::new(self.job.clone());
             self.resume_at = Instant::now() + self.pause;
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
 
@@ -40,12 +43,19 @@ impl Driver {
                 Setback::LocalCopy(error) if self.local_rebuilds < MAX_LOCAL_REBUILDS => {
                     tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
                     self.local_rebuilds += 1;
+                    if let Some(ownership) = &mut self.ownership {
+                        ownership.restore_all(&mut self.shards).await;
+                    }
                     self.shards.discard_local().await?;
                     self.rebuild().await
                 }
                 Setback::LocalCopy(error) => {
                     let message = format!("local state keeps failing; check its disk: {error}");
                     return Err(Error::new(ErrorKind::LocalState, message));
+                }
+                // Nobody else has an instance's transactional id, so its transaction has timed out.
+                Setback::Fatal(error) if self.ownership.is_some() && is_fenced_producer(&error) => {
+                    Err(Setback::Rebuild(error))
                 }
                 Setback::Fatal(error) => return Err(error),
             };
@@ -56,8 +66,22 @@ impl Driver {
         }
     }
 
-    async fn replay(&mut self) -> Result<(), Setback> {
+    /// Drops what is not committed, and goes on with the shards and partitions that are ours by now.
+    pub(super) async fn replay(&mut self) -> Result<(), Setback> {
+        self.calls = Calls::new(self.job.clone());
+        self.told = Told::nothing(self.job.clone());
+        if let Some(ownership) = &mut self.ownership {
+            ownership
+                .apply(&mut self.shards)?
+                .iter()
+                .for_each(|positions| self.intake.confirm(positions));
+        }
         self.shards.undo().await?;
+        let own = self.ownership.as_ref().map(|ownership| &ownership.running);
+        if !self.intake.is_assigned(own) {
+            self.intake.assign(own).await?;
+            self.inbox.publish(self.intake.committed(), &Stats::default());
+        }
         self.intake.rewind()?;
         self.resume().await
     }
@@ -65,15 +89,27 @@ impl Driver {
     /// Starts from nothing but the log. The committer is ready only once all of this has worked.
     pub(super) async fn rebuild(&mut self) -> Result<(), Setback> {
         self.committer = Committer::default();
+        // An older version of the job must not fence the one that has replaced it, nor run after it.
+        self.job.check_manifest().await?;
         // Fencing comes first: after it, no earlier producer can change what is read below.
-        let committer = Committer::connect(&self.job).await?;
-        self.intake.load().await?;
-        restore::restore(&self.job, &mut self.shards).await?;
-        // Not before the restore, which is the last thing that can show a change to be unsafe.
-        self.job.record_manifest().await?;
-        self.resume().await?;
+        let member = self.ownership.as_ref().map(|ownership| ownership.member.clone());
+        let committer = Committer::connect(&self.job, member).await?;
+        self.job.check_manifest().await?;
+        self.intake.forget();
+        if let Some(ownership) = &mut self.ownership {
+            ownership.restore_all(&mut self.shards).await;
+        } else {
+            restore(
+                &self.job,
+                &mut self.shards,
+                (&self.job.changelogs, &(0..self.job.shards).collect()),
+            )
+            .await?;
+            // Not before the restore, which is the last thing that can show a change to be unsafe.
+            self.job.record_manifest().await?;
+        }
+        self.replay().await?;
         self.committer = committer;
-        self.inbox.publish(self.intake.committed(), &Stats::default());
         Ok(())
     }
 

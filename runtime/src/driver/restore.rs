@@ -1,25 +1,32 @@
 //! Rebuilds the stores from their local copies and their changelogs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::shards::Shards;
-use crate::job::{Deployment, committed_from_start};
+use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
 use crate::shard::Setback;
 
-pub(super) async fn restore(job: &Deployment, shards: &mut Shards) -> Result<(), Setback> {
+/// Replaces `shards` with the wanted ones, and fills the stores that have these changelogs.
+pub(crate) async fn restore(
+    job: &Deployment,
+    shards: &mut Shards,
+    (changelogs, wanted): (&[JobTopic], &BTreeSet<u32>),
+) -> Result<(), Setback> {
     let started = Instant::now();
-    shards.reset();
+    shards.reset(wanted);
+    let partitions = changelogs.iter().flat_map(|topic| &topic.partitions);
     let partitions: Vec<_> =
-        job.changelogs.iter().flat_map(|topic| topic.partitions.clone()).collect();
+        partitions.filter(|at| wanted.contains(&at.partition())).cloned().collect();
     if partitions.is_empty() {
         return Ok(());
     }
     let mut consumer = job.client.consumer(committed_from_start()).await?;
     let starts = consumer.start_offsets(&partitions).await?;
-    // The job's producer has been fenced, so no transaction is open and these are the true ends.
-    let ends = consumer.end_offsets(&partitions).await?;
+    // A transaction that some earlier owner left open hides committed records behind it until it is aborted.
+    let ends = true_ends(&job.client, &partitions).await?;
     consumer.assign(partitions).await?;
 
     if let Some(local) = shards.local().filter(|local| local.exists()) {
@@ -45,6 +52,6 @@ pub(super) async fn restore(job: &Deployment, shards: &mut Shards) -> Result<(),
         records += restored.into_iter().sum::<u64>();
         shards.fit_memory().await?;
     }
-    tracing::info!(records, elapsed = ?started.elapsed(), "restored state");
+    tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");
     shards.flush_local().await
 }

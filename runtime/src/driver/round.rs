@@ -16,7 +16,8 @@ use super::intake::Intake;
 use super::shards::Shards;
 use super::{Stats, dead_letters};
 use crate::Error;
-use crate::job::Deployment;
+use crate::cluster::Marks;
+use crate::job::{Deployment, Slot};
 use crate::settings::Settings;
 use crate::shard::{RoundInputs, Setback, Task, Wave, Writes};
 
@@ -34,8 +35,6 @@ pub(super) struct Round {
     dead_letters: Vec<Failure>,
     /// The calls to make once it has committed.
     pub requests: Vec<Request>,
-    /// Whether it has read some of what is loaded first at the job's start.
-    pub preloads: bool,
     started: Option<Instant>,
     records_read: u64,
     input_bytes: usize,
@@ -55,6 +54,10 @@ pub(super) struct Pass {
 }
 
 impl Pass {
+    pub fn has_input(&self) -> bool {
+        self.input_bytes > 0
+    }
+
     pub fn closing(times: Times) -> Self {
         Self { times, closing: true, ..Self::default() }
     }
@@ -64,6 +67,8 @@ impl Pass {
 pub(super) struct Passed {
     /// Those of the slots that it read.
     pub watermarks: BTreeMap<usize, i64>,
+    /// Those that came through repartition slots.
+    pub marks: Vec<(usize, Marks)>,
     pub requests: Vec<Request>,
     pub cost: PassCost,
 }
@@ -78,6 +83,10 @@ pub(super) struct PassCost {
 impl Round {
     pub fn has_begun(&self) -> bool {
         self.started.is_some()
+    }
+
+    pub fn begin(&mut self) {
+        self.started.get_or_insert_with(Instant::now);
     }
 
     pub fn is_full(&self, settings: &Settings, shards: &Shards) -> bool {
@@ -97,43 +106,50 @@ impl Round {
     /// partition that has one goes to one thread.
     pub fn admit(
         &mut self,
-        intake: &mut Intake,
-        open: &[bool],
+        (intake, open): (&mut Intake, &[bool]),
         budget: usize,
-        max_lanes: usize,
+        shards: &Shards,
         times: Times,
     ) -> Result<Pass, Error> {
-        self.preloads |= intake.is_preloading();
         let wanted = budget.min(intake.backlog.bytes(open));
-        let lanes = (wanted / MIN_LANE_BYTES).clamp(1, max_lanes);
+        let lanes = shards
+            .iter()
+            .map(|shard| shard.index)
+            .take((wanted / MIN_LANE_BYTES).clamp(1, shards.lanes()));
+        let lanes: Vec<_> = lanes.collect();
         let inputs = Arc::make_mut(&mut self.inputs);
         let mut pass = Pass { times, ..Pass::default() };
         let mut timed_lanes = BTreeMap::new();
-        for stretch in 0..lanes {
-            let share = wanted.div_ceil(lanes).max(1);
+        for &stretch in &lanes {
+            let share = wanted.div_ceil(lanes.len()).max(1);
             for Piece { slot, batch, bytes } in
                 intake.backlog.take(share, open, &mut intake.moved)?
             {
-                let (watermark, next_lane) =
-                    (intake.watermarks.get(slot), timed_lanes.len() % lanes);
-                let lane =
-                    watermark.map_or(stretch, |_| *timed_lanes.entry(slot).or_insert(next_lane));
-                let task = pass.tasks.entry(lane).or_default();
+                let Slot { source, shard, .. } = intake.layout.slots[slot];
+                let (is_shuffled, watermark) =
+                    (shards.job().wave_of(source) > 0, intake.watermarks.get(slot));
+                let next_lane = lanes[timed_lanes.len() % lanes.len()];
+                let lane = match watermark {
+                    Some(_) => *timed_lanes.entry(slot).or_insert(next_lane),
+                    None if is_shuffled => shard,
+                    None => stretch,
+                };
+                let task = pass.tasks.entry(lane as usize).or_default();
                 task.watermarks.extend(watermark.map(|ms| (slot, ms)));
                 pass.input_bytes += bytes.len();
-                task.spans.push((slot, inputs.add(batch, bytes)));
+                task.spans.push((slot, source, inputs.add(batch, bytes, is_shuffled)));
             }
         }
         self.input_bytes += pass.input_bytes;
         if !intake.moved.is_empty() {
-            self.started.get_or_insert_with(Instant::now);
+            self.begin();
         }
         Ok(pass)
     }
 
     /// A pass that fires timers and takes the results of calls.
     pub fn admit_events(&mut self, ended: Vec<Ended>, times: Times) -> Pass {
-        self.started.get_or_insert_with(Instant::now);
+        self.begin();
         let inputs = Arc::make_mut(&mut self.inputs);
         let mut pass = Pass { times, fires: true, ..Pass::default() };
         for (Request { step, shard, number, origin, .. }, result) in ended {
@@ -148,14 +164,15 @@ impl Round {
         let Pass { mut tasks, input_bytes, fires, times, closing } = pass;
         let (plan, times) = (shards.job().plan.clone(), Arc::new(times));
         let (started, size_before) = (Instant::now(), self.output_bytes + shards.dirty_bytes());
-        let (mut watermarks, mut requests) = (BTreeMap::new(), Vec::new());
+        let (mut watermarks, mut marks, mut requests) = (BTreeMap::new(), Vec::new(), Vec::new());
         let mut waiting: Vec<Parcel> = Vec::new();
         for number in 0..=plan.last_wave() {
             for parcel in waiting.extract_if(.., |parcel| plan.wave_of(parcel) == number) {
                 tasks.entry(parcel.shard as usize).or_default().parcels.push(parcel);
             }
             let fires = fires && number == 0;
-            let wave_tasks = shards.iter().enumerate().map(|(index, shard)| {
+            let wave_tasks = shards.places().enumerate().map(|(index, shard)| {
+                let shard = shard?;
                 let is_needed =
                     (fires && shard.has_due(&times)) || (closing && shard.must_close(number));
                 tasks.remove(&index).or_else(|| is_needed.then(Task::default))
@@ -176,12 +193,13 @@ impl Round {
                 self.dead_letters.extend(produced.dead_letters);
                 waiting.extend(produced.parcels);
                 watermarks.extend(produced.watermarks);
+                marks.extend(produced.marks);
                 requests.extend(produced.requests);
             }
         }
         let made_bytes = (self.output_bytes + shards.dirty_bytes()).saturating_sub(size_before);
         let cost = PassCost { input_bytes, made_bytes, time: started.elapsed() };
-        Ok(Passed { watermarks, requests, cost })
+        Ok(Passed { watermarks, marks, requests, cost })
     }
 
     /// What the closed round commits, and what it counts for.
@@ -197,7 +215,7 @@ impl Round {
             stats.dead_letters = write.1.len() as u64;
             self.outputs.push(write);
         }
-        Ok((Commit { outputs: self.outputs, changes: self.changes, offsets }, stats))
+        Ok((Commit::new(job, self.outputs, self.changes, offsets), stats))
     }
 }
 

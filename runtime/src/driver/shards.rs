@@ -1,5 +1,6 @@
 //! A job's shards, the threads that work on them, and the memory that they share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +18,10 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 /// Without threads the input is still divided, so that tests take the same path as production.
 const INLINE_LANES: usize = 3;
 
-pub(super) struct Shards {
+pub(crate) struct Shards {
     job: Arc<Deployment>,
     pool: Pool,
-    /// A worker thread owns a shard while it runs its task; between tasks they are all here.
+    /// A worker thread owns a shard while it runs its task; between tasks all of ours are here.
     shards: Vec<Option<Box<Shard>>>,
     local: Option<Arc<LocalState>>,
     flushed_at: Instant,
@@ -31,8 +32,23 @@ impl Shards {
         let settings = &job.settings;
         let local = (settings.state_dir.as_ref())
             .map(|dir| Arc::new(LocalState::new(dir.join(&job.id), settings.state_memory / 8)));
-        let pool = Pool::new(settings.threads.min(job.shards as usize))?;
-        Ok(Self { job, pool, shards: Vec::new(), local, flushed_at: Instant::now() })
+        Self::with_local(job, local)
+    }
+
+    /// Holds all its state in memory, and leaves the local copies alone.
+    pub fn detached(job: Arc<Deployment>) -> Result<Self, Error> {
+        Self::with_local(job, None)
+    }
+
+    /// A place to restore other shards in, with threads of its own.
+    pub fn sibling(&self) -> Result<Self, Error> {
+        Self::with_local(self.job.clone(), self.local())
+    }
+
+    fn with_local(job: Arc<Deployment>, local: Option<Arc<LocalState>>) -> Result<Self, Error> {
+        let pool = Pool::new(job.settings.threads.min(job.shards as usize))?;
+        let shards = (0..job.shards).map(|_| None).collect();
+        Ok(Self { job, pool, shards, local, flushed_at: Instant::now() })
     }
 
     pub fn job(&self) -> &Deployment {
@@ -49,10 +65,26 @@ impl Shards {
         if threads == 0 { INLINE_LANES } else { threads }.min(self.job.shards as usize)
     }
 
-    /// Replaces the shards with empty ones.
-    pub fn reset(&mut self) {
-        let new = |index| Some(Box::new(Shard::new(self.job.clone(), index)));
+    /// Replaces the shards with these, empty.
+    pub fn reset(&mut self, wanted: &BTreeSet<u32>) {
+        let new =
+            |index| wanted.contains(&index).then(|| Box::new(Shard::new(self.job.clone(), index)));
         self.shards = (0..self.job.shards).map(new).collect();
+    }
+
+    pub fn remove(&mut self, shard: u32) {
+        self.shards[shard as usize] = None;
+    }
+
+    pub fn take_from(&mut self, mut other: Self, wanted: &BTreeSet<u32>) {
+        for &shard in wanted {
+            self.shards[shard as usize] = other.shards[shard as usize].take();
+        }
+    }
+
+    /// Each of the job's shards, if it is here.
+    pub fn places(&self) -> impl Iterator<Item = Option<&Shard>> {
+        self.shards.iter().map(Option::as_deref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Shard> {
@@ -105,7 +137,7 @@ impl Shards {
         choose: impl Fn(&Shard) -> bool,
         work: impl Fn(&mut Shard) -> Result<R, Setback> + Send + Sync + 'static,
     ) -> Result<Vec<R>, Setback> {
-        let tasks = self.iter().map(|shard| choose(shard).then_some(())).collect();
+        let tasks = self.places().map(|shard| shard.is_some_and(&choose).then_some(())).collect();
         self.run(tasks, move |shard, ()| work(shard)).await
     }
 
@@ -152,7 +184,7 @@ impl Shards {
 
     /// Drops the shards and deletes their local copies.
     pub async fn discard_local(&mut self) -> Result<(), Error> {
-        self.shards.clear();
+        self.reset(&BTreeSet::new());
         let local = self.local().into_iter().collect();
         self.pool.run(local, |local| local.discard()).await?.into_iter().collect()
     }

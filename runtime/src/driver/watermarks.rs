@@ -11,13 +11,14 @@ use tokio::time::Instant;
 
 use super::backlog::Backlog;
 use super::control::Waiting;
-use crate::job::{Deployment, stored_watermark, watermark_metadata};
+use crate::job::{Deployment, Layout, Slot, stored_watermark, watermark_metadata};
 
 /// No wait is planned for longer. The driver looks again when it ends.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 pub(super) struct Watermarks {
     job: Arc<Deployment>,
+    layout: Arc<Layout>,
     /// By slot.
     marks: Vec<Option<Mark>>,
 }
@@ -31,6 +32,8 @@ struct Mark {
     /// When a record or idleness last set it.
     set_at: Instant,
     is_stored: bool,
+    /// If another instance reads it, the offset that was last seen.
+    offset: i64,
 }
 
 /// What idle partitions allow now, and when that may change.
@@ -42,30 +45,50 @@ pub(super) struct Idleness {
 }
 
 impl Watermarks {
-    pub fn of(job: Arc<Deployment>, committed: &Offsets) -> Self {
-        let stored = |slot: usize| stored_watermark(committed, &job.slots[slot].partition);
+    pub fn of(job: Arc<Deployment>, layout: Arc<Layout>, committed: &Offsets) -> Self {
+        let stored = |slot: &Slot| stored_watermark(committed, &slot.partition);
         let now = Instant::now();
-        let mut marks = Vec::new();
-        for input in 0..job.inputs.len() {
+        let mark = |slot: &Slot| {
             // A partition that was added must not bring records for windows that have closed.
-            let least = job.slots_of(input).filter_map(stored).min().unwrap_or(i64::MIN);
-            marks.extend(job.slots_of(input).map(stored).map(|ms| {
-                let (ms, is_stored) = (ms.unwrap_or(least), ms.is_some());
-                let mark = Mark { ms, stride_ms: 0, heard_at: now, set_at: now, is_stored };
-                job.plan.is_timed(input).then_some(mark)
-            }));
-        }
-        Self { job, marks }
+            let least = || {
+                let others = layout.slots[layout.of_source(slot.source)].iter();
+                others.filter(|other| other.shard == slot.shard).filter_map(stored).min()
+            };
+            let (ms, is_stored) =
+                (stored(slot).or_else(least).unwrap_or(i64::MIN), stored(slot).is_some());
+            Mark {
+                ms,
+                stride_ms: 0,
+                heard_at: now,
+                set_at: now,
+                is_stored: is_stored || !slot.is_own,
+                offset: 0,
+            }
+        };
+        let marks =
+            layout.slots.iter().map(|slot| job.plan.is_timed(slot.source).then(|| mark(slot)));
+        Self { marks: marks.collect(), job, layout }
     }
 
     pub fn get(&self, slot: usize) -> Option<i64> {
         self.marks[slot].as_ref().map(|mark| mark.ms)
     }
 
-    /// The least watermark of each input.
+    /// The least watermark of our partitions of each input. Having none of them holds nothing up.
     pub fn of_inputs(&self) -> Vec<i64> {
-        let least = |input| self.job.slots_of(input).filter_map(|slot| self.get(slot)).min();
-        (0..self.job.inputs.len()).map(|input| least(input).unwrap_or(i64::MIN)).collect()
+        let own =
+            |input| self.layout.of_source(input).filter(|&slot| self.layout.slots[slot].is_own);
+        let least = |input| own(input).map(|slot| self.get(slot).unwrap_or(i64::MIN)).min();
+        (0..self.job.inputs.len()).map(|input| least(input).unwrap_or(i64::MAX)).collect()
+    }
+
+    /// Takes what another instance has committed of one of its partitions.
+    pub fn observe(&mut self, slot: usize, ms: i64, offset: i64, has_unread: bool) {
+        let Some(mark) = &mut self.marks[slot] else { return };
+        if std::mem::replace(&mut mark.offset, offset) != offset || has_unread {
+            (mark.heard_at, mark.set_at) = (Instant::now(), Instant::now());
+        }
+        self.raise(slot, ms);
     }
 
     /// Takes a partition's watermark after a pass has read from it.
@@ -107,7 +130,7 @@ impl Watermarks {
                     mark.is_stored = true;
                     watermark_metadata(mark.ms)
                 });
-                let partition = self.job.slots[slot].partition.clone();
+                let partition = self.layout.slots[slot].partition.clone();
                 offsets.insert_with_metadata(partition, backlog.position(slot), metadata);
             }
         }
@@ -120,7 +143,7 @@ impl Watermarks {
         let mut look_at =
             |at: Instant| idleness.next_at = Some(idleness.next_at.unwrap_or(at).min(at));
         let idle_at = |slot: usize, mark: &Mark| {
-            let timeout = self.job.plan.idle_timeout(self.job.slots[slot].input)?;
+            let timeout = self.job.plan.idle_timeout(self.layout.slots[slot].source)?;
             (!backlog.has_unread(slot)).then(|| mark.heard_at + timeout)
         };
         let mut raises = Vec::new();
@@ -161,7 +184,7 @@ impl Watermarks {
             let &(slot, mark) = marks.iter().min_by_key(|(_, mark)| mark.ms)?;
             (mark.ms <= timer_ms).then(|| Waiting {
                 step: self.job.plan.step_name(step).into(),
-                partition: self.job.slots[slot].partition.clone(),
+                partition: self.layout.slots[slot].partition.clone(),
                 watermark_ms: (mark.ms > i64::MIN).then_some(mark.ms),
                 timer_ms,
                 others_are_past: marks.iter().any(|(_, mark)| mark.ms > timer_ms),
@@ -178,7 +201,7 @@ impl Watermarks {
         let steps = self.job.plan.waiting_steps().iter().zip(alarms);
         steps.filter(|(_, alarms)| alarms.event_ms < i64::MAX).filter_map(|(&step, alarms)| {
             let slots =
-                self.job.plan.clocks(step)?.iter().flat_map(|&input| self.job.slots_of(input));
+                self.job.plan.clocks(step)?.iter().flat_map(|&input| self.layout.of_source(input));
             let marks = slots.filter_map(|slot| Some((slot, self.marks[slot].as_ref()?)));
             Some((step, alarms.event_ms, marks.collect()))
         })

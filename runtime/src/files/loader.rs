@@ -11,7 +11,9 @@ use super::lines::{Chunk, LineReader};
 use super::position::{self, FilePosition};
 use super::{FileSource, Loaded, Opened};
 use crate::Error;
-use crate::job::{Deployment, JobTopic, decode_versioned, encode_versioned, now_ms, read_to_end};
+use crate::job::{
+    Deployment, JobTopic, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end,
+};
 
 /// Loads one file at a time for a job.
 #[derive(Default)]
@@ -28,8 +30,7 @@ struct Session {
 
 impl Session {
     async fn open(job: &Deployment) -> Result<Self, Error> {
-        let topic =
-            JobTopic::ensure_compacted(&job.client, &format!("{}-files", job.id), 1).await?;
+        let topic = OwnTopic::files(&job.id).ensure(&job.client).await?;
         // Fencing comes first: after it, no earlier load can change the positions.
         let producer = job.transactional_producer("files").await?;
         let mut positions = HashMap::new();

@@ -4,89 +4,212 @@ use semel_client::{Client, TopicPartition};
 use semel_operators::StepError;
 use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
 
-use super::manifest::{Manifest, Store};
+use super::manifest::{Input, Manifest, Store};
 use super::records::read_from;
-use super::{JobTopic, committed_from_start, unreadable};
+use super::{JobTopic, OwnTopic, committed_from_start, true_ends, unreadable};
+use crate::cluster::{self, Instance};
+use crate::settings::DEFAULT_SHARDS;
 use crate::{Error, ErrorKind};
 
 /// How many of a changelog's oldest and of its newest records are read with the new type.
 const SAMPLE_RECORDS: usize = 256;
 
-/// The manifest that a plan needs, without the incarnations of changelogs that are still to be created.
-pub(super) async fn plan(
-    client: &Client,
-    job: &str,
-    plan: &Plan,
-    shards: Option<u32>,
-    stored: Option<&Manifest>,
-) -> Result<Manifest, Error> {
-    let stored = stored.cloned().unwrap_or_default();
-    if stored.resetting {
-        let message =
-            format!("the reset of job `{job}` was cut short: run `semel job reset` again");
-        return Err(Error::new(ErrorKind::Incompatible, message));
-    }
-    let mut differences = Vec::new();
-    if let Some((was, is)) = stored.shards.zip(shards).filter(|(was, is)| was != is) {
-        differences.push(format!("it has {was} shards, not {is}"));
-    }
-    let names = |topics: &[TopicSpec]| topics.iter().map(|topic| topic.name.to_string()).collect();
-    let mut manifest = Manifest {
-        shards: stored.shards.or(shards),
-        inputs: names(plan.inputs()),
-        outputs: names(plan.outputs()),
-        dropped: stored.dropped,
-        ..Manifest::default()
-    };
-    let earlier = declared(plan, stored.stores, &mut manifest.dropped, &mut differences);
-    let find = |name: &str| earlier.iter().find(|store| store.name == name);
+/// A job that is about to start.
+pub(super) struct Change<'a> {
+    pub client: &'a Client,
+    pub job: &'a str,
+    pub plan: &'a Plan,
+    pub shards: Option<u32>,
+    /// Set if it is to run as a cluster.
+    pub instance: Option<&'a Instance>,
+}
 
-    for spec in plan.stores() {
-        let old = find(&spec.name);
+impl Change<'_> {
+    /// The manifest that the job needs, without what only topics that are still to be created can tell, and
+    /// the one that is stored.
+    pub async fn check(&self) -> Result<(Manifest, Option<Manifest>), Error> {
+        let mut stored = Manifest::read(self.client, self.job).await?;
+        loop {
+            let checked = self.check_against(stored.clone().unwrap_or_default()).await;
+            // Another instance may have started meanwhile, and written what looks like a difference.
+            let latest = if checked.is_ok() {
+                stored.clone()
+            } else {
+                Manifest::read(self.client, self.job).await?
+            };
+            if latest == stored {
+                return Ok((checked?, stored));
+            }
+            stored = latest;
+        }
+    }
+
+    async fn check_against(&self, stored: Manifest) -> Result<Manifest, Error> {
+        let Self { job, plan, .. } = *self;
+        if stored.resetting {
+            let message =
+                format!("the reset of job `{job}` was cut short: run `semel job reset` again");
+            return Err(Error::new(ErrorKind::Incompatible, message));
+        }
+        let mut differences = Vec::new();
+        if let Some((was, is)) = stored.shards.zip(self.shards).filter(|(was, is)| was != is) {
+            differences.push(format!("it has {was} shards, not {is}"));
+        }
+        let shards = stored.shards.or(self.shards).unwrap_or(DEFAULT_SHARDS);
+        let input = |spec: &TopicSpec| {
+            let old = stored.inputs.iter().find(|old| *old.topic == *spec.name);
+            old.cloned()
+                .unwrap_or_else(|| Input { topic: spec.name.to_string(), first_partitions: 0 })
+        };
+        let cluster_topics =
+            self.instance.map(|_| cluster::topics(job, plan, shards)).unwrap_or_default();
+        let mut manifest = Manifest {
+            shards: Some(shards),
+            inputs: plan.inputs().iter().map(input).collect(),
+            outputs: plan.outputs().iter().map(|topic| topic.name.to_string()).collect(),
+            cluster_topics: cluster_topics.into_iter().map(|topic| topic.name).collect(),
+            dropped: stored.dropped.clone(),
+            ..Manifest::default()
+        };
+        let earlier =
+            declared(plan, stored.stores.clone(), &mut manifest.dropped, &mut differences);
+        for spec in plan.stores() {
+            let store = self.store(spec, &earlier, &manifest, &mut differences).await?;
+            manifest.stores.push(store);
+        }
+        if !differences.is_empty() {
+            let message = format!(
+                "job `{job}` does not fit its stored state: {}. Undo the change, declare it with \
+                 `rename_store` or `drop_store`, or start afresh with `semel job reset` or another job id",
+                differences.join("; ")
+            );
+            return Err(Error::new(ErrorKind::Incompatible, message));
+        }
+        if !stored.cluster_topics.is_empty() && !stored.same_state_as(&manifest) {
+            self.check_cluster_rests(&stored, &mut manifest).await?;
+        }
+        manifest.dropped.retain(|topic| !manifest.cluster_topics.contains(topic));
+        Ok(manifest)
+    }
+
+    /// The manifest's entry for a store. Those that it follows are in `manifest` already.
+    async fn store(
+        &self,
+        spec: &StoreSpec,
+        earlier: &[Store],
+        manifest: &Manifest,
+        differences: &mut Vec<String>,
+    ) -> Result<Store, Error> {
+        let Self { client, job, plan, .. } = *self;
+        let (name, old) = (&spec.name, earlier.iter().find(|store| *store.name == *spec.name));
         let changelog = old.map_or_else(
-            || free_topic(job, &spec.name, &earlier, &manifest.dropped),
+            || free_topic(job, name, earlier, &manifest.dropped),
             |old| old.changelog.clone(),
         );
         let topic = JobTopic::find(client, &changelog).await?;
-        match old {
-            Some(old) => differences.extend(difference(old, spec, topic.as_ref())),
-            None if fullest(client, topic.as_ref()).await?.is_some() => differences.push(format!(
-                "the store `{}` is new, but topic {changelog} holds records already",
-                spec.name
-            )),
-            None => {
-                for source in spec.follows.iter().filter_map(|name| find(name)) {
-                    let topic = JobTopic::find(client, &source.changelog).await?;
-                    if fullest(client, topic.as_ref()).await?.is_some() {
-                        differences.push(format!(
-                            "the table `{}` is new, and would miss the rows that `{}` has already",
-                            spec.name, source.name
-                        ));
-                    }
-                }
-            }
+        let sources = || {
+            manifest
+                .stores
+                .iter()
+                .filter(|store| spec.follows.iter().any(|name| **name == *store.name))
+        };
+        let mut clocks = Vec::new();
+        for input in spec.clocks.iter().map(|&input| &plan.inputs()[input].name) {
+            clocks.push((
+                input.to_string(),
+                JobTopic::find(client, input).await?.map_or(0, |it| it.incarnation),
+            ));
         }
-        if old.is_some() && differences.is_empty() {
-            read_sample(client, job, spec, topic.as_ref()).await?;
-        }
-        manifest.stores.push(Store {
-            name: spec.name.to_string(),
+        let new = Store {
+            name: name.to_string(),
             kind: spec.kind.clone(),
             key_shape: spec.key_shape.clone(),
             version: spec.version(),
+            incarnation: topic.as_ref().map_or(0, |topic| topic.incarnation),
+            follows: sources().map(|source| source.changelog.clone()).collect(),
             changelog,
-            incarnation: 0,
-        });
+            clocks,
+        };
+        if let Some(old) = old {
+            differences.extend(difference(old, &new));
+            if differences.is_empty() {
+                read_sample(client, job, spec, topic.as_ref()).await?;
+            }
+            return Ok(new);
+        }
+        if fullest(client, topic.as_ref()).await?.is_some() {
+            differences.push(format!(
+                "the store `{name}` is new, but topic {} holds records already",
+                new.changelog
+            ));
+        }
+        for source in sources() {
+            if fullest(client, JobTopic::find(client, &source.changelog).await?.as_ref())
+                .await?
+                .is_some()
+            {
+                differences.push(format!(
+                    "the table `{name}` is new, and would miss the rows that `{}` has already",
+                    source.name
+                ));
+            }
+        }
+        Ok(new)
     }
-    if differences.is_empty() {
-        return Ok(manifest);
+
+    /// Instances with other stores or shuffles cannot run beside this one, and what they shuffled must have
+    /// arrived before its topics go.
+    async fn check_cluster_rests(
+        &self,
+        stored: &Manifest,
+        manifest: &mut Manifest,
+    ) -> Result<(), Error> {
+        let Self { client, job, .. } = *self;
+        let refuse = |why: String| {
+            let message =
+                format!("the inputs, stores or shuffles of job `{job}` have changed, and {why}");
+            Err(Error::new(ErrorKind::Incompatible, message))
+        };
+        if has_members(client, job, self.instance.and_then(Instance::static_id)).await? {
+            return refuse(
+                "its earlier version is still running: stop every instance of that first".into(),
+            );
+        }
+        let offsets = client.admin().group_offsets(job).await?;
+        for (index, name) in stored.cluster_topics.iter().enumerate() {
+            if manifest.cluster_topics.contains(name) {
+                continue;
+            }
+            if let Some(topic) =
+                JobTopic::find(client, name).await?.filter(|_| index >= cluster::FIXED_TOPICS)
+            {
+                let ends = true_ends(client, &topic.partitions).await?;
+                if ends.iter().any(|(partition, end)| offsets.get(partition).unwrap_or(0) < end) {
+                    return refuse(format!(
+                        "topic {name} holds unread records: run the earlier version with --drain first"
+                    ));
+                }
+            }
+            manifest.dropped.push(name.clone());
+        }
+        Ok(())
     }
-    let message = format!(
-        "job `{job}` does not fit its stored state: {}. Undo the change, declare it with \
-         `rename_store` or `drop_store`, or start afresh with `semel job reset` or another job id",
-        differences.join("; ")
-    );
-    Err(Error::new(ErrorKind::Incompatible, message))
+}
+
+/// Whether the job's group has a member other than this static one.
+pub(super) async fn has_members(
+    client: &Client,
+    job: &str,
+    except: Option<&str>,
+) -> Result<bool, Error> {
+    match client.admin().describe_group(job).await {
+        Ok(group) => Ok(group
+            .members
+            .iter()
+            .any(|it| except.is_none() || it.instance_id.as_deref() != except)),
+        Err(error) if error.kind() == semel_client::ErrorKind::UnknownGroup => Ok(false),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// The stored stores after the plan's renames and drops, each of which covers a step's further stores.
@@ -123,19 +246,30 @@ fn declared(
     stores
 }
 
-fn difference(old: &Store, new: &StoreSpec, changelog: Option<&JobTopic>) -> Option<String> {
+fn difference(old: &Store, new: &Store) -> Option<String> {
     let name = &old.name;
+    let new_clock =
+        new.clocks.iter().find(|clock| !old.clocks.is_empty() && !old.clocks.contains(clock));
     Some(if old.kind != new.kind {
         format!("the store `{name}` was of the kind \"{}\" and is now \"{}\"", old.kind, new.kind)
     } else if old.key_shape != new.key_shape {
         format!("the keys of `{name}` were {} and are now {}", old.key_shape, new.key_shape)
-    } else if old.version > new.version() {
-        let (was, is) = (old.version, new.version());
+    } else if old.version > new.version {
+        let (was, is) = (old.version, new.version);
         format!(
             "`{name}` has had {was} upgrades and the job declares {is}; every `upgrade_store` must stay"
         )
-    } else if changelog.is_none_or(|changelog| changelog.incarnation != old.incarnation) {
+    } else if old.incarnation != new.incarnation {
         format!("topic {}, which held the store `{name}`, was deleted", old.changelog)
+    } else if old.follows.iter().any(|source| !new.follows.contains(source))
+        || old.follows.len() != new.follows.len()
+    {
+        format!("the table `{name}` holds rows from another table than it follows now")
+    } else if let Some((topic, _)) = new_clock {
+        let step = name.split('.').next().unwrap_or(name);
+        format!(
+            "topic {topic} is new to `{step}`, or was created again, so its records could reopen what has closed"
+        )
     } else {
         return None;
     })
@@ -143,7 +277,7 @@ fn difference(old: &Store, new: &StoreSpec, changelog: Option<&JobTopic>) -> Opt
 
 /// A renamed store keeps its topic, so a new store with the old name needs another.
 fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[String]) -> String {
-    let mut topic = format!("{job}-changelog.{store}");
+    let mut topic = OwnTopic::changelog_name(job, store);
     let base_len = topic.len();
     for number in 2.. {
         if stores.iter().all(|store| store.changelog != topic) && !dropped.contains(&topic) {

@@ -1,11 +1,11 @@
 //! What a job's stored state depends on, kept so that a change cannot orphan or misread it.
 
-use semel_client::Client;
+use std::collections::BTreeSet;
+
+use semel_client::{Client, ProducerConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    JobTopic, decode_versioned, encode_versioned, now_ms, read_to_end, transactional_producer,
-};
+use super::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end};
 use crate::Error;
 
 const VERSION: u8 = 1;
@@ -15,11 +15,13 @@ const KEY: &[u8] = b"manifest";
 pub(super) struct Manifest {
     /// Not fixed until the job has run.
     pub shards: Option<u32>,
-    pub inputs: Vec<String>,
+    pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
     /// In the order of the plan that wrote it; stores are matched by name.
     pub stores: Vec<Store>,
-    /// Changelogs that no store has any more, and that may not be deleted yet.
+    /// The topics that it has if it runs as a cluster.
+    pub cluster_topics: Vec<String>,
+    /// Topics that it no longer has, and that may not be deleted yet.
     pub dropped: Vec<String>,
     /// Whether a reset has begun and not ended, so that state and offsets may disagree.
     pub resetting: bool,
@@ -34,15 +36,53 @@ pub(super) struct Store {
     /// Its topic, which keeps its name when the store is renamed.
     pub changelog: String,
     pub incarnation: u128,
+    /// The changelogs of the tables that it has seen every change of.
+    pub follows: Vec<String>,
+    /// The topics whose watermarks fire its timers, and their incarnations.
+    pub clocks: Vec<(String, u128)>,
 }
 
-fn topic_name(job: &str) -> String {
-    format!("{job}-manifest")
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Input {
+    pub topic: String,
+    /// How many it had when the job first read it; 0 until that is known.
+    pub first_partitions: u32,
+}
+
+pub(super) fn topic(job: &str) -> OwnTopic {
+    OwnTopic { name: format!("{job}-manifest"), partitions: 1, keep: Keep::Latest }
 }
 
 impl Manifest {
+    /// Fills in what is known only once the topics exist.
+    pub fn learn_topics(&mut self, inputs: &[JobTopic], changelogs: &[JobTopic]) {
+        for (input, topic) in
+            self.inputs.iter_mut().zip(inputs).filter(|(it, _)| it.first_partitions == 0)
+        {
+            input.first_partitions = topic.partitions.len() as u32;
+        }
+        for (store, changelog) in self.stores.iter_mut().zip(changelogs) {
+            store.incarnation = changelog.incarnation;
+            for (name, incarnation) in &mut store.clocks {
+                *incarnation =
+                    inputs.iter().find(|it| it.name() == name).map_or(0, |it| it.incarnation);
+            }
+        }
+    }
+
+    /// Whether jobs with these two manifests can run side by side, or one after the other in any order.
+    pub fn same_state_as(&self, other: &Self) -> bool {
+        let topics = |manifest: &Self| {
+            manifest.inputs.iter().map(|it| it.topic.clone()).collect::<BTreeSet<_>>()
+        };
+        self.stores.len() == other.stores.len()
+            && self.stores.iter().all(|store| other.stores.contains(store))
+            && (self.shards, &self.cluster_topics, topics(self))
+                == (other.shards, &other.cluster_topics, topics(other))
+    }
+
     pub async fn read(client: &Client, job: &str) -> Result<Option<Self>, Error> {
-        let Some(topic) = JobTopic::find(client, &topic_name(job)).await? else { return Ok(None) };
+        let Some(topic) = JobTopic::find(client, &topic(job).name).await? else { return Ok(None) };
         let mut latest = None;
         read_to_end(client, &topic, |record| {
             latest = Some(decode_versioned(VERSION, &topic, record)?);
@@ -55,12 +95,12 @@ impl Manifest {
     /// Stores the manifest, and then deletes what it has dropped. A crash between the two leaves the
     /// names stored, for the next write.
     pub async fn write(&mut self, client: &Client, job: &str) -> Result<(), Error> {
-        let topic = JobTopic::ensure_compacted(client, &topic_name(job), 1).await?;
-        let producer = transactional_producer(client, job, "manifest").await?;
+        let topic = topic(job).ensure(client).await?;
+        let producer = client.producer(ProducerConfig::new().idempotent(true)).await?;
         loop {
             let mut buffer = topic.new_buffer();
             buffer.push(now_ms(), Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
-            producer.transact(vec![(topic.partitions[0].clone(), buffer)], None).await?;
+            producer.write_all(vec![(topic.partitions[0].clone(), buffer)]).await?;
             if self.dropped.is_empty() {
                 return Ok(());
             }

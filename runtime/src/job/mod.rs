@@ -1,13 +1,15 @@
 //! What a job has on its broker: its topics and its manifest.
 
 mod change;
+mod layout;
 mod manifest;
 mod records;
+mod setup;
 mod stored;
 mod topics;
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use semel_client::{
     Client, Consumer, ConsumerConfig, Isolation, MissingOffset, Producer, ProducerConfig,
@@ -18,19 +20,26 @@ use semel_operators::engine::{Plan, TopicSpec};
 use tokio::sync::Mutex;
 
 pub(crate) use change::misread;
+pub(crate) use layout::{Layout, Slot};
 pub(crate) use records::{
-    decode_versioned, encode_versioned, now_ms, read_batch_at, read_batches, read_to_end,
-    stored_watermark, unreadable, watermark_metadata,
+    decode_versioned, encode_versioned, now_ms, read_batch_at, read_batches, read_last,
+    read_to_end, stored_watermark, true_ends, unreadable, watermark_metadata,
 };
+pub use setup::Setup;
 pub use stored::{InputInfo, StartFrom, StoreInfo, StoredJob};
-pub(crate) use topics::JobTopic;
+pub(crate) use topics::{JobTopic, Keep, OwnTopic};
 
-use crate::Error;
+use crate::cluster::{self, Cluster, Instance};
 use crate::settings::{DEFAULT_SHARDS, Settings};
+use crate::{Error, ErrorKind};
+use change::Change;
 use manifest::Manifest;
 
 /// Enough for a few passes. More would only push the records out of the processor's cache.
 const FETCH_BYTES: usize = 4 << 20;
+
+/// How long the open transaction of an instance that has died holds up its shards' next owner.
+const CLUSTER_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A job joined to a broker. It does not change while the job runs.
 pub(crate) struct Deployment {
@@ -41,21 +50,20 @@ pub(crate) struct Deployment {
     pub shards: u32,
     /// In the order of the plan's inputs.
     pub inputs: Vec<JobTopic>,
-    /// The partitions of the inputs, in order. The driver knows each by its index here.
-    pub slots: Vec<Slot>,
     /// In the order of the plan's outputs.
     pub outputs: Vec<JobTopic>,
     /// In the order of the plan's stores, with a partition for each shard.
     pub changelogs: Vec<JobTopic>,
     pub dead_letters: Option<JobTopic>,
-    unrecorded: Mutex<Option<Manifest>>,
+    /// Set if the job may have several instances.
+    pub cluster: Option<Cluster>,
+    recorded: Mutex<Recorded>,
 }
 
-/// An input partition.
-pub(crate) struct Slot {
-    /// The index in the plan's inputs of its topic.
-    pub input: usize,
-    pub partition: TopicPartition,
+/// The manifest that a job runs by, and whether the broker has it yet.
+struct Recorded {
+    manifest: Manifest,
+    is_stored: bool,
 }
 
 impl Deployment {
@@ -66,34 +74,44 @@ impl Deployment {
         settings: Settings,
         client: Client,
     ) -> Result<Self, Error> {
-        let stored = Manifest::read(&client, &id).await?;
-        let mut manifest =
-            change::plan(&client, &id, &plan, settings.shards, stored.as_ref()).await?;
+        let is_cluster = settings.is_cluster || client.is_remote();
+        let instance = is_cluster.then(|| Instance::open(&id, &settings)).transpose()?;
+        let change = Change {
+            client: &client,
+            job: &id,
+            plan: &plan,
+            shards: settings.shards,
+            instance: instance.as_ref(),
+        };
+        let (mut manifest, stored) = change.check().await?;
         let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
-        manifest.shards = Some(shards);
 
         let inputs = ensure_all(&client, plan.inputs(), plan.outputs()).await?;
         let outputs = ensure_all(&client, plan.outputs(), &[]).await?;
-        let mut changelogs = Vec::new();
-        for store in &mut manifest.stores {
-            let changelog = JobTopic::ensure_compacted(&client, &store.changelog, shards).await?;
-            store.incarnation = changelog.incarnation;
-            changelogs.push(changelog);
+        let changelogs = manifest
+            .stores
+            .iter()
+            .map(|store| OwnTopic::changelog(store.changelog.clone(), shards));
+        let changelogs = ensure_own(&client, changelogs.collect()).await?;
+        let dead_letters = plan.has_dead_letters().then(|| OwnTopic::dead_letters(&id));
+        let dead_letters = ensure_own(&client, dead_letters.into_iter().collect()).await?.pop();
+        manifest.learn_topics(&inputs, &changelogs);
+
+        let mut cluster = None;
+        if let Some(instance) = instance {
+            let mut topics = ensure_own(&client, cluster::topics(&id, &plan, shards)).await?;
+            // A shard without a partition of a timed input promises to send nothing from it, for good.
+            let spread = |(index, input): (usize, &manifest::Input)| match plan.is_timed(index) {
+                true => input.first_partitions.min(shards),
+                false => shards,
+            };
+            let spreads = manifest.inputs.iter().enumerate().map(spread).collect();
+            let (shards, positions) = (topics.remove(0), topics.remove(0));
+            cluster = Some(Cluster { instance, shards, positions, repartitions: topics, spreads });
         }
-        let dead_letters = match plan.has_dead_letters() {
-            true => Some(JobTopic::ensure_roomy(&client, &format!("{id}-dead-letters")).await?),
-            false => None,
-        };
-        let slots = inputs.iter().enumerate().flat_map(|(input, topic)| {
-            topic
-                .partitions
-                .iter()
-                .map(move |partition| Slot { input, partition: partition.clone() })
-        });
-        let is_recorded = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
+        let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
-            slots: slots.collect(),
-            unrecorded: Mutex::new((!is_recorded).then_some(manifest)),
+            recorded: Mutex::new(Recorded { manifest, is_stored }),
             plan: Arc::new(plan),
             id,
             settings,
@@ -103,17 +121,45 @@ impl Deployment {
             outputs,
             changelogs,
             dead_letters,
+            cluster,
         })
     }
 
     /// Stores the manifest if it has changed. This must come before the first round.
     pub async fn record_manifest(&self) -> Result<(), Error> {
-        let mut unrecorded = self.unrecorded.lock().await;
-        if let Some(manifest) = &mut *unrecorded {
-            manifest.write(&self.client, &self.id).await?;
+        let recorded = &mut *self.recorded.lock().await;
+        if !recorded.is_stored {
+            recorded.manifest.write(&self.client, &self.id).await?;
+            recorded.is_stored = true;
         }
-        *unrecorded = None;
         Ok(())
+    }
+
+    /// Fails if the job has been changed or reset since it recorded its manifest.
+    pub async fn check_manifest(&self) -> Result<(), Error> {
+        let recorded = self.recorded.lock().await;
+        let is_same = |stored: Manifest| stored.same_state_as(&recorded.manifest);
+        if recorded.is_stored && !Manifest::read(&self.client, &self.id).await?.is_some_and(is_same)
+        {
+            let message =
+                format!("job `{}` has been reset, or started in another version", self.id);
+            return Err(Error::new(ErrorKind::Fenced, message));
+        }
+        Ok(())
+    }
+
+    /// A producer that has fenced this instance's earlier one, and aborted its open transaction.
+    pub async fn rounds_producer(&self) -> Result<Producer, Error> {
+        let Some(cluster) = &self.cluster else {
+            return self.transactional_producer("rounds").await;
+        };
+        let id = format!("{}-rounds-{}", self.id, cluster.instance.id);
+        let config = ProducerConfig::new()
+            .transactional_id(id)
+            .transaction_timeout(CLUSTER_TRANSACTION_TIMEOUT);
+        let producer = self.client.producer(config).await?;
+        producer.init_transactions().await?;
+        Ok(producer)
     }
 
     /// A producer that has fenced any earlier one with this role, and aborted its open transaction.
@@ -126,23 +172,38 @@ impl Deployment {
         Ok(self.client.consumer(committed_from_start().group(&self.id)).await?)
     }
 
-    pub fn input_partitions(&self) -> Vec<TopicPartition> {
-        self.slots.iter().map(|slot| slot.partition.clone()).collect()
+    /// The topics that rounds read: the inputs, then any repartition topics.
+    pub fn sources(&self) -> impl Iterator<Item = &JobTopic> {
+        self.inputs.iter().chain(self.cluster.iter().flat_map(|cluster| &cluster.repartitions))
     }
 
-    /// The index in `inputs` of a partition's topic.
-    pub fn input_index(&self, partition: &TopicPartition) -> Option<usize> {
-        self.inputs.iter().position(|topic| topic.name() == partition.topic())
+    pub fn source(&self, source: usize) -> &JobTopic {
+        self.sources().nth(source).expect("a slot is made from a source")
     }
 
-    /// The indexes in `slots` of an input's partitions.
-    pub fn slots_of(&self, input: usize) -> Range<usize> {
-        let start = self.slots.partition_point(|slot| slot.input < input);
-        start..start + self.inputs[input].partitions.len()
+    pub fn source_index(&self, partition: &TopicPartition) -> Option<usize> {
+        self.sources().position(|topic| topic.name() == partition.topic())
     }
 
-    pub fn slot_of(&self, partition: &TopicPartition) -> Option<usize> {
-        self.slots_of(self.input_index(partition)?).nth(partition.partition() as usize)
+    /// The wave that a source's records enter, which for an input is 0.
+    pub fn wave_of(&self, source: usize) -> usize {
+        (source + 1).saturating_sub(self.inputs.len())
+    }
+
+    /// The input is finished in stages: first the topics that come from outside, then one by one those
+    /// that the job feeds itself, which by then have had all that the earlier ones made.
+    pub fn finish_stages(&self) -> u32 {
+        1 + (0..self.inputs.len()).filter(|&input| self.feeds(input)).count() as u32
+    }
+
+    /// Whether a source has event time and is in one of the first `stages`.
+    pub fn is_finished(&self, source: usize, stages: u32) -> bool {
+        let fed_so_far = || (0..=source).filter(|&input| self.feeds(input)).count() as u32;
+        self.plan.is_timed(source) && stages > if self.feeds(source) { fed_so_far() } else { 0 }
+    }
+
+    fn feeds(&self, input: usize) -> bool {
+        self.outputs.iter().any(|output| output.name() == self.inputs[input].name())
     }
 }
 
@@ -151,6 +212,10 @@ async fn transactional_producer(client: &Client, job: &str, role: &str) -> Resul
         client.producer(ProducerConfig::new().transactional_id(format!("{job}-{role}"))).await?;
     producer.init_transactions().await?;
     Ok(producer)
+}
+
+async fn ensure_own(client: &Client, topics: Vec<OwnTopic>) -> Result<Vec<JobTopic>, Error> {
+    futures::future::try_join_all(topics.iter().map(|topic| topic.ensure(client))).await
 }
 
 pub(crate) fn committed_from_start() -> ConsumerConfig {

@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use semel_client::{
-    Client, ErrorKind as ClientErrorKind, FetchedBatch, Offsets, RecordRef, TopicPartition,
+    Client, ConsumerConfig, ErrorKind as ClientErrorKind, FetchedBatch, Isolation, Offsets,
+    RecordRef, TopicPartition,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use crate::{Error, ErrorKind};
 
 const MAX_DECODED_BYTES: usize = 16 << 20;
 const FETCH_WAIT: Duration = Duration::from_secs(1);
+const FIRST_TAIL_OFFSETS: i64 = 16;
 const SAMPLE_BYTES: usize = 64 << 10;
 
 /// A version byte, then bincode.
@@ -67,12 +69,56 @@ pub(crate) async fn read_batches(
 ) -> Result<(), Error> {
     let mut consumer = client.consumer(committed_from_start()).await?;
     consumer.assign(&topic.partitions).await?;
-    for (partition, end) in consumer.end_offsets(&topic.partitions).await?.iter() {
+    let ends = match client.is_remote() {
+        // There a transaction is reported committed before its records become readable.
+        true => true_ends(client, &topic.partitions).await?,
+        false => consumer.end_offsets(&topic.partitions).await?,
+    };
+    for (partition, end) in ends.iter() {
         while consumer.position(partition) < Some(end) {
             consumer.poll_batches(FETCH_WAIT).await?.into_iter().try_for_each(&mut visit)?;
         }
     }
     Ok(())
+}
+
+/// How far partitions reach, past transactions that are open.
+pub(crate) async fn true_ends(
+    client: &Client,
+    partitions: &[TopicPartition],
+) -> Result<Offsets, Error> {
+    let probe =
+        client.consumer(ConsumerConfig::new().isolation(Isolation::ReadUncommitted)).await?;
+    Ok(probe.end_offsets(partitions).await?)
+}
+
+/// Decodes a partition's last committed record, looking further back each time that it finds none.
+pub(crate) async fn read_last<T>(
+    client: &Client,
+    partition: &TopicPartition,
+    decode: impl Fn(&RecordRef<'_>) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let (mut consumer, only) =
+        (client.consumer(committed_from_start()).await?, std::slice::from_ref(partition));
+    consumer.assign(only).await?;
+    let (start, end) =
+        (consumer.position(partition), true_ends(client, only).await?.get(partition));
+    let (start, mut until) = (start.unwrap_or(0), end.unwrap_or(0));
+    let mut span = FIRST_TAIL_OFFSETS;
+    while until > start {
+        let (from, mut last) = (start.max(until - span), None);
+        consumer.seek(partition, from)?;
+        while consumer.position(partition) < Some(until) {
+            last = consumer.poll_batches(FETCH_WAIT).await?.pop().or(last);
+        }
+        if let Some(record) =
+            last.as_ref().and_then(|batch| batch.records_from(batch.start()).last())
+        {
+            return decode(&record.map_err(|error| unreadable(partition, error))?).map(Some);
+        }
+        (until, span) = (from, span.saturating_mul(8));
+    }
+    Ok(None)
 }
 
 /// The committed batches that one fetch from an offset gives.

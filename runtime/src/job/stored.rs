@@ -105,7 +105,15 @@ impl StoredJob {
     pub async fn reset(client: &Client, id: &str, from: StartFrom) -> Result<(), Error> {
         let mut manifest = manifest(client, id).await?;
         let partitions = input_partitions(client, &manifest).await?;
+        if super::change::has_members(client, id, None).await? {
+            let message = format!(
+                "job `{id}` is running: stop every instance, and give one that died 10 s to time out"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         transactional_producer(client, id, "rounds").await?;
+        manifest.dropped.append(&mut manifest.cluster_topics);
+        manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);
         manifest.dropped.extend(manifest.stores.drain(..).map(|store| store.changelog));
         (manifest.shards, manifest.resetting) = (None, true);
         manifest.write(client, id).await?;
@@ -139,7 +147,7 @@ async fn input_partitions(
     manifest: &Manifest,
 ) -> Result<Vec<TopicPartition>, Error> {
     let mut partitions = Vec::new();
-    for name in &manifest.inputs {
+    for name in manifest.inputs.iter().map(|input| &input.topic) {
         partitions
             .extend(JobTopic::find(client, name).await?.into_iter().flat_map(|t| t.partitions));
     }

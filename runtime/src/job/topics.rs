@@ -39,41 +39,12 @@ impl JobTopic {
 
     /// One of the user's topics.
     pub async fn ensure(client: &Client, spec: &TopicSpec) -> Result<Self, Error> {
-        let new =
-            NewTopic::new(&*spec.name).partitions(spec.partitions.unwrap_or(DEFAULT_PARTITIONS));
-        let new = match spec.max_record_bytes {
-            Some(bytes @ ..=MAX_RECORD_BYTES) => new.max_batch_bytes(bytes),
-            Some(_) => {
-                let message = format!("the records of topic {} can have at most 32 MiB", spec.name);
-                return Err(Error::new(ErrorKind::Invalid, message));
-            }
-            None => new,
-        };
-        Self::find_or_create(client, &spec.name, new).await
-    }
-
-    /// A topic of the job's own in which the last record of each key counts.
-    pub async fn ensure_compacted(
-        client: &Client,
-        name: &str,
-        partitions: u32,
-    ) -> Result<Self, Error> {
-        let new = NewTopic::new(name).partitions(partitions).max_batch_bytes(MAX_INTERNAL_BYTES);
-        let topic = Self::find_or_create(client, name, new.compacted()).await?;
-        if topic.partitions.len() != partitions as usize {
-            let found = topic.partitions.len();
-            let message = format!(
-                "topic {name} has {found} partitions where the job needs {partitions}: use another job id"
-            );
-            return Err(Error::new(ErrorKind::Incompatible, message));
+        if spec.max_record_bytes > Some(MAX_RECORD_BYTES) {
+            let message = format!("the records of topic {} can have at most 32 MiB", spec.name);
+            return Err(Error::new(ErrorKind::Invalid, message));
         }
-        Ok(topic)
-    }
-
-    /// A topic of the job's own, with one partition and room for any input record.
-    pub async fn ensure_roomy(client: &Client, name: &str) -> Result<Self, Error> {
-        let new = NewTopic::new(name).partitions(1).max_batch_bytes(MAX_INTERNAL_BYTES);
-        Self::find_or_create(client, name, new).await
+        let (partitions, settings) = user_topic_settings(spec);
+        Self::find_or_create(client, &spec.name, new_topic(&spec.name, partitions, settings)).await
     }
 
     async fn find_or_create(client: &Client, name: &str, new: NewTopic) -> Result<Self, Error> {
@@ -109,5 +80,98 @@ impl JobTopic {
     #[inline]
     pub fn partition_of(&self, key: &[u8]) -> usize {
         semel_client::partition_for_key(key, self.partitions.len() as u32) as usize
+    }
+}
+
+type Settings = Vec<(&'static str, String)>;
+
+/// The partitions and settings that one of the user's topics is created with.
+pub(super) fn user_topic_settings(spec: &TopicSpec) -> (u32, Settings) {
+    let settings = spec.max_record_bytes.map(|bytes| ("max.message.bytes", bytes.to_string()));
+    (spec.partitions.unwrap_or(DEFAULT_PARTITIONS), settings.into_iter().collect())
+}
+
+fn new_topic(name: &str, partitions: u32, settings: Settings) -> NewTopic {
+    let new = NewTopic::new(name).partitions(partitions);
+    settings.into_iter().fold(new, |new, (name, value)| new.setting(name, value))
+}
+
+/// A topic that a job keeps for itself.
+pub(crate) struct OwnTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub keep: Keep,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keep {
+    /// The last record of each key.
+    Latest,
+    /// Everything, until the job deletes it.
+    UntilRead,
+    /// What the broker's settings say.
+    AsUsual,
+}
+
+impl OwnTopic {
+    pub fn changelog_name(job: &str, store: &str) -> String {
+        format!("{job}-changelog.{store}")
+    }
+
+    pub fn changelog(name: String, shards: u32) -> Self {
+        Self { name, partitions: shards, keep: Keep::Latest }
+    }
+
+    pub fn dead_letters(job: &str) -> Self {
+        Self { name: format!("{job}-dead-letters"), partitions: 1, keep: Keep::AsUsual }
+    }
+
+    pub fn files(job: &str) -> Self {
+        Self { name: format!("{job}-files"), partitions: 1, keep: Keep::Latest }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let size = ("max.message.bytes", MAX_INTERNAL_BYTES.to_string());
+        self.needed().iter().map(|&(name, value)| (name, value.into())).chain([size]).collect()
+    }
+
+    /// The settings without which the broker would delete what the job still needs.
+    fn needed(&self) -> &'static [(&'static str, &'static str)] {
+        match self.keep {
+            Keep::Latest => &[("cleanup.policy", "compact")],
+            Keep::UntilRead => {
+                &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
+            }
+            Keep::AsUsual => &[],
+        }
+    }
+
+    /// Creates it, or checks the one that there is.
+    pub async fn ensure(&self, client: &Client) -> Result<JobTopic, Error> {
+        let Self { name, partitions, keep } = self;
+        let topic =
+            JobTopic::find_or_create(client, name, new_topic(name, *partitions, self.settings()))
+                .await?;
+        let unfit = |problem| {
+            Err(Error::new(ErrorKind::Incompatible, format!("topic {name} has {problem}")))
+        };
+        if *keep != Keep::AsUsual && topic.partitions.len() != *partitions as usize {
+            let found = topic.partitions.len();
+            return unfit(format!(
+                "{found} partitions where the job needs {partitions}: use another job id"
+            ));
+        }
+        let settings = client.admin().topic_settings(name).await?;
+        for (setting, needed) in self.needed() {
+            if let Some(found) =
+                settings.iter().find(|found| found.name == *setting && found.value != *needed)
+            {
+                return unfit(format!(
+                    "{setting}={}, which would lose the job's data: set it to {needed}",
+                    found.value
+                ));
+            }
+        }
+        Ok(topic)
     }
 }

@@ -6,6 +6,8 @@ use semel_client::{FetchedBatch, RecordRef, TopicPartition};
 use semel_operators::engine::{CallOrigin, InputId, InputRecord, Inputs};
 use semel_operators::{Header, Origin};
 
+use crate::cluster::repartition::Record;
+
 /// Consecutive records of one of a round's batches.
 pub(crate) struct Span {
     batch: FetchedBatch,
@@ -16,6 +18,10 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    pub fn partition(&self) -> &TopicPartition {
+        self.batch.partition()
+    }
+
     #[inline]
     pub fn records(
         &self,
@@ -37,9 +43,12 @@ impl Span {
 
 #[derive(Clone)]
 enum Source {
-    Batch(FetchedBatch),
-    /// The partition and offset of a record that an earlier round read.
-    Recalled(TopicPartition, i64),
+    /// Of an input topic.
+    Input(FetchedBatch),
+    /// Of a repartition topic, whose records name their origins.
+    Shuffled(FetchedBatch),
+    /// Stands for the record behind a call, which an earlier round read, if there is one.
+    Recalled(Option<CallOrigin>),
 }
 
 /// An [`InputId`] is the number of a source here, counted from 1, and below it the position of a record
@@ -48,32 +57,30 @@ enum Source {
 pub(crate) struct RoundInputs(Vec<Source>);
 
 impl RoundInputs {
-    pub fn add(&mut self, batch: FetchedBatch, bytes: Range<usize>) -> Span {
-        Span { base: self.push(Source::Batch(batch.clone())), batch, bytes }
+    pub fn add(&mut self, batch: FetchedBatch, bytes: Range<usize>, is_shuffled: bool) -> Span {
+        let source = if is_shuffled { Source::Shuffled } else { Source::Input };
+        Span { base: self.push(source(batch.clone())), batch, bytes }
     }
 
-    /// Adds a batch for the sake of its first record.
+    /// Adds a batch of an input topic for the sake of its first record.
     pub fn add_first(&mut self, batch: FetchedBatch) -> InputId {
-        InputId(batch.start() as u64 | self.push(Source::Batch(batch)))
+        InputId(batch.start() as u64 | self.push(Source::Input(batch)))
     }
 
-    /// An id for the record behind a call.
+    /// An id for a call's result. It keeps results in their order, even those without an origin.
     pub fn recall(&mut self, origin: Option<CallOrigin>) -> InputId {
-        origin.map_or(InputId::NONE, |(topic, partition, offset)| {
-            InputId(self.push(Source::Recalled(TopicPartition::new(topic, partition), offset)))
-        })
+        InputId(self.push(Source::Recalled(origin)))
     }
 
-    /// Where to find a record that the round does not hold.
-    pub fn recalled(&self, id: InputId) -> Option<(&TopicPartition, i64)> {
-        match self.source(id)? {
-            Source::Recalled(partition, offset) => Some((partition, *offset)),
-            Source::Batch(_) => None,
-        }
+    /// The input record itself, if the round holds it.
+    pub fn original(&self, id: InputId) -> Option<RecordRef<'_>> {
+        self.record(id).filter(|_| matches!(self.source(id), Some(Source::Input(_))))
     }
 
-    pub fn record(&self, id: InputId) -> Option<RecordRef<'_>> {
-        let Source::Batch(batch) = self.source(id)? else { return None };
+    fn record(&self, id: InputId) -> Option<RecordRef<'_>> {
+        let (Source::Input(batch) | Source::Shuffled(batch)) = self.source(id)? else {
+            return None;
+        };
         batch.records_from(id.0 as u32 as usize).next()?.ok()
     }
 
@@ -89,11 +96,20 @@ impl RoundInputs {
 
 impl Inputs for RoundInputs {
     fn origin(&self, id: InputId) -> Option<Origin<'_>> {
-        let (partition, offset) = match self.source(id)? {
-            Source::Batch(batch) => (batch.partition(), self.record(id)?.offset),
-            Source::Recalled(partition, offset) => (partition, *offset),
-        };
-        Some(Origin::new(partition.topic(), partition.partition(), offset))
+        match self.source(id)? {
+            Source::Input(batch) => Some(Origin::new(
+                batch.partition().topic(),
+                batch.partition().partition(),
+                self.record(id)?.offset,
+            )),
+            Source::Shuffled(_) => match Record::decode(self.record(id)?.value?)? {
+                Record::Pair(pair) => pair.origin,
+                Record::Marks(_) => None,
+            },
+            Source::Recalled(origin) => origin
+                .as_ref()
+                .map(|(topic, partition, offset)| Origin::new(topic, *partition, *offset)),
+        }
     }
 
     fn headers(&self, id: InputId) -> Vec<Header<'_>> {

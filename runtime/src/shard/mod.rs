@@ -3,6 +3,7 @@
 mod inputs;
 mod local;
 mod outputs;
+mod shuffled;
 mod stores;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,8 @@ pub(crate) use local::LocalState;
 use outputs::OutputBuffers;
 use stores::StoreLog;
 
-use crate::job::{Deployment, Slot, unreadable};
+use crate::cluster::Marks;
+use crate::job::{Deployment, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
@@ -45,6 +47,14 @@ impl Setback {
     /// The one whose remedy covers both; the earlier if they are alike.
     pub fn graver_of(earlier: Option<Self>, later: Self) -> Self {
         earlier.filter(|earlier| earlier.gravity() >= later.gravity()).unwrap_or(later)
+    }
+
+    pub fn into_error(self) -> Error {
+        let (Self::Replay(error)
+        | Self::Rebuild(error)
+        | Self::LocalCopy(error)
+        | Self::Fatal(error)) = self;
+        error
     }
 
     fn gravity(&self) -> u8 {
@@ -93,8 +103,8 @@ impl From<semel_client::Error> for Setback {
 /// What one shard does in one wave.
 #[derive(Default)]
 pub(crate) struct Task {
-    /// Input records, and their slots.
-    pub spans: Vec<(usize, Span)>,
+    /// Records, with their slots and the indexes of their sources.
+    pub spans: Vec<(usize, usize, Span)>,
     /// Those of the slots that have one.
     pub watermarks: BTreeMap<usize, i64>,
     pub parcels: Vec<Parcel>,
@@ -121,11 +131,13 @@ pub(crate) struct Produced {
     pub parcels: Vec<Parcel>,
     pub dead_letters: Vec<Failure>,
     pub watermarks: BTreeMap<usize, i64>,
+    pub marks: Vec<(usize, Marks)>,
     pub requests: Vec<Request>,
 }
 
 pub(crate) struct Shard {
     job: Arc<Deployment>,
+    pub index: u32,
     engine: Engine,
     outputs: OutputBuffers,
     /// In the order of the plan's stores.
@@ -139,6 +151,7 @@ impl Shard {
             outputs: OutputBuffers::new(job.clone()),
             logs: job.changelogs.iter().map(|topic| StoreLog::new(topic, index)).collect(),
             job,
+            index,
         }
     }
 
@@ -166,12 +179,20 @@ impl Shard {
         let mut produced = Produced { watermarks, ..Produced::default() };
         let (inputs, job) = (&*wave.inputs, &*self.job);
         let setback = |failure| Setback::in_step(job, inputs, failure);
+        if job.cluster.is_some() {
+            self.outputs.latest_ms = wave.times.now_ms;
+        }
         let dead_letters = &mut produced.dead_letters;
         let mut io = Io { inputs, times: &wave.times, outputs: &mut self.outputs, dead_letters };
 
         let (mut chunk, mut no_watermark) = (Vec::new(), i64::MIN);
-        for (slot, span) in &spans {
-            let Slot { input, partition } = &job.slots[*slot];
+        for (slot, input, span) in &spans {
+            if job.wave_of(*input) > 0 {
+                let marks = shuffled::receive((job, &mut self.engine), span, inputs, &mut io)?;
+                produced.marks.extend(marks.into_iter().map(|marks| (*slot, marks)));
+                continue;
+            }
+            let partition = span.partition();
             let watermark = produced.watermarks.get_mut(slot).unwrap_or(&mut no_watermark);
             let mut records = span.records();
             loop {
@@ -204,6 +225,15 @@ impl Shard {
         produced.parcels = self.engine.take_parcels();
         produced.requests = self.engine.take_requests();
         produced.outputs = self.outputs.take();
+        if let Some(cluster) = &job.cluster {
+            let parcels = std::mem::take(&mut produced.parcels);
+            produced.outputs.extend(shuffled::send(
+                (job, cluster),
+                parcels,
+                inputs,
+                wave.times.now_ms,
+            )?);
+        }
         if wave.closing && wave.number == job.plan.last_wave() {
             produced.changes = self.seal()?;
         }

@@ -10,6 +10,8 @@ use crate::job::Deployment;
 
 pub(super) struct OutputBuffers {
     job: Arc<Deployment>,
+    /// Kafka refuses a timestamp that is far ahead, as that of a window closed early can be.
+    pub latest_ms: i64,
     writes: Writes,
     /// For each output topic and partition, its place in `writes`.
     places: Vec<Vec<Option<u32>>>,
@@ -20,7 +22,7 @@ pub(super) struct OutputBuffers {
 impl OutputBuffers {
     pub fn new(job: Arc<Deployment>) -> Self {
         let places = job.outputs.iter().map(|topic| vec![None; topic.partitions.len()]).collect();
-        Self { job, writes: Vec::new(), places, used: Vec::new() }
+        Self { job, latest_ms: i64::MAX, writes: Vec::new(), places, used: Vec::new() }
     }
 
     pub fn take(&mut self) -> Writes {
@@ -52,6 +54,11 @@ impl Outputs for OutputBuffers {
             self.writes.len() as u32 - 1
         });
         let buffer = &mut self.writes[place as usize].1;
-        Ok(buffer.push(timestamp_ms, record.key(), record.value(), &record.headers())?)
+        Ok(buffer.push(
+            timestamp_ms.min(self.latest_ms),
+            record.key(),
+            record.value(),
+            &record.headers(),
+        )?)
     }
 }

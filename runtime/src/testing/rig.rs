@@ -42,8 +42,7 @@ impl Rig {
     pub async fn crash(&mut self) -> Result<(), Error> {
         self.client = power_cut(&self.client)?;
         if let Some(app) = self.app.take() {
-            // It ends with an error, as its broker is gone.
-            let _ = app.shutdown_within(Duration::ZERO).await;
+            app.abandon().await;
         }
         Ok(())
     }

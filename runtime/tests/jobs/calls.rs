@@ -158,3 +158,45 @@ async fn a_stalled_service_stops_its_own_input_and_no_other_step() {
     assert_eq!(values(&client, "out").await, ["through"]);
     assert!((1024..1500).contains(&app.stats().records_read), "{:?}", app.stats());
 }
+
+#[test]
+fn a_timers_call_keeps_its_place_behind_a_records_through_a_later_shuffle() {
+    let job = Job::new("caller");
+    let (timed, _) = job.read_keyed(&asked()).event_time(EventTime::of(|&ms| i64::from(ms)));
+    let closed = timed.clone().tumbling(MS * 10).count("open").map_values(|_| 999);
+    let results =
+        timed.merge(closed).call("pending", Call::new(|_, value, _| async move { Ok(value) }));
+    let reshuffled = results.into_stream().into_keyed().process_with(|value, cx| {
+        cx.emit((*cx.key(), value));
+        Ok(())
+    });
+    reshuffled.into_keyed().write(&answered());
+    let mut test = TestDriver::start(&job).unwrap();
+    test.send_all(&asked(), [(0, 1), (0, 20)]).unwrap();
+    assert_eq!(test.read_values(&answered()).unwrap(), [1, 20, 999]);
+}
+
+#[test]
+fn a_record_whose_calls_all_fail_together_is_one_dead_letter() {
+    let job = Job::new("caller").on_error(OnError::DeadLetter);
+    let thrice =
+        job.read(&asked()).flat_map(|value, out| out.extend((0..3).map(|key| (key, value))));
+    thrice.into_keyed().call("pending", moody().attempts(1)).write(&answered());
+    let mut test = TestDriver::start(&job).unwrap();
+    test.send(&asked(), 0, 2).unwrap();
+    assert_eq!(test.dead_letters().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_service_stops_the_windows_that_feed_it() {
+    let (job, closed) = (Job::new("caller"), Topic::<u32, ()>::text("closed"));
+    let (timed, _) = job.read_keyed(&asked()).event_time(EventTime::of(|&ms| i64::from(ms)));
+    let windows = timed.tumbling(MS * 10).count("open").map_values(drop);
+    windows.clone().write(&closed);
+    let never = Call::new(|_, (), _| std::future::pending::<Result<(), _>>());
+    _ = windows.call("pending", never.concurrency(1).timeout(MS * 1_000_000));
+    let app = inline(&Client::in_memory()).shards(1).start(&job).await.unwrap();
+    app.send_all(&asked(), (0..10_000).map(|key| (key, 0)).chain([(0, 99)])).await.unwrap();
+    sleep(MS * 1000).await;
+    assert_eq!(app.records(&closed).await.unwrap().len(), 4096, "one pass of timers");
+}

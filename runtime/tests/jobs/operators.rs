@@ -146,3 +146,15 @@ async fn a_job_that_feeds_itself_drains_to_the_end() {
     let app = run(&job, &["4"]).await;
     assert_eq!(values(app.client(), "in").await, ["4", "3", "2", "1"]);
 }
+
+#[test]
+fn a_stream_finds_the_rows_of_a_table_made_of_tables_within_one_round() {
+    let (job, found) = (Job::new("job"), Topic::<Text, ((), (u64, u64))>::json("found"));
+    let keyed = job.read(&input()).key_by(Text::clone);
+    let counts = keyed.clone().count("counts");
+    let regrouped = counts.group_by(|key, &count| (key.clone(), count)).sum("sums", |&count| count);
+    keyed.map_values(drop).join_table(&counts.join("both", &regrouped)).write(&found);
+    let mut test = semel::testing::TestDriver::start(&job).unwrap();
+    test.send_all(&input(), vec![((), Text::from("a")); 50]).unwrap();
+    assert_eq!(test.read(&found).unwrap().len(), 49, "only the first comes before its row");
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use semel::client::testing::{Fault, Faults, Target};
 use semel::client::{Client, ProducerRecord};
 use semel::testing::TestDriver;
 use semel::{ErrorKind, EventTime, Job, StartFrom, State, StoredJob, Table, Text, Topic};
@@ -188,4 +189,52 @@ async fn a_reset_forgets_state_and_starts_where_it_is_told() {
         app.drain().await.unwrap();
         assert_eq!(app.query(&counts).entries().await.unwrap(), tally(expected), "{from:?}");
     }
+}
+
+#[test]
+fn a_table_cannot_be_moved_to_another_source() {
+    let grouped = |source| {
+        let (job, table) = folding(source, 0u32, |n| *n += 1);
+        table.group_by(|_, &n| ((), n)).sum("total", |&n| n);
+        job
+    };
+    let mut test = having_read_a(&grouped("first"));
+    let job = grouped("second");
+    job.drop_store("first");
+    assert_refused(&mut test, &job, "holds rows from another table");
+}
+
+#[test]
+fn a_window_takes_no_change_that_would_reopen_it_or_leave_it_untold() {
+    let windows = |topics: &[&str], every_update: bool| {
+        let job = Job::new("job");
+        let timed =
+            |name| job.read(&Topic::<(), Text>::text(name)).event_time(EventTime::of_record()).0;
+        let keyed = topics.iter().map(timed).reduce(semel::Stream::merge).unwrap().key_by(|_| ());
+        let keyed = if every_update { keyed.every_update() } else { keyed };
+        _ = keyed.tumbling(Duration::from_secs(1)).count("open");
+        job
+    };
+    let mut test = having_read_a(&windows(&["in", "more"], false));
+    assert_refused(&mut test, &windows(&["in", "more"], true), "is now \"running count");
+    test.restart_as(&windows(&["in"], false)).unwrap();
+    assert_refused(&mut test, &windows(&["in", "other"], false), "topic other is new to `open`");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_was_replaced_by_another_version_does_not_take_the_job_back() {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    let old = inline(&faults.wrap(&client).unwrap()).start(&counter().0).await.unwrap();
+    faults.inject(Target::Commit, Fault::LoseRequest);
+    faults.inject(Target::Commit, Fault::DelayRequest(Duration::from_secs(5)));
+    send(&old, &["a"]).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    let (job, _) = counter();
+    let added = job.read(&input()).key_by(Text::clone).count("added");
+    let new = inline(&client).start(&job).await.unwrap();
+    let stopped = tokio::time::timeout(Duration::from_secs(600), old.stopped()).await;
+    assert_eq!(stopped.unwrap().unwrap_err().kind(), ErrorKind::Fenced);
+    let receipt = new.send(&input(), (), "a".into()).await.unwrap();
+    assert_eq!(new.query(&added).after(&receipt).get("a").await.unwrap(), Some(2));
 }

@@ -201,3 +201,29 @@ fn a_job_that_misuses_time_is_refused_with_the_way_out() {
         assert!(error.to_string().contains(way_out), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn finishing_waits_for_records_behind_an_open_transaction() {
+    let client = Client::in_memory();
+    let app = inline(&client).start(&job(time())).await.unwrap();
+    let producer = client.producer(ProducerConfig::new().transactional_id("slow")).await.unwrap();
+    producer.init_transactions().await.unwrap();
+    producer.begin_transaction().unwrap();
+    let record = |ms| ProducerRecord::new("events").partition(0).value(ms);
+    producer.send(record("1")).await.unwrap().await.unwrap();
+    crate::support::produce(&client, [record("2")]).await;
+    app.finish().await.unwrap();
+    assert_eq!(values(&client, "counts").await, ["[0,1]"]);
+}
+
+#[test]
+fn a_job_that_reads_its_own_windows_finishes_them_first() {
+    let (job, totals) = (job(time()), Topic::<(), u64>::json("totals"));
+    let (own, _) = job.read(&counts()).event_time(EventTime::of_record());
+    let summed = own.key_by(|_| ()).tumbling(MS * 1000).sum("total", |&(_, count)| count);
+    summed.map_values(|(_, sum)| sum).write(&totals);
+    let mut test = TestDriver::start(&job).unwrap();
+    send(&mut test, 0, &[1, 2, 101]);
+    test.finish().unwrap();
+    assert_eq!(test.read_values(&totals).unwrap(), [3]);
+}

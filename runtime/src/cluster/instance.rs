@@ -1,0 +1,67 @@
+//! Who one of a job's instances is.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use crate::settings::Settings;
+use crate::{Error, ErrorKind};
+
+const ID_DIGITS: usize = 16;
+
+pub(crate) struct Instance {
+    /// Ends its transactional id, and names it in its group.
+    pub id: String,
+    /// What others call it when they send a query its way.
+    pub name: String,
+    /// The file that holds the id, locked. With one, a restart is the same instance: it aborts its own open
+    /// transaction and takes its shards back without a rebalance.
+    file: Option<File>,
+}
+
+impl Instance {
+    pub fn open(job: &str, settings: &Settings) -> Result<Self, Error> {
+        let mut id = format!("{:016x}", fastrand::u64(..));
+        let file = settings.state_dir.as_ref().map(|dir| {
+            let path = dir.join(format!("{job}.instance"));
+            keep(&path, &mut id).map_err(|error| {
+                Error::new(ErrorKind::LocalState, format!("cannot use {}: {error}", path.display()))
+            })
+        });
+        let file = file.transpose()?;
+        Ok(Self { name: settings.instance_name.clone().unwrap_or_else(|| id.clone()), id, file })
+    }
+
+    /// Its name in the group, if it outlives the process.
+    pub fn static_id(&self) -> Option<&str> {
+        self.file.as_ref().map(|_| &*self.id)
+    }
+
+    /// Lets another process, or another start in this one, be this instance.
+    pub fn release(&self) {
+        // Closing the file would unlock it too, but handles to the stopped job may keep it open.
+        self.file.iter().for_each(|file| _ = file.unlock());
+    }
+}
+
+/// Reads the id that the file holds, or else stores this one. A new id costs only a rebalance.
+fn keep(path: &Path, id: &mut String) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            io::Error::other("another instance has it; give each its own data directory")
+        }
+        TryLockError::Error(error) => error,
+    })?;
+    let mut stored = Vec::new();
+    (&file).take(ID_DIGITS as u64 + 1).read_to_end(&mut stored)?;
+    if stored.len() == ID_DIGITS && stored.iter().all(u8::is_ascii_hexdigit) {
+        *id = String::from_utf8_lossy(&stored).into();
+    } else {
+        file.set_len(0)?;
+        file.write_all(id.as_bytes())?;
+        file.sync_all()?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,47 @@
+//! A point in the input, and whether the job has processed all that lies before it.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use semel_client::Offsets;
+use tokio::task::JoinSet;
+
+use super::backlog::Backlog;
+use crate::cluster::progress;
+use crate::job::Deployment;
+use crate::{Error, ErrorKind};
+
+pub(super) enum Barrier {
+    /// One process: a record that has been read has been through every step.
+    Local(Offsets),
+    /// A task that follows the other instances too.
+    Shared(JoinSet<Result<Offsets, Error>>),
+}
+
+impl Barrier {
+    pub fn at(job: &Arc<Deployment>, ends: Offsets) -> Self {
+        if job.cluster.is_none() {
+            return Self::Local(ends);
+        }
+        let (job, mut task) = (job.clone(), JoinSet::new());
+        task.spawn(async move {
+            progress::processed(&job, job.cluster.as_ref().expect("checked above"), ends).await
+        });
+        Self::Shared(task)
+    }
+
+    /// It must not be asked again after it has said yes, or failed.
+    pub fn is_passed(&mut self, backlog: &Backlog) -> Result<bool, Error> {
+        match self {
+            Self::Local(ends) => Ok(backlog.short_of(ends).next().is_none()),
+            Self::Shared(task) => match task.join_next().now_or_never() {
+                None => Ok(false),
+                Some(Some(Ok(outcome))) => outcome.map(|_| true),
+                Some(_) => Err(Error::new(
+                    ErrorKind::Internal,
+                    "the task that follows other instances ended",
+                )),
+            },
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The topics and rights that a job needs, for clusters where it may not create its own.
+
+use std::fmt::{self, Write};
+
+use semel_operators::engine::Plan;
+
+use super::topics::user_topic_settings;
+use super::{OwnTopic, manifest};
+use crate::cluster;
+
+/// Kafka's own commands that prepare a cluster for a job's first run. It displays as a shell script, which
+/// reads the brokers from `$BROKERS` and the job's principal from `$PRINCIPAL`.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    job: String,
+    topics: Vec<NeededTopic>,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+}
+
+type NeededTopic = (String, u32, Vec<(&'static str, String)>);
+
+impl Setup {
+    pub(crate) fn of(job: &str, plan: &Plan, shards: u32) -> Self {
+        let mut topics = Vec::<NeededTopic>::new();
+        for spec in plan.inputs().iter().chain(plan.outputs()) {
+            if topics.iter().all(|(name, ..)| *name != *spec.name) {
+                let (partitions, settings) = user_topic_settings(spec);
+                topics.push((spec.name.to_string(), partitions, settings));
+            }
+        }
+        let changelogs = plan
+            .stores()
+            .iter()
+            .map(|store| OwnTopic::changelog(OwnTopic::changelog_name(job, &store.name), shards));
+        let own = [manifest::topic(job), OwnTopic::files(job)].into_iter().chain(changelogs);
+        let own = own.chain(plan.has_dead_letters().then(|| OwnTopic::dead_letters(job)));
+        let own = own.chain(cluster::topics(job, plan, shards));
+        topics.extend(own.map(|topic| (topic.name.clone(), topic.partitions, topic.settings())));
+        let names = |specs: &[semel_operators::engine::TopicSpec]| {
+            specs.iter().map(|spec| spec.name.to_string()).collect()
+        };
+        Self {
+            job: job.into(),
+            topics,
+            inputs: names(plan.inputs()),
+            outputs: names(plan.outputs()),
+        }
+    }
+
+    /// The names of the topics.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.topics.iter().map(|(name, ..)| &**name)
+    }
+}
+
+/// One word of a shell command, whatever it holds.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, partitions, settings) in &self.topics {
+            let create =
+                r#"kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists"#;
+            write!(f, "{create} --topic {} --partitions {partitions}", quoted(name))?;
+            settings.iter().try_for_each(|(name, value)| write!(f, " --config {name}={value}"))?;
+            f.write_char('\n')?;
+        }
+        let mut allow = |operations: &[&str], resource: String| {
+            f.write_str(r#"kafka-acls.sh --bootstrap-server "$BROKERS" --add --allow-principal "$PRINCIPAL""#)?;
+            operations.iter().try_for_each(|operation| write!(f, " --operation {operation}"))?;
+            writeln!(f, " {resource}")
+        };
+        for (topics, operation) in [(&self.inputs, "Read"), (&self.outputs, "Write")] {
+            for topic in topics {
+                allow(&[operation, "DescribeConfigs"], format!("--topic {}", quoted(topic)))?;
+            }
+        }
+        let prefix =
+            format!("{} --resource-pattern-type prefixed", quoted(&format!("{}-", self.job)));
+        allow(&["Read", "Write", "Delete", "DescribeConfigs"], format!("--topic {prefix}"))?;
+        allow(&["Write"], format!("--transactional-id {prefix}"))?;
+        allow(&["Read"], format!("--group {}", quoted(&self.job)))
+    }
+}

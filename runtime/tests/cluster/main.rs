@@ -1,0 +1,6 @@
+//! Several instances of one job, as on Kafka, but on a broker in memory and on a paused clock.
+
+mod chaos;
+mod membership;
+mod support;
+mod time;
