@@ -64,7 +64,7 @@ impl Client {
     }
 
     /// Stops the broker cleanly and unlocks its directory, even while other handles live. Their
-    /// calls then fail, so flush or close producers first.
+    /// calls then fail, so flush or close producers first. A remote cluster itself goes on.
     pub async fn close(&self) -> Result<()> {
         self.backend.close().await
     }

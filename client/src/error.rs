@@ -71,6 +71,10 @@ pub enum ErrorKind {
     /// A newer producer owns the transactional id, a newer consumer owns the instance id, or the
     /// transaction timed out.
     Fenced,
+    /// The cluster's ACLs forbid the call, or the login or the TLS handshake has failed.
+    Denied,
+    /// This kind of broker cannot be asked for that.
+    Unsupported,
     /// No answer came in time.
     TimedOut,
     /// The broker cannot be reached or is busy.
@@ -107,6 +111,17 @@ impl Error {
 
     pub(crate) fn with_action(&self, action: Action) -> Self {
         Self(Arc::new(Details { kind: self.kind(), action, cause: self.0.cause.clone() }))
+    }
+
+    /// The error of a transaction that it has aborted, which is worth replaying unless the same
+    /// would happen again.
+    pub(crate) fn after_abort(&self) -> Self {
+        use ErrorKind::*;
+        self.with_action(match self.kind() {
+            Config | Misuse | UnknownTopic | TooLarge | InvalidRecord => Action::Fatal,
+            Denied | Unsupported | Closed => Action::Fatal,
+            _ => Action::Abort,
+        })
     }
 
     /// The same cause as another kind, with that kind's usual action.

@@ -24,6 +24,8 @@ mod client;
 mod consumer;
 mod embedded;
 mod error;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "listen")]
 mod listen;
 mod offsets;
@@ -44,6 +46,8 @@ pub use consumer::{
 #[doc(hidden)]
 pub use consumer::{FetchedBatch, FetchedRecords, Member, MemberChange};
 pub use error::{Action, Error, ErrorKind};
+#[cfg(feature = "kafka")]
+pub use kafka::{KafkaConfig, OAuthToken};
 pub use offsets::Offsets;
 pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, ProducerRecord};
 #[doc(hidden)]

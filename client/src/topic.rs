@@ -47,6 +47,7 @@ impl fmt::Debug for TopicPartition {
 pub struct NewTopic {
     pub(crate) name: Arc<str>,
     pub(crate) partitions: u32,
+    pub(crate) replication_factor: Option<u16>,
     pub(crate) compacted: bool,
     pub(crate) max_batch_bytes: Option<usize>,
     pub(crate) settings: Vec<(String, String)>,
@@ -58,6 +59,7 @@ impl NewTopic {
         Self {
             name: name.as_ref().into(),
             partitions: 1,
+            replication_factor: None,
             compacted: false,
             max_batch_bytes: None,
             settings: Vec::new(),
@@ -67,6 +69,12 @@ impl NewTopic {
     /// Sets the number of partitions.
     pub fn partitions(self, partitions: u32) -> Self {
         Self { partitions, ..self }
+    }
+
+    /// Sets how many brokers keep each partition. The default is the client's or the cluster's, and
+    /// the built-in broker allows only 1. With 3 or more, `min.insync.replicas` is 2 unless it is set.
+    pub fn replication_factor(self, replicas: u16) -> Self {
+        Self { replication_factor: Some(replicas), ..self }
     }
 
     /// Lets the topic forget all but the latest record of each key. Every record needs a key.
@@ -106,7 +114,9 @@ pub struct TopicInfo {
     pub name: String,
     /// How many partitions it has.
     pub partitions: u32,
-    /// A random id that tells it from an earlier topic of the same name.
+    /// How many brokers keep each partition.
+    pub replication_factor: u16,
+    /// A random id that tells it from an earlier topic of the same name: Kafka's topic id.
     pub incarnation: u128,
     /// The largest batch that it accepts.
     pub max_batch_bytes: usize,

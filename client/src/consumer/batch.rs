@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use semel_storage::batch::{BatchError, RecordBatch, RecordIter, RecordRef, Records};
 
 use super::{ConsumerRecord, Header};
@@ -25,13 +27,22 @@ impl FetchedBatch {
         batch: &RecordBatch,
         offset: i64,
     ) -> Result<Option<Self>> {
-        let corrupt = |error| corrupt(partition, batch.header().base_offset, error);
-        let records = batch.decode(MAX_DECODED_BYTES).map_err(corrupt)?;
-        let first = records.iter().find(|record| !matches!(record, Ok(r) if r.offset < offset));
-        let Some(first) = first.transpose().map_err(corrupt)? else { return Ok(None) };
-        let (start, first_offset) = (first.position, first.offset);
-        let next_offset = batch.header().next_offset();
-        Ok(Some(Self { partition: partition.clone(), records, start, first_offset, next_offset }))
+        let offsets = batch.header().base_offset..batch.header().next_offset();
+        let records = batch.decode(MAX_DECODED_BYTES);
+        let records = records.map_err(|error| corrupt(partition, offsets.start, error))?;
+        Self::whole(partition.clone(), records, offsets).starting_at(offset)
+    }
+
+    pub(crate) fn whole(partition: TopicPartition, records: Records, offsets: Range<i64>) -> Self {
+        Self { partition, records, start: 0, first_offset: offsets.start, next_offset: offsets.end }
+    }
+
+    /// Its records from `offset` on, or `None` if there are none.
+    pub(crate) fn starting_at(self, offset: i64) -> Result<Option<Self>> {
+        let mut records = self.records_from(self.start);
+        let first = records.find(|record| !matches!(record, Ok(r) if r.offset < offset));
+        let first = first.transpose()?.map(|first| (first.position, first.offset));
+        Ok(first.map(|(start, first_offset)| Self { start, first_offset, ..self }))
     }
 
     /// The partition that it came from.

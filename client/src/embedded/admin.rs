@@ -20,6 +20,10 @@ use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 #[async_trait]
 impl Administrator for Connection {
     async fn create_topic(&self, topic: NewTopic) -> Result<TopicInfo> {
+        if let Some(replicas) = topic.replication_factor.filter(|replicas| *replicas != 1) {
+            let cause = format!("{replicas} replicas cannot be kept on one broker; ask for 1");
+            return Err(Error::config(cause));
+        }
         let mut config = TopicConfig::default();
         if topic.compacted {
             config = config.cleanup_policy(CleanupPolicy::Compact);

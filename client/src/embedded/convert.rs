@@ -44,6 +44,7 @@ pub(super) fn topic_info(topic: api::TopicMetadata) -> TopicInfo {
     TopicInfo {
         name: topic.name.to_string(),
         partitions: topic.partitions.unsigned_abs(),
+        replication_factor: 1,
         incarnation: topic.incarnation.0,
         max_batch_bytes: topic.config.max_batch_bytes,
         compacted: topic.config.cleanup_policy.compacts(),

@@ -6,6 +6,7 @@ mod delivery;
 mod handle;
 mod partitioner;
 mod record;
+mod routes;
 
 pub use buffer::RecordBuffer;
 pub(crate) use config::ProducerSettings;
@@ -15,3 +16,4 @@ pub(crate) use delivery::{Outcome, Promise};
 pub use handle::Producer;
 pub use partitioner::partition_for_key;
 pub use record::ProducerRecord;
+pub(crate) use routes::{Destination, Routes};

@@ -89,7 +89,10 @@ fn refusal(kind: ErrorKind) -> BrokerError {
         ErrorKind::Corrupt => ErrorCode::CorruptMessage,
         ErrorKind::Storage => ErrorCode::StorageError,
         ErrorKind::Closed => ErrorCode::BrokerNotAvailable,
-        ErrorKind::NoCommittedOffset | ErrorKind::Other => ErrorCode::UnknownServerError,
+        ErrorKind::NoCommittedOffset
+        | ErrorKind::Denied
+        | ErrorKind::Unsupported
+        | ErrorKind::Other => ErrorCode::UnknownServerError,
     };
     BrokerError::new(code, format!("an injected fault refused the request as {kind:?}"))
 }

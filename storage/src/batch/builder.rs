@@ -1,4 +1,6 @@
-use super::{BatchHeader, Compression, HEADER_SIZE, ProducerStamp, RecordBatch, varint};
+use bytes::Bytes;
+
+use super::{BatchHeader, Compression, HEADER_SIZE, ProducerStamp, RecordBatch, Records, varint};
 
 /// Encodes records straight into the bytes of a batch.
 ///
@@ -68,9 +70,25 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[(&str, Option<&[u8]>)],
     ) -> bool {
+        self.push_at(self.count, max_size, timestamp, key, value, headers)
+    }
+
+    /// As [`push_within`](Self::push_within), for a record this many offsets after the first. A
+    /// batch with gaps is only for [`into_records`](Self::into_records).
+    #[inline]
+    #[must_use]
+    pub fn push_at(
+        &mut self,
+        offset_delta: i32,
+        max_size: usize,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&str, Option<&[u8]>)],
+    ) -> bool {
         let first = self.count == 0;
         let time_delta = if first { 0 } else { timestamp.wrapping_sub(self.base_timestamp) };
-        let body = body_size(time_delta, self.count, key, value, headers);
+        let body = body_size(time_delta, offset_delta, key, value, headers);
         let size = self.buffer.len() + varint::size(body as i64) + body;
         let max_size = max_size.min(i32::MAX as usize);
         if size > max_size {
@@ -84,7 +102,7 @@ impl BatchBuilder {
         varint::put(out, body as i64);
         out.push(0); // A record's attributes are unused.
         varint::put(out, time_delta);
-        varint::put(out, self.count.into());
+        varint::put(out, offset_delta.into());
         varint::put_field(out, key);
         varint::put_field(out, value);
         varint::put(out, headers.len() as i64);
@@ -124,6 +142,12 @@ impl BatchBuilder {
     #[inline]
     pub fn size(&self) -> usize {
         self.buffer.len()
+    }
+
+    /// The records, to be read in this process: nothing is copied, and no checksum is made.
+    pub fn into_records(self, base_offset: i64) -> Records {
+        let bytes = Bytes::from(self.buffer).slice(HEADER_SIZE..);
+        Records::unframed(bytes, base_offset, self.base_timestamp)
     }
 
     /// Completes the batch, at base offset 0. Without compression nothing is copied.

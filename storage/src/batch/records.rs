@@ -21,6 +21,10 @@ impl Records {
         Self { bytes, base_offset: header.base_offset, base_timestamp, time_delta_mask }
     }
 
+    pub(super) fn unframed(bytes: Bytes, base_offset: i64, base_timestamp: i64) -> Self {
+        Self { bytes, base_offset, base_timestamp, time_delta_mask: -1 }
+    }
+
     /// The encoded records. Positions count from the start of these bytes.
     #[inline]
     pub fn bytes(&self) -> &Bytes {

@@ -8,7 +8,6 @@ mod lane;
 mod plain;
 mod protocol;
 mod queue;
-mod routes;
 mod step;
 mod transactional;
 mod writer;

@@ -230,7 +230,7 @@ impl Transactional {
             }
             Phase::Aborting { .. } => dead(error.with_action(Action::OutcomeUnknown)),
             Phase::Committing { abort_on_failure: true } => {
-                let error = error.with_action(replay_action(&error));
+                let error = error.after_abort();
                 (Phase::Aborting { because: Some(error.clone()) }, error)
             }
             _ => {
@@ -249,15 +249,6 @@ impl Transactional {
 
 fn dead(error: Error) -> (Phase, Error) {
     (Phase::Dead(error.clone()), error)
-}
-
-/// Whether the same transaction could succeed if it were run again.
-fn replay_action(error: &Error) -> Action {
-    use ErrorKind::*;
-    match error.kind() {
-        Config | UnknownTopic | TooLarge | InvalidRecord => Action::Fatal,
-        _ => Action::Abort,
-    }
 }
 
 impl Protocol for Transactional {

@@ -17,7 +17,6 @@ use super::driver::{Shared, drive};
 use super::plain::Plain;
 use super::protocol::Protocol;
 use super::queue::{Admitted, BatchOutcome};
-use super::routes::{Destination, Routes};
 use super::transactional::Transactional;
 use crate::backend::{Writer, Writes, Written};
 use crate::consumer::GroupMetadata;
@@ -26,7 +25,9 @@ use crate::embedded::convert;
 use crate::embedded::host::Host;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
-use crate::producer::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings};
+use crate::producer::{
+    Acks, Delivery, Destination, Outcome, ProducerRecord, ProducerSettings, Routes,
+};
 use crate::topic::TopicPartition;
 
 pub(in crate::embedded) struct EmbeddedWriter {

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::{ProducerRecord, ProducerSettings, partition_for_key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::producer::{ProducerRecord, ProducerSettings, partition_for_key};
 use crate::topic::{TopicInfo, TopicPartition};
 
 /// How long a topic's description is kept, if no topic changes meanwhile.
 const MAX_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Routes {
+pub(crate) struct Routes {
     topics: BTreeMap<Arc<str>, Route>,
 }
 
@@ -28,7 +28,7 @@ struct Route {
     unkeyed_bytes: u64,
 }
 
-pub(super) struct Destination {
+pub(crate) struct Destination {
     pub partition: TopicPartition,
     /// The size at which a batch for it is full.
     pub batch_bytes: usize,

@@ -1,0 +1,244 @@
+//! A connection to a cluster, and the patience with which it is called.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::KafkaConfig;
+use super::fault::{Code, Fault};
+use super::native::{Answer, Handle, Notice, Opener};
+use super::producer::KafkaWriter;
+use super::reader::KafkaReader;
+use super::settings::Settings;
+use super::topics::KnownTopics;
+use crate::backend::{Administrator, Backend, Reader, Writer};
+use crate::client::Client;
+use crate::consumer::ConsumerConfig;
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::producer::ProducerSettings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How long the first try of a question waits. It is short, since the broker may have died.
+pub(super) const ASKING: Duration = Duration::from_secs(3);
+
+/// How long the first try of a change waits. It is long, since a repeat may be refused.
+pub(super) const CHANGING: Duration = Duration::from_secs(30);
+
+const MAX_GROUP_CLIENTS: usize = 16;
+
+pub(super) struct Cluster {
+    pub config: KafkaConfig,
+    pub opener: Opener,
+    /// Serves every look-up that concerns no group.
+    pub look_ups: Arc<Handle>,
+    pub known: KnownTopics,
+    /// Topics that were created a moment ago, which some brokers may not have heard of.
+    pub young_topics: Mutex<HashMap<String, Instant>>,
+    /// Counts this client's changes to topics.
+    pub topics_version: AtomicU64,
+    /// The one used last is at the back.
+    group_clients: tokio::sync::Mutex<VecDeque<(Arc<str>, Arc<Handle>)>>,
+    is_closed: AtomicBool,
+}
+
+impl Client {
+    /// Connects to Apache Kafka, or to a Semel broker in another process. It fails if no broker
+    /// answers within 15 s, or if the cluster refuses the login.
+    pub async fn kafka(config: KafkaConfig) -> Result<Self> {
+        config.check()?;
+        let opener = Opener { trouble: Arc::default(), tokens: config.tokens.clone() };
+        let cluster = Cluster {
+            look_ups: open(&opener, Settings::for_look_ups(&config, None), drop).await?,
+            config,
+            opener,
+            known: KnownTopics::default(),
+            young_topics: Mutex::default(),
+            topics_version: AtomicU64::new(0),
+            group_clients: tokio::sync::Mutex::default(),
+            is_closed: AtomicBool::new(false),
+        };
+        cluster.greet().await?;
+        Ok(Self::new(Arc::new(cluster)))
+    }
+}
+
+pub(super) async fn open(
+    opener: &Opener,
+    settings: Settings,
+    listen: impl FnMut(Notice) + Send + 'static,
+) -> Result<Arc<Handle>> {
+    opener.open(settings, listen).await.map_err(|_| no_thread())?.map_err(|fault| fault.error())
+}
+
+pub(super) fn no_thread() -> Error {
+    Error::new(ErrorKind::Other, "the system refuses to start another thread")
+}
+
+/// Waits for the answer to a request that may not have been made.
+pub(super) async fn answer<T>(request: std::result::Result<Answer<T>, Fault>) -> Result<T> {
+    async { request?.get().await }.await.map_err(|fault| fault.error())
+}
+
+impl Cluster {
+    async fn greet(&self) -> Result<()> {
+        let (start, brokers) = (Instant::now(), &self.config.brokers);
+        let patience = self.config.timeout.min(CONNECT_TIMEOUT);
+        let greeting = self.retry_for(patience, patience, |time| answer(self.look_ups.greet(time)));
+        let mut greeting = std::pin::pin!(greeting);
+        loop {
+            match tokio::time::timeout(Duration::from_millis(50), &mut greeting).await {
+                Ok(Err(error)) if error.kind() == ErrorKind::TimedOut => {
+                    let cause = format!("no broker at {brokers} answered within {patience:?}");
+                    return Err(Error::new(ErrorKind::Unavailable, cause));
+                }
+                Ok(result) => return result,
+                Err(_) => {}
+            }
+            if let Some(fault) = self.opener.trouble.since(start)
+                && matches!(fault.code, Code::Authentication | Code::SSL)
+            {
+                let error = fault.error().recast(ErrorKind::Denied);
+                return Err(
+                    error.context(format_args!("cannot log in to the cluster at {brokers}"))
+                );
+            }
+        }
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        match self.is_closed.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Closed, "the client is closed")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn explain(&self, error: Error) -> Error {
+        self.opener.trouble.explain(&self.config.brokers, error)
+    }
+
+    /// Repeats `attempt` while its failures may pass. It is told how long it may take, which is
+    /// `first` at first and then longer.
+    pub async fn retry<T, F>(
+        &self,
+        first: Duration,
+        attempt: impl FnMut(Duration) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.retry_for(self.config.timeout, first, attempt).await
+    }
+
+    async fn retry_for<T, F>(
+        &self,
+        patience: Duration,
+        first: Duration,
+        mut attempt: impl FnMut(Duration) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(5));
+        loop {
+            self.check_open()?;
+            let time = (first + start.elapsed() / 2).min(patience.saturating_sub(start.elapsed()));
+            match attempt(time).await {
+                Err(error) if error.action() != Action::Retry => return Err(error),
+                Err(error) if start.elapsed() + pause >= patience => {
+                    return Err(self.explain(error));
+                }
+                Err(_) => tokio::time::sleep(pause).await,
+                done => return done,
+            }
+            pause = (pause * 2).min(Duration::from_millis(500));
+        }
+    }
+
+    /// As [`retry`](Self::retry), for a request to a group's coordinator.
+    pub async fn ask_group<T, F>(
+        &self,
+        group: &str,
+        first: Duration,
+        attempt: impl Fn(Arc<Handle>, Duration) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, Fault>>,
+    {
+        if group.is_empty() {
+            return Err(Error::config("a group's name cannot be empty"));
+        }
+        let attempt = |time| {
+            let attempt = &attempt;
+            async move {
+                let client = self.group_client(group).await?;
+                let fault = match attempt(client.clone(), time).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(fault) => fault,
+                };
+                // librdkafka's admin calls never forget a coordinator that is still a broker.
+                if fault.code == Code::NotCoordinator {
+                    self.group_clients.lock().await.retain(|(_, it)| !Arc::ptr_eq(it, &client));
+                }
+                Err(fault.error())
+            }
+        };
+        let result = self.retry(first, attempt).await;
+        result.map_err(|error| error.context(format_args!("group {group:?}")))
+    }
+
+    async fn group_client(&self, group: &str) -> Result<Arc<Handle>> {
+        let mut clients = self.group_clients.lock().await;
+        let index = clients.iter().position(|(name, _)| **name == *group);
+        let (name, client) = match index.and_then(|index| clients.remove(index)) {
+            Some(known) => known,
+            None => {
+                let settings = Settings::for_look_ups(&self.config, Some(group));
+                (group.into(), open(&self.opener, settings, drop).await?)
+            }
+        };
+        if clients.len() == MAX_GROUP_CLIENTS {
+            clients.pop_front();
+        }
+        clients.push_back((name, client.clone()));
+        Ok(client)
+    }
+}
+
+pub(super) fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+#[async_trait]
+impl Backend for Arc<Cluster> {
+    async fn writer(&self, settings: ProducerSettings) -> Result<Box<dyn Writer>> {
+        self.check_open()?;
+        Ok(Box::new(KafkaWriter::start(self.clone(), settings).await?))
+    }
+
+    async fn reader(&self, config: &ConsumerConfig) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(KafkaReader::new(self.clone(), config.clone())))
+    }
+
+    fn administrator(&self) -> Arc<dyn Administrator> {
+        self.clone()
+    }
+
+    fn now_ms(&self) -> i64 {
+        now_ms()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.group_clients.lock().await.clear();
+        Ok(())
+    }
+}

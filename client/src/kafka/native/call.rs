@@ -1,0 +1,78 @@
+//! Requests whose answers come through a client's queue.
+
+use std::time::Duration;
+
+use rdkafka::bindings::*;
+use tokio::sync::oneshot;
+
+use super::handle::{Event, check_event};
+use super::values::{Owned, Reason, millis};
+use super::{Handle, Native};
+use crate::kafka::fault::{Code, Fault};
+
+/// How much longer than librdkafka we wait, so that its account of a timeout comes first.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) type Options = *mut rd_kafka_AdminOptions_t;
+
+/// The answer to a request that is under way.
+pub(in crate::kafka) struct Answer<T>(oneshot::Receiver<Native<T>>, Duration);
+
+impl<T> Answer<T> {
+    pub async fn get(self) -> Native<T> {
+        match tokio::time::timeout(self.1 + GRACE, self.0).await {
+            Ok(Ok(answer)) => answer,
+            _ => Err(Fault::new(Code::OperationTimedOut, "the cluster gave no answer in time")),
+        }
+    }
+}
+
+impl Handle {
+    /// `send` makes a request with this tag. `read` gets its event, unless that is a failure.
+    pub(super) fn request<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        send: impl FnOnce(*mut std::ffi::c_void) -> Native<()>,
+        read: impl FnOnce(Event) -> Native<T> + Send + 'static,
+    ) -> Native<Answer<T>> {
+        let (sender, answer) = oneshot::channel();
+        let tag = self.expect(move |event| {
+            // SAFETY: the event is alive during this call.
+            drop(sender.send(unsafe { check_event(event) }.and_then(|()| read(event))));
+        });
+        send(tag).inspect_err(|_| self.forget(tag))?;
+        Ok(Answer(answer, timeout))
+    }
+
+    /// `send` makes an admin request with these options, to be answered on this client's queue.
+    pub(super) fn administer<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        send: impl FnOnce(Options) -> Native<()>,
+        read: impl FnOnce(Event) -> Native<T> + Send + 'static,
+    ) -> Native<Answer<T>> {
+        // SAFETY: the options are ours, and outlive `send`.
+        let send = |tag| unsafe {
+            let any = rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
+            let options = rd_kafka_AdminOptions_new(self.ptr(), any);
+            let options = Owned::new(options, rd_kafka_AdminOptions_destroy)?;
+            let (time, mut reason) = (millis(timeout), Reason::new());
+            let (it, size) = (options.ptr(), Reason::SIZE);
+            rd_kafka_AdminOptions_set_request_timeout(it, time, reason.ptr(), size);
+            rd_kafka_AdminOptions_set_operation_timeout(it, time, reason.ptr(), size);
+            rd_kafka_AdminOptions_set_opaque(it, tag);
+            send(it)
+        };
+        self.request(timeout, send, read)
+    }
+
+    /// Succeeds once a broker has answered.
+    pub fn greet(&self, timeout: Duration) -> Native<Answer<()>> {
+        let send = |options: Options| {
+            // SAFETY: invariant 1.
+            unsafe { rd_kafka_DescribeCluster(self.ptr(), options, self.queue()) };
+            Ok(())
+        };
+        self.administer(timeout, send, |_| Ok(()))
+    }
+}

@@ -1,0 +1,96 @@
+//! The records that librdkafka has yet to report on. No I/O.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::error::{Error, ErrorKind};
+use crate::producer::{Outcome, Promise};
+use crate::topic::TopicPartition;
+
+/// The offset of the last of some records, if it is known.
+pub(super) type Fate = Outcome<Option<i64>>;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    issued: usize,
+    tickets: BTreeMap<usize, Ticket>,
+    /// The first since the last flush, or in this transaction.
+    pub failure: Option<Error>,
+}
+
+/// Consecutive records for one partition.
+struct Ticket {
+    partition: TopicPartition,
+    unreported: usize,
+    last_offset: i64,
+    failure: Option<Error>,
+    fate: Promise<Option<i64>>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+impl Ledger {
+    pub fn issue(
+        &mut self,
+        partition: TopicPartition,
+        records: usize,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> (usize, Fate) {
+        let (fate, unreported) = (Promise::new(), records);
+        let outcome = fate.outcome();
+        let ticket =
+            Ticket { partition, unreported, last_offset: -1, failure: None, fate, _room: room };
+        self.issued += 1;
+        self.tickets.insert(self.issued, ticket);
+        (self.issued, outcome)
+    }
+
+    /// Takes the fate of some of a ticket's records, and gives any failure with its context.
+    pub fn report(
+        &mut self,
+        number: usize,
+        records: usize,
+        last_offset: Result<i64, Error>,
+    ) -> Option<Error> {
+        let ticket = self.tickets.get_mut(&number)?;
+        let failure = match last_offset {
+            Ok(offset) => {
+                ticket.last_offset = offset;
+                None
+            }
+            Err(error) => Some(error.context(format_args!("cannot write to {}", ticket.partition))),
+        };
+        if let Some(error) = &failure {
+            keep_cause(&mut ticket.failure, error);
+            keep_cause(&mut self.failure, error);
+        }
+        ticket.unreported = ticket.unreported.saturating_sub(records);
+        if ticket.unreported == 0 {
+            let offset = Some(ticket.last_offset).filter(|offset| *offset >= 0);
+            ticket.fate.resolve(ticket.failure.take().map_or(Ok(offset), Err));
+            self.tickets.remove(&number);
+        }
+        failure
+    }
+
+    pub fn fail(&mut self, error: &Error) {
+        keep_cause(&mut self.failure, error);
+    }
+
+    /// The number of the latest ticket.
+    pub fn mark(&self) -> usize {
+        self.issued
+    }
+
+    pub fn is_settled_through(&self, mark: usize) -> bool {
+        self.tickets.first_key_value().is_none_or(|(oldest, _)| *oldest > mark)
+    }
+}
+
+/// Keeps the first failure, unless that only followed from this one.
+fn keep_cause(kept: &mut Option<Error>, error: &Error) {
+    let follows = |error: &Error| error.kind() == ErrorKind::Aborted;
+    if kept.as_ref().is_none_or(|kept| follows(kept) && !follows(error)) {
+        *kept = Some(error.clone());
+    }
+}

@@ -1,0 +1,363 @@
+//! The callers' side of the producer.
+//!
+//! Each call changes the phase in one step under its lock, leaves the work to the producer's
+//! thread and then only waits. So dropping a call never leaves anything half done.
+
+mod ledger;
+mod outbox;
+mod phase;
+mod transaction;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use self::outbox::Outbox;
+use self::phase::{Phase, Progress};
+use self::transaction::{Claim, Setback};
+use super::cluster::{Cluster, now_ms};
+use super::native::Outgoing;
+use super::topics::topic_info;
+use crate::backend::{Writer, Writes, Written};
+use crate::consumer::GroupMetadata;
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::offsets::Offsets;
+use crate::producer::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, Promise, Routes};
+use crate::topic::TopicPartition;
+
+pub(super) struct KafkaWriter {
+    shared: Arc<Shared>,
+    routes: Mutex<Routes>,
+    /// One permit for each free byte of the buffer.
+    room: Arc<Semaphore>,
+    /// Keeps calls of `write_all` in order while they look their topics up.
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct Shared {
+    outbox: Outbox,
+    /// `None` without a transactional id.
+    progress: Option<Mutex<Progress>>,
+}
+
+impl Shared {
+    fn progress(&self) -> Result<MutexGuard<'_, Progress>> {
+        let cause = "this producer has no transactions; give its config a transactional_id";
+        self.progress.as_ref().map(Mutex::lock).ok_or_else(|| Error::misuse(cause))
+    }
+
+    /// Fails unless records are welcome. They stay so while the guard lives.
+    fn admit(&self, wanted: &str) -> Result<Option<MutexGuard<'_, Progress>>> {
+        self.outbox.books.cluster.check_open()?;
+        let Some(progress) = self.progress.as_ref().map(Mutex::lock) else { return Ok(None) };
+        progress.check_open(wanted)?;
+        self.outbox.books.ledger.lock().failure.clone().map_or(Ok(Some(progress)), Err)
+    }
+
+    /// Dooms the transaction, if there is one, for something that was meant to be part of it.
+    fn reject(&self, error: Error) -> Error {
+        match self.admit("send") {
+            Ok(Some(_open)) => self.doom(&error),
+            Ok(None) => error,
+            Err(earlier) => earlier,
+        }
+    }
+
+    fn doom(&self, error: &Error) -> Error {
+        let error = match error.kind() {
+            ErrorKind::Fenced => error.clone(),
+            _ => error.with_action(Action::Abort),
+        };
+        self.outbox.books.ledger.lock().fail(&error);
+        error
+    }
+
+    /// Has the producer's thread end the phase that is under way.
+    fn conclude(self: &Arc<Self>, work: impl FnOnce(&Self) -> Conclusion + Send + 'static) {
+        let shared = self.clone();
+        self.outbox.later(move || {
+            let (phase, result) = work(&shared);
+            if let Phase::Ready = phase {
+                shared.outbox.books.ledger.lock().failure = None;
+            }
+            shared.progress.iter().for_each(|it| it.lock().finish(phase.clone(), result.clone()));
+        });
+    }
+
+    fn start_abort(self: &Arc<Self>, progress: &mut Progress) {
+        progress.start(Phase::Aborting);
+        self.conclude(|shared| match shared.outbox.abort() {
+            Ok(()) => (Phase::Ready, Ok(Vec::new())),
+            Err(Setback::Doomed(error)) => {
+                shared.doom(&error);
+                (Phase::Open, Err(error))
+            }
+            Err(Setback::Dead(error)) => dead(error),
+        });
+    }
+
+    async fn run_transaction(self: Arc<Self>, writes: Writes, claim: Option<Claim>) {
+        let offsets = claim.iter().flat_map(|claim| claim.offsets.iter().map(|(at, _)| at));
+        let partitions: Vec<_> = destinations(&writes).chain(offsets).cloned().collect();
+        let checked = self.outbox.check(&partitions).await.map_err(Setback::Doomed);
+        self.conclude(|Self { outbox, .. }| {
+            match checked.and_then(|()| outbox.transact(writes, claim)) {
+                Ok(written) => (Phase::Ready, Ok(written)),
+                Err(Setback::Dead(error)) => dead(error),
+                Err(Setback::Doomed(error)) => match outbox.abort() {
+                    Ok(()) => (Phase::Ready, Err(error.after_abort())),
+                    Err(Setback::Dead(error)) => dead(error),
+                    Err(Setback::Doomed(error)) => dead(error.with_action(Action::OutcomeUnknown)),
+                },
+            }
+        });
+    }
+
+    fn hurry(self: &Arc<Self>) -> usize {
+        let (shared, mark) = (self.clone(), self.outbox.books.ledger.lock().mark());
+        self.outbox.later(move || shared.outbox.hurry(mark));
+        mark
+    }
+}
+
+type Conclusion = (Phase, Result<Written>);
+
+fn dead(error: Error) -> Conclusion {
+    (Phase::Dead(error.clone()), Err(error))
+}
+
+fn destinations(writes: &Writes) -> impl Iterator<Item = &TopicPartition> {
+    writes.iter().filter(|(_, records)| !records.is_empty()).map(|(partition, _)| partition)
+}
+
+impl KafkaWriter {
+    pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
+        let room = Arc::new(Semaphore::new(settings.buffer_bytes));
+        let progress = settings.transactional_id.as_ref().map(|_| Mutex::new(Progress::new()));
+        let shared = Arc::new(Shared { outbox: Outbox::start(cluster, settings).await?, progress });
+        Ok(Self { shared, routes: Mutex::default(), room, turn: tokio::sync::Mutex::default() })
+    }
+
+    async fn route(&self, record: &ProducerRecord<'_>) -> Result<TopicPartition> {
+        let Outbox { books, client, settings, .. } = &self.shared.outbox;
+        let version = books.cluster.topics_version.load(Ordering::Relaxed);
+        if let Some(known) = self.routes.lock().route(record, version, settings, Instant::now()) {
+            return Ok(known.partition);
+        }
+        let shape = books.cluster.shape(client, record.topic).await?;
+        let topic_settings = match books.cluster.settings(record.topic).await {
+            // The right to write is enough. The broker then judges each record.
+            Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+            found => found?,
+        };
+        let info = topic_info(record.topic, shape, &topic_settings);
+        let found =
+            self.routes.lock().learn_and_route(info, version, record, settings, Instant::now());
+        Ok(found?.partition)
+    }
+
+    async fn await_commit(&self, (verdict, commit): (Outcome<Written>, u64)) -> Result<Written> {
+        let result = verdict.await;
+        self.shared.progress()?.claim(commit);
+        result
+    }
+}
+
+#[async_trait]
+impl Writer for KafkaWriter {
+    async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery> {
+        let shared = &self.shared;
+        let partition = self.route(&record).await.map_err(|error| shared.reject(error))?;
+        let size = record.size();
+        if self.room.available_permits() < size && !shared.outbox.settings.linger.is_zero() {
+            shared.hurry();
+        }
+        // The delivery timeout of what holds the room bounds the wait.
+        let room = self.room.clone().acquire_many_owned(size as u32).await;
+        let room = room.map_err(|_| Error::new(ErrorKind::Closed, "the producer is closed"))?;
+        let outgoing = Outgoing {
+            partition: partition.partition(),
+            timestamp: record.timestamp.unwrap_or_else(now_ms),
+            key: record.key,
+            value: record.value,
+            headers: &record.headers,
+        };
+        let _open = shared.admit("send")?;
+        let fate = shared.outbox.send(&partition, &outgoing, room)?;
+        Ok(match shared.outbox.settings.acks {
+            Acks::None => Delivery::unacknowledged(partition),
+            _ => Delivery::new(partition, fate, 0),
+        })
+    }
+
+    async fn write_all(&self, writes: Writes) -> Result<Written> {
+        let (shared, turn) = (&self.shared, self.turn.lock().await);
+        let partitions: Vec<_> = destinations(&writes).cloned().collect();
+        shared.outbox.check(&partitions).await.map_err(|error| shared.reject(error))?;
+        let fates = {
+            let _open = shared.admit("send")?;
+            let ((parcels, fates), theirs) = (shared.outbox.wrap(writes), shared.clone());
+            shared.outbox.later(move || theirs.outbox.post(parcels));
+            fates
+        };
+        drop(turn);
+        if !shared.outbox.settings.linger.is_zero() {
+            shared.hurry();
+        }
+        // Every one is awaited, even after a failure, so that nothing is under way on return.
+        let mut ends = Vec::with_capacity(fates.len());
+        for (partition, fate) in fates {
+            ends.push(fate.await.map(|last| (partition, last.map_or(-1, |last| last + 1))));
+        }
+        ends.into_iter().collect()
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let (books, mark) = (&self.shared.outbox.books, self.shared.hurry());
+        loop {
+            let mut reported = pin!(books.reported.notified());
+            reported.as_mut().enable();
+            if books.ledger.lock().is_settled_through(mark) {
+                break;
+            }
+            reported.await;
+        }
+        let failure = match self.shared.progress.as_ref().map(|it| it.lock().phase.clone()) {
+            None => books.ledger.lock().failure.take(),
+            Some(Phase::Dead(error)) => Some(error),
+            Some(_) => books.ledger.lock().failure.clone(),
+        };
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn init_transactions(&self) -> Result<()> {
+        self.shared.outbox.books.cluster.check_open()?;
+        let (verdict, _) = {
+            let mut progress = self.shared.progress()?;
+            match progress.phase {
+                Phase::Uninitialized => {
+                    progress.start(Phase::Initializing);
+                    self.shared.conclude(|shared| match shared.outbox.init() {
+                        Ok(()) => (Phase::Ready, Ok(Vec::new())),
+                        Err(Setback::Doomed(error)) => (Phase::Uninitialized, Err(error)),
+                        Err(Setback::Dead(error)) => dead(error),
+                    });
+                }
+                Phase::Initializing => {}
+                Phase::Ready if !progress.is_unclaimed => return Ok(()),
+                _ => return Err(progress.refuse("initialise transactions")),
+            }
+            progress.verdict()
+        };
+        verdict.await.map(drop)
+    }
+
+    fn begin_transaction(&self) -> Result<()> {
+        let mut progress = self.shared.progress()?;
+        progress.check_ready().map(|()| progress.phase = Phase::Open)
+    }
+
+    async fn send_offsets(&self, group: GroupMetadata, offsets: Offsets) -> Result<()> {
+        let mut promise = Promise::new();
+        let sent = promise.outcome();
+        {
+            drop(self.shared.progress()?);
+            let (_open, shared) = (self.shared.admit("send offsets")?, self.shared.clone());
+            let claim = Claim::new(&group, offsets).map_err(|error| shared.doom(&error))?;
+            self.shared.outbox.later(move || {
+                promise.resolve(shared.outbox.send_offsets(&claim).map_err(|it| match it {
+                    Setback::Doomed(error) => shared.doom(&error),
+                    Setback::Dead(error) => {
+                        shared.doom(&error);
+                        error
+                    }
+                }));
+            });
+        }
+        sent.await
+    }
+
+    async fn commit_transaction(&self) -> Result<()> {
+        let verdict = {
+            let mut progress = self.shared.progress()?;
+            if !progress.is_unclaimed {
+                progress.check_open("commit")?;
+                progress.start(Phase::Committing);
+                self.shared.conclude(|shared| match shared.outbox.commit() {
+                    Ok(()) => (Phase::Ready, Ok(Vec::new())),
+                    Err(Setback::Doomed(error)) => (Phase::Open, Err(shared.doom(&error))),
+                    Err(Setback::Dead(error)) => dead(error),
+                });
+            }
+            progress.verdict()
+        };
+        self.await_commit(verdict).await.map(drop)
+    }
+
+    async fn abort_transaction(&self) -> Result<()> {
+        let (verdict, _) = {
+            let mut progress = self.shared.progress()?;
+            if !matches!(progress.phase, Phase::Aborting) {
+                progress.check_open("abort")?;
+                self.shared.start_abort(&mut progress);
+            }
+            progress.verdict()
+        };
+        verdict.await.map(drop)
+    }
+
+    async fn transact(
+        &self,
+        writes: Writes,
+        offsets: Option<(GroupMetadata, Offsets)>,
+    ) -> Result<Written> {
+        let verdict = {
+            let mut progress = self.shared.progress()?;
+            progress.check_ready()?;
+            let claim = offsets.map(|(group, offsets)| Claim::new(&group, offsets)).transpose();
+            let claim = claim.map_err(|error| error.after_abort())?;
+            if claim.as_ref().is_some_and(Claim::is_unchecked) && destinations(&writes).count() > 0
+            {
+                let cause = "a member's transaction needs an offset, or its group cannot fence it";
+                return Err(Error::misuse(cause));
+            }
+            progress.start(Phase::Committing);
+            tokio::spawn(self.shared.clone().run_transaction(writes, claim));
+            progress.verdict()
+        };
+        self.await_commit(verdict).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        let Some(progress) = &self.shared.progress else { return self.flush().await };
+        let (verdict, _) = {
+            let mut progress = progress.lock();
+            match progress.phase {
+                _ if progress.is_unclaimed => {}
+                Phase::Open => self.shared.start_abort(&mut progress),
+                Phase::Aborting => {}
+                _ => return Ok(()),
+            }
+            progress.verdict()
+        };
+        verdict.await.map(drop)
+    }
+}
+
+impl Drop for KafkaWriter {
+    fn drop(&mut self) {
+        let shared = self.shared.clone();
+        self.shared.outbox.later(move || {
+            match shared.progress.as_ref().map(|progress| progress.lock().phase.clone()) {
+                Some(Phase::Open) => drop(shared.outbox.abort()),
+                Some(_) => {}
+                None => shared.outbox.hurry(usize::MAX),
+            }
+        });
+    }
+}

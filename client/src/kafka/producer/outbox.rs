@@ -1,0 +1,193 @@
+//! Handing records to librdkafka, and hearing what became of them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+
+use super::ledger::{Fate, Ledger};
+use crate::backend::Writes;
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::kafka::cluster::{Cluster, no_thread, open};
+use crate::kafka::fault::{Code, Fault};
+use crate::kafka::native::{Handle, Notice, Outgoing, Report, Topic};
+use crate::kafka::settings::Settings;
+use crate::kafka::topics::KnownTopics;
+use crate::producer::{ProducerSettings, RecordBuffer};
+use crate::topic::TopicPartition;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+pub(super) struct Outbox {
+    pub client: Arc<Handle>,
+    pub settings: ProducerSettings,
+    pub books: Arc<Books>,
+    known: KnownTopics,
+    topics: Mutex<HashMap<Arc<str>, Arc<Topic>>>,
+    /// To the thread that makes the calls that block, in order.
+    jobs: mpsc::Sender<Job>,
+}
+
+/// What the client's own thread shares.
+pub(super) struct Books {
+    pub cluster: Arc<Cluster>,
+    pub ledger: Mutex<Ledger>,
+    pub reported: Notify,
+    is_transactional: bool,
+}
+
+/// Encoded records that have a ticket and are yet to be handed over.
+pub(super) struct Parcel {
+    ticket: usize,
+    partition: TopicPartition,
+    records: RecordBuffer,
+}
+
+impl Books {
+    fn take(&self, reports: Vec<Report>) {
+        let mut ledger = self.ledger.lock();
+        for Report { ticket, records, last_offset, fault, may_be_written } in reports {
+            let failure = fault.map(|fault| self.failure(&fault, may_be_written));
+            ledger.report(ticket, records, failure.map_or(Ok(last_offset), Err));
+        }
+        drop(ledger);
+        self.reported.notify_waiters();
+    }
+
+    pub fn failure(&self, fault: &Fault, may_be_written: bool) -> Error {
+        let error = self.cluster.explain(fault.error());
+        match error.kind() {
+            ErrorKind::Fenced => error,
+            _ if self.is_transactional => error.with_action(Action::Abort),
+            _ if may_be_written => error.with_action(Action::OutcomeUnknown),
+            ErrorKind::Aborted => error.with_action(Action::Fatal),
+            _ => error,
+        }
+    }
+}
+
+impl Outbox {
+    pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
+        let books = Arc::new(Books {
+            cluster: cluster.clone(),
+            ledger: Mutex::default(),
+            reported: Notify::new(),
+            is_transactional: settings.transactional_id.is_some(),
+        });
+        let theirs = books.clone();
+        let listen = move |notice| {
+            if let Notice::Delivered(reports) = notice {
+                theirs.take(reports);
+            }
+        };
+        let native = Settings::for_producer(&cluster.config, &settings);
+        let client = open(&cluster.opener, native, listen).await?;
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let thread = thread::Builder::new().name("semel-producer".into());
+        thread.spawn(move || queue.into_iter().for_each(|job| job())).map_err(|_| no_thread())?;
+        let (known, topics) = Default::default();
+        Ok(Self { client, settings, books, known, topics, jobs })
+    }
+
+    /// Runs `job` on the producer's thread, after those before it.
+    pub fn later(&self, job: impl FnOnce() + Send + 'static) {
+        // If the thread has died, whoever waits for the job finds its promise broken.
+        let _ = self.jobs.send(Box::new(job));
+    }
+
+    /// Fails unless every partition exists.
+    pub async fn check(&self, partitions: &[TopicPartition]) -> Result<()> {
+        let cluster = &self.books.cluster;
+        cluster.check_open()?;
+        self.known.check(cluster, &self.client, partitions).await
+    }
+
+    pub fn send(
+        &self,
+        partition: &TopicPartition,
+        record: &Outgoing<'_>,
+        room: OwnedSemaphorePermit,
+    ) -> Result<Fate> {
+        let (ticket, fate) = self.books.ledger.lock().issue(partition.clone(), 1, Some(room));
+        let sent = self.topic(partition).and_then(|topic| topic.produce(record, ticket));
+        match sent.err().and_then(|fault| self.refuse(ticket, 1, fault)) {
+            Some(error) => Err(error),
+            None => Ok(fate),
+        }
+    }
+
+    /// Gives each buffer that is not empty a ticket. Every parcel must go to [`post`](Self::post).
+    pub fn wrap(&self, writes: Writes) -> (Vec<Parcel>, Vec<(TopicPartition, Fate)>) {
+        let mut ledger = self.books.ledger.lock();
+        let writes = writes.into_iter().filter(|(_, records)| !records.is_empty());
+        let wrapped = writes.map(|(partition, records)| {
+            let (ticket, fate) = ledger.issue(partition.clone(), records.len(), None);
+            (Parcel { ticket, partition: partition.clone(), records }, (partition, fate))
+        });
+        wrapped.unzip()
+    }
+
+    /// Copies every record, so it belongs on the producer's thread.
+    pub fn post(&self, parcels: Vec<Parcel>) {
+        for Parcel { ticket, partition, records } in parcels {
+            let mut unsent = records.len();
+            if let Err(fault) = self.post_one(ticket, &partition, records, &mut unsent) {
+                self.refuse(ticket, unsent, fault);
+            }
+        }
+    }
+
+    fn post_one(
+        &self,
+        ticket: usize,
+        at: &TopicPartition,
+        records: RecordBuffer,
+        unsent: &mut usize,
+    ) -> std::result::Result<(), Fault> {
+        let (topic, partition) = (self.topic(at)?, at.partition());
+        let corrupt = |error| Fault::new(Code::BadMessage, format!("{error}"));
+        for batch in records.into_batches() {
+            let (records, mut headers) = (batch.into_records(0), Vec::new());
+            for record in records.iter() {
+                let record = record.map_err(corrupt)?;
+                headers.clear();
+                for header in record.headers() {
+                    headers.push(header.map_err(corrupt)?);
+                }
+                let (timestamp, key, value) = (record.timestamp, record.key, record.value);
+                let record = Outgoing { partition, timestamp, key, value, headers: &headers };
+                topic.produce(&record, ticket)?;
+                *unsent -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends without lingering until the tickets up to `mark` are settled, which the delivery
+    /// timeout bounds. It blocks.
+    pub fn hurry(&self, mark: usize) {
+        while !self.books.ledger.lock().is_settled_through(mark) {
+            self.client.flush(Duration::from_millis(10));
+        }
+    }
+
+    fn refuse(&self, ticket: usize, records: usize, fault: Fault) -> Option<Error> {
+        let error = self.books.failure(&self.client.fatal_fault().unwrap_or(fault), false);
+        let error = self.books.ledger.lock().report(ticket, records, Err(error));
+        self.books.reported.notify_waiters();
+        error
+    }
+
+    fn topic(&self, at: &TopicPartition) -> std::result::Result<Arc<Topic>, Fault> {
+        let mut topics = self.topics.lock();
+        if let Some(topic) = topics.get(at.topic()) {
+            return Ok(topic.clone());
+        }
+        let topic = Arc::new(Topic::new(&self.client, at.topic())?);
+        topics.insert(at.topic.clone(), topic.clone());
+        Ok(topic)
+    }
+}

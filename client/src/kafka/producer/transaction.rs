@@ -1,0 +1,160 @@
+//! The steps of a transaction. All of them block, so they run on the producer's thread.
+//!
+//! Between transactions librdkafka's next one is already begun, which sends nothing. So the
+//! caller's `begin_transaction` need not wait for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+
+use super::outbox::Outbox;
+use crate::backend::{Writes, Written};
+use crate::consumer::GroupMetadata;
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::kafka::fault::{Code, Fault, Severity};
+use crate::kafka::member::{Standing, dropped};
+use crate::kafka::native::Generation;
+use crate::offsets::Offsets;
+
+/// A commit that fails after this long may have been sent twice.
+const SURELY_ONE_TRY: Duration = Duration::from_secs(1);
+
+/// A group's offsets, and the member that vouches for them.
+pub(super) struct Claim {
+    group: Arc<str>,
+    member: Option<Generation>,
+    pub offsets: Offsets,
+}
+
+impl Claim {
+    pub fn new(metadata: &GroupMetadata, offsets: Offsets) -> Result<Self> {
+        let group = metadata.group.clone();
+        let member = metadata.claim()?.map(|proof| match proof.downcast_ref::<Standing>() {
+            Some(standing) => standing.clone().ok_or_else(|| dropped(&group)),
+            None => Err(Error::misuse("the group metadata is from another kind of broker")),
+        });
+        Ok(Self { member: member.transpose()?, group, offsets })
+    }
+
+    /// The broker checks the member only along with an offset.
+    pub fn is_unchecked(&self) -> bool {
+        self.member.is_some() && self.offsets.is_empty()
+    }
+}
+
+/// Why a step failed, by what is left of the producer.
+pub(super) enum Setback {
+    /// The transaction can still be aborted.
+    Doomed(Error),
+    Dead(Error),
+}
+
+type Step<T> = std::result::Result<T, Setback>;
+
+impl Outbox {
+    pub fn init(&self) -> Step<()> {
+        self.persist(|time| self.client.init_transactions(time))
+            .and_then(|()| self.client.begin_transaction())
+            .map_err(|fault| self.setback(&fault))
+    }
+
+    pub fn send_offsets(&self, Claim { group, member, offsets }: &Claim) -> Step<()> {
+        self.persist(|time| self.client.send_offsets((group, member.as_ref()), offsets, time))
+            .map_err(|fault| {
+                let text = format!("cannot send offsets to group {group:?}: {}", fault.text);
+                self.setback(&Fault { text, ..fault })
+            })
+    }
+
+    /// Waits for every record, and fails if any did.
+    pub fn settle(&self) -> Step<()> {
+        self.hurry(usize::MAX);
+        let Some(error) = self.books.ledger.lock().failure.clone() else { return Ok(()) };
+        // Records that were dropped with the transaction do not say why, but librdkafka knows.
+        let cause = self.client.begin_transaction().err().filter(|it| it.code != Code::State);
+        Err(match cause {
+            Some(fault) if fault.severity == Severity::Fatal => self.setback(&fault),
+            Some(fault) if error.kind() == ErrorKind::Aborted => self.setback(&fault),
+            _ if error.kind() == ErrorKind::Fenced => Setback::Dead(error),
+            _ => Setback::Doomed(error),
+        })
+    }
+
+    pub fn commit(&self) -> Step<()> {
+        self.settle()?;
+        let start = Instant::now();
+        let Err(fault) = self.persist(|time| self.client.commit_transaction(time)) else {
+            // A failure shows in the next transaction, and must not cast doubt on this one.
+            drop(self.client.begin_transaction());
+            return Ok(());
+        };
+        // librdkafka repeats a commit unseen, and reports only the last refusal.
+        let is_verdict = start.elapsed() < SURELY_ONE_TRY.min(self.settings.request_timeout)
+            && self.books.cluster.opener.trouble.since(start).is_none()
+            && matches!(fault.severity, Severity::Abortable | Severity::Fatal);
+        Err(match self.setback(&fault) {
+            setback if is_verdict => setback,
+            Setback::Doomed(error) | Setback::Dead(error) => {
+                Setback::Dead(error.with_action(Action::OutcomeUnknown))
+            }
+        })
+    }
+
+    pub fn abort(&self) -> Step<()> {
+        self.persist(|time| self.client.abort_transaction(time))
+            .and_then(|()| self.client.begin_transaction())
+            .map_err(|fault| self.setback(&fault))
+    }
+
+    /// The offsets go first, so that a member which is refused has written nothing.
+    pub fn transact(&self, writes: Writes, claim: Option<Claim>) -> Step<Written> {
+        claim.iter().try_for_each(|claim| self.send_offsets(claim))?;
+        let (parcels, fates) = self.wrap(writes);
+        self.post(parcels);
+        self.settle()?;
+        let ends = fates.into_iter().map(|(partition, fate)| {
+            match tokio::task::unconstrained(fate).now_or_never() {
+                Some(Ok(Some(last))) => Ok((partition, last + 1)),
+                _ => {
+                    let cause = format!("the broker did not say where in {partition} it wrote");
+                    Err(Setback::Doomed(Error::new(ErrorKind::Aborted, cause)))
+                }
+            }
+        });
+        let written = ends.collect::<Step<_>>()?;
+        self.commit().map(|()| written)
+    }
+
+    /// Repeats a call for as long as librdkafka says to, up to the delivery timeout.
+    fn persist(
+        &self,
+        call: impl Fn(Duration) -> std::result::Result<(), Fault>,
+    ) -> std::result::Result<(), Fault> {
+        let (start, patience) = (Instant::now(), self.settings.delivery_timeout);
+        loop {
+            match call(patience.saturating_sub(start.elapsed())) {
+                Err(fault)
+                    if fault.severity == Severity::Retriable && start.elapsed() < patience =>
+                {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn setback(&self, fault: &Fault) -> Setback {
+        let fatal = self.client.fatal_fault();
+        let id = self.settings.transactional_id.as_deref().unwrap_or_default();
+        let error = self.books.cluster.explain(fatal.as_ref().unwrap_or(fault).error());
+        let error = error.context(format_args!("transactional id {id:?}"));
+        match error.kind() {
+            ErrorKind::Fenced => Setback::Dead(error),
+            // That is how Kafka refuses a transaction which it has timed out and aborted.
+            ErrorKind::Aborted if fatal.is_some() => Setback::Dead(error.recast(ErrorKind::Fenced)),
+            _ if fatal.is_some() => Setback::Dead(error.with_action(Action::Fatal)),
+            _ => Setback::Doomed(error),
+        }
+    }
+}

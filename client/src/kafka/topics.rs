@@ -1,0 +1,238 @@
+//! Describing, creating and changing topics.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::cluster::{ASKING, CHANGING, Cluster, answer};
+use super::native::{Handle, Shape};
+use crate::error::{Error, ErrorKind, Result};
+use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
+
+/// How long a change may take to reach every broker.
+const PROPAGATION: Duration = Duration::from_secs(10);
+
+const MAX_KNOWN_TOPICS: usize = 100_000;
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+
+/// The partition counts that one of librdkafka's clients has seen. Asked about a partition that
+/// it has not seen, librdkafka waits for it to appear instead of saying that it is missing.
+#[derive(Default)]
+pub(super) struct KnownTopics(Mutex<HashMap<Arc<str>, u32>>);
+
+impl KnownTopics {
+    /// Fails unless all these partitions exist.
+    pub async fn check(
+        &self,
+        cluster: &Cluster,
+        client: &Handle,
+        partitions: &[TopicPartition],
+    ) -> Result<()> {
+        for at in partitions {
+            if self.0.lock().get(at.topic()).is_some_and(|count| at.partition() < *count) {
+                continue;
+            }
+            let count = cluster.shape(client, at.topic()).await?.partitions;
+            if at.partition() >= count {
+                let (name, partition) = (at.topic(), at.partition());
+                let cause = format!(
+                    "topic {name:?} has no partition {partition}; choose one below {count}"
+                );
+                return Err(Error::new(ErrorKind::UnknownTopic, cause));
+            }
+            let mut known = self.0.lock();
+            if known.len() == MAX_KNOWN_TOPICS {
+                known.clear();
+            }
+            known.insert(at.topic.clone(), count);
+        }
+        Ok(())
+    }
+
+    pub fn forget(&self, topic: &str) {
+        self.0.lock().remove(topic);
+    }
+}
+
+impl Cluster {
+    pub async fn shape(&self, client: &Handle, name: &str) -> Result<Shape> {
+        self.ask_about(name, |time| answer(client.shape(name, time))).await
+    }
+
+    pub async fn settings(&self, name: &str) -> Result<Vec<TopicSetting>> {
+        let settings =
+            self.ask_about(name, |time| answer(self.look_ups.settings(name, time))).await;
+        let mut settings = settings.map_err(|error| match error.kind() {
+            ErrorKind::Denied => error.context("DescribeConfigs is needed"),
+            _ => error,
+        })?;
+        settings.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(settings)
+    }
+
+    pub async fn describe(&self, name: &str) -> Result<TopicInfo> {
+        let shape = self.shape(&self.look_ups, name).await?;
+        Ok(topic_info(name, shape, &self.settings(name).await?))
+    }
+
+    pub async fn list(&self) -> Result<Vec<TopicInfo>> {
+        let names = self.retry(ASKING, |time| async move {
+            let client = self.look_ups.clone();
+            match tokio::task::spawn_blocking(move || client.topic_names(time)).await {
+                Ok(names) => names.map_err(|fault| fault.error()),
+                Err(error) => Err(Error::new(ErrorKind::Other, error.to_string())),
+            }
+        });
+        let mut names = names.await?;
+        names.sort();
+        let mut topics = Vec::new();
+        for some in names.chunks(64) {
+            let described = some.iter().map(|name| async move {
+                let shape = self.shape(&self.look_ups, name).await?;
+                Ok::<_, Error>(match shape.is_internal {
+                    true => None,
+                    false => Some(topic_info(name, shape, &self.settings(name).await?)),
+                })
+            });
+            for topic in futures::future::join_all(described).await {
+                match topic {
+                    Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
+                    topic => topics.extend(topic?),
+                }
+            }
+        }
+        Ok(topics)
+    }
+
+    pub async fn create(&self, topic: NewTopic) -> Result<TopicInfo> {
+        let (name, replicas) = (&*topic.name, topic.replication_factor);
+        let replicas = replicas.or(self.config.replication_factor);
+        let max_batch_bytes = topic.max_batch_bytes.map(|bytes| bytes.to_string());
+        let mut settings = BTreeMap::new();
+        settings.extend(topic.compacted.then_some(("cleanup.policy", "compact")));
+        settings.extend(max_batch_bytes.as_deref().map(|bytes| ("max.message.bytes", bytes)));
+        settings.extend((replicas >= Some(3)).then_some((MIN_IN_SYNC, "2")));
+        settings.extend(topic.settings.iter().map(|(name, value)| (&**name, &**value)));
+        let is_in_sync_chosen = settings.contains_key(MIN_IN_SYNC);
+        let (size, settings) = ((topic.partitions, replicas), Vec::from_iter(settings));
+
+        let create = |time| answer(self.look_ups.create_topic(name, size, &settings, time));
+        let created = self.change("create", name, create).await;
+        if created.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::TopicExists) {
+            let mut young = self.young_topics.lock();
+            young.retain(|_, since| since.elapsed() < PROPAGATION);
+            young.insert(name.into(), Instant::now());
+        }
+        created?;
+
+        // Only now is the cluster's own number of replicas known.
+        let (shape, settings) =
+            (self.shape(&self.look_ups, name).await?, self.settings(name).await?);
+        if shape.replicas >= 3 && !is_in_sync_chosen && value(&settings, MIN_IN_SYNC) == Some("1") {
+            self.alter(name, &[(MIN_IN_SYNC, Some("2"))]).await?;
+        }
+        Ok(topic_info(name, shape, &settings))
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.young_topics.lock().remove(name);
+        self.change("delete", name, |time| answer(self.look_ups.delete_topic(name, time))).await?;
+        self.await_change(|| async { self.shape(&self.look_ups, name).await.map(|_| false) }).await;
+        Ok(())
+    }
+
+    pub async fn grow(&self, name: &str, partitions: u32) -> Result<()> {
+        let grow = |time| answer(self.look_ups.grow_topic(name, partitions, time));
+        self.change("grow", name, grow).await?;
+        let shape = || self.shape(&self.look_ups, name);
+        self.await_change(|| async { Ok(shape().await?.partitions >= partitions) }).await;
+        Ok(())
+    }
+
+    pub async fn alter(&self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()> {
+        let before = self.settings(name).await.unwrap_or_default();
+        let alter = |time| answer(self.look_ups.alter_topic(name, changes, time));
+        self.change("alter", name, alter).await?;
+        // Kafka may write a value in another form, so any difference shows that the change is in.
+        let holds = |settings: &[TopicSetting], (key, wanted): &(&str, Option<&str>)| {
+            let chosen = settings.iter().find(|it| it.name == *key && !it.is_default);
+            chosen.map(|it| it.value.as_str()) == *wanted
+        };
+        self.await_change(|| async {
+            let now = self.settings(name).await?;
+            Ok(now != before || changes.iter().all(|change| holds(&now, change)))
+        })
+        .await;
+        Ok(())
+    }
+
+    async fn ask_about<T, F>(&self, name: &str, ask: impl Fn(Duration) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let is_young =
+            || self.young_topics.lock().get(name).is_some_and(|t| t.elapsed() < PROPAGATION);
+        let attempt = |time| {
+            let (asked, is_young) = (ask(time), &is_young);
+            async move {
+                asked.await.map_err(|error| match error.kind() {
+                    ErrorKind::UnknownTopic if is_young() => error.recast(ErrorKind::Unavailable),
+                    _ => error,
+                })
+            }
+        };
+        self.retry(ASKING, attempt).await.map_err(|error| match error.kind() {
+            ErrorKind::UnknownTopic => missing(name),
+            _ => error.context(format_args!("topic {name:?}")),
+        })
+    }
+
+    async fn change<F>(&self, verb: &str, name: &str, send: impl Fn(Duration) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let result = self.retry(CHANGING, send).await;
+        self.known.forget(name);
+        self.topics_version.fetch_add(1, Ordering::Relaxed);
+        result.map_err(|error| match error.kind() {
+            ErrorKind::UnknownTopic => missing(name),
+            _ => error.context(format_args!("cannot {verb} topic {name:?}")),
+        })
+    }
+
+    /// The controller answers before the brokers know. This gives the caller's next question a
+    /// good chance of seeing the change, which is made in any case.
+    async fn await_change<F: Future<Output = Result<bool>>>(&self, is_visible: impl Fn() -> F) {
+        let wait = async {
+            while let Ok(false) = is_visible().await {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let _ = tokio::time::timeout(PROPAGATION, wait).await;
+        self.topics_version.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::new(ErrorKind::UnknownTopic, format!("there is no topic {name:?}; create it first"))
+}
+
+fn value<'a>(settings: &'a [TopicSetting], name: &str) -> Option<&'a str> {
+    settings.iter().find(|setting| setting.name == name).map(|setting| setting.value.as_str())
+}
+
+/// Without settings, the topic is taken to accept anything.
+pub(super) fn topic_info(name: &str, shape: Shape, settings: &[TopicSetting]) -> TopicInfo {
+    let max_batch_bytes = value(settings, "max.message.bytes").and_then(|it| it.parse().ok());
+    TopicInfo {
+        name: name.into(),
+        partitions: shape.partitions,
+        replication_factor: shape.replicas,
+        incarnation: shape.id,
+        max_batch_bytes: max_batch_bytes.unwrap_or(usize::MAX).min(64 << 20),
+        compacted: value(settings, "cleanup.policy").is_some_and(|it| it.contains("compact")),
+    }
+}
