@@ -11,7 +11,7 @@ use semel_benches::rig::{self, Rig};
 use semel_benches::{bare, workload};
 use semel_examples::{payments, word_count};
 
-const RECORDS: usize = 2_000_000;
+const RECORDS: usize = 1_000_000;
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 fn group<'a>(criterion: &'a mut Criterion, name: &str) -> BenchmarkGroup<'a, WallTime> {
@@ -99,7 +99,7 @@ fn payments(criterion: &mut Criterion) {
 }
 
 fn main() {
-    // Each run takes about a second, so the least number of samples is plenty.
+    // Each run takes most of a second, so the least number of samples is plenty.
     let brief = Duration::from_millis(1);
     let mut criterion = Criterion::default()
         .sample_size(10)

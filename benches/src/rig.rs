@@ -15,14 +15,20 @@ pub fn tokio() -> tokio::runtime::Runtime {
 pub struct Rig {
     /// The broker's client.
     pub client: Client,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Rig {
     /// An empty broker below `parent`.
     pub async fn new(parent: impl AsRef<Path>) -> Self {
         let dir = tempfile::tempdir_in(parent).unwrap();
-        Self { client: Client::open(dir.path()).await.unwrap(), _dir: dir }
+        Self { client: Client::open(dir.path()).await.unwrap(), dir }
+    }
+
+    /// Closes the broker, so that another process can open its directory.
+    pub async fn close(self) -> TempDir {
+        self.client.close().await.unwrap();
+        self.dir
     }
 
     /// Creates a topic.
