@@ -1,10 +1,11 @@
 //! One small test with `TestDriver`: build a job, start it, send a record, read its result, and drop it all.
 
-use std::time::Duration;
+use std::time::Instant;
 
-use criterion::Criterion;
 use semel::testing::TestDriver;
 use semel::{Job, Text, Topic};
+
+const RUNS: usize = 501;
 
 fn small_test() {
     let (lines, counts) = (Topic::<(), Text>::text("lines"), Topic::text("counts"));
@@ -17,11 +18,12 @@ fn small_test() {
 }
 
 fn main() {
-    let mut criterion = Criterion::default()
-        .sample_size(20)
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(2))
-        .configure_from_args();
-    criterion.bench_function("test driver", |bencher| bencher.iter(small_test));
-    criterion.final_summary();
+    let mut times = [(); RUNS].map(|()| {
+        let started = Instant::now();
+        small_test();
+        started.elapsed()
+    });
+    let first = times[0];
+    times.sort_unstable();
+    println!("one test: median {:.2?} of {RUNS}; the first took {first:.2?}", times[RUNS / 2]);
 }
