@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Self
 
-from harness.brokers import HOST, free_port
+from harness.brokers import HOST, Broker, free_port
 from harness.wire import schema
 
 
@@ -19,6 +19,7 @@ class Relay:
         self.address = f"{HOST}:{self._listener.getsockname()[1]}"
         self._doomed_api: int | None = None
         self._lost = threading.Event()
+        self._admission = threading.Lock()
 
     def forward_to(self, port: int) -> None:
         _in_background(lambda: self._accept(port))
@@ -29,11 +30,18 @@ class Relay:
         self._doomed_api = schema.api_keys()[api]
         return self._lost
 
+    def crash_and_restart(self, broker: Broker) -> None:
+        """New connections wait meanwhile. If they were closed unanswered, franz-go would take it
+        for a missing TLS setting and give up."""
+        with self._admission:
+            broker.crash_and_restart()
+
     def _accept(self, port: int) -> None:
         while True:
             client, _ = self._listener.accept()
             try:
-                broker = socket.create_connection((HOST, port))
+                with self._admission:
+                    broker = socket.create_connection((HOST, port))
             except ConnectionError:
                 client.close()
             else:

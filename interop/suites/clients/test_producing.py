@@ -26,6 +26,6 @@ def test_a_batch_whose_answer_a_crash_took_is_stored_once(client, broker, relay,
         lost = relay.lose_next_reply("Produce")
         producer.send(ledger.issue(3000))
         wait_until("a batch to be stored", lost.is_set, producer)
-        broker.crash_and_restart()
+        relay.crash_and_restart(broker)
     producer.finish()
     assert ledger.audit(client.reader(name).finish()) == []

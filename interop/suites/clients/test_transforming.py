@@ -51,7 +51,7 @@ def test_each_record_takes_effect_once(library, broker, relay, sandbox, name):
     work_until("the second worker to commit", lambda: committed("second"))
     for api in CRASH_POINTS:
         work_until(f"an answer to {api}", relay.lose_next_reply(api).is_set)
-        broker.crash_and_restart()
+        relay.crash_and_restart(broker)
         goal = committed() + 100
         work_until("commits after a crash", lambda goal=goal: committed() >= goal)
     wait_until("the rest", lambda: committed() >= len(ledger), *workers)

@@ -1,4 +1,4 @@
-"""Where Semel differs on purpose. docs/kafka-compatibility.md lists the same."""
+"""Where Semel differs on purpose. docs/kafka-compatibility.md lists them."""
 
 import time
 from dataclasses import replace
