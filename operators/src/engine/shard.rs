@@ -160,6 +160,11 @@ impl Engine {
         self.stores.slices.iter_mut().for_each(|slice| slice.undo());
     }
 
+    /// About how many entries each of this shard's slices has in memory.
+    pub fn entries(&self) -> impl Iterator<Item = usize> {
+        self.stores.slices.iter().map(|slice| slice.entries())
+    }
+
     /// This shard's slices, in the order of the plan's stores.
     pub fn slices(&mut self) -> &mut [Box<dyn StoreSlice>] {
         &mut self.stores.slices

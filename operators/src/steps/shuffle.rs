@@ -26,6 +26,9 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Payload for T {}
 /// Receives a pair's input, timestamp, encoded key and encoded value.
 pub type WritePair<'a> = dyn FnMut(InputId, i64, &[u8], &[u8]) + 'a;
 
+type Encode = fn(&dyn Any, &mut WritePair<'_>) -> Result<(), (InputId, StepError)>;
+type CopyItem<T> = fn(&Item<T>) -> Item<T>;
+
 /// Values on their way to the shard that owns their keys.
 pub struct Parcel {
     /// The shard to deliver them to.
@@ -33,7 +36,7 @@ pub struct Parcel {
     /// The index in the plan of the shuffle that they cross.
     pub step: usize,
     pub(crate) items: Box<dyn Any + Send>,
-    encode: fn(&dyn Any, &mut WritePair<'_>) -> Result<(), (InputId, StepError)>,
+    encode: Encode,
 }
 
 impl Parcel {
@@ -75,7 +78,7 @@ pub(crate) struct Shuffle<K, V> {
     input: Input<(K, V)>,
     output: Edge<(K, V)>,
     /// Set for a broadcast.
-    copy: Option<fn(&Item<(K, V)>) -> Item<(K, V)>>,
+    copy: Option<CopyItem<(K, V)>>,
     outboxes: Vec<Vec<Item<(K, V)>>>,
     key: Vec<u8>,
 }

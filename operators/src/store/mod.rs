@@ -55,7 +55,7 @@ pub trait StoreSlice: Any + Send {
     /// Applies one record of the changelog, before any round and before any spill.
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError>;
 
-    /// Writes every confirmed entry, to start a local copy. No round may be sealed.
+    /// Writes every confirmed entry, for a local copy or a snapshot. No round may be sealed.
     fn dump(&self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
 
     /// Looks in `copy` from now on for what is not in memory.
@@ -64,6 +64,9 @@ pub trait StoreSlice: Any + Send {
     /// Evicts confirmed entries until about `bytes` remain, if there is a local copy. No round may be
     /// sealed.
     fn shrink_to(&mut self, bytes: usize);
+
+    /// About how many entries are in memory.
+    fn entries(&self) -> usize;
 
     /// An estimate of the memory in use.
     fn memory_bytes(&self) -> usize;

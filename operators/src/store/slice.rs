@@ -356,6 +356,10 @@ impl<V: State> StoreSlice for Slice<V> {
         }
     }
 
+    fn entries(&self) -> usize {
+        self.entries.len().saturating_sub(self.deleted)
+    }
+
     fn memory_bytes(&self) -> usize {
         self.entries.len() * self.fixed_bytes_per_entry() + self.heap_bytes
     }

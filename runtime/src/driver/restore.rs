@@ -1,4 +1,4 @@
-//! Rebuilds the stores from their local copies and their changelogs.
+//! Rebuilds the stores from local state and their changelogs.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -32,10 +32,11 @@ pub(crate) async fn restore(
     if let Some(local) = shards.local().filter(|local| local.exists()) {
         let ends = ends.clone();
         let adopted =
-            shards.run_on(|_| true, move |shard| shard.adopt_copies(&local, &starts, &ends));
+            shards.run_on(|_| true, move |shard| shard.adopt_local(&local, &starts, &ends));
         for (partition, offset) in adopted.await?.into_iter().flatten() {
             consumer.seek(&partition, offset)?;
         }
+        shards.fit_memory().await?;
     }
 
     let mut records = 0;
@@ -53,5 +54,5 @@ pub(crate) async fn restore(
         shards.fit_memory().await?;
     }
     tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");
-    shards.flush_local().await
+    shards.flush_copies().await
 }

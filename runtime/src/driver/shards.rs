@@ -13,7 +13,7 @@ use crate::job::Deployment;
 use crate::pool::Pool;
 use crate::shard::{LocalState, Setback, Shard};
 
-/// How often local copies are synced while they change. It bounds the work of a restart.
+/// How often local copies are synced and snapshots considered, while state changes. It bounds the work of a restart.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 /// Without threads the input is still divided, so that tests take the same path as production.
 const INLINE_LANES: usize = 3;
@@ -176,7 +176,19 @@ impl Shards {
         Ok(())
     }
 
+    /// Shortens what the next start has to read. No round may be sealed.
     pub async fn flush_local(&mut self) -> Result<(), Setback> {
+        if let Some(local) = self.local() {
+            let write = move |shard: &mut Shard| {
+                shard.write_snapshots(&local);
+                Ok(())
+            };
+            self.run_on(Shard::wants_snapshots, write).await?;
+        }
+        self.flush_copies().await
+    }
+
+    pub async fn flush_copies(&mut self) -> Result<(), Setback> {
         self.flushed_at = Instant::now();
         let open = self.local().into_iter().filter(|local| local.is_open()).collect();
         self.pool.run(open, |local| local.flush()).await?.into_iter().collect()

@@ -5,6 +5,8 @@ use semel_operators::engine::TopicSpec;
 
 use crate::{Error, ErrorKind};
 
+/// Kafka's default for `delete.retention.ms`.
+const USUAL_TOMBSTONES_KEPT_MS: i64 = 24 * 3600 * 1000;
 const DEFAULT_PARTITIONS: u32 = 4;
 const MAX_RECORD_BYTES: usize = 32 << 20;
 /// The limit on a job's own records: a state entry, or the largest input as a dead letter.
@@ -18,6 +20,8 @@ pub(crate) struct JobTopic {
     pub incarnation: u128,
     pub max_batch_bytes: usize,
     pub compacted: bool,
+    /// Looked up only for a job's own topics.
+    pub tombstones_kept_ms: i64,
 }
 
 impl JobTopic {
@@ -65,6 +69,7 @@ impl JobTopic {
             incarnation: info.incarnation,
             max_batch_bytes: info.max_batch_bytes,
             compacted: info.compacted,
+            tombstones_kept_ms: USUAL_TOMBSTONES_KEPT_MS,
         })
     }
 
@@ -172,6 +177,8 @@ impl OwnTopic {
                 ));
             }
         }
-        Ok(topic)
+        let kept = settings.iter().find(|setting| setting.name == "delete.retention.ms");
+        let kept = kept.and_then(|kept| kept.value.parse().ok());
+        Ok(JobTopic { tombstones_kept_ms: kept.unwrap_or(topic.tombstones_kept_ms), ..topic })
     }
 }

@@ -1,4 +1,4 @@
-//! The on-disk copies of stores that outgrew their memory.
+//! A job's local state: copies of the slices that outgrew their memory, and snapshots of the others.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -11,7 +11,9 @@ use semel_storage::state::{StateDb, StateSlice};
 use super::Setback;
 use crate::{Error, ErrorKind};
 
-/// A job's state directory. It is created by the first spill, so most jobs never have one.
+const COPIES: &str = "spilled";
+
+/// A job's state directory. A job with little state never creates it.
 pub(crate) struct LocalState {
     dir: PathBuf,
     pub cache_bytes: usize,
@@ -27,6 +29,15 @@ impl LocalState {
         self.dir.exists()
     }
 
+    /// Whether any slice has spilled, in this run or an earlier one.
+    pub fn has_copies(&self) -> bool {
+        self.dir.join(COPIES).exists()
+    }
+
+    pub fn snapshot_path(&self, changelog: &TopicPartition) -> PathBuf {
+        self.dir.join("snapshots").join(format!("{}-{}", changelog.topic(), changelog.partition()))
+    }
+
     pub fn is_open(&self) -> bool {
         self.db.lock().is_some()
     }
@@ -36,7 +47,8 @@ impl LocalState {
         let mut db = self.db.lock();
         let db = match &mut *db {
             Some(db) => db,
-            closed => closed.insert(StateDb::open(&self.dir, self.cache_bytes).map_err(unusable)?),
+            closed => closed
+                .insert(StateDb::open(self.dir.join(COPIES), self.cache_bytes).map_err(unusable)?),
         };
         Ok(db.slice(format!("{}/{}", changelog.topic(), changelog.partition())))
     }

@@ -4,6 +4,7 @@ mod inputs;
 mod local;
 mod outputs;
 mod shuffled;
+mod snapshot;
 mod stores;
 
 use std::collections::BTreeMap;

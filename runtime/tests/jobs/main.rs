@@ -9,6 +9,7 @@ mod handle;
 mod operators;
 mod recovery;
 mod rounds;
+mod snapshots;
 mod spill;
 mod state;
 mod support;

@@ -33,7 +33,7 @@ fn files_in(dir: &Path) -> Vec<std::path::PathBuf> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn state_that_fits_never_touches_the_disk() {
+async fn little_state_never_touches_the_disk() {
     let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
     count(cramped(&client, dir.path()), &random_values(1, 3000, 50)).await;
     assert_eq!(files_in(dir.path()), [] as [&Path; 0]);

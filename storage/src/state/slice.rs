@@ -27,6 +27,31 @@ pub struct Position {
     pub incarnation: u128,
     /// The offset after the last change applied.
     pub offset: i64,
+    /// A time, in milliseconds since the Unix epoch, at which the changelog had no later change.
+    pub as_of_ms: i64,
+}
+
+impl Position {
+    /// The size of its stored form.
+    pub const BYTES: usize = 32;
+
+    /// Its fields in order, big-endian.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        bytes[..16].copy_from_slice(&self.incarnation.to_be_bytes());
+        bytes[16..24].copy_from_slice(&self.offset.to_be_bytes());
+        bytes[24..].copy_from_slice(&self.as_of_ms.to_be_bytes());
+        bytes
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        Self {
+            incarnation: u128::from_be_bytes(std::array::from_fn(|at| bytes[at])),
+            offset: i64::from_be_bytes(std::array::from_fn(|at| bytes[16 + at])),
+            as_of_ms: i64::from_be_bytes(std::array::from_fn(|at| bytes[24 + at])),
+        }
+    }
 }
 
 /// What a slice stores about itself.
@@ -39,21 +64,15 @@ struct Summary {
 impl Summary {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = self.digest.to_be_bytes().to_vec();
-        if let Some(position) = self.position {
-            bytes.extend(position.incarnation.to_be_bytes());
-            bytes.extend(position.offset.to_be_bytes());
-        }
+        bytes.extend(self.position.into_iter().flat_map(Position::to_bytes));
         bytes
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (digest, rest) = bytes.split_first_chunk()?;
-        let position = match rest.split_first_chunk() {
-            Some((incarnation, offset)) => Some(Position {
-                incarnation: u128::from_be_bytes(*incarnation),
-                offset: i64::from_be_bytes(offset.try_into().ok()?),
-            }),
-            None => None,
+        let position = match rest {
+            [] => None,
+            _ => Some(Position::from_bytes(rest.try_into().ok()?)),
         };
         Some(Self { digest: u64::from_be_bytes(*digest), position })
     }

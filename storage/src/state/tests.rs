@@ -9,7 +9,7 @@ use super::*;
 const CACHE: usize = 1 << 20;
 
 fn at(offset: i64) -> Option<Position> {
-    Some(Position { incarnation: u128::MAX - 1, offset })
+    Some(Position { incarnation: u128::MAX - 1, offset, as_of_ms: 0 })
 }
 
 fn put(slice: &StateSlice, key: &[u8], value: &[u8], offset: i64) {
