@@ -44,6 +44,29 @@ impl<K: Key, V: State> Table<K, V> {
         self.changes().filter_map_values(|value| value)
     }
 
+    /// The table, in the store `name`, of what `map` makes of each row. A row that it drops is deleted.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let balances = Job::new("example").read_table("balances", &Topic::<Text, i64>::text("balances"));
+    /// let debts = balances.filter_map("debts", |_account, cents| (cents < 0).then_some(-cents));
+    /// ```
+    #[track_caller]
+    pub fn filter_map<U: State>(
+        &self,
+        name: &str,
+        map: impl Fn(&K, V) -> Option<U> + Send + Sync + 'static,
+    ) -> Table<K, U> {
+        let (changes, rekey) = self.changes().unkeyed();
+        let mapped = changes.map(move |(key, row)| {
+            let row = row.and_then(|row| map(&key, row));
+            (key, row)
+        });
+        let table = rekey(mapped).into_table(name);
+        table.follow(self.store);
+        table
+    }
+
     /// Sets what happens when the aggregate fails.
     ///
     /// With dead letters the stored value is cloned for each record, so that the record can be undone.

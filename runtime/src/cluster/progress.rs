@@ -44,7 +44,7 @@ pub(crate) async fn at_rest(
     cluster: &Cluster,
     finished: u32,
 ) -> Result<(), Error> {
-    let layout = Layout::describe(job).await?;
+    let (layout, now_ms) = (Layout::describe(job).await?, job.client.now_ms());
     let partitions: Vec<_> = layout.slots.iter().map(|slot| slot.partition.clone()).collect();
     loop {
         let ends = true_ends(&job.client, &partitions).await?;
@@ -54,7 +54,9 @@ pub(crate) async fn at_rest(
             .iter()
             .filter(|slot| job.is_finished(slot.source, finished))
             .all(|slot| stored_watermark(&group, &slot.partition) == Some(i64::MAX));
-        let rests = |status: &Option<Status>| status.as_ref().is_some_and(|status| !status.is_busy);
+        let rests = |status: &Option<Status>| {
+            status.as_ref().is_some_and(|status| !status.is_busy && status.wall_ms > now_ms)
+        };
         if is_finished
             && covers(&group, &ends)
             && Status::of_shards(cluster, &group).iter().all(rests)

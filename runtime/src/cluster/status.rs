@@ -8,6 +8,8 @@ use super::Cluster;
 pub(crate) struct Status {
     /// Whether it has timers due or calls pending.
     pub is_busy: bool,
+    /// Its first wall-clock timer, which comes due even while the shard has no owner.
+    pub wall_ms: i64,
     /// The first event timer of each of the plan's waiting steps.
     pub timers_ms: Vec<i64>,
     /// The instance's id and name.
@@ -18,20 +20,16 @@ pub(crate) struct Status {
 impl Status {
     pub fn encode(&self) -> String {
         let timers: Vec<_> = self.timers_ms.iter().map(i64::to_string).collect();
-        format!(
-            "busy={} timers={} id={} name={}",
-            self.is_busy,
-            timers.join(","),
-            self.id,
-            self.name
-        )
+        let Self { is_busy, wall_ms, id, name, .. } = self;
+        format!("busy={is_busy} wall={wall_ms} timers={} id={id} name={name}", timers.join(","))
     }
 
     fn decode(metadata: &str) -> Option<Self> {
-        let mut fields = metadata.splitn(4, ' ');
+        let mut fields = metadata.splitn(5, ' ');
         let mut field = |name| fields.next()?.strip_prefix(name);
         Some(Self {
             is_busy: field("busy=")?.parse().ok()?,
+            wall_ms: field("wall=")?.parse().ok()?,
             timers_ms: field("timers=")?.split(',').filter_map(|ms| ms.parse().ok()).collect(),
             id: field("id=")?.into(),
             name: field("name=")?.into(),

@@ -35,6 +35,7 @@ impl Told {
     pub fn is_stale(&self, alarms: &[Alarms], is_busy: bool) -> bool {
         self.status.as_ref().is_none_or(|told| {
             told.is_busy != is_busy
+                || told.wall_ms != first_wall_ms(alarms)
                 || !told.timers_ms.iter().eq(alarms.iter().map(|alarms| &alarms.event_ms))
         })
     }
@@ -65,6 +66,7 @@ impl Told {
         }
         let status = self.status.insert(Status {
             is_busy,
+            wall_ms: first_wall_ms(alarms),
             timers_ms: alarms.iter().map(|alarms| alarms.event_ms).collect(),
             id: cluster.instance.id.clone(),
             name: cluster.instance.name.clone(),
@@ -111,4 +113,8 @@ impl Told {
         }
         Ok(writes)
     }
+}
+
+pub(super) fn first_wall_ms(alarms: &[Alarms]) -> i64 {
+    alarms.iter().map(|alarms| alarms.wall_ms).min().unwrap_or(i64::MAX)
 }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::barrier::Barrier;
 use super::intake::Intake;
+use super::peers::first_wall_ms;
 use crate::Error;
 use crate::cluster::progress::{self, Finish};
 use crate::cluster::{Cluster, Status};
@@ -127,7 +128,7 @@ impl Intake {
     }
 
     async fn tick_wall(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let first_ms = alarms.iter().map(|alarms| alarms.wall_ms).min().unwrap_or(i64::MAX);
+        let first_ms = first_wall_ms(alarms);
         let now_ms = self.job.client.now_ms();
         loop {
             if let Some((at_ms, barrier)) = &mut self.ticks.wall_barrier {

@@ -148,3 +148,17 @@ async fn tables_are_loaded_by_every_instance_before_any_reads_the_stream() {
     pairs.sort_unstable();
     assert!(pairs.into_iter().eq((0..60).map(|n| (n, n))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_timers_that_came_due_while_no_instance_ran() {
+    let (job, missed) = deadlines();
+    let cluster = Cluster::new(&job, 6);
+    let first = cluster.start("a").await;
+    first.app.send_all(&words(), alphabet()).await.unwrap();
+    soon(first.app.drain()).await;
+    soon(first.app.shutdown()).await;
+    sleep(SECOND * 60).await;
+    let second = cluster.start("a").await;
+    soon(second.app.drain()).await;
+    assert_eq!(second.app.records(&missed).await.unwrap().len(), 26);
+}

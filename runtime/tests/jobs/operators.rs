@@ -158,3 +158,14 @@ fn a_stream_finds_the_rows_of_a_table_made_of_tables_within_one_round() {
     test.send_all(&input(), vec![((), Text::from("a")); 50]).unwrap();
     assert_eq!(test.read(&found).unwrap().len(), 49, "only the first comes before its row");
 }
+
+#[test]
+fn a_filtered_table_deletes_the_rows_that_stop_passing() {
+    let (job, once) = (Job::new("job"), Topic::<Text, String>::text("once"));
+    let counts = job.read(&input()).key_by(Text::clone).count("counts");
+    counts.filter_map("once", |key, count| (count == 1).then(|| key.to_uppercase())).write(&once);
+    let mut test = semel::testing::TestDriver::start(&job).unwrap();
+    (0..3).for_each(|_| test.send(&input(), (), "a".into()).unwrap());
+    let written = test.read_records(&once).unwrap().into_iter().map(|record| record.value);
+    assert_eq!(written.collect::<Vec<_>>(), [Some("A".into()), None]);
+}

@@ -36,7 +36,8 @@ async fn count<const N: usize>(runtime: Runtime, rounds: u64, earlier: u64) -> u
         keys.into_keyed().fold("counts", Watched::<N>(0), |count, ()| count.0 += 1);
     DECODED[N].store(0, Ordering::Relaxed);
     let app = runtime.shards(1).start(&job).await.unwrap();
-    app.drain().await.unwrap();
+    // This waits for the restore.
+    app.query(&counts).get(&0).await.unwrap();
     let decoded = DECODED[N].load(Ordering::Relaxed);
     for _ in 0..rounds {
         send(&app, &[""]).await;
