@@ -39,9 +39,9 @@ class Broker(ABC):
     name: str
     process: Process
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, port: int | None = None) -> None:
         self.sandbox = sandbox
-        self.port = free_port()
+        self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.data = sandbox.directory / f"{self.name}-{self.port}"
 
@@ -122,8 +122,12 @@ SINGLE_NODE = {
 }
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class ApacheKafka(Broker):
-    """One KRaft node that is both broker and controller."""
+    """One KRaft node that is both broker and controller, unless the settings say otherwise."""
 
     name = "kafka"
 
@@ -132,8 +136,11 @@ class ApacheKafka(Broker):
         sandbox: Sandbox,
         settings: Mapping[str, str] | None = None,
         jvm: Sequence[str] = (*programs.SMALL_JVM, "-Xmx512m"),
+        *,
+        cluster_id: str | None = None,
+        port: int | None = None,
     ) -> None:
-        super().__init__(sandbox)
+        super().__init__(sandbox, port)
         self._jvm = jvm
         controller = f"{HOST}:{free_port()}"
         properties = {
@@ -146,7 +153,7 @@ class ApacheKafka(Broker):
         }
         self._file = self.data.with_suffix(".properties")
         self._file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        cluster = cluster_id or new_cluster_id()
         arguments = ["format", f"--cluster-id={cluster}", f"--config={self._file}"]
         sandbox.start("format", [*programs.java("kafka.tools.StorageTool"), *arguments]).finish()
 

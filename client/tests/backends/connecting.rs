@@ -208,9 +208,11 @@ async fn a_static_member_that_is_dropped_while_it_joins_hears_of_its_loss() {
 
         relay.loses.store(JOIN_GROUP, SeqCst);
         let other = relay.direct.join(config, topic).await.unwrap();
-        until(async || relay.lost.load(SeqCst) > 0).await;
-        relay.direct.admin().remove_static_member(&rig.group(), "one").await.unwrap();
-        assert_eq!(assigned(&other).await, [0, 1, 2]);
+        let (taken, ()) = tokio::join!(assigned(&other), async {
+            until(async || relay.lost.load(SeqCst) > 0).await;
+            relay.direct.admin().remove_static_member(&rig.group(), "one").await.unwrap();
+        });
+        assert_eq!(taken, [0, 1, 2]);
         other.leave().await.unwrap();
 
         relay.loses.store(NO_REQUEST, SeqCst);

@@ -68,6 +68,14 @@ pub async fn a_consumer_that_stops_reading_loses_its_partitions(rig: Rig) {
     assert_eq!(text(&again), "a");
 }
 
+/// A member's next change, while another hears of none.
+async fn next_for(member: &Member, other: &Member) -> MemberChange {
+    tokio::select! {
+        change = change(member) => change,
+        change = change(other) => panic!("{change:?}"),
+    }
+}
+
 async fn transact_as(
     rig: &Rig,
     producer: &Producer,
@@ -86,8 +94,8 @@ pub async fn only_moving_partitions_are_revoked_and_old_proofs_are_refused(rig: 
     transact_as(&rig, &producer, old.clone(), "alone").await.unwrap();
 
     let second = rig.client.join(rig.in_group().instance_id("second"), topic).await.unwrap();
-    let MemberChange::Revoked(moving, release) = change(&first).await else {
-        panic!("not revoked")
+    let MemberChange::Revoked(moving, release) = next_for(&first, &second).await else {
+        panic!("nothing was revoked")
     };
     assert_eq!(moving.len(), 1);
     let refused = transact_as(&rig, &producer, old, "stale").await;
@@ -95,7 +103,8 @@ pub async fn only_moving_partitions_are_revoked_and_old_proofs_are_refused(rig: 
     transact_as(&rig, &producer, first.proof().unwrap(), "leaving").await.unwrap();
     assert!(timeout(MS * 300, change(&second)).await.is_err());
     drop(release);
-    assert_eq!(assigned(&second).await, moving);
+    let gained = next_for(&second, &first).await;
+    assert!(matches!(gained, MemberChange::Assigned(all) if all == moving));
     transact_as(&rig, &producer, second.proof().unwrap(), "arrived").await.unwrap();
 
     second.leave().await.unwrap();

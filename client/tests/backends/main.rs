@@ -8,6 +8,7 @@ mod groups;
 mod reading;
 mod relay;
 mod remote;
+mod replicas;
 mod rig;
 mod secured;
 mod transactions;
@@ -84,6 +85,7 @@ suite! {
         remote::a_timestamp_of_zero_does_not_become_the_present,
     ],
     apache: [
+        replicas::three_replicas_need_two_in_sync,
         secured::a_token_logs_in_and_a_denied_acl_is_named,
     ]
 }

@@ -171,10 +171,12 @@ pub fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
 }
 
-/// The member's next change.
+/// The member's next change that concerns a partition.
 pub async fn change(member: &Member) -> MemberChange {
     loop {
         match member.take_change().unwrap() {
+            Some(MemberChange::Assigned(none) | MemberChange::Revoked(none, _))
+                if none.is_empty() => {}
             Some(change) => return change,
             None => member.changed().await,
         }

@@ -87,9 +87,10 @@ pub async fn a_refused_record_names_its_cause(rig: Rig) {
     assert_says(producer.send(record(at, &large).key("k")).await, ErrorKind::TooLarge, &["2000"]);
     assert_says(producer.send(record(at, "v")).await, ErrorKind::InvalidRecord, &["key"]);
 
-    let refused = producer.write_all(vec![(at.clone(), buffer(&[large]))]).await;
+    let mut unchecked = RecordBuffer::new(usize::MAX);
+    unchecked.push(5, Some(b"k"), Some(large.as_bytes()), &[]).unwrap();
+    let refused = producer.write_all(vec![(at.clone(), unchecked)]).await;
     assert_says(refused, ErrorKind::TooLarge, &[at.topic()]);
-    assert_says(producer.flush().await, ErrorKind::TooLarge, &[at.topic()]);
     producer.send(record(at, "fits").key("k")).await.unwrap();
     producer.flush().await.unwrap();
     assert_eq!(rig.committed(at).await, ["fits"]);

@@ -137,7 +137,7 @@ impl Lane {
         match end {
             Ok(end) => {
                 self.end = Some(end);
-                self.end_holds_at = self.end_holds_at.max(next).max(end);
+                self.end_holds_at = self.end_holds_at.max(next);
             }
             Err(error) => self.failure = Some(error),
         }
@@ -162,5 +162,28 @@ impl Lane {
             fetched.batches.push(batch);
         }
         Ok(fetched)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COMMITTED: Isolation = Isolation::ReadCommitted;
+
+    #[test]
+    fn an_old_end_does_not_hide_records_that_came_since() {
+        let now = Instant::now();
+        let mut lane = Lane::new(0, 0, now);
+        assert!(lane.start_measuring(COMMITTED, now));
+        lane.measured(Ok(10), 0, now);
+        lane.add(News { next: 10, high_watermark: 20, ..News::default() }, now);
+        assert_eq!(lane.end(COMMITTED), 20);
+
+        // They turn out to be an open transaction's.
+        assert!(lane.start_measuring(COMMITTED, now));
+        lane.measured(Ok(10), 10, now);
+        assert_eq!(lane.end(COMMITTED), 10);
+        assert!(!lane.start_measuring(COMMITTED, now));
     }
 }

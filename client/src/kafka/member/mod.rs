@@ -31,7 +31,7 @@ struct Shared {
     /// While it is set, nobody else has been given any partition that the consumer holds.
     standing: Standing,
     client: Weak<Handle>,
-    /// Bounded: the thread waits for the consumer after each revocation or loss.
+    /// Bounded: a member that stops taking them leaves the group.
     changes: VecDeque<Change>,
     failure: Option<Error>,
     is_revoking: bool,

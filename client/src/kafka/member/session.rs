@@ -169,9 +169,7 @@ impl Session<'_> {
             Notice::Assign(partitions) => {
                 self.renew_standing().inspect_err(|_| drop(self.client.accept_assignment()))?;
                 self.owned.extend(partitions.iter().cloned());
-                if !partitions.is_empty() {
-                    self.keeper.tell(|it| it.changes.push_back(Change::Assigned(partitions)));
-                }
+                self.keeper.tell(|it| it.changes.push_back(Change::Assigned(partitions)));
                 self.client.accept_assignment().map_err(failure)
             }
             Notice::Revoke(_) if self.client.is_assignment_lost() => {

@@ -19,6 +19,11 @@ pub(super) type Options = *mut rd_kafka_AdminOptions_t;
 pub(in crate::kafka) struct Answer<T>(oneshot::Receiver<Native<T>>, Duration);
 
 impl<T> Answer<T> {
+    /// It blocks, until librdkafka's own timeout at most.
+    pub fn wait(self) -> Option<Native<T>> {
+        self.0.blocking_recv().ok()
+    }
+
     pub async fn get(self) -> Native<T> {
         match tokio::time::timeout(self.1 + GRACE, self.0).await {
             Ok(Ok(answer)) => answer,

@@ -95,7 +95,11 @@ impl Core {
         let native = config.create_native_config().map_err(refused)?;
         let events = EVENTS | if has_tokens { RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH } else { 0 };
         // SAFETY: `native` is alive.
-        unsafe { rd_kafka_conf_set_events(native.ptr(), events) };
+        unsafe {
+            rd_kafka_conf_set_events(native.ptr(), events);
+            // Or what it logs while it is destroyed would go to standard error.
+            rd_kafka_conf_set_log_cb(native.ptr(), None);
+        }
         let role = match settings.is_producer {
             true => rd_kafka_type_t::RD_KAFKA_PRODUCER,
             false => rd_kafka_type_t::RD_KAFKA_CONSUMER,

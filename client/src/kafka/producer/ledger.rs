@@ -15,7 +15,9 @@ pub(super) type Fate = Outcome<Option<i64>>;
 pub(super) struct Ledger {
     issued: usize,
     tickets: BTreeMap<usize, Ticket>,
-    /// The first since the last flush, or in this transaction.
+    is_transactional: bool,
+    /// The first in this transaction, or else the first since the last flush that may have had
+    /// nobody waiting for it.
     pub failure: Option<Error>,
 }
 
@@ -26,10 +28,15 @@ struct Ticket {
     last_offset: i64,
     failure: Option<Error>,
     fate: Promise<Option<i64>>,
-    _room: Option<OwnedSemaphorePermit>,
+    /// Only a record that was sent alone has any, and only its fate may go unheard.
+    room: Option<OwnedSemaphorePermit>,
 }
 
 impl Ledger {
+    pub fn new(is_transactional: bool) -> Self {
+        Self { is_transactional, ..Self::default() }
+    }
+
     pub fn issue(
         &mut self,
         partition: TopicPartition,
@@ -38,8 +45,7 @@ impl Ledger {
     ) -> (usize, Fate) {
         let (fate, unreported) = (Promise::new(), records);
         let outcome = fate.outcome();
-        let ticket =
-            Ticket { partition, unreported, last_offset: -1, failure: None, fate, _room: room };
+        let ticket = Ticket { partition, unreported, last_offset: -1, failure: None, fate, room };
         self.issued += 1;
         self.tickets.insert(self.issued, ticket);
         (self.issued, outcome)
@@ -62,7 +68,9 @@ impl Ledger {
         };
         if let Some(error) = &failure {
             keep_cause(&mut ticket.failure, error);
-            keep_cause(&mut self.failure, error);
+            if self.is_transactional || ticket.room.is_some() {
+                keep_cause(&mut self.failure, error);
+            }
         }
         ticket.unreported = ticket.unreported.saturating_sub(records);
         if ticket.unreported == 0 {

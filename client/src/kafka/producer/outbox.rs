@@ -73,7 +73,7 @@ impl Outbox {
     pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
         let books = Arc::new(Books {
             cluster: cluster.clone(),
-            ledger: Mutex::default(),
+            ledger: Mutex::new(Ledger::new(settings.transactional_id.is_some())),
             reported: Notify::new(),
             is_transactional: settings.transactional_id.is_some(),
         });

@@ -12,13 +12,11 @@ use super::outbox::Outbox;
 use crate::backend::{Writes, Written};
 use crate::consumer::GroupMetadata;
 use crate::error::{Action, Error, ErrorKind, Result};
+use crate::kafka::cluster::ASKING;
 use crate::kafka::fault::{Code, Fault, Severity};
 use crate::kafka::member::{Standing, dropped};
-use crate::kafka::native::Generation;
+use crate::kafka::native::{Answer, Generation};
 use crate::offsets::Offsets;
-
-/// A commit that fails after this long may have been sent twice.
-const SURELY_ONE_TRY: Duration = Duration::from_secs(1);
 
 /// A group's offsets, and the member that vouches for them.
 pub(super) struct Claim {
@@ -54,6 +52,8 @@ type Step<T> = std::result::Result<T, Setback>;
 
 impl Outbox {
     pub fn init(&self) -> Step<()> {
+        // Without a connection librdkafka would sleep for 500 ms. A failure shows again below.
+        drop(self.client.greet(ASKING.min(self.settings.request_timeout)).map(Answer::wait));
         self.persist(|time| self.client.init_transactions(time))
             .and_then(|()| self.client.begin_transaction())
             .map_err(|fault| self.setback(&fault))
@@ -83,22 +83,18 @@ impl Outbox {
 
     pub fn commit(&self) -> Step<()> {
         self.settle()?;
-        let start = Instant::now();
-        let Err(fault) = self.persist(|time| self.client.commit_transaction(time)) else {
-            // A failure shows in the next transaction, and must not cast doubt on this one.
-            drop(self.client.begin_transaction());
-            return Ok(());
-        };
-        // librdkafka repeats a commit unseen, and reports only the last refusal.
-        let is_verdict = start.elapsed() < SURELY_ONE_TRY.min(self.settings.request_timeout)
-            && self.books.cluster.opener.trouble.since(start).is_none()
-            && matches!(fault.severity, Severity::Abortable | Severity::Fatal);
-        Err(match self.setback(&fault) {
-            setback if is_verdict => setback,
-            Setback::Doomed(error) | Setback::Dead(error) => {
-                Setback::Dead(error.with_action(Action::OutcomeUnknown))
-            }
-        })
+        if let Some(fault) = self.client.fatal_fault() {
+            return Err(self.setback(&fault));
+        }
+        if let Err(fault) = self.persist(|time| self.client.commit_transaction(time)) {
+            // librdkafka repeats a commit whose reply is lost, and tells only of the last try. So
+            // even a refusal may follow a success.
+            let (Setback::Doomed(error) | Setback::Dead(error)) = self.setback(&fault);
+            return Err(Setback::Dead(error.with_action(Action::OutcomeUnknown)));
+        }
+        // A failure shows in the next transaction, and must not cast doubt on this one.
+        drop(self.client.begin_transaction());
+        Ok(())
     }
 
     pub fn abort(&self) -> Step<()> {
