@@ -59,6 +59,6 @@ pub fn transfers(count: usize) -> String {
 pub fn opaque(count: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(3);
     let character =
-        |at: usize| if at % (RECORD_BYTES + 1) == 0 { '\n' } else { rng.alphanumeric() };
+        |at: usize| if at.is_multiple_of(RECORD_BYTES + 1) { '\n' } else { rng.alphanumeric() };
     (1..=count * (RECORD_BYTES + 1)).map(character).collect()
 }

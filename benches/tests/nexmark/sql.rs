@@ -85,7 +85,7 @@ pub fn load(events: &[Event]) -> rusqlite::Result<Connection> {
 /// A query's rows as JSON objects.
 pub fn answer(db: &Connection, query: &str) -> rusqlite::Result<Vec<Value>> {
     let mut statement = db.prepare(text_of(query))?;
-    let columns: Vec<String> = statement.column_names().into_iter().map(String::from).collect();
+    let columns: Vec<String> = statement.column_names().map(String::from).collect();
     let rows = statement.query_map([], |row| {
         let mut object = Map::new();
         for column in &columns {
