@@ -1,5 +1,6 @@
 //! Shards moving between instances, queries, and changes to a job that runs as a cluster.
 
+use semel::client::testing::{Fault, Target};
 use semel::client::{NewTopic, ProducerConfig, ProducerRecord};
 use semel::{ErrorKind, Job, OnError, Runtime, StartFrom, StoredJob, Text, Topic};
 use tokio::time::{Instant, sleep};
@@ -10,6 +11,10 @@ use crate::support::*;
 async fn a_query_reads_its_own_writes_or_names_the_owner() {
     let (job, counts) = counter();
     let [a, b] = Cluster::new(&job, 1).start_all(["a", "b"]).await;
+    // What has been shuffled takes a while to arrive.
+    for faults in [&a.faults, &b.faults] {
+        (0..9).for_each(|_| faults.inject(Target::Fetch, Fault::DelayReply(SECOND)));
+    }
     let receipt = a.app.send_all(&words(), alphabet()).await.unwrap();
     let mut owners = std::collections::BTreeSet::new();
     for ((), word) in alphabet() {

@@ -1,7 +1,5 @@
 //! Watermarks, timers and tables that load first, across instances.
 
-use std::time::Duration;
-
 use semel::client::ProducerRecord;
 use semel::client::testing::{Fault, Target};
 use semel::{Clock, Context, EventTime, Job, Operator, StepError, Text, Timer, Topic};
@@ -103,12 +101,14 @@ async fn a_zombies_round_of_timers_alone_is_fenced() {
     let [zombie] = cluster.start_all(["zombie"]).await;
     zombie.app.send_all(&words(), alphabet()).await.unwrap();
     soon(zombie.app.drain()).await;
-    // It hears nothing of its group, and its timers come due after its session has ended.
-    (0..10).for_each(|_| zombie.faults.inject(Target::Heartbeat, Fault::DelayRequest(SECOND * 25)));
-    (0..10).for_each(|_| zombie.faults.inject(Target::Group, Fault::DelayRequest(SECOND * 25)));
+    // Its session ends after its timers have fired, and long before their commit arrives.
+    sleep(SECOND * 5).await;
+    for target in [Target::Heartbeat, Target::Group] {
+        (0..3).for_each(|_| zombie.faults.inject(target, Fault::DelayRequest(SECOND * 25)));
+    }
     // The first commit only says that it is busy.
     zombie.faults.inject(Target::Commit, Fault::None);
-    zombie.faults.inject(Target::Commit, Fault::DelayRequest(Duration::from_millis(9000)));
+    zombie.faults.inject(Target::Commit, Fault::DelayRequest(SECOND * 20));
     let heir = cluster.start("heir").await;
     sleep(SECOND * 120).await;
     assert_eq!(heir.app.records(&missed).await.unwrap().len(), 26);

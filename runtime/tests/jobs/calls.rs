@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use semel::client::Client;
+use semel::client::testing::{Fault, Faults, Target};
 use semel::testing::{Input, TestDriver};
 use semel::{Call, EventTime, Job, OnError, StepError, Text, Topic};
 use tokio::time::sleep;
@@ -199,4 +200,21 @@ async fn a_stalled_service_stops_the_windows_that_feed_it() {
     app.send_all(&asked(), (0..10_000).map(|key| (key, 0)).chain([(0, 99)])).await.unwrap();
     sleep(MS * 1000).await;
     assert_eq!(app.records(&closed).await.unwrap().len(), 4096, "one pass of timers");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_call_is_made_before_it_is_stored() {
+    let (faults, made) = (Faults::new(), Arc::new(AtomicUsize::new(0)));
+    let counted = made.clone();
+    let call = Call::new(move |_, _, _| {
+        std::future::ready(Ok(counted.fetch_add(1, Ordering::Relaxed) as u32))
+    });
+    let client = faults.wrap(&Client::in_memory()).unwrap();
+    let app = inline(&client).start(&job(OnError::Stop, call)).await.unwrap();
+    faults.inject(Target::Commit, Fault::DelayRequest(MS * 1000));
+    app.send(&asked(), 0, 0).await.unwrap();
+    for (wait, expected) in [(MS * 900, 0), (MS * 200, 1)] {
+        sleep(wait).await;
+        assert_eq!(made.load(Ordering::Relaxed), expected);
+    }
 }
