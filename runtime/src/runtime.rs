@@ -74,7 +74,7 @@ impl Runtime {
         self
     }
 
-    /// The default is [`Guarantee::ExactlyOnce`].
+    /// The default is [`Guarantee::ExactlyOnce`]. On Kafka a job always has that, which meets the others too.
     pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
         self.settings.guarantee = guarantee;
         self

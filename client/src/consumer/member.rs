@@ -13,8 +13,7 @@ use tokio::task::AbortHandle;
 use super::{ConsumerConfig, GroupMetadata};
 use crate::backend::{Change, Membership};
 use crate::client::Client;
-use crate::error::{Error, ErrorKind, Result};
-use crate::offsets::Offsets;
+use crate::error::{Action, Error, ErrorKind, Result};
 
 /// How often a member shows that it is alive, however long its owner is busy.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -130,14 +129,9 @@ impl Member {
         shared.collect(&mut inbox);
         if inbox.changes.iter().any(|change| matches!(change, MemberChange::Lost)) {
             let cause = format!("group {:?} has dropped this member", shared.group);
-            return Err(Error::new(ErrorKind::Rebalanced, cause));
+            return Err(Error::new(ErrorKind::Rebalanced, cause).with_action(Action::Abort));
         }
         Ok(GroupMetadata::of_member(&shared.group, proof, Arc::default()))
-    }
-
-    /// Commits offsets outside a transaction.
-    pub async fn commit(&self, offsets: Offsets) -> Result<()> {
-        self.0.shared.membership.commit(offsets).await
     }
 
     /// Leaves the group, even as a static member.

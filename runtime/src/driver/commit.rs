@@ -3,7 +3,7 @@
 use futures::FutureExt;
 use futures::future::{MaybeDone, maybe_done};
 use semel_client::{
-    Action, Consumer, GroupMetadata, Member, Offsets, Producer, ProducerConfig, TopicPartition,
+    Action, Consumer, GroupMetadata, Offsets, Producer, ProducerConfig, TopicPartition,
 };
 use tokio::task::JoinHandle;
 
@@ -12,44 +12,28 @@ use crate::shard::{Setback, Writes};
 use crate::{Error, ErrorKind, Guarantee};
 
 pub(super) struct Commit {
-    outputs: Writes,
-    changes: Writes,
+    pub outputs: Writes,
+    pub changes: Writes,
     pub offsets: Offsets,
     pub group: GroupMetadata,
-    /// In a cluster, the offsets again, as records.
-    pub positions: Writes,
-    /// In a cluster, the watermarks that follow the outputs through repartition topics.
-    pub marks: Writes,
 }
 
-impl Commit {
-    pub fn new(job: &Deployment, outputs: Writes, changes: Writes, offsets: Offsets) -> Self {
-        let (positions, marks) = Default::default();
-        Self { outputs, changes, offsets, group: job.id.as_str().into(), positions, marks }
-    }
-}
-
-struct Writer {
-    guarantee: Guarantee,
-    producer: Producer,
-    /// What commits offsets outside a transaction.
-    group: Group,
-}
-
-enum Group {
-    Alone(Box<Consumer>),
-    Member(Member),
+enum Writer {
+    InTransactions(Producer),
+    /// With the consumer that commits the offsets.
+    AtLeastOnce(Producer, Consumer),
+    AtMostOnce(Producer, Consumer),
 }
 
 impl Writer {
     /// Returns the offset after the last record written to each changelog partition, among others.
     async fn commit(&mut self, commit: Commit) -> Result<Offsets, Setback> {
-        let Commit { outputs, changes, offsets, group, positions, marks } = commit;
-        let ends = match self.guarantee {
-            Guarantee::ExactlyOnce => {
-                let writes = [outputs, changes, positions, marks].into_iter().flatten().collect();
+        let Commit { mut outputs, changes, offsets, group } = commit;
+        let ends = match self {
+            Self::InTransactions(producer) => {
+                outputs.extend(changes);
                 let offsets = (!offsets.is_empty()).then_some((group, offsets));
-                self.producer.transact(writes, offsets).await.map_err(|error| {
+                producer.transact(outputs, offsets).await.map_err(|error| {
                     // Only a finished abort shows that nothing was written.
                     match error.action() {
                         Action::Abort => Setback::Replay(error.into()),
@@ -57,49 +41,29 @@ impl Writer {
                     }
                 })?
             }
-            Guarantee::AtLeastOnce => {
-                let ends = self.write_in_turn(outputs, changes).await?;
-                self.commit_offsets(positions, offsets).await?;
-                // Last, or what a replay sends again would be behind them.
-                self.write(marks).await?;
+            Self::AtLeastOnce(producer, group) => {
+                let ends = write_in_turn(producer, outputs, changes).await?;
+                group.commit_offsets(offsets).await.map_err(partly_written)?;
                 ends
             }
-            Guarantee::AtMostOnce => {
-                self.commit_offsets(positions, offsets).await?;
-                let ends = self.write_in_turn(outputs, changes).await?;
-                self.write(marks).await?;
-                ends
+            Self::AtMostOnce(producer, group) => {
+                group.commit_offsets(offsets).await.map_err(partly_written)?;
+                write_in_turn(producer, outputs, changes).await?
             }
         };
         Ok(ends.into_iter().collect())
     }
+}
 
-    /// State follows the outputs. Were it first, a step that drops repeats could remember a record whose
-    /// output was lost.
-    async fn write_in_turn(
-        &self,
-        outputs: Writes,
-        changes: Writes,
-    ) -> Result<Vec<(TopicPartition, i64)>, Setback> {
-        self.write(outputs).await?;
-        self.write(changes).await
-    }
-
-    async fn write(&self, writes: Writes) -> Result<Vec<(TopicPartition, i64)>, Setback> {
-        match writes.is_empty() {
-            true => Ok(Vec::new()),
-            false => self.producer.write_all(writes).await.map_err(partly_written),
-        }
-    }
-
-    async fn commit_offsets(&self, positions: Writes, offsets: Offsets) -> Result<(), Setback> {
-        self.write(positions).await?;
-        let committed = match &self.group {
-            Group::Alone(consumer) => consumer.commit_offsets(offsets).await,
-            Group::Member(member) => member.commit(offsets).await,
-        };
-        committed.map_err(partly_written)
-    }
+/// State follows the outputs. Were it first, a step that drops repeats could remember a record whose
+/// output was lost.
+async fn write_in_turn(
+    producer: &Producer,
+    outputs: Writes,
+    changes: Writes,
+) -> Result<Vec<(TopicPartition, i64)>, Setback> {
+    producer.write_all(outputs).await.map_err(partly_written)?;
+    producer.write_all(changes).await.map_err(partly_written)
 }
 
 /// Some of the round may be in the log, so undoing it in memory is not enough.
@@ -120,19 +84,22 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub async fn connect(job: &Deployment, member: Option<Member>) -> Result<Self, Error> {
+    pub async fn connect(job: &Deployment) -> Result<Self, Error> {
         // Under every guarantee this ends a transaction that an earlier run left open.
-        let mut producer = job.rounds_producer().await?;
-        let guarantee = job.settings.guarantee;
-        if guarantee != Guarantee::ExactlyOnce {
-            // Idempotent even for at most once: a request that the network repeats must not write twice.
-            producer = job.client.producer(ProducerConfig::new().idempotent(true)).await?;
-        }
-        let group = match member {
-            Some(member) => Group::Member(member),
-            None => Group::Alone(Box::new(job.group_consumer().await?)),
+        let producer = job.rounds_producer().await?;
+        // Idempotent even for at most once: a request that the network repeats must not write twice.
+        let plain = async || job.client.producer(ProducerConfig::new().idempotent(true)).await;
+        let writer = match job.settings.guarantee {
+            // Only a transaction keeps an instance that has lost its shards from overwriting their state.
+            _ if job.cluster.is_some() => Writer::InTransactions(producer),
+            Guarantee::ExactlyOnce => Writer::InTransactions(producer),
+            Guarantee::AtLeastOnce => {
+                Writer::AtLeastOnce(plain().await?, job.group_consumer().await?)
+            }
+            Guarantee::AtMostOnce => {
+                Writer::AtMostOnce(plain().await?, job.group_consumer().await?)
+            }
         };
-        let writer = Writer { guarantee, producer, group };
         Ok(Self { idle: Some(writer), busy: None })
     }
 

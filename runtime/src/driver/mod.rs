@@ -52,6 +52,9 @@ use ticks::UPKEEP_INTERVAL;
 /// How long to wait for records that are known to be in the log, before looking at other work.
 const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 
+/// How long a start goes on trying after its first setback. A job that has started never gives up.
+const START_RETRIES: Duration = Duration::from_secs(60);
+
 pub(crate) struct Driver {
     job: Arc<Deployment>,
     inbox: Inbox,
@@ -108,7 +111,7 @@ impl Driver {
             job,
         };
         if let Err(setback) = driver.rebuild().await {
-            driver.recover(setback).await?;
+            driver.recover(setback, Some(Instant::now() + START_RETRIES)).await?;
         }
         Ok((driver, control))
     }
@@ -117,7 +120,7 @@ impl Driver {
     pub async fn run(mut self) -> Result<(), Error> {
         while !(self.inbox.is_stopping() && self.is_settled()) {
             if let Err(setback) = self.advance().await {
-                self.recover(setback).await?;
+                self.recover(setback, None).await?;
             }
         }
         if let Some(member) = self.ownership.as_ref().map(|ownership| ownership.member.clone())
@@ -168,7 +171,7 @@ impl Driver {
         let times = self.intake.times(&alarms, self.calls.held_steps());
         let open = self.intake.open_slots(|source| self.calls.blocks(source));
         if works && self.shards.iter().next().is_some() && job.cluster.is_some() {
-            if self.told.is_nothing() {
+            if self.told.needs_all() {
                 self.intake.moved.extend(self.intake.layout.own_indexes());
             }
             if self.told.is_stale(&alarms, self.is_busy(&times)) {

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -37,6 +38,7 @@ pub(super) struct Ownership {
     /// Those of the present restore that have been ours since it began.
     arriving: BTreeSet<u32>,
     restore: Option<MaybeDone<JoinHandle<Result<Arrival, Setback>>>>,
+    unwanted: Arc<AtomicBool>,
     /// Running shards that have to go, and what keeps the group waiting for them.
     leaving: BTreeSet<u32>,
     releases: Vec<oneshot::Sender<()>>,
@@ -44,6 +46,8 @@ pub(super) struct Ownership {
 
 impl Ownership {
     pub async fn join(job: Arc<Deployment>, cluster: &Cluster) -> Result<Self, Error> {
+        // Before joining, so that a member is never taken for one of another version.
+        job.record_manifest().await?;
         let mut config = committed_from_start().group(&job.id).session_timeout(SESSION_TIMEOUT);
         if let Some(id) = cluster.instance.static_id() {
             config = config.instance_id(id);
@@ -57,6 +61,7 @@ impl Ownership {
             queued,
             arriving,
             restore: None,
+            unwanted: Arc::default(),
             leaving,
             releases: Vec::new(),
         })
@@ -98,8 +103,9 @@ impl Ownership {
         }
         if self.restore.is_none() && !self.queued.is_empty() {
             self.arriving = mem::take(&mut self.queued);
-            let task =
-                bring(self.job.clone(), shards.sibling()?, self.arriving.clone(), not_before);
+            let place = shards.sibling()?;
+            self.unwanted = place.unwanted.clone();
+            let task = bring(self.job.clone(), place, self.arriving.clone(), not_before);
             self.restore = Some(maybe_done(tokio::spawn(task)));
         }
         Ok(())
@@ -108,6 +114,7 @@ impl Ownership {
     fn give_up(&mut self, shards: &[u32]) {
         self.queued.retain(|shard| !shards.contains(shard));
         self.arriving.retain(|shard| !shards.contains(shard));
+        self.unwanted.fetch_or(self.arriving.is_empty(), Ordering::Relaxed);
         self.leaving.extend(shards.iter().filter(|shard| self.running.contains(shard)));
     }
 
@@ -164,6 +171,7 @@ impl Ownership {
     pub async fn restore_all(&mut self, shards: &mut Shards) {
         // Its threads must be done with the local copies before another restore uses them.
         if let Some(task) = self.restore.take() {
+            self.unwanted.store(true, Ordering::Relaxed);
             task.await;
         }
         self.running.iter().for_each(|&shard| shards.remove(shard));
@@ -201,7 +209,7 @@ async fn bring(
         restore(&job, &mut shards, (&job.changelogs, &wanted))
     );
     restored?;
-    // Not before the restore, which is the last thing that can show a change to be unsafe.
-    job.record_manifest().await?;
+    // Another version may have started while this instance was out of the group.
+    job.check_manifest().await?;
     Ok((shards, positions?))
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use semel_client::Offsets;
 use semel_operators::engine::Alarms;
 
+use tokio::time::Instant;
+
 use super::commit::Commit;
 use super::intake::Intake;
 use super::ownership::Ownership;
@@ -14,20 +16,33 @@ use crate::cluster::{Cluster, Marks, Status, positions};
 use crate::job::Deployment;
 use crate::shard::Writes;
 
+/// Kafka expires the offset of a quiet partition, by default after a week, and other instances go by it.
+const RETELL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(3600);
+
 /// What has been told since the shards last changed or a round was lost.
 pub(super) struct Told {
     job: Arc<Deployment>,
     status: Option<Status>,
+    since: Instant,
     /// For each of the plan's shuffles.
     watermarks: Vec<i64>,
 }
 
 impl Told {
     pub fn nothing(job: Arc<Deployment>) -> Self {
-        Self { watermarks: vec![i64::MIN; job.plan.shuffles().len()], status: None, job }
+        Self {
+            watermarks: vec![i64::MIN; job.plan.shuffles().len()],
+            status: None,
+            since: Instant::now(),
+            job,
+        }
     }
 
-    pub fn is_nothing(&self) -> bool {
+    /// Whether the open round must commit every position, not only those that it moves.
+    pub fn needs_all(&mut self) -> bool {
+        if self.since.elapsed() >= RETELL_INTERVAL {
+            (self.status, self.since) = (None, Instant::now());
+        }
         self.status.is_none()
     }
 
@@ -50,13 +65,9 @@ impl Told {
         let job = self.job.clone();
         let cluster = job.cluster.as_ref().expect("only a cluster has peers");
         commit.group = ownership.member.proof()?;
-        commit.positions = positions::encode(
-            &job,
-            cluster,
-            &intake.layout,
-            [&commit.offsets, intake.committed()],
-        )?;
-        commit.marks = self.marks(cluster, ownership, intake, alarms)?;
+        let places = [&commit.offsets, intake.committed()];
+        commit.changes.extend(positions::encode(&job, cluster, &intake.layout, places)?);
+        commit.outputs.extend(self.marks(cluster, ownership, intake, alarms)?);
 
         // The watermarks that have come through a partition can be too long for an offset's metadata.
         let mut offsets: Offsets = mem::take(&mut commit.offsets);

@@ -19,8 +19,12 @@ fn is_fenced_producer(error: &Error) -> bool {
 }
 
 impl Driver {
-    /// Gets back to the last commit after a setback, unless the job has to stop.
-    pub(super) async fn recover(&mut self, mut setback: Setback) -> Result<(), Error> {
+    /// Gets back to the last commit after a setback, unless the job has to stop or `deadline` passes.
+    pub(super) async fn recover(
+        &mut self,
+        mut setback: Setback,
+        deadline: Option<Instant>,
+    ) -> Result<(), Error> {
         // The round before the lost one may still commit. If it fails too, the graver setback decides.
         setback = Setback::graver_of(self.finish_commit().await.err(), setback);
         loop {
@@ -61,6 +65,9 @@ impl Driver {
             };
             match recovered {
                 Ok(()) => return Ok(()),
+                Err(next) if deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
+                    return Err(next.into_error());
+                }
                 Err(next) => setback = next,
             }
         }
@@ -92,8 +99,7 @@ impl Driver {
         // An older version of the job must not fence the one that has replaced it, nor run after it.
         self.job.check_manifest().await?;
         // Fencing comes first: after it, no earlier producer can change what is read below.
-        let member = self.ownership.as_ref().map(|ownership| ownership.member.clone());
-        let committer = Committer::connect(&self.job, member).await?;
+        let committer = Committer::connect(&self.job).await?;
         self.job.check_manifest().await?;
         self.intake.forget();
         if let Some(ownership) = &mut self.ownership {

@@ -1,11 +1,13 @@
 //! Rebuilds the stores from local state and their changelogs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::shards::Shards;
+use crate::cluster::progress::POLL_INTERVAL;
 use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
 use crate::shard::Setback;
 
@@ -26,7 +28,17 @@ pub(crate) async fn restore(
     let mut consumer = job.client.consumer(committed_from_start()).await?;
     let starts = consumer.start_offsets(&partitions).await?;
     // A transaction that some earlier owner left open hides committed records behind it until it is aborted.
-    let ends = true_ends(&job.client, &partitions).await?;
+    let written = true_ends(&job.client, &partitions).await?;
+    // Unlike those ends, the readable ones never lie within a transaction.
+    let ends = loop {
+        let ends = consumer.end_offsets(&partitions).await?;
+        if shards.is_unwanted()
+            || written.iter().all(|(partition, end)| ends.get(partition) >= Some(end))
+        {
+            break Arc::new(ends);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    };
     consumer.assign(partitions).await?;
 
     if let Some(local) = shards.local().filter(|local| local.exists()) {
@@ -40,7 +52,7 @@ pub(crate) async fn restore(
     }
 
     let mut records = 0;
-    loop {
+    while !shards.is_unwanted() {
         let positions = consumer.positions();
         if ends.iter().all(|(partition, end)| positions.get(partition) >= Some(end)) {
             break;
@@ -49,7 +61,9 @@ pub(crate) async fn restore(
         for batch in consumer.poll_batches(Duration::from_secs(1)).await? {
             tasks[batch.partition().partition() as usize].get_or_insert_default().push(batch);
         }
-        let restored = shards.run(tasks, |shard, batches| shard.restore(&batches)).await?;
+        let ends = ends.clone();
+        let restored =
+            shards.run(tasks, move |shard, batches| shard.restore(&batches, &ends)).await?;
         records += restored.into_iter().sum::<u64>();
         shards.fit_memory().await?;
     }

@@ -215,7 +215,8 @@ impl Round {
             stats.dead_letters = write.1.len() as u64;
             self.outputs.push(write);
         }
-        Ok((Commit::new(job, self.outputs, self.changes, offsets), stats))
+        let group = job.id.as_str().into();
+        Ok((Commit { outputs: self.outputs, changes: self.changes, offsets, group }, stats))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use semel_client::Offsets;
@@ -25,6 +26,8 @@ pub(crate) struct Shards {
     shards: Vec<Option<Box<Shard>>>,
     local: Option<Arc<LocalState>>,
     flushed_at: Instant,
+    /// Set to cut a restore short, whose result is then of no use.
+    pub unwanted: Arc<AtomicBool>,
 }
 
 impl Shards {
@@ -48,7 +51,11 @@ impl Shards {
     fn with_local(job: Arc<Deployment>, local: Option<Arc<LocalState>>) -> Result<Self, Error> {
         let pool = Pool::new(job.settings.threads.min(job.shards as usize))?;
         let shards = (0..job.shards).map(|_| None).collect();
-        Ok(Self { job, pool, shards, local, flushed_at: Instant::now() })
+        Ok(Self { job, pool, shards, local, flushed_at: Instant::now(), unwanted: Arc::default() })
+    }
+
+    pub fn is_unwanted(&self) -> bool {
+        self.unwanted.load(Ordering::Relaxed)
     }
 
     pub fn job(&self) -> &Deployment {

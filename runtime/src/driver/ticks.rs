@@ -100,7 +100,10 @@ impl Intake {
         if now >= self.ticks.upkeep_at {
             self.ticks.upkeep_at = now + UPKEEP_INTERVAL;
             self.ticks.partitions_seen = Layout::describe(&job).await?.slots.len();
-            self.trim();
+            if job.cluster.is_some() {
+                job.check_manifest().await?;
+                self.trim();
+            }
         }
         if let Some(ends) = &self.ticks.first_ends {
             let barrier =

@@ -73,7 +73,11 @@ impl Manifest {
     /// Whether jobs with these two manifests can run side by side, or one after the other in any order.
     pub fn same_state_as(&self, other: &Self) -> bool {
         let topics = |manifest: &Self| {
-            manifest.inputs.iter().map(|it| it.topic.clone()).collect::<BTreeSet<_>>()
+            manifest
+                .inputs
+                .iter()
+                .map(|it| (it.topic.clone(), it.first_partitions))
+                .collect::<BTreeSet<_>>()
         };
         self.stores.len() == other.stores.len()
             && self.stores.iter().all(|store| other.stores.contains(store))

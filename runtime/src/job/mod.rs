@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{
-    Client, Consumer, ConsumerConfig, Isolation, MissingOffset, Producer, ProducerConfig,
+    Client, Consumer, ConsumerConfig, Isolation, MissingOffset, Offsets, Producer, ProducerConfig,
     TopicPartition,
 };
 use semel_operators::engine::{Plan, TopicSpec};
@@ -64,6 +64,7 @@ pub(crate) struct Deployment {
 struct Recorded {
     manifest: Manifest,
     is_stored: bool,
+    checked_up_to: Offsets,
 }
 
 impl Deployment {
@@ -111,7 +112,7 @@ impl Deployment {
         }
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
-            recorded: Mutex::new(Recorded { manifest, is_stored }),
+            recorded: Mutex::new(Recorded { manifest, is_stored, checked_up_to: Offsets::new() }),
             plan: Arc::new(plan),
             id,
             settings,
@@ -137,14 +138,21 @@ impl Deployment {
 
     /// Fails if the job has been changed or reset since it recorded its manifest.
     pub async fn check_manifest(&self) -> Result<(), Error> {
-        let recorded = self.recorded.lock().await;
+        let recorded = &mut *self.recorded.lock().await;
+        if !recorded.is_stored {
+            return Ok(());
+        }
+        let topic = TopicPartition::new(manifest::topic(&self.id).name, 0);
+        let end = true_ends(&self.client, &[topic]).await?;
         let is_same = |stored: Manifest| stored.same_state_as(&recorded.manifest);
-        if recorded.is_stored && !Manifest::read(&self.client, &self.id).await?.is_some_and(is_same)
+        if end != recorded.checked_up_to
+            && !Manifest::read(&self.client, &self.id).await?.is_some_and(is_same)
         {
             let message =
                 format!("job `{}` has been reset, or started in another version", self.id);
             return Err(Error::new(ErrorKind::Fenced, message));
         }
+        recorded.checked_up_to = end;
         Ok(())
     }
 

@@ -222,17 +222,21 @@ impl Shard {
         Ok(positions)
     }
 
-    /// Applies batches from this shard's changelog partitions, and counts their records.
-    pub fn restore(&mut self, batches: &[FetchedBatch]) -> Result<u64, Setback> {
+    /// Applies batches from this shard's changelog partitions as far as `ends`, and counts their records.
+    pub fn restore(&mut self, batches: &[FetchedBatch], ends: &Offsets) -> Result<u64, Setback> {
         let (mut records, job) = (0, self.job.clone());
         for (log, slice) in self.stores() {
             let (mut changes, mut end, mut as_of_ms) =
                 (Changes::default(), None, log.position.as_of_ms);
+            let limit = ends.get(&log.partition).unwrap_or(0);
             // Memory must never be behind the copy, and only the copy gets these changes.
             slice.shrink_to(0);
             for batch in batches.iter().filter(|batch| *batch.partition() == log.partition) {
                 for record in batch.records_from(batch.start()) {
                     let record = record.map_err(|error| unreadable(&log.partition, error))?;
+                    if record.offset >= limit {
+                        break;
+                    }
                     let key = record.key.unwrap_or_default();
                     if log.copy.is_some() {
                         changes.push(key, record.value);
@@ -242,7 +246,7 @@ impl Shard {
                     }
                     (records, as_of_ms) = (records + 1, record.timestamp);
                 }
-                end = Some(batch.next_offset());
+                end = Some(batch.next_offset().min(limit));
             }
             if let Some(end) = end {
                 log.advance(&changes, end, as_of_ms)?;

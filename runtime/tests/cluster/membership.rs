@@ -218,3 +218,46 @@ async fn the_setup_lists_the_topics_that_a_run_has_and_wrong_settings_are_report
     let error = cluster.runtime(&cluster.client, "a").start(&cluster.job).await.unwrap_err();
     assert!(error.to_string().contains("cleanup.policy=delete, which would lose"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_instance_of_an_earlier_version_does_not_come_back() {
+    let cluster = Cluster::new(&counter().0, 10);
+    let [old] = cluster.start_all(["old"]).await;
+    (0..3).for_each(|_| old.faults.inject(Target::Heartbeat, Fault::DelayRequest(SECOND * 25)));
+    (0..3).for_each(|_| old.faults.inject(Target::Group, Fault::DelayRequest(SECOND * 25)));
+    sleep(SECOND * 15).await;
+
+    let (changed, counts) = counter();
+    let added = changed.value_state::<Text, ()>("added");
+    let start = async |name| cluster.runtime(&cluster.client, name).start(&changed).await.unwrap();
+    let (new, beside) = (start("new").await, start("beside").await);
+    let stopped = tokio::time::timeout(SECOND * 200, old.app.stopped()).await;
+    assert_eq!(stopped.unwrap().unwrap_err().kind(), ErrorKind::Fenced);
+    new.send_all(&words(), alphabet()).await.unwrap();
+    soon(beside.drain()).await;
+    assert_eq!(new.query(&counts).entries().await.unwrap().len(), 26);
+    assert!(new.query(&added).entries().await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_offset_that_has_expired_is_committed_again() {
+    let cluster = Cluster::new(&counter().0, 11);
+    let [a] = cluster.start_all(["a"]).await;
+    cluster.produce("words", [(0, "x".into())]).await;
+    soon(a.app.drain()).await;
+    let (admin, quiet) = (cluster.client.admin(), semel::client::TopicPartition::new("words", 0));
+    admin.delete_group_offsets("counter", std::slice::from_ref(&quiet)).await.unwrap();
+    sleep(SECOND * 3700).await;
+    assert_eq!(admin.group_offsets("counter").await.unwrap().get(&quiet), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_cannot_reach_its_coordinator_gives_up() {
+    let (cluster, faults) = (Cluster::new(&counter().0, 12), semel::client::testing::Faults::new());
+    let [first] = cluster.start_all(["a"]).await;
+    soon(first.app.shutdown()).await;
+    (0..100_000).for_each(|_| faults.inject(Target::Init, Fault::LoseRequest));
+    let start = cluster.runtime(&faults.wrap(&cluster.client).unwrap(), "a").start(&cluster.job);
+    let error = tokio::time::timeout(SECOND * 1000, start).await.unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Broker, "{error}");
+}
