@@ -37,8 +37,8 @@ pub(super) struct Cluster {
     /// Serves every look-up that concerns no group.
     pub look_ups: Arc<Handle>,
     pub known: KnownTopics,
-    /// Topics that were created a moment ago, which some brokers may not have heard of.
-    pub young_topics: Mutex<HashMap<String, Instant>>,
+    /// Partition counts that were made or seen a moment ago, which some brokers may lag behind.
+    pub recent_topics: Mutex<HashMap<String, (u32, Instant)>>,
     /// Counts this client's changes to topics.
     pub topics_version: AtomicU64,
     /// The one used last is at the back.
@@ -57,7 +57,7 @@ impl Client {
             config,
             opener,
             known: KnownTopics::default(),
-            young_topics: Mutex::default(),
+            recent_topics: Mutex::default(),
             topics_version: AtomicU64::new(0),
             group_clients: tokio::sync::Mutex::default(),
             is_closed: AtomicBool::new(false),

@@ -212,3 +212,37 @@ impl Settings {
         settings
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::producer::ProducerConfig;
+
+    #[test]
+    fn the_users_settings_win_in_the_clients_that_they_suit() {
+        let config = KafkaConfig::new("one:9092")
+            .set("session.timeout.ms", "600")
+            .set("queue.buffering.max.ms", "7")
+            .set("message.max.bytes", "900000000");
+        let consumer = ConsumerConfig::new().group("g").max_poll_interval(Duration::from_secs(1));
+
+        let (member, _) = Settings::for_member(&config, &consumer.member_settings().unwrap());
+        let times = ["heartbeat.interval.ms", "session.timeout.ms", "max.poll.interval.ms"];
+        assert_eq!(times.map(|key| &*member.values[key]), ["200", "600", "2200"]);
+        let producer = Settings::for_producer(&config, &ProducerConfig::new().resolve().unwrap());
+        assert_eq!(producer.values["linger.ms"], "7");
+        assert_eq!(producer.values["message.max.bytes"], "900000000");
+        assert_eq!(Settings::for_fetching(&config, &consumer).values["message.max.bytes"], "1000");
+    }
+
+    #[test]
+    fn a_full_queue_does_not_stall_its_partition_for_a_second() {
+        let fetching =
+            Settings::for_fetching(&KafkaConfig::new("one:9092"), &ConsumerConfig::new());
+        let waits = ["fetch.queue.backoff.ms", "fetch.wait.max.ms"];
+        assert!(
+            waits.iter().map(|key| fetching.values[*key].parse::<u32>().unwrap()).sum::<u32>()
+                < 100
+        );
+    }
+}

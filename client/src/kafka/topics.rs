@@ -59,7 +59,16 @@ impl KnownTopics {
 
 impl Cluster {
     pub async fn shape(&self, client: &Handle, name: &str) -> Result<Shape> {
-        self.ask_about(name, |time| answer(client.shape(name, time))).await
+        let ask = |time| async move {
+            let shape = answer(client.shape(name, time)).await?;
+            match self.recent_size(name) > Some(shape.partitions) {
+                true => {
+                    Err(Error::new(ErrorKind::Unavailable, "a broker lacks its new partitions"))
+                }
+                false => Ok(shape),
+            }
+        };
+        self.ask_about(name, ask).await
     }
 
     pub async fn settings(&self, name: &str) -> Result<Vec<TopicSetting>> {
@@ -75,6 +84,7 @@ impl Cluster {
 
     pub async fn describe(&self, name: &str) -> Result<TopicInfo> {
         let shape = self.shape(&self.look_ups, name).await?;
+        self.note_size(name, shape.partitions);
         Ok(topic_info(name, shape, &self.settings(name).await?))
     }
 
@@ -122,9 +132,7 @@ impl Cluster {
         let create = |time| answer(self.look_ups.create_topic(name, size, &settings, time));
         let created = self.change("create", name, create).await;
         if created.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::TopicExists) {
-            let mut young = self.young_topics.lock();
-            young.retain(|_, since| since.elapsed() < PROPAGATION);
-            young.insert(name.into(), Instant::now());
+            self.note_size(name, 1);
         }
         created?;
 
@@ -138,7 +146,7 @@ impl Cluster {
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        self.young_topics.lock().remove(name);
+        self.recent_topics.lock().remove(name);
         self.change("delete", name, |time| answer(self.look_ups.delete_topic(name, time))).await?;
         self.await_change(|| async { self.shape(&self.look_ups, name).await.map(|_| false) }).await;
         Ok(())
@@ -147,8 +155,7 @@ impl Cluster {
     pub async fn grow(&self, name: &str, partitions: u32) -> Result<()> {
         let grow = |time| answer(self.look_ups.grow_topic(name, partitions, time));
         self.change("grow", name, grow).await?;
-        let shape = || self.shape(&self.look_ups, name);
-        self.await_change(|| async { Ok(shape().await?.partitions >= partitions) }).await;
+        self.note_size(name, partitions);
         Ok(())
     }
 
@@ -169,17 +176,28 @@ impl Cluster {
         Ok(())
     }
 
+    fn note_size(&self, name: &str, partitions: u32) {
+        let mut recent = self.recent_topics.lock();
+        recent.retain(|_, (_, since)| since.elapsed() < PROPAGATION);
+        recent.insert(name.into(), (partitions, Instant::now()));
+    }
+
+    fn recent_size(&self, name: &str) -> Option<u32> {
+        let (partitions, since) = *self.recent_topics.lock().get(name)?;
+        (since.elapsed() < PROPAGATION).then_some(partitions)
+    }
+
     async fn ask_about<T, F>(&self, name: &str, ask: impl Fn(Duration) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let is_young =
-            || self.young_topics.lock().get(name).is_some_and(|t| t.elapsed() < PROPAGATION);
         let attempt = |time| {
-            let (asked, is_young) = (ask(time), &is_young);
+            let asked = ask(time);
             async move {
                 asked.await.map_err(|error| match error.kind() {
-                    ErrorKind::UnknownTopic if is_young() => error.recast(ErrorKind::Unavailable),
+                    ErrorKind::UnknownTopic if self.recent_size(name).is_some() => {
+                        error.recast(ErrorKind::Unavailable)
+                    }
                     _ => error,
                 })
             }

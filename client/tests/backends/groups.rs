@@ -48,8 +48,9 @@ pub async fn a_consumer_that_stops_reading_loses_its_partitions(rig: Rig) {
     let mut consumer =
         rig.client.consumer(rig.in_group().max_poll_interval(SECOND * 2)).await.unwrap();
     consumer.subscribe([rig.name("in")]).await.unwrap();
-    // A read shows that the consumer is alive only when it is polled.
-    while timeout(MS * 100, consumer.recv()).await.is_err() {}
+    consumer.recv().await.unwrap();
+    // Waiting for a record counts as reading.
+    assert!(timeout(SECOND * 4, consumer.next_event()).await.is_err());
     until(async || rig.admin.describe_group(&rig.group()).await.unwrap().members.is_empty()).await;
 
     assert_says(consumer.commit().await, ErrorKind::Rebalanced, &[]);
@@ -60,12 +61,7 @@ pub async fn a_consumer_that_stops_reading_loses_its_partitions(rig: Rig) {
     assert!(
         matches!(consumer.next_event().await.unwrap(), ConsumerEvent::Lost(all) if all.len() == 3)
     );
-    let again = loop {
-        if let Ok(record) = timeout(MS * 100, consumer.recv()).await {
-            break record.unwrap();
-        }
-    };
-    assert_eq!(text(&again), "a");
+    assert_eq!(text(&consumer.recv().await.unwrap()), "a");
 }
 
 /// A member's next change, while another hears of none.

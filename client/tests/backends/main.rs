@@ -72,6 +72,7 @@ suite! {
         transactions::a_refusal_that_replay_cannot_cure_leaves_the_producer_ready,
         transactions::a_dropped_transact_cannot_be_replayed_unheard,
         transactions::a_dropped_producer_aborts,
+        transactions::a_transaction_that_times_out_is_aborted,
         groups::subscribers_share_partitions_and_commit_when_revoked,
         groups::a_consumer_that_stops_reading_loses_its_partitions,
         groups::only_moving_partitions_are_revoked_and_old_proofs_are_refused,

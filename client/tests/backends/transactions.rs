@@ -134,3 +134,10 @@ pub async fn a_dropped_producer_aborts(rig: Rig) {
     drop(producer);
     assert_eq!(rig.committed(&rig.out(0)).await, NOTHING);
 }
+
+pub async fn a_transaction_that_times_out_is_aborted(rig: Rig) {
+    let producer = rig.owner_with("t", ProducerConfig::new().transaction_timeout(SECOND * 5)).await;
+    begin_with(&producer, &rig.out(0), "late").await;
+    assert_eq!(rig.committed(&rig.out(0)).await, NOTHING);
+    assert_says(producer.commit_transaction().await, ErrorKind::Fenced, &[]);
+}

@@ -94,6 +94,7 @@ impl Keeper {
                 Err(error) => return self.fail(error),
             };
             let end = session.run();
+            self.shared.lock().is_awaited = true;
             session.lose();
             match end {
                 End::Leave { for_good, done } => return drop(done.send(session.close(for_good).0)),
@@ -102,7 +103,6 @@ impl Keeper {
                     return drop(session.close(false));
                 }
                 End::StartOver => {
-                    self.shared.lock().is_awaited = true;
                     if let (_, true) = session.close(true) {
                         return;
                     }
@@ -151,8 +151,12 @@ impl Session<'_> {
             if let Err(end) = step.and_then(|()| self.try_to_go_on(&waker)) {
                 return end;
             }
+            // A consumer that is waiting for records shows that it is alive when it is woken.
+            self.keeper.tell(|_| {});
             let is_overdue = |since: Instant| since.elapsed() > *max_poll_interval;
-            if shared.lock().polled_at.is_some_and(is_overdue)
+            // To leave in the middle of a join would make the group wait for this member's session.
+            let is_admitted = self.outside_since.is_none();
+            if is_admitted && shared.lock().polled_at.is_some_and(is_overdue)
                 || matches!(self.hold, Some(Hold::Release(_, since)) if is_overdue(since))
             {
                 tracing::warn!(

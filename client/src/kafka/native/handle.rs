@@ -37,6 +37,8 @@ pub(in crate::kafka) enum Notice {
 
 pub(super) type Event = *mut rd_kafka_event_t;
 
+type Reading = Box<dyn FnOnce(Event) + Send>;
+
 /// What the clients of one cluster have in common.
 #[derive(Clone)]
 pub(in crate::kafka) struct Opener {
@@ -58,7 +60,7 @@ struct Core {
     is_abandoned: AtomicBool,
     calls_made: AtomicUsize,
     /// What reads the answer to each call. librdkafka times every call out, which bounds them.
-    calls: Mutex<HashMap<usize, Box<dyn FnOnce(Event) + Send>>>,
+    calls: Mutex<HashMap<usize, Reading>>,
 }
 
 impl Opener {
