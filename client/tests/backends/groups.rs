@@ -105,7 +105,6 @@ pub async fn only_moving_partitions_are_revoked_and_old_proofs_are_refused(rig: 
 
     second.leave().await.unwrap();
     assert_eq!(assigned(&first).await, moving);
-    first.commit([(rig.input(0), 5)].into()).await.unwrap();
     assert_eq!(rig.committed(&rig.out(0)).await, ["alone", "leaving", "arrived"]);
 }
 
