@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use semel::cli::broker_address;
 use semel::cli::process::{Failure, WrongUsage};
 use semel::client::Client;
 
@@ -17,7 +18,7 @@ pub struct Target {
     data_dir: Option<PathBuf>,
 
     /// Work on `semel serve`, a job's --listen, or Kafka
-    #[arg(long, value_name = "HOST:PORT,...", global = true, value_delimiter = ',', value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT,...", global = true, value_delimiter = ',', value_parser = broker_address)]
     brokers: Vec<String>,
 
     /// A setting for TLS or SASL, such as security.protocol=ssl
@@ -73,11 +74,23 @@ impl Target {
     async fn client(&self) -> Result<Client, Failure> {
         match self.directory()? {
             Some(dir) => open(dir, IfMissing::Fail).await,
-            None => Err(usage(
-                "this command cannot use --brokers yet; stop the program that holds the data, and \
-                 give --data-dir",
-            )),
+            None => self.remote_client().await,
         }
+    }
+
+    #[cfg(feature = "kafka")]
+    async fn remote_client(&self) -> Result<Client, Failure> {
+        let timeout = self.timeout.clamp(Duration::from_millis(100), Duration::from_secs(60 * 60));
+        let config = semel::client::KafkaConfig::new(self.brokers.join(",")).timeout(timeout);
+        Ok(Client::kafka(self.settings()?.applied_to(config)).await?)
+    }
+
+    #[cfg(not(feature = "kafka"))]
+    async fn remote_client(&self) -> Result<Client, Failure> {
+        Err(usage(
+            "with --brokers this command needs a build with `--features kafka`; or stop the program \
+             that holds the data, and give --data-dir",
+        ))
     }
 
     /// The data directory, or none for `--brokers`.
@@ -127,17 +140,6 @@ async fn close_after<T>(done: Result<T, Failure>, client: &Client) -> Result<T, 
 
 pub fn usage(message: impl Into<String>) -> Failure {
     WrongUsage(message.into()).into()
-}
-
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.trim().rsplit_once(':') {
-        Some((host, port))
-            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
-        {
-            Ok(text.trim().into())
-        }
-        _ => Err("use HOST:PORT, such as 127.0.0.1:9092"),
-    }
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -87,6 +87,15 @@ impl Error {
         Self(Arc::new(Inner { owner, ..Inner::new(ErrorKind::NotOwner, message) }))
     }
 
+    /// The failure of a call that took the user's settings.
+    #[cfg(any(feature = "kafka", feature = "listen"))]
+    pub(crate) fn of_settings(error: semel_client::Error) -> Self {
+        match error.kind() {
+            semel_client::ErrorKind::Config => Self::new(ErrorKind::Invalid, error),
+            _ => error.into(),
+        }
+    }
+
     pub(crate) fn stopped() -> Self {
         Self::new(ErrorKind::Stopped, "the job has been shut down")
     }

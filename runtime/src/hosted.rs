@@ -24,10 +24,7 @@ impl Hosted {
 
     #[cfg(feature = "listen")]
     pub async fn listen(&mut self, client: &Client, config: ListenConfig) -> Result<(), Error> {
-        let listener = client.listen(config).await.map_err(|error| match error.kind() {
-            semel_client::ErrorKind::Config => Error::new(crate::ErrorKind::Invalid, error),
-            _ => error.into(),
-        })?;
+        let listener = client.listen(config).await.map_err(Error::of_settings)?;
         self.listener = Some(listener);
         Ok(())
     }

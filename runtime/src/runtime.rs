@@ -34,6 +34,30 @@ pub struct Runtime {
 enum Broker {
     Directory(PathBuf),
     Shared(Client),
+    #[cfg(feature = "kafka")]
+    Kafka(semel_client::KafkaConfig),
+}
+
+impl Broker {
+    /// Also says whether the job is the client's only user.
+    async fn reach(self) -> Result<(Client, bool), Error> {
+        Ok(match self {
+            Self::Directory(dir) => (Client::open(dir).await?, true),
+            Self::Shared(client) => (client, false),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(config) => (Client::kafka(config).await.map_err(Error::of_settings)?, true),
+        })
+    }
+
+    #[cfg(feature = "listen")]
+    fn is_remote(&self) -> bool {
+        match self {
+            Self::Directory(_) => false,
+            Self::Shared(client) => client.is_remote(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(_) => true,
+        }
+    }
 }
 
 impl Runtime {
@@ -42,6 +66,16 @@ impl Runtime {
         let data_dir = data_dir.into();
         let settings = Settings { state_dir: Some(data_dir.join("state")), ..Settings::default() };
         Self::new(Broker::Directory(data_dir), settings)
+    }
+
+    /// Runs on Apache Kafka, or on a Semel broker in another process, as one of any number of instances.
+    /// It takes addresses, such as `"one:9092,two:9092"`, or a [`KafkaConfig`](semel_client::KafkaConfig).
+    ///
+    /// Give each instance its own [`state_dir`](Self::state_dir). Without one its state stays in memory,
+    /// and after a crash its shards wait until its session has ended.
+    #[cfg(feature = "kafka")]
+    pub fn kafka(cluster: impl Into<semel_client::KafkaConfig>) -> Self {
+        Self::new(Broker::Kafka(cluster.into()), Settings::default())
     }
 
     /// Runs on a broker that is open already, which lets several jobs share one. The job does not
@@ -162,10 +196,12 @@ impl Runtime {
     /// tokio runtime, which needs its timers enabled.
     pub async fn start(self, job: &Job) -> Result<App, Error> {
         let (id, plan) = self.plan(job)?;
-        let (client, owns_broker) = match self.broker {
-            Broker::Directory(dir) => (Client::open(dir).await?, true),
-            Broker::Shared(client) => (client, false),
-        };
+        #[cfg(feature = "listen")]
+        if self.listen.is_some() && self.broker.is_remote() {
+            let message = "a job on Kafka has no built-in broker to serve: leave out `listen`";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let (client, owns_broker) = self.broker.reach().await?;
         #[cfg_attr(not(feature = "listen"), expect(unused_mut))]
         let mut hosted = Hosted::new(owns_broker.then(|| client.clone()));
         let started = async {

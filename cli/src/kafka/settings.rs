@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-const PASSWORD_VARIABLE: &str = "SEMEL_SASL_PASSWORD";
+use semel::cli::PASSWORD_VARIABLE;
 
 const KEYS: [&str; 8] = [
     "client.id",
@@ -96,6 +96,31 @@ impl Settings {
             tls: has_tls.then(|| tls_files(&values)).transpose()?,
             login: has_login.then(|| login(&values)).transpose()?,
         })
+    }
+
+    /// The same settings, for the library's client.
+    #[cfg(feature = "kafka")]
+    pub fn applied_to(self, config: semel::client::KafkaConfig) -> semel::client::KafkaConfig {
+        let protocol = match (&self.tls, &self.login) {
+            (None, None) => "plaintext",
+            (Some(_), None) => "ssl",
+            (None, Some(_)) => "sasl_plaintext",
+            (Some(_), Some(_)) => "sasl_ssl",
+        };
+        let mut config = config.set("client.id", self.client_id).set("security.protocol", protocol);
+        if let Some(TlsFiles { authorities, identity }) = self.tls {
+            let (certificate, key) = identity.unzip();
+            for (name, path) in [("ca", authorities), ("certificate", certificate), ("key", key)] {
+                if let Some(path) = path {
+                    config = config.set(format!("ssl.{name}.location"), path.to_string_lossy());
+                }
+            }
+        }
+        if let Some(Login { mechanism, user, password }) = self.login {
+            config = config.set("sasl.mechanism", mechanism.name());
+            config = config.set("sasl.username", user).set("sasl.password", password);
+        }
+        config
     }
 }
 

@@ -95,5 +95,33 @@ fn mistakes_are_named() {
     semel.fail("job describe ../up", 2, "cannot name a job");
     semel.fail("job reset tally --force", 2, "--to");
     semel.fail("job reset tally --to 7 --force", 2, "use earliest, latest, or a UTC time");
-    Broker::start().1.fail("job describe tally", 2, "--data-dir");
+    #[cfg(not(feature = "kafka"))]
+    Broker::start().1.fail("job describe tally", 2, "--features kafka");
+}
+
+#[cfg(feature = "kafka")]
+#[test]
+fn a_job_on_a_cluster_is_described_and_is_reset_once_it_has_stopped() {
+    let (broker, semel) = Broker::start();
+    semel.fail("job describe tally", 1, "no job `tally` has run");
+    let (job, input) = (Job::new("tally"), Topic::<(), Text>::text("in").partitions(1));
+    let counts = job.read(&input).key_by(Text::clone).count("counts");
+    let count_after = |words: &[&str], meanwhile: &dyn Fn()| {
+        let runtime = Runtime::kafka(&*broker.address).shards(2);
+        let app = broker.tokio.block_on(runtime.start(&job)).unwrap();
+        let count = broker.tokio.block_on(async {
+            app.send_all(&input, words.iter().map(|&word| ((), word.into()))).await?;
+            app.drain().await?;
+            app.query(&counts).get("a").await
+        });
+        meanwhile();
+        broker.tokio.block_on(app.shutdown()).unwrap();
+        count.unwrap()
+    };
+    let refuse = || drop(semel.fail("job reset tally --to latest --force", 2, "is running"));
+    assert_eq!(count_after(&["a", "a"], &refuse), Some(2));
+    assert_eq!(semel.json("job describe tally")["inputs"][0]["offset"], 2);
+
+    semel.run("job reset tally --to latest --force");
+    assert_eq!(count_after(&["a"], &|| ()), Some(1));
 }

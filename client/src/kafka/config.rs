@@ -83,6 +83,18 @@ impl KafkaConfig {
     }
 }
 
+impl From<&str> for KafkaConfig {
+    fn from(brokers: &str) -> Self {
+        Self::new(brokers)
+    }
+}
+
+impl From<String> for KafkaConfig {
+    fn from(brokers: String) -> Self {
+        Self::new(brokers)
+    }
+}
+
 /// It shows no setting's value, since any may be a secret under a mistyped name.
 impl fmt::Debug for KafkaConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -16,10 +16,33 @@ fn wrong_usage_exits_with_2() {
         ["--state-memory", "1"],
         ["--job-id", "../up"],
         ["--top", "ten"],
+        ["--brokers", "no-port"],
+        ["-X", "security.protocol=ssl"],
+        ["--replication-factor", "3"],
+        ["--instance-name", "one"],
+        ["--brokers=127.0.0.1:1", "--listen=127.0.0.1:0"],
+        ["--brokers=127.0.0.1:1", "-Xisolation.level=read_uncommitted"],
+        ["--print-setup", "--job-id=../up"],
     ];
     for mistake in mistakes {
         assert!(sandbox.fail(&mistake, 2).starts_with("error: "));
     }
+    assert!(!sandbox.path("data").exists());
+}
+
+#[test]
+fn a_mistyped_setting_is_not_repeated() {
+    let refusal = Sandbox::new(WORD_COUNT).fail(&["-Xsasl.password:hunter=2"], 2);
+    assert!(refusal.contains("KEY=VALUE") && !refusal.contains("hunter"), "{refusal}");
+}
+
+#[test]
+fn the_setup_is_printed_without_a_broker() {
+    let sandbox = Sandbox::new(WORD_COUNT);
+    let (setup, _) = sandbox.run(&["--print-setup", "--shards=2", "--replication-factor=3"]);
+    let changelog = "--topic 'word-count-changelog.counts' --partitions 2 --replication-factor 3 \
+                     --config min.insync.replicas=2 --config cleanup.policy=compact";
+    assert!(setup.contains(changelog), "{setup}");
     assert!(!sandbox.path("data").exists());
 }
 

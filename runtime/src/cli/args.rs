@@ -4,6 +4,7 @@ use clap::{Args, Parser, value_parser};
 use semel_operators::Job;
 
 use super::Program;
+use super::kafka::KafkaArgs;
 use super::size::parse_size;
 use crate::settings::MAX_SHARDS;
 use crate::{Guarantee, Runtime};
@@ -12,9 +13,9 @@ use crate::{Guarantee, Runtime};
 /// `#[command(flatten)]`.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Job options")]
-#[cfg_attr(feature = "listen", command(mut_group("ListenArgs", |flags| flags.requires("listen"))))]
+#[cfg_attr(feature = "listen", command(mut_group("ListenArgs", |flags| flags.requires("listen").conflicts_with("brokers"))))]
 pub struct JobArgs {
-    /// Where the built-in broker and the state are kept [default: semel-data/JOB]
+    /// Where the state is kept, and without --brokers the built-in broker's data [default: semel-data/JOB]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
@@ -50,6 +51,9 @@ pub struct JobArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_round_size: Option<usize>,
 
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
     #[cfg(feature = "listen")]
     #[command(flatten)]
     listener: super::ListenArgs,
@@ -66,11 +70,12 @@ impl JobArgs {
         Command::parse().job
     }
 
-    /// The runtime that the flags describe, for a program that manages the job itself.
+    /// The runtime that the flags describe, for a program that manages the job itself. With
+    /// `--print-setup` it prints the setup and exits, as `--help` does.
     pub fn runtime(&self, job: &Job) -> Runtime {
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
         let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
-        let mut runtime = Runtime::embedded(data_dir).job_id(id).guarantee(self.guarantee);
+        let mut runtime = self.kafka.runtime(data_dir).job_id(id).guarantee(self.guarantee);
         if let Some(shards) = self.shards {
             runtime = runtime.shards(shards);
         }
@@ -87,6 +92,7 @@ impl JobArgs {
         if let Some(config) = self.listener.config() {
             runtime = runtime.listen(config);
         }
+        self.kafka.exit_if_printing(&runtime, job);
         runtime
     }
 

@@ -16,6 +16,7 @@
 mod args;
 mod duration;
 mod escape;
+mod kafka;
 #[cfg(feature = "listen")]
 mod listen;
 #[doc(hidden)]
@@ -26,6 +27,8 @@ mod size;
 pub use args::JobArgs;
 pub use duration::parse_duration;
 pub use escape::escaped;
+#[doc(hidden)]
+pub use kafka::{PASSWORD_VARIABLE, broker_address};
 #[cfg(feature = "listen")]
 pub use listen::ListenArgs;
 pub use process::stop_signal;

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 /// Why a program failed.
 pub type Failure = Box<dyn StdError>;
 
-const WRONG_USAGE: u8 = 2;
+pub(super) const WRONG_USAGE: u8 = 2;
 
 /// A mistake in the arguments that their parser cannot see.
 #[derive(Debug)]

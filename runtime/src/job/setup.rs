@@ -16,6 +16,7 @@ pub struct Setup {
     topics: Vec<NeededTopic>,
     inputs: Vec<String>,
     outputs: Vec<String>,
+    replicas: Option<u16>,
 }
 
 type NeededTopic = (String, u32, Vec<(&'static str, String)>);
@@ -45,7 +46,15 @@ impl Setup {
             topics,
             inputs: names(plan.inputs()),
             outputs: names(plan.outputs()),
+            replicas: None,
         }
+    }
+
+    /// Gives each topic this many replicas rather than the cluster's default. With 3 or more, a write
+    /// needs 2 of them.
+    #[must_use]
+    pub fn replication_factor(self, replicas: u16) -> Self {
+        Self { replicas: Some(replicas), ..self }
     }
 
     /// The names of the topics.
@@ -65,6 +74,12 @@ impl fmt::Display for Setup {
             let create =
                 r#"kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists"#;
             write!(f, "{create} --topic {} --partitions {partitions}", quoted(name))?;
+            if let Some(replicas) = self.replicas {
+                write!(f, " --replication-factor {replicas}")?;
+            }
+            if self.replicas >= Some(3) {
+                f.write_str(" --config min.insync.replicas=2")?;
+            }
             settings.iter().try_for_each(|(name, value)| write!(f, " --config {name}={value}"))?;
             f.write_char('\n')?;
         }

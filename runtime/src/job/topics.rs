@@ -22,6 +22,7 @@ pub(crate) struct JobTopic {
     pub compacted: bool,
     /// Looked up only for a job's own topics.
     pub tombstones_kept_ms: i64,
+    replicas: u16,
 }
 
 impl JobTopic {
@@ -70,6 +71,7 @@ impl JobTopic {
             max_batch_bytes: info.max_batch_bytes,
             compacted: info.compacted,
             tombstones_kept_ms: USUAL_TOMBSTONES_KEPT_MS,
+            replicas: info.replication_factor,
         })
     }
 
@@ -176,6 +178,15 @@ impl OwnTopic {
                     found.value
                 ));
             }
+        }
+        if topic.replicas >= 3
+            && settings.iter().any(|it| it.name == "min.insync.replicas" && it.value == "1")
+        {
+            tracing::warn!(
+                "topic {name} has {} replicas but min.insync.replicas=1, so one broker's failure can \
+                 lose what the job has committed: set it to 2",
+                topic.replicas
+            );
         }
         let kept = settings.iter().find(|setting| setting.name == "delete.retention.ms");
         let kept = kept.and_then(|kept| kept.value.parse().ok());
