@@ -24,6 +24,11 @@ pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// How often an instance of a job with event time looks at the others.
 const PEERS_INTERVAL: Duration = Duration::from_millis(500);
 
+/// When to ask the broker again. No round runs meanwhile, so a slow broker is asked less often.
+fn next_look(began: Instant, interval: Duration) -> Instant {
+    Instant::now() + (began.elapsed() * 4).min(UPKEEP_INTERVAL).max(interval)
+}
+
 pub(super) struct Ticks {
     /// All input that was in the log before this time has been processed.
     pub wall_ms: i64,
@@ -98,12 +103,12 @@ impl Intake {
         let (job, now) = (self.job.clone(), Instant::now());
         self.ticks.next_at = None;
         if now >= self.ticks.upkeep_at {
-            self.ticks.upkeep_at = now + UPKEEP_INTERVAL;
             self.ticks.partitions_seen = Layout::describe(&job).await?.slots.len();
             if job.cluster.is_some() {
                 job.check_manifest().await?;
                 self.trim();
             }
+            self.ticks.upkeep_at = next_look(now, UPKEEP_INTERVAL);
         }
         if let Some(ends) = &self.ticks.first_ends {
             let barrier =
@@ -121,8 +126,9 @@ impl Intake {
         }
         if (0..job.inputs.len()).any(|input| job.plan.is_timed(input)) {
             if now >= self.ticks.peers_at {
-                self.ticks.peers_at = now + PEERS_INTERVAL;
+                let began = Instant::now();
                 self.tick_peers(cluster, alarms).await?;
+                self.ticks.peers_at = next_look(began, PEERS_INTERVAL);
             }
             self.finish(self.ticks.finish.stages);
             self.ticks.wake_at(self.ticks.peers_at);
