@@ -126,6 +126,31 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         record.value.fill(&*self.value, value, self.name(), false, &mut record.headers)
     }
 
+    /// As [`encode`](Self::encode), for a record whose key is null.
+    #[doc(hidden)]
+    pub fn encode_value(&self, value: &V, record: &mut EncodedRecord) -> Result<(), StepError> {
+        record.headers.clear();
+        record.key.is_null = true;
+        record.value.fill(&*self.value, value, self.name(), false, &mut record.headers)
+    }
+
+    /// Whether the codec reads these bytes as the value of a record with no headers.
+    #[doc(hidden)]
+    pub fn reads_value(&self, bytes: &[u8]) -> bool {
+        struct Nowhere;
+        impl Inputs for Nowhere {
+            fn origin(&self, _: InputId) -> Option<crate::Origin<'_>> {
+                None
+            }
+            fn headers(&self, _: InputId) -> Vec<Header<'_>> {
+                Vec::new()
+            }
+        }
+        let record =
+            InputRecord { id: InputId::NONE, timestamp_ms: 0, key: None, value: Some(bytes) };
+        attempt(|| self.decode_value(&record, &Nowhere)).is_ok()
+    }
+
     /// Decodes a record from outside a job.
     #[doc(hidden)]
     pub fn decode(

@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Step,
     /// A file cannot be loaded.
     File,
+    /// A [`Source`](crate::Source) failed.
+    Source,
     /// The broker refused or failed; [`Error::client_error`] has the details.
     Broker,
     /// Another instance of the job has taken over.

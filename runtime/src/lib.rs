@@ -45,6 +45,7 @@ mod pool;
 mod runtime;
 mod settings;
 mod shard;
+mod source;
 
 pub use bytes::Bytes;
 pub use semel_client as client;
@@ -59,8 +60,9 @@ pub use app::{App, Query, Receipt};
 pub use driver::{Stats, Waiting};
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
-pub use files::split_lines;
-pub use files::{FileSource, Loaded};
+pub use files::Column;
+pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Loaded, Zone};
 pub use job::{InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
 pub use runtime::Runtime;
 pub use settings::Guarantee;
+pub use source::{Source, SourceBatch};

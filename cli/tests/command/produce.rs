@@ -18,11 +18,39 @@ fn text_is_read_as_people_save_it() {
     for empty in ["", "\u{feff}"] {
         assert_eq!(semel.produce("t --atomic", empty), "t: wrote 0 records\n");
     }
-    for (text, words) in [(&b"\xff\xfea\0\n\0"[..], "save it as UTF-8"), (b"a\rb\r", "CR alone")] {
+    for text in [&b"\xff\xfe\xe9\0\n\0"[..], b"\xc3\xa9\r", b"\xe9\n"] {
         semel.write("input", text);
-        semel.fail("produce t input", 1, words);
+        assert!(semel.start("produce t input").finish().status.success());
     }
-    assert_eq!(semel.run("consume t"), "a\nb\n");
+    assert_eq!(semel.run("consume t"), "a\nb\né\né\né\n");
+}
+
+#[test]
+fn tables_and_arrays_become_json_objects() {
+    let semel = Semel::on_directory();
+    let expected = "{\"id\":\"7\",\"zip\":\"01067\",\"sum\":1250.50}\n\
+                    {\"id\":\"8\",\"zip\":\"10115\",\"sum\":3}\n";
+    let array = format!("[ {}\n]", expected.trim().replace('\n', " ,\n").replace(':', " : "));
+    let saved = [
+        ("a.csv", "id,zip,sum\n7,01067,1250.50\n8,10115,3\n", ""),
+        ("b.CSV", "Sums;;\r\n;;\r\nid;zip;sum\r\n7;01067;1.250,50\r\n8;10115;3", ""),
+        ("c", "ID\t Zip\tSum\n7\t01067\t1250.50\n8\t10115\t3\n", "--columns id,zip,sum:number"),
+        ("d.json", &array, ""),
+    ];
+    for (name, text, flags) in saved {
+        semel.write(name, text);
+        semel.run(&format!("topic create {name}"));
+        semel.run(format!("produce {name} {name} {flags}").trim());
+        assert_eq!(semel.run(&format!("consume {name}")), expected, "{name}");
+    }
+    for (text, words) in [
+        ("id;sum\na;1.250\n", "line 2, column 2 (`sum`): \"1.250\" may have a fraction"),
+        ("a,1\nb,2\n", "no line is clearly its header"),
+        ("a,b;c\nd,e;f\n", "choose with --delimiter"),
+    ] {
+        semel.write("bad.csv", text);
+        semel.fail("produce c bad.csv", 1, words);
+    }
 }
 
 #[test]
@@ -95,7 +123,7 @@ fn mistakes_are_found_before_anything_is_written() {
     semel.run("topic create latest --config cleanup.policy=compact");
     semel.write("input", "a\n");
     semel.fail("produce t input missing", 1, "missing: there is no such file");
-    semel.fail("produce t input .", 1, "it is a directory");
+    semel.fail("produce t input *.csv", 1, "none matches it");
     semel.fail("produce t input --partition 1", 1, "use 0 to 0");
     semel.fail("produce latest input", 1, "add --key-separator");
     semel.fail("produce a/b input", 1, "is no topic's name");

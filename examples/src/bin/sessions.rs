@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use semel::FileSource;
-use semel::cli::{JobArgs, escaped, parse_duration};
+use semel::cli::{FileArgs, FormatArgs, JobArgs, escaped, parse_duration};
 use semel_examples::sessions::{self, Session};
 
 /// Groups the topic `clicks` into sessions, and writes each once to `sessions` when it has closed.
@@ -16,7 +16,7 @@ use semel_examples::sessions::{self, Session};
 #[derive(Parser)]
 #[command(name = "sessions", version)]
 struct Args {
-    /// JSON Lines files to load before printing the sessions; `-` is standard input. With none, run until stopped
+    /// JSON or CSV files to load before printing the sessions; `-` is standard input. With none, run until stopped
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -29,13 +29,22 @@ struct Args {
     lateness: Duration,
 
     #[command(flatten)]
+    reading: FileArgs,
+
+    #[command(flatten)]
+    format: FormatArgs,
+
+    #[command(flatten)]
     job: JobArgs,
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let job = sessions::job(args.gap, args.lateness);
-    let files = args.files.iter().map(FileSource::json_lines);
+    let files = args
+        .files
+        .iter()
+        .map(|path| args.format.apply(args.reading.apply(FileSource::records(path))));
     args.job.program(&job).load(&sessions::clicks(), files).run_and_report(async |app, out| {
         match app.records(&sessions::late_clicks()).await?.len() {
             0 => {}

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use semel::FileSource;
-use semel::cli::JobArgs;
+use semel::cli::{FileArgs, JobArgs};
 use semel_examples::word_count;
 
 /// Counts words exactly once, from the topic `lines` into the topic `word-counts`.
@@ -22,13 +22,16 @@ struct Args {
     top: Option<usize>,
 
     #[command(flatten)]
+    reading: FileArgs,
+
+    #[command(flatten)]
     job: JobArgs,
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let (job, counts) = word_count::job();
-    let files = args.files.iter().map(FileSource::text);
+    let files = args.files.iter().map(|path| args.reading.apply(FileSource::text(path)));
     args.job.program(&job).load(&word_count::lines(), files).run_and_report(async |app, out| {
         let mut counts = app.query(&counts).entries().await?;
         // The sort is stable, so words with equal counts stay in their order.

@@ -55,3 +55,24 @@ fn a_name_cannot_forge_a_line_of_output_or_drive_the_terminal() {
         "main\tbank\t-1\nmain\tx\\t9\\nmain\\t\\u{1b}[2J\t1\n"
     );
 }
+
+#[test]
+fn a_table_stops_at_an_ambiguous_amount_and_goes_on_once_it_is_settled() {
+    let sandbox = Sandbox::new(PAYMENTS);
+    let table = "March\nCents;To;From;ID\n5;ann;bank;007\n1.250;ann;bank;7\n1255;;;Total\n";
+    let error = sandbox.write("march", table).fail(&["march"], 1);
+    assert!(error.contains("march: line 4, column 1") && error.contains("--decimal"), "{error}");
+    let (stdout, stderr) = sandbox.run(&["march", "--decimal", "comma"]);
+    assert_eq!(stdout, "main\tann\t1255\nmain\tbank\t-1255\n");
+    assert!(stderr.contains("march, line 5: column `from` is empty"), "{stderr}");
+    assert_eq!(sandbox.values("payments-dead-letters"), ["1255;;;Total"]);
+}
+
+#[test]
+fn an_array_is_no_transfer() {
+    let sandbox = Sandbox::new(PAYMENTS);
+    let array = r#"["2","main","bank","bob",9]"#;
+    sandbox.write("t", [r#"{"id":"1","from":"bank","to":"ann","cents":1}"#, array].join("\n"));
+    assert_eq!(sandbox.run(&["t"]).0, "main\tann\t1\nmain\tbank\t-1\n");
+    assert_eq!(sandbox.values("payments-dead-letters"), [array]);
+}

@@ -60,3 +60,12 @@ fn rfc_3339_is_read_and_a_click_dated_2099_or_unreadable_closes_nothing() {
     assert_eq!(sandbox.run(&["--finish"]).0, "ann\t1700000000000\t1700000002000\t3\n");
     assert_eq!(sandbox.values("sessions-dead-letters"), bad);
 }
+
+#[test]
+fn a_table_has_times_in_any_usual_spelling() {
+    let sandbox = Sandbox::new(SESSIONS);
+    let table = "User,At\nann,1700000000000\nann,\"1,700,000,001,000\"\nann,14.11.2023 23:13:22\n";
+    assert!(sandbox.write("clicks", table).fail(&["clicks"], 1).contains("--time-zone"));
+    let args = ["clicks", "--time-zone", "+01:00", "--finish"];
+    assert_eq!(sandbox.run(&args).0, "ann\t1700000000000\t1700000002000\t3\n");
+}

@@ -1,12 +1,15 @@
 //! How keys and values become the bytes of a topic's records, and back.
 
 mod binary;
+mod fields;
 mod serde_formats;
 mod utf8;
 
 use std::fmt;
 
 pub use binary::Raw;
+#[doc(hidden)]
+pub use fields::struct_fields;
 pub use serde_formats::{Bincode, Json};
 pub use utf8::Utf8;
 

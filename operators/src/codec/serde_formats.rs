@@ -4,7 +4,8 @@ use serde::de::DeserializeOwned;
 use super::{Codec, Decoder, Encoder};
 use crate::StepError;
 
-/// JSON, for any serde type. Input nested more than 128 deep is unreadable.
+/// JSON, for any serde type. Input nested more than 128 deep is unreadable, as is an array in place
+/// of a record that is a struct.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 
@@ -14,8 +15,13 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError> {
+        let bytes = input.bytes()?;
+        // Serde would fill the fields by their order, which the array's writer may not share.
+        if bytes.trim_ascii_start().starts_with(b"[") && super::struct_fields::<T>().is_some() {
+            return Err("it is an array where an object is expected".into());
+        }
         // One pass over the whole record is quicker than one for each string in it.
-        Ok(serde_json::from_str(str::from_utf8(input.bytes()?)?)?)
+        Ok(serde_json::from_str(str::from_utf8(bytes)?)?)
     }
 }
 

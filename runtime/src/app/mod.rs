@@ -9,9 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{Client, Offsets, Producer, TopicPartition};
-use semel_operators::engine::TopicSpec;
 use semel_operators::{Queryable, Topic};
-use tokio::sync::{Mutex, Notify, OnceCell, oneshot, watch};
+use tokio::sync::{Notify, OnceCell, oneshot, watch};
 use tracing::Instrument;
 
 pub use query::Query;
@@ -19,10 +18,11 @@ pub use send::Receipt;
 
 use crate::cluster::progress;
 use crate::driver::{Control, Driver, Progress, Settle};
-use crate::files::Loader;
+use crate::files::Load;
 use crate::hosted::Hosted;
 use crate::job::{Layout, committed_from_start, read_to_end, true_ends};
-use crate::{Error, ErrorKind, FileSource, Loaded, Stats, Waiting};
+use crate::source::{self, Positions};
+use crate::{Error, ErrorKind, FileSource, Loaded, Source, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -39,7 +39,7 @@ struct Shared {
     outcome: watch::Receiver<Option<Result<(), Error>>>,
     abandon: Arc<Notify>,
     producer: OnceCell<Producer>,
-    loader: Mutex<Loader>,
+    positions: Positions,
     #[cfg(feature = "listen")]
     listen_addr: Option<std::net::SocketAddr>,
 }
@@ -75,7 +75,7 @@ impl App {
             outcome,
             abandon,
             producer: OnceCell::new(),
-            loader: Mutex::default(),
+            positions: Positions::default(),
             #[cfg(feature = "listen")]
             listen_addr,
         }))
@@ -118,25 +118,32 @@ impl App {
         Query::new(self.clone(), state.store())
     }
 
-    /// Appends the lines of a file to a topic, as values with null keys, all in one partition.
+    /// Appends the records of files to a topic, with null keys, each file's in one partition.
     ///
-    /// The file's position commits with its records. So loading it again, even after a crash, adds only
-    /// the lines that are new; and a file that was changed before that position is refused.
+    /// A file's position commits with its records. So loading it again, even after a crash, adds only
+    /// the records that are new; and a file that was changed before that position is refused.
     pub async fn load<K: 'static, V: 'static>(
         &self,
         topic: &Topic<K, V>,
-        file: FileSource,
+        files: FileSource<V>,
     ) -> Result<Loaded, Error> {
-        self.load_into(topic.spec(), file).await
+        self.run_load(files.bind(topic)).await
     }
 
-    pub(crate) async fn load_into(
+    pub(crate) async fn run_load(&self, load: Load) -> Result<Loaded, Error> {
+        self.while_running(load.run(&self.0.control.job, &self.0.positions)).await
+    }
+
+    /// Appends a source's records to a topic, from its stored position to its end, if it has one.
+    ///
+    /// After an error, a crash or dropping this future, another call goes on from the last commit.
+    pub async fn ingest<S: Source>(
         &self,
-        topic: &TopicSpec,
-        file: FileSource,
+        topic: &Topic<S::Key, S::Value>,
+        source: S,
     ) -> Result<Loaded, Error> {
-        let job = &self.0.control.job;
-        self.while_running(async { self.0.loader.lock().await.load(job, topic, file).await }).await
+        let ingesting = source::ingest(&self.0.control.job, &self.0.positions, topic, source);
+        self.while_running(ingesting).await
     }
 
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the

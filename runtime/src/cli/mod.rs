@@ -16,6 +16,7 @@
 mod args;
 mod duration;
 mod escape;
+mod files;
 mod kafka;
 #[cfg(feature = "listen")]
 mod listen;
@@ -27,6 +28,7 @@ mod size;
 pub use args::JobArgs;
 pub use duration::parse_duration;
 pub use escape::escaped;
+pub use files::{FileArgs, FormatArgs};
 #[doc(hidden)]
 pub use kafka::{PASSWORD_VARIABLE, broker_address};
 #[cfg(feature = "listen")]

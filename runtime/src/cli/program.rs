@@ -2,10 +2,10 @@ use std::error::Error as StdError;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use semel_operators::engine::TopicSpec;
 use semel_operators::{Job, Topic};
 
 use super::process::{self, Failure, say, stop_signal};
+use crate::files::Load;
 use crate::{App, FileSource, Runtime};
 
 /// Runs a job as a whole program. Get one from [`JobArgs::program`](super::JobArgs::program).
@@ -20,7 +20,7 @@ pub struct Program {
     job: Job,
     drains: bool,
     finishes: bool,
-    files: Vec<(TopicSpec, FileSource)>,
+    files: Vec<Load>,
 }
 
 impl Program {
@@ -28,14 +28,14 @@ impl Program {
         Self { runtime, job, drains: drains || finishes, finishes, files: Vec::new() }
     }
 
-    /// Loads files into a topic, one after the other, once the job has started.
+    /// Loads files into a topic, one after the other, once the job has started. Those that are
+    /// followed come last, side by side, and keep the program running.
     pub fn load<K: 'static, V: 'static>(
         mut self,
         topic: &Topic<K, V>,
-        files: impl IntoIterator<Item = FileSource>,
+        files: impl IntoIterator<Item = FileSource<V>>,
     ) -> Self {
-        self.files
-            .extend(files.into_iter().map(|file| (topic.spec().clone(), file.show_progress())));
+        self.files.extend(files.into_iter().map(|file| file.show_progress().bind(topic)));
         self
     }
 
@@ -56,7 +56,11 @@ impl Program {
         self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        self.files.iter().try_for_each(|(_, file)| file.check())?;
+        self.files.iter().try_for_each(Load::check)?;
+        if self.drains && self.files.iter().any(Load::follows) {
+            let cause = "--follow never ends, so it cannot go with --drain or --finish";
+            return Err(process::WrongUsage(cause.into()).into());
+        }
         let mut signal = std::pin::pin!(stop_signal()?);
         let app = tokio::select! {
             app = self.runtime.clone().start(&self.job) => app?,
@@ -84,9 +88,11 @@ impl Program {
         if !self.drains && self.files.is_empty() {
             return std::future::pending().await;
         }
-        for (topic, file) in &self.files {
-            app.load_into(topic, file.clone()).await?;
+        for load in self.files.iter().filter(|load| !load.follows()) {
+            app.run_load(load.clone()).await?;
         }
+        let followed = self.files.iter().filter(|load| load.follows());
+        futures::future::try_join_all(followed.map(|load| app.run_load(load.clone()))).await?;
         if self.finishes {
             app.finish().await?
         } else {

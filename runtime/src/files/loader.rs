@@ -1,129 +1,230 @@
-//! Commits a file's lines together with the position after them.
+//! Reads files on a thread, and commits their records together with the position after them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use semel_client::Producer;
-use semel_operators::engine::TopicSpec;
+use semel_client::RecordBuffer;
 use tokio::sync::mpsc;
 
-use super::lines::{Chunk, LineReader};
-use super::position::{self, FilePosition};
-use super::{FileSource, Loaded, Opened};
+use super::follow::Follower;
+use super::frames::{Fault, Frames, too_long};
+use super::options::Options;
+use super::position::FilePosition;
+use super::records::{Emit, Flow, Records};
+use super::typed::Typed;
+use super::{Load, Loaded, failure, name, paths};
 use crate::Error;
-use crate::job::{
-    Deployment, JobTopic, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end,
-};
+use crate::job::{Deployment, JobTopic, now_ms};
+use crate::source::{Positions, TRANSACTION_BYTES, decode_position};
 
-/// Loads one file at a time for a job.
-#[derive(Default)]
-pub(crate) struct Loader {
-    /// Kept only after a load that ended well. Otherwise the log has to say what was committed.
-    session: Option<Session>,
+const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+const MAX_FOLLOWED: usize = 500;
+
+/// How to read each file of a load.
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub options: Arc<Options>,
+    pub typed: Option<Arc<dyn Typed>>,
+    pub max_record_bytes: usize,
 }
 
-struct Session {
-    producer: Producer,
-    topic: JobTopic,
-    positions: HashMap<Vec<u8>, FilePosition>,
-}
-
-impl Session {
-    async fn open(job: &Deployment) -> Result<Self, Error> {
-        let topic = OwnTopic::files(&job.id).ensure(&job.client).await?;
-        // Fencing comes first: after it, no earlier load can change the positions.
-        let producer = job.transactional_producer("files").await?;
-        let mut positions = HashMap::new();
-        read_to_end(&job.client, &topic, |record| {
-            let position = decode_versioned(position::VERSION, &topic, record)?;
-            positions.insert(record.key.unwrap_or_default().to_vec(), position);
-            Ok(())
-        })
-        .await?;
-        Ok(Self { producer, topic, positions })
+impl Plan {
+    pub fn records(&self, reader: Box<dyn Read + Send>, path: &Path) -> Records {
+        let frames = Frames::new(reader, path, self.options.clone(), self.max_record_bytes);
+        Records::new(frames, name(path), self.typed.clone())
     }
 }
 
-impl Loader {
-    pub async fn load(
-        &mut self,
-        job: &Deployment,
-        topic: &TopicSpec,
-        file: FileSource,
-    ) -> Result<Loaded, Error> {
-        let opening = file.clone();
-        let Opened { reader, regular } = (tokio::task::spawn_blocking(move || opening.open())
-            .await)
-            .map_err(|error| file.error(error))??;
-        let topic = JobTopic::ensure(&job.client, topic).await?;
-        let mut session = match self.session.take() {
-            Some(session) => session,
-            None => Session::open(job).await?,
-        };
+struct Chunk {
+    /// A pipe has none.
+    source: Option<Vec<u8>>,
+    records: RecordBuffer,
+    position: FilePosition,
+}
 
-        let key = regular.as_ref().map(|(path, _)| position::key(topic.name(), path));
-        let stored = key.as_ref().and_then(|key| session.positions.get(key));
-        let start = (stored.copied().filter(|stored| stored.topic == topic.incarnation))
-            .unwrap_or(FilePosition { topic: topic.incarnation, ..FilePosition::default() });
-        let partition = &topic.partitions[topic.partition_of(key.as_deref().unwrap_or_default())];
-        let bar = progress_bar(&file, regular.map(|(_, length)| length), start.bytes);
+enum Message {
+    Chunk(Chunk),
+    /// How many records earlier loads had covered.
+    Done(Result<u64, Error>),
+}
 
-        let (source, limit) = (file.clone(), topic.max_batch_bytes);
-        let mut chunks = read_on_thread(move || LineReader::resume(source, reader, limit, start))
-            .map_err(|error| file.io_error(&error))?;
-        let mut loaded = Loaded { records: 0, earlier_lines: start.lines };
+impl Load {
+    pub async fn run(self, job: &Deployment, positions: &Positions) -> Result<Loaded, Error> {
+        let topic = JobTopic::ensure(&job.client, &self.topic).await?;
+        let mut progress = positions.of(job, &topic).await?;
+        let (sender, mut messages) = mpsc::channel(1);
+        let (options, typed, path) = (self.options, self.typed, self.path.clone());
+        let plan = Plan { options, typed, max_record_bytes: topic.max_batch_bytes };
+        let mut reader = Reader { plan, stored: progress.stored.clone(), sender, earlier: 0 };
+        // Not one of tokio's threads: a read from a pipe can block for ever, and with it their shutdown.
+        let thread = std::thread::Builder::new().name("semel-reader".into()).spawn(move || {
+            let done = reader.read(&path).map(|()| reader.earlier);
+            let _ = reader.sender.blocking_send(Message::Done(done));
+        });
+        thread.map_err(|error| failure(&self.path, error))?;
+
+        let mut loaded = Loaded::default();
         loop {
-            let next =
-                chunks.recv().await.unwrap_or_else(|| Err(file.error("its reader ended early")));
-            let Some(Chunk { records, position }) = next? else { break };
+            let Chunk { source, records, position } = match messages.recv().await {
+                Some(Message::Chunk(chunk)) => chunk,
+                Some(Message::Done(earlier)) => {
+                    tracing::info!(file = name(&self.path), records = loaded.records, "loaded");
+                    return Ok(Loaded { earlier_records: earlier?, ..loaded });
+                }
+                None => return Err(failure(&self.path, "its reader ended early")),
+            };
             loaded.records += records.len() as u64;
-            let mut writes = vec![(partition.clone(), records)];
-            if let Some(key) = &key {
-                let (mut buffer, value) =
-                    (session.topic.new_buffer(), encode_versioned(position::VERSION, &position));
-                buffer.push(now_ms(), Some(key), Some(&value), &[])?;
-                writes.push((session.topic.partitions[0].clone(), buffer));
-                session.positions.insert(key.clone(), position);
-            }
-            session.producer.transact(writes, None).await?;
-            bar.set_position(position.bytes);
+            let partition = topic.partition_of(source.as_deref().unwrap_or_default());
+            let writes = vec![(topic.partitions[partition].clone(), records)];
+            let position = source.as_deref().map(|source| (source, &position));
+            progress.commit(writes, position).await?;
         }
-        tracing::info!(%file, records = loaded.records, "loaded");
-        self.session = Some(session);
-        Ok(loaded)
     }
 }
 
-/// Reads one chunk ahead of the commits. The thread is not one of tokio's, because a read from a pipe
-/// can block for ever and would keep the runtime from shutting down.
-fn read_on_thread(
-    open: impl FnOnce() -> Result<LineReader, Error> + Send + 'static,
-) -> std::io::Result<mpsc::Receiver<Result<Option<Chunk>, Error>>> {
-    let (sender, receiver) = mpsc::channel(1);
-    std::thread::Builder::new().name("semel-reader".into()).spawn(move || {
-        let mut reader = open();
-        loop {
-            let next =
-                reader.as_mut().map_err(|error| error.clone()).and_then(LineReader::next_chunk);
-            let is_last = !matches!(next, Ok(Some(_)));
-            if sender.blocking_send(next).is_err() || is_last {
-                return;
-            }
-        }
-    })?;
-    Ok(receiver)
+struct Reader {
+    plan: Plan,
+    stored: HashMap<Vec<u8>, Vec<u8>>,
+    sender: mpsc::Sender<Message>,
+    earlier: u64,
 }
 
-fn progress_bar(file: &FileSource, length: Option<u64>, start: u64) -> ProgressBar {
+impl Reader {
+    fn read(&mut self, path: &Path) -> Result<(), Error> {
+        let is_pipe = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+        if self.plan.options.follows && !is_pipe && !paths::is_stdin(path) {
+            return self.follow(path);
+        }
+        let mut seen = std::collections::HashSet::new();
+        for file in super::files(path, false)? {
+            // Links may give one file several names.
+            if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
+                self.read_once(&file).map_err(|fault| failure(&file, fault))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stored(&self, source: &[u8]) -> Result<FilePosition, String> {
+        self.stored.get(source).map_or(Ok(FilePosition::default()), |it| decode_position(it))
+    }
+
+    fn read_once(&mut self, path: &Path) -> Result<(), Fault> {
+        let is_regular = !paths::is_stdin(path) && path.metadata()?.is_file();
+        let source =
+            is_regular.then(|| path.canonicalize()).transpose()?.map(|it| source_name(&it));
+        let open = || -> io::Result<Records> {
+            let length = is_regular.then(|| path.metadata()).transpose()?.map(|it| it.len());
+            let bar = progress_bar(path, length, self.plan.options.shows_progress);
+            Ok(self.plan.records(Box::new(bar.wrap_read(open(path)?)), path))
+        };
+        let mut records = open()?;
+        if let Some(source) = &source {
+            match records.resume(self.stored(source)?) {
+                Err(Fault::Changed(_)) if self.plan.options.reloads_changed => records = open()?,
+                resumed => resumed?,
+            }
+        }
+        self.earlier += records.position.records;
+        let mut flow = Flow::Hungry;
+        while flow != Flow::Ended {
+            flow = self.send(source.as_ref(), |emit| {
+                // What a pipe has given is committed before the wait for more.
+                let mut read = || loop {
+                    if flow == Flow::Hungry {
+                        records.frames.fill()?;
+                    }
+                    flow = records.drain(emit)?;
+                    if flow != Flow::Hungry || !is_regular {
+                        return Ok(flow);
+                    }
+                };
+                (read(), records.position)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, path: &Path) -> Result<(), Error> {
+        let mut followers = BTreeMap::<PathBuf, Follower>::new();
+        super::files(path, true)?;
+        while !self.sender.is_closed() {
+            let files = match paths::expand(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+                files => files.map_err(|error| failure(path, error))?,
+            };
+            let mut fresh = 0;
+            for file in files.iter().filter_map(|file| file.canonicalize().ok()) {
+                let is_rotated = paths::rotated_from(&file).is_some_and(|(base, _)| {
+                    followers.contains_key(&base) || self.stored.contains_key(&source_name(&base))
+                });
+                if !is_rotated && !followers.contains_key(&file) {
+                    let stored =
+                        self.stored(&source_name(&file)).map_err(|it| failure(&file, it))?;
+                    fresh += 1;
+                    followers.insert(file.clone(), Follower::new(self.plan.clone(), file, stored));
+                }
+            }
+            if followers.values().filter(|it| it.is_open()).count().max(fresh) > MAX_FOLLOWED {
+                return Err(failure(path, format!("at most {MAX_FOLLOWED} files can be followed")));
+            }
+            let mut is_busy = false;
+            for (file, follower) in &mut followers {
+                let source = source_name(file);
+                let sent =
+                    self.send(Some(&source), |emit| (follower.poll(emit), follower.position));
+                is_busy |= sent.map_err(|fault| failure(file, fault))?;
+            }
+            if !is_busy {
+                std::thread::sleep(FOLLOW_PAUSE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what `read` emits, even if it then fails.
+    fn send<T>(
+        &self,
+        source: Option<&Vec<u8>>,
+        read: impl FnOnce(&mut Emit<'_>) -> (Result<T, Fault>, FilePosition),
+    ) -> Result<T, Fault> {
+        let limit = self.plan.max_record_bytes;
+        let (mut records, timestamp_ms) = (RecordBuffer::new(limit), now_ms());
+        let (result, position) = read(&mut |line, value, headers| {
+            let pushed = records.push(timestamp_ms, None, Some(value), headers);
+            pushed.map_err(|_| too_long(line, limit))?;
+            Ok(records.size() < TRANSACTION_BYTES)
+        });
+        if !records.is_empty() {
+            let chunk = Message::Chunk(Chunk { source: source.cloned(), records, position });
+            self.sender.blocking_send(chunk).map_err(|_| "the load was given up".to_owned())?;
+        }
+        result
+    }
+}
+
+pub(super) fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    Ok(if paths::is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+fn source_name(canonical_path: &Path) -> Vec<u8> {
+    [b"file:", canonical_path.as_os_str().as_encoded_bytes()].concat()
+}
+
+fn progress_bar(path: &Path, length: Option<u64>, is_shown: bool) -> ProgressBar {
     let (bar, template) = match length {
-        Some(length) if file.shows_progress => {
+        _ if !is_shown => return ProgressBar::hidden(),
+        Some(length) => {
             (ProgressBar::new(length), "loading {msg} {wide_bar} {bytes}/{total_bytes}")
         }
-        None if file.shows_progress => (ProgressBar::no_length(), "loading {msg} {bytes}"),
-        _ => return ProgressBar::hidden(),
+        None => (ProgressBar::no_length(), "loading {msg} {bytes}"),
     };
     bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
-        .with_message(file.to_string().escape_debug().to_string())
-        .with_position(start)
+        .with_message(name(path).escape_debug().to_string())
         .with_finish(ProgressFinish::AndClear)
 }

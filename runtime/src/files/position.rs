@@ -1,24 +1,24 @@
 //! How much of a file has been loaded into a topic.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(super) const VERSION: u8 = 1;
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// It counts records and not bytes, so it holds when the file is compressed or an array grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct FilePosition {
-    /// The incarnation of the topic. A topic that was created again holds none of the file.
-    pub topic: u128,
-    pub bytes: u64,
-    pub lines: u64,
-    /// XXH3-128 of all those bytes, so that any change to them is noticed.
-    pub fingerprint: u128,
-    /// Whether the last line had no line end yet.
-    pub mid_line: bool,
+    pub records: u64,
+    /// A hash chained through all those records, so that any change to them is noticed.
+    pub fingerprint: u64,
+    /// The same without the last record, which may have been half-written.
+    pub before_last: u64,
 }
 
-/// The key of a position's record. A topic's name cannot hold a colon.
-pub(super) fn key(topic: &str, canonical_path: &Path) -> Vec<u8> {
-    [topic.as_bytes(), b":", canonical_path.as_os_str().as_encoded_bytes()].concat()
+impl FilePosition {
+    pub fn after(self, record: &[u8]) -> Self {
+        Self {
+            records: self.records + 1,
+            fingerprint: xxh3_64_with_seed(record, self.fingerprint),
+            before_last: self.fingerprint,
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use semel::client::testing::{self, Fault, Faults, Target};
 use semel::client::{self, Client};
-use semel::{App, Error, ErrorKind, FileSource};
+use semel::{App, Error, ErrorKind, FileFormat, FileSource};
 
 use crate::support::*;
 
@@ -58,7 +58,11 @@ async fn line_ends_and_a_byte_order_mark_are_not_part_of_the_records() {
 async fn json_lines_may_have_blank_lines() {
     let fixture = Fixture::new().await;
     fs::write(&fixture.path, "{}\n\n \t\r\n[]\n").unwrap();
-    fixture.app.load(&input(), FileSource::json_lines(&fixture.path)).await.unwrap();
+    fixture
+        .app
+        .load(&input(), FileSource::text(&fixture.path).format(FileFormat::JsonLines))
+        .await
+        .unwrap();
     assert_eq!(fixture.lines().await, ["{}", "[]"]);
 }
 
@@ -70,7 +74,7 @@ async fn loading_again_adds_only_what_is_new() {
     }
     let roundabout = fixture.path.parent().unwrap().join("./input.txt");
     let loaded = fixture.app.load(&input(), FileSource::text(roundabout)).await.unwrap();
-    assert_eq!((loaded.records, loaded.earlier_lines), (0, 3));
+    assert_eq!((loaded.records, loaded.earlier_records), (0, 3));
     assert_eq!(fixture.lines().await, ["a", "b", "c"]);
 }
 
@@ -108,7 +112,7 @@ async fn what_cannot_be_loaded_is_named() {
         let error = fixture.app.load(&input(), FileSource::text(path)).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
-    fixture.assert_refused(b"\xff\xfea\0\n\0", "UTF-16").await;
+    fixture.assert_refused(b"PK\x03\x04", "save it as CSV").await;
     assert_eq!(fixture.lines().await, [""; 0]);
 }
 
@@ -127,6 +131,6 @@ async fn a_load_that_fails_part_way_resumes_after_a_power_cut() {
     let client = testing::power_cut(&client).unwrap();
     fixture.app = inline(&client).start(&counter().0).await.unwrap();
     let loaded = fixture.app.load(&topic, FileSource::text(&fixture.path)).await.unwrap();
-    assert!(loaded.earlier_lines > 0 && loaded.records > 0);
+    assert!(loaded.earlier_records > 0 && loaded.records > 0);
     assert!(values(&client, "elsewhere").await == lines);
 }

@@ -11,7 +11,9 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::FutureExt;
+use semel::cli::FormatArgs;
 use semel::cli::process::{Failure, say, stop_signal};
+use semel::{Column, Encoding, FileFormat, FileSource};
 use semel_storage::batch::Compression;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
@@ -32,7 +34,7 @@ const STOP_WAIT: Duration = Duration::from_secs(5);
 pub struct Produce {
     /// The topic; created if it is missing and the broker allows that
     topic: String,
-    /// Text files; - is standard input
+    /// Files, directories or globs; - is standard input. Text, unless named .csv, .tsv, .json or .jsonl
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
     /// Write all the lines or none, in one transaction
@@ -47,12 +49,20 @@ pub struct Produce {
     /// How to compress the records
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
     compression: Compression,
+    /// Of files with no byte-order mark; utf-8 keeps the bytes as they are [default: by content]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<Encoding>,
+    /// Columns that a table must have, each as NAME, NAME:text or NAME:number [default: by content]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    columns: Vec<Column>,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    reading: FormatArgs,
 }
 
 fn codec() -> impl TypedValueParser<Value = Compression> {
@@ -94,12 +104,29 @@ enum Ending {
 
 impl Produce {
     pub async fn run(self) -> Result<(), Failure> {
-        self.files.iter().try_for_each(|path| Input::check(path))?;
-        let records = self.target.with(IfMissing::Create, async |it| self.load(it).await).await?;
+        let files = self.sources()?;
+        let records =
+            self.target.with(IfMissing::Create, async |it| self.load(it, &files).await).await?;
         self.format.print(&Written { topic: self.topic, records })
     }
 
-    async fn load(&self, cluster: &Cluster) -> Result<u64, Failure> {
+    /// Finds a mistyped name before anything is written.
+    fn sources(&self) -> Result<Vec<FileSource<()>>, Failure> {
+        let mut files = Vec::new();
+        for path in &self.files {
+            let mut source = FileSource::untyped(path, self.columns.clone());
+            if self.layout.has_keys() {
+                source = source.format(FileFormat::Text);
+            } else if !self.columns.is_empty() {
+                source = source.format(FileFormat::Csv);
+            }
+            source = self.encoding.into_iter().fold(source, FileSource::encoding);
+            files.extend(self.reading.apply(source).each_file()?);
+        }
+        Ok(files)
+    }
+
+    async fn load(&self, cluster: &Cluster, files: &[FileSource<()>]) -> Result<u64, Failure> {
         let topic = self.topic(cluster).await?;
         let packer = Packer::new(&self.layout, &topic, self.batch_limit(cluster).await?)?;
         let id = self.transactional_id();
@@ -110,7 +137,7 @@ impl Produce {
 
         let (signal, same_signal) = (pin!(stop_signal()?), stop_signal()?);
         let ending = tokio::select! {
-            ending = load.read_files(&self.files, signal) => ending,
+            ending = load.read_files(files, signal) => ending,
             () = same_signal.then(|()| sleep(STOP_WAIT)) => Err("stopped during a write".into()),
         };
         let Load { producer, acknowledged, in_doubt, .. } = load;
@@ -172,11 +199,11 @@ impl Load<'_> {
     /// A signal is heard between writes, so that the count of what was written is true.
     async fn read_files(
         &mut self,
-        files: &[PathBuf],
+        files: &[FileSource<()>],
         mut signal: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Ending, Failure> {
-        for path in files {
-            let mut input = Input::open(path)?;
+        for file in files {
+            let mut input = Input::open(file, self.packer.max_batch_bytes)?;
             while !input.is_spent() {
                 tokio::select! {
                     biased;

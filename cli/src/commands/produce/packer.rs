@@ -56,7 +56,7 @@ pub struct Packer<'a> {
     layout: &'a Layout,
     headers: Vec<(&'a str, Option<&'a [u8]>)>,
     partitions: Vec<Partition>,
-    max_batch_bytes: usize,
+    pub max_batch_bytes: usize,
     /// Each is one request's batches, by place in `partitions`. Only the last takes more records.
     writes: VecDeque<BTreeMap<usize, BatchBuilder>>,
 }
@@ -76,7 +76,7 @@ impl<'a> Packer<'a> {
     /// Takes some of the lines that have arrived, up to a bad one.
     pub fn pack(&mut self, input: &mut Input) -> Result<(), Failure> {
         let (timestamp, mut packed) = (now_ms(), 0);
-        input.take_lines(self.max_batch_bytes, |line| {
+        input.take_records(|line| {
             packed += self.push(timestamp, line)?;
             Ok(packed < PACKED_BYTES)
         })

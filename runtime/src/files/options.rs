@@ -1,0 +1,150 @@
+//! What a user can say about a file when its content does not say it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::tz::TimeZone;
+
+/// How a file holds its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileFormat {
+    /// Every line is a record, even an empty one.
+    Text,
+    /// A JSON value on every line that is not blank.
+    JsonLines,
+    /// The elements of a JSON array, or JSON objects one after the other.
+    Json,
+    /// A header and rows, with commas, semicolons, tabs or bars between the cells.
+    Csv,
+}
+
+/// What stands before the fraction of a number. The other mark then groups thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DecimalMark {
+    /// As in `1,250.50`.
+    Point,
+    /// As in `1.250,50`.
+    Comma,
+}
+
+/// How to read a date such as `03/04/2026`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// 3 April.
+    DayFirst,
+    /// March 4.
+    MonthFirst,
+}
+
+/// A character encoding, parsed from a name such as `utf-16le`, `windows-1251` or `shift_jis`.
+/// With `utf-8`, bytes are kept as they are, valid or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding(pub(super) &'static encoding_rs::Encoding);
+
+impl FromStr for Encoding {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = encoding_rs::Encoding::for_label_no_replacement(name.as_bytes());
+        known.map(Self).ok_or_else(|| "expected a name such as utf-8 or windows-1251".into())
+    }
+}
+
+/// A time zone, parsed from `UTC`, an offset such as `+01:00`, or a name such as `Europe/Paris`.
+#[derive(Clone, Debug)]
+pub struct Zone(pub(super) TimeZone);
+
+impl FromStr for Zone {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        if name.eq_ignore_ascii_case("utc") {
+            return Ok(Self(TimeZone::UTC));
+        }
+        let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+        zone.map(Self).map_err(|_| "expected UTC, +01:00 or a name such as Europe/Paris".into())
+    }
+}
+
+/// A column of a table that is read without a type: `NAME`, `NAME:text` or `NAME:number`.
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub(super) name: String,
+    pub(super) is_number: Option<bool>,
+}
+
+impl FromStr for Column {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, is_number) = match text.rsplit_once(':') {
+            None => (text, None),
+            Some((name, "text")) => (name, Some(false)),
+            Some((name, "number")) => (name, Some(true)),
+            Some(_) => return Err("expected NAME, NAME:text or NAME:number".into()),
+        };
+        Ok(Self { name: name.trim().into(), is_number })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Options {
+    pub format: Option<FileFormat>,
+    pub encoding: Option<Encoding>,
+    pub delimiter: Option<char>,
+    pub decimal: Option<DecimalMark>,
+    pub date_order: Option<DateOrder>,
+    pub zone: Option<Zone>,
+    /// The columns to look for: a struct's fields, or what the user named.
+    pub columns: Vec<Column>,
+    /// Whether the records are read into a type.
+    pub is_typed: bool,
+    pub follows: bool,
+    pub reloads_changed: bool,
+    pub shows_progress: bool,
+}
+
+/// Why a record cannot be taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Problem {
+    pub message: String,
+    /// It has more than one reading, so loading stops until the user has chosen.
+    pub is_ambiguous: bool,
+}
+
+impl Problem {
+    pub fn unreadable(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), is_ambiguous: false }
+    }
+
+    pub fn ambiguous(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), is_ambiguous: true }
+    }
+
+    /// Puts the place in front, keeping the message short whatever it quotes.
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        let message: String = self.message.chars().take(400).collect();
+        Self { message: format!("{place}: {message}"), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl serde::de::Error for Problem {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::unreadable(message)
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::unreadable(format!("column `{field}` is empty or missing"))
+    }
+}

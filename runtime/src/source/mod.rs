@@ -1,0 +1,133 @@
+//! Brings records from outside into a topic, each once.
+
+mod positions;
+
+use std::error::Error as StdError;
+use std::fmt;
+
+use semel_client::RecordBuffer;
+use semel_operators::Topic;
+use semel_operators::engine::EncodedRecord;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use positions::{Positions, decode_position};
+
+use crate::app::send::encode;
+use crate::job::{Deployment, JobTopic, now_ms};
+use crate::{Error, ErrorKind, Loaded};
+
+/// About the size of one transaction.
+pub(crate) const TRANSACTION_BYTES: usize = 2 << 20;
+const MAX_BATCH_BYTES: usize = 64 << 20;
+
+/// Something outside that can be read again from a position; see [`App::ingest`](crate::App::ingest).
+///
+/// Each batch commits in one transaction with the position after it, so a record is neither lost nor
+/// repeated, provided that the same position always leads to the same records.
+pub trait Source: Send {
+    /// The type of the topic's keys.
+    type Key: 'static;
+    /// The type of the topic's values.
+    type Value: 'static;
+    /// How far the source has been read. It is stored as JSON, of at most 1 MiB.
+    type Position: Serialize + DeserializeOwned + Send + Sync;
+
+    /// The name that the position is stored under, for one job and one topic.
+    fn name(&self) -> &str;
+
+    /// Adds the records that follow `after` to the batch, and returns the position after them. It waits
+    /// if there are none yet. If there never will be, it adds nothing and returns `None`.
+    ///
+    /// `after` is always committed, so this is also the place to acknowledge what lies before it. After
+    /// an error, nothing of the batch is written.
+    fn read(
+        &mut self,
+        after: Option<&Self::Position>,
+        batch: &mut SourceBatch<Self::Key, Self::Value>,
+    ) -> impl Future<Output = Result<Option<Self::Position>, Box<dyn StdError + Send + Sync>>> + Send;
+}
+
+/// The records of one transaction of a [`Source`].
+pub struct SourceBatch<K, V> {
+    topic: Topic<K, V>,
+    layout: JobTopic,
+    /// Where records with null keys go, so that they stay in order.
+    home: usize,
+    buffers: Vec<RecordBuffer>,
+    bytes: usize,
+    encoded: EncodedRecord,
+}
+
+impl<K: 'static, V: 'static> SourceBatch<K, V> {
+    /// Adds a record. Those with the same key, or with null keys, keep their order.
+    ///
+    /// # Errors
+    /// The codec fails, the record is too large for the topic, or the batch holds 64 MiB.
+    pub fn push(&mut self, key: &K, value: &V) -> Result<(), Error> {
+        if self.bytes >= MAX_BATCH_BYTES {
+            return Err(Error::new(ErrorKind::Source, "a batch holds 64 MiB; stop at `is_full`"));
+        }
+        encode(&self.topic, key, Some(value), &mut self.encoded)?;
+        let record = &self.encoded;
+        let partition = record.key().map_or(self.home, |key| self.layout.partition_of(key));
+        let buffer = &mut self.buffers[partition];
+        let before = buffer.size();
+        buffer.push(now_ms(), record.key(), record.value(), &record.headers())?;
+        self.bytes += buffer.size() - before;
+        Ok(())
+    }
+
+    /// Whether the batch is large enough to be worth committing.
+    pub fn is_full(&self) -> bool {
+        self.bytes >= TRANSACTION_BYTES
+    }
+}
+
+impl<K, V> fmt::Debug for SourceBatch<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SourceBatch").field("topic", &self.topic).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn ingest<S: Source>(
+    job: &Deployment,
+    positions: &Positions,
+    topic: &Topic<S::Key, S::Value>,
+    mut source: S,
+) -> Result<Loaded, Error> {
+    let name = format!("source:{}", source.name());
+    let failure = |cause: &dyn fmt::Display| {
+        Error::new(ErrorKind::Source, format!("cannot read {name}: {cause}"))
+    };
+    let layout = JobTopic::ensure(&job.client, topic.spec()).await?;
+    let mut progress = positions.of(job, &layout).await?;
+    let stored = progress.stored.get(name.as_bytes()).map(|it| decode_position(it));
+    let mut position: Option<S::Position> = stored.transpose().map_err(|it| failure(&it))?;
+    let mut batch = SourceBatch {
+        topic: topic.clone(),
+        home: layout.partition_of(name.as_bytes()),
+        buffers: vec![layout.new_buffer(); layout.partitions.len()],
+        layout,
+        bytes: 0,
+        encoded: EncodedRecord::default(),
+    };
+    let mut loaded = Loaded::default();
+    loop {
+        position = source.read(position.as_ref(), &mut batch).await.map_err(|it| failure(&it))?;
+        let Some(position) = &position else {
+            return match batch.bytes {
+                0 => Ok(loaded),
+                _ => Err(failure(&"it gave records without a position")),
+            };
+        };
+        let filled = batch.layout.partitions.iter().zip(&mut batch.buffers);
+        let writes: Vec<_> = filled
+            .filter(|(_, it)| !it.is_empty())
+            .map(|(to, it)| (to.clone(), it.take()))
+            .collect();
+        loaded.records += writes.iter().map(|(_, it)| it.len() as u64).sum::<u64>();
+        batch.bytes = 0;
+        progress.commit(writes, Some((name.as_bytes(), position))).await?;
+    }
+}

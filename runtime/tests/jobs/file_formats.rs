@@ -1,0 +1,259 @@
+//! Files as people save them, read into a type.
+
+use std::fmt::Debug;
+use std::io::Write;
+
+use jiff::Timestamp;
+use semel::client::Client;
+use semel::codec::{Bincode, Utf8};
+use semel::{App, DateOrder, DecimalMark, FileSource, Topic};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Payment {
+    id: String,
+    payee_name: String,
+    cents: i64,
+    note: Option<String>,
+}
+
+const CLEAN: &str = "id,payee_name,cents,note\n007,Zoë,125000,\n7,Bob,-3,1.250\n";
+
+fn payments() -> Vec<Value> {
+    vec![
+        json!({"id": "007", "payee_name": "Zoë", "cents": 125_000, "note": null}),
+        json!({"id": "7", "payee_name": "Bob", "cents": -3, "note": "1.250"}),
+    ]
+}
+
+struct Fixture {
+    app: App,
+    dir: tempfile::TempDir,
+    loads: usize,
+}
+
+impl Fixture {
+    async fn new() -> Self {
+        let app = inline(&Client::in_memory()).start(&counter().0).await.unwrap();
+        Self { app, dir: tempfile::tempdir().unwrap(), loads: 0 }
+    }
+
+    /// The records that a file gives, with those that are not JSON as strings.
+    async fn read<V: Serialize + DeserializeOwned + 'static>(
+        &mut self,
+        content: impl AsRef<[u8]>,
+        settle: impl FnOnce(FileSource<V>) -> FileSource<V>,
+    ) -> Result<Vec<Value>, String> {
+        self.loads += 1;
+        let name = format!("t{}", self.loads);
+        let (path, topic) =
+            (self.dir.path().join(&name), Topic::<(), V>::json(&name).partitions(1));
+        std::fs::write(&path, content).unwrap();
+        let loaded = self.app.load(&topic, settle(FileSource::records(path))).await;
+        loaded.map_err(|error| error.to_string())?;
+        let values = values(self.app.client(), &name).await.into_iter();
+        Ok(values.map(|value| value.parse().unwrap_or(Value::String(value))).collect())
+    }
+
+    /// What one cell gives as a `V`.
+    async fn cell<V: Serialize + DeserializeOwned + 'static>(
+        &mut self,
+        text: &str,
+        settle: impl FnOnce(FileSource<One<V>>) -> FileSource<One<V>>,
+    ) -> Result<Value, String> {
+        let rows = self.read(format!("it\n\"{text}\"\n"), settle).await?;
+        Ok(rows[0]["it"].clone())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct One<V> {
+    it: V,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Seconds(i64);
+
+impl TryFrom<String> for Seconds {
+    type Error = jiff::Error;
+
+    fn try_from(text: String) -> Result<Self, jiff::Error> {
+        text.parse().map(Timestamp::as_second).map(Self)
+    }
+}
+
+#[track_caller]
+fn assert_refused(result: Result<impl Debug, String>, words: &str) {
+    let error = result.unwrap_err();
+    assert!(error.contains(words), "{error}");
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[tokio::test]
+async fn every_way_of_saving_gives_the_same_records() {
+    let [first, second] = [0, 1].map(|place| payments()[place].clone());
+    let layouts = [
+        CLEAN.to_owned(),
+        CLEAN.trim_end().into(),
+        CLEAN.replace(',', ";"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', " | "),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace('\n', "\n,,,\n  \n\n"),
+        CLEAN.replace("007", "=\"007\""),
+        CLEAN.replace("\n7", "\nid,payee_name,cents,note\n7"),
+        CLEAN.replace("id,payee_name,cents", " ID ,Payee Name,CENTS"),
+        format!("sep=:\n{}", CLEAN.replace(',', ":")),
+        format!("\"Q1\" report; final,,,\n# note, id\n\n{CLEAN}"),
+        "note,x,cents,payee_name,id\n,\"a\n\"\"b\"\"\",1.25E+05, \"Zoë\",007\n1.250,,(3),Bob,7"
+            .into(),
+        format!("{first}\n \n{second}\n"),
+        format!("{first:#}\n{second:#}\n"),
+        json!([first, second]).to_string(),
+        format!("{:#}", json!([first, second])),
+    ];
+    let mut fixture = Fixture::new().await;
+    for (layout, end) in layouts.iter().flat_map(|it| ["\n", "\r\n", "\r"].map(|end| (it, end))) {
+        let text = layout.replace('\n', end);
+        let marked = format!("\u{feff}{text}");
+        let saved: [Vec<u8>; 7] = [
+            text.clone().into(),
+            marked.clone().into(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            text.chars().map(|c| c as u8).collect(),
+            [gzip(&marked.as_bytes()[..20]), gzip(&marked.as_bytes()[20..])].concat(),
+        ];
+        for (way, bytes) in saved.iter().enumerate() {
+            let read = fixture.read::<Payment>(bytes, |it| it).await;
+            assert_eq!(read, Ok(payments()), "{text:?}, saved in way {way}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn records_that_span_reads_come_whole() {
+    let note = |n: usize| format!("é\"],}}\n\\{}", "x".repeat(n % 97));
+    let all: Vec<_> = (0..3000)
+        .map(|n| json!({"id": "a", "payee_name": "b", "cents": n, "note": note(n)}))
+        .collect();
+    let rows = (0..3000).map(|n| format!("a,b,{n},\"{}\"\r\n", note(n).replace('"', "\"\"")));
+    let table = format!("id,payee_name,cents,note\r\n{}", String::from_iter(rows));
+    let mut fixture = Fixture::new().await;
+    for text in [table, format!("{:#}", json!(all))] {
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [gzip(&utf16), text.into()] {
+            assert!(fixture.read::<Payment>(bytes, |it| it).await.unwrap() == all);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_would_be_misread_is_refused() {
+    let mut fixture = Fixture::new().await;
+    let (array, packed) = (json!(payments()).to_string(), gzip(CLEAN.as_bytes()));
+    assert_refused(
+        fixture.read::<Payment>(&packed[..packed.len() - 4], |it| it).await,
+        "cut short",
+    );
+    for (text, words) in [
+        ("", "it is empty"),
+        ("id,payee_name,cents,note\n1,a,1,250,\n", "line 2: it has 5 cells"),
+        ("007,Zoë,5,\n", "none of its first lines is a header"),
+        ("id,payee_name\n1,a\n", "line 2: column `cents` is empty or missing"),
+        ("id,ID,payee_name,cents\n1,2,a,3\n", "two columns `id`"),
+        ("id,payee_name,cents,\r\n\r\n1,a,1,250\r\n", "line 3: it has 4 cells"),
+        ("id,payee_name,cents\n1,a,5\n2,\"b,5\n3,c,5\n", "line 3: a quote is opened"),
+        ("id,payee_name,cents\n2,\"b,5\n3,\"c\",5\n", "line 2: text follows"),
+        ("[\"007\",\"Zoë\",5,null]\n", "none of its first 4 records can be read"),
+        ("[[\"007\",\"Zoë\",5,null]]", "an array where an object is expected"),
+        ("[\n{\"cents\": 1 2}]", "line 2 is not valid JSON"),
+        (&array[..array.len() - 1], "cut short"),
+    ] {
+        assert_refused(fixture.read::<Payment>(text, |it| it).await, words);
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_row_among_others_keeps_its_bytes_and_its_place() {
+    let text = CLEAN.replace("note\n", "note\n,,ct,\n") + "Total,,124997,\n";
+    let expected = [vec![json!(",,ct,")], payments(), vec![json!("Total,,124997,")]].concat();
+    assert_eq!(Fixture::new().await.read::<Payment>(text, |it| it).await, Ok(expected));
+}
+
+#[tokio::test]
+async fn numbers_are_exact_or_refused() {
+    let mut fixture = Fixture::new().await;
+    for text in ["1,250,000", "1.250.000,00", "1\u{a0}250\u{a0}000", "1'250'000", "12,50,000"] {
+        assert_eq!(fixture.cell::<i64>(text, |it| it).await, Ok(json!(1_250_000)), "{text}");
+    }
+    for (text, value) in [("12,5", 12.5), ("0.125", 0.125), ("−1,234.5", -1234.5), ("5-", -5.0)] {
+        assert_eq!(fixture.cell::<f64>(text, |it| it).await, Ok(json!(value)), "{text}");
+    }
+    for (mark, value) in [(DecimalMark::Point, 1.25), (DecimalMark::Comma, 1250.0)] {
+        assert_eq!(fixture.cell::<f64>("1.250", |it| it.decimal(mark)).await, Ok(json!(value)));
+    }
+    for (text, words) in [
+        ("1.250", "line 2, column 1 (`it`): \"1.250\" may have a fraction or be 1250"),
+        ("1,000", "--decimal"),
+        ("12.5", "not a whole number"),
+        ("1.7E+12", "lost its last digits"),
+        ("9223372036854775808", "out of range"),
+        ("1,2,3", "not a number"),
+        ("$12", "not a number"),
+        ("-", "not a number"),
+    ] {
+        assert_refused(fixture.cell::<i64>(text, |it| it).await, words);
+    }
+    assert_eq!(fixture.cell::<Value>("007", |it| it).await, Ok(json!("007")));
+}
+
+#[tokio::test]
+async fn dates_are_exact_or_refused() {
+    let mut fixture = Fixture::new().await;
+    let seconds = |text: &str| Ok(json!(text.parse::<Timestamp>().unwrap().as_second()));
+    let zoned = |it: FileSource<One<Seconds>>| it.time_zone("+02:00".parse().unwrap());
+    for text in [
+        "2026-04-13 13:05:00 UTC",
+        "2026/4/13 15:05",
+        "2026-04-13T15:05:00",
+        "13.04.2026 15:05:00",
+        "4/13/2026 3:05 PM",
+        "April 13th, 2026 8:05 am -05:00",
+        "Mon, 13 Apr 2026 14:05:00 +0100",
+    ] {
+        assert_eq!(fixture.cell(text, zoned).await, seconds("2026-04-13T13:05Z"), "{text}");
+    }
+    for (order, day) in [(DateOrder::DayFirst, "04-02"), (DateOrder::MonthFirst, "03-03")] {
+        let read = fixture.cell("03/04/2026", |it| zoned(it).date_order(order)).await;
+        assert_eq!(read, seconds(&format!("2026-{day}T22:00Z")));
+    }
+    assert_refused(fixture.cell("03/04/2026", zoned).await, "--date-order");
+    assert_refused(fixture.cell("31/02/2026", zoned).await, "line 2, column 1");
+    assert_refused(fixture.cell::<Seconds>("2026-04-13 15:05", |it| it).await, "--time-zone");
+    assert_eq!(fixture.cell::<String>("03/04/2026", |it| it).await, Ok(json!("03/04/2026")));
+}
+
+#[tokio::test]
+async fn a_directory_or_a_glob_is_loaded_in_order_with_the_codec_of_its_topic() {
+    let Fixture { app, dir, .. } = Fixture::new().await;
+    let topic = Topic::<(), One<u8>>::new("binary", Utf8, Bincode).partitions(1);
+    let files = [("b.json", "[{\"it\":2}]"), ("a.csv", "it\n1\n"), ("c", "it\n3"), (".a", "x")];
+    files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    let load = async |path| app.load(&topic, FileSource::records(path)).await.unwrap().records;
+    assert_eq!(load(dir.path().join("*.*")).await, 2);
+    std::fs::write(dir.path().join("b.json"), "[{\"it\":2},{\"it\":4}]").unwrap();
+    assert_eq!(load(dir.path().into()).await, 2);
+    assert_eq!(values(app.client(), "binary").await, ["\x01", "\x02", "\x04", "\x03"]);
+}

@@ -1,0 +1,69 @@
+//! A source of the user's own.
+
+use semel::client::testing::{self, Fault, Faults, Target};
+use semel::client::{self, Client};
+use semel::{ErrorKind, Source, SourceBatch, Topic};
+
+use crate::support::*;
+
+/// Gives 0 to 9, two at a time.
+struct Digits {
+    fails_at: Option<u8>,
+}
+
+impl Source for Digits {
+    type Key = ();
+    type Value = u8;
+    type Position = u8;
+
+    fn name(&self) -> &str {
+        "digits"
+    }
+
+    async fn read(
+        &mut self,
+        after: Option<&u8>,
+        batch: &mut SourceBatch<(), u8>,
+    ) -> Result<Option<u8>, Box<dyn std::error::Error + Send + Sync>> {
+        let next = after.copied().unwrap_or(0);
+        for digit in (next..10).take(2) {
+            if self.fails_at == Some(digit) {
+                return Err("it is away".into());
+            }
+            batch.push(&(), &digit)?;
+            tokio::task::yield_now().await;
+        }
+        Ok((next < 10).then_some(next + 2))
+    }
+}
+
+fn digits() -> Topic<(), u8> {
+    Topic::json("digits").partitions(1)
+}
+
+#[tokio::test]
+async fn each_record_arrives_once_through_failures_and_a_power_cut() {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    let app = inline(&faults.wrap(&client).unwrap()).start(&counter().0).await.unwrap();
+    let error = app.ingest(&digits(), Digits { fails_at: Some(3) }).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Source);
+    faults.inject(Target::Commit, Fault::None);
+    faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    app.ingest(&digits(), Digits { fails_at: None }).await.unwrap_err();
+
+    let client = testing::power_cut(&client).unwrap();
+    let app = inline(&client).start(&counter().0).await.unwrap();
+    let ingest =
+        tokio::spawn(async move { app.ingest(&digits(), Digits { fails_at: None }).await });
+    assert_eq!(ingest.await.unwrap().unwrap().records, 6);
+    assert_eq!(values(&client, "digits").await.concat(), "0123456789");
+}
+
+#[tokio::test]
+async fn of_two_runs_of_one_source_one_gives_way() {
+    let (app, topic) = (run(&counter().0, &[]).await, digits());
+    let ingest = || app.ingest(&topic, Digits { fails_at: None });
+    let (one, other) = tokio::join!(ingest(), ingest());
+    assert_eq!(one.and(other).unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(values(app.client(), "digits").await.concat(), "0123456789");
+}
