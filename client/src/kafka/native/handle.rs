@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{ptr, thread};
 
 use parking_lot::Mutex;
@@ -26,6 +26,10 @@ const EVENTS: i32 = RD_KAFKA_EVENT_DR
     | RD_KAFKA_EVENT_ERROR
     | RD_KAFKA_EVENT_REBALANCE
     | RD_KAFKA_EVENT_OFFSET_COMMIT;
+
+/// How long a look at the cluster may hold up a client's events, and the least time between two.
+const SURVEY_WAIT: Duration = Duration::from_millis(500);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What a client tells its owner unasked.
 pub(in crate::kafka) enum Notice {
@@ -61,6 +65,7 @@ struct Core {
     calls_made: AtomicUsize,
     /// What reads the answer to each call. librdkafka times every call out, which bounds them.
     calls: Mutex<HashMap<usize, Reading>>,
+    surveyed_at: Mutex<Option<Instant>>,
 }
 
 impl Opener {
@@ -117,8 +122,8 @@ impl Core {
             };
             Owned::new(queue, rd_kafka_queue_destroy)?
         };
-        let (is_abandoned, calls_made, calls) = Default::default();
-        Ok(Self { queue, client, is_abandoned, calls_made, calls })
+        let (is_abandoned, calls_made, calls, surveyed_at) = Default::default();
+        Ok(Self { queue, client, is_abandoned, calls_made, calls, surveyed_at })
     }
 
     fn serve(&self, opener: &Opener, mut listen: impl FnMut(Notice)) {
@@ -170,10 +175,24 @@ impl Core {
                 _ => {
                     let read = self.calls.lock().remove(&rd_kafka_event_opaque(event).addr())?;
                     read(event);
+                    if matches!(rd_kafka_event_error(event).into(), Code::OperationTimedOut) {
+                        self.survey();
+                    }
                 }
             }
         }
         None
+    }
+
+    /// Learns which brokers are alive. librdkafka sends admin calls to the one that it last heard
+    /// named as the controller, and if that dies it waits for it until its next refresh, in minutes.
+    fn survey(&self) {
+        let mut surveyed_at = self.surveyed_at.lock();
+        if surveyed_at.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL) {
+            // Asking for fewer than all topics could create those that were deleted.
+            drop(self.client.fetch_metadata(None, SURVEY_WAIT));
+            *surveyed_at = Some(Instant::now());
+        }
     }
 
     fn log_in(&self, tokens: &TokenSource) -> Native<()> {
@@ -226,7 +245,10 @@ unsafe fn log(event: Event) {
         (string(facility), string(text))
     };
     // Every client is given the user's settings, and warns of those that are for another kind.
-    if level <= 4 && !text.contains("will be ignored by this") {
+    let is_for_another = text.contains("will be ignored by this");
+    // These come with every restart and rebalance, and the caller is told if they matter.
+    let is_routine = matches!(&*facility, "GETPID" | "TXNERR");
+    if level <= 4 && !is_for_another && !is_routine {
         tracing::warn!(target: "librdkafka", facility, "{text}");
     } else {
         tracing::debug!(target: "librdkafka", facility, "{text}");

@@ -3,6 +3,7 @@
 //! Between transactions librdkafka's next one is already begun, which sends nothing. So the
 //! caller's `begin_transaction` need not wait for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -108,7 +109,15 @@ impl Outbox {
         claim.iter().try_for_each(|claim| self.send_offsets(claim))?;
         let (parcels, fates) = self.wrap(writes);
         self.post(parcels);
-        self.settle()?;
+        self.settle().map_err(|setback| match setback {
+            // librdkafka does not say which topic it may not add to the transaction.
+            Setback::Doomed(error) if error.kind() == ErrorKind::Denied => {
+                let topics = BTreeSet::from_iter(fates.iter().map(|(at, _)| at.topic()));
+                let topics = Vec::from_iter(topics).join(", ");
+                Setback::Doomed(error.context(format_args!("cannot write to one of {topics}")))
+            }
+            setback => setback,
+        })?;
         let ends = fates.into_iter().map(|(partition, fate)| {
             match tokio::task::unconstrained(fate).now_or_never() {
                 Some(Ok(Some(last))) => Ok((partition, last + 1)),
