@@ -1,0 +1,214 @@
+use std::time::Duration;
+
+use semel::{
+    Attempt, Call, Clock, Context, Error, EventTime, Job, JoinWindow, Keyed, OnError, Operator,
+    StepError, Stream, Text, Timer, Topic, Window,
+};
+
+use crate::rig::Rig;
+
+const TEN: Duration = Duration::from_millis(10);
+
+/// Event times are counted from here. Kafka would soon delete outputs from long ago.
+fn epoch() -> i64 {
+    (jiff::Timestamp::now().as_second() - 60) * 1000
+}
+
+/// A topic whose values are their own times.
+fn timed(job: &Job, topic: &Topic<Text, i64>, epoch: i64) -> Keyed<Text, i64> {
+    job.read_keyed(topic)
+        .event_time(EventTime::of(move |at: &i64| epoch + at).lateness(TEN * 100))
+        .0
+}
+
+fn keyed<V: Send + 'static>(pairs: Stream<(Text, V)>) -> Keyed<Text, V> {
+    pairs.key_by(|(key, _)| key.clone()).map_values(|(_, value)| value)
+}
+
+pub async fn windows_close_once(rig: &Rig) -> Result<(), Error> {
+    let (job, epoch, input, late) =
+        (rig.job(), epoch(), rig.topic("in").partitions(1), rig.topic("late"));
+    let time = EventTime::of(move |at: &i64| epoch + at).lateness(TEN);
+    let (records, too_old) = job.read_keyed(&input).event_time(time);
+    too_old.write(&late);
+    let write = |name, windows: Keyed<Text, (Window, u64)>| {
+        let topic = rig.topic(name);
+        windows.map_values(move |(window, count)| (window.start_ms - epoch, count)).write(&topic);
+        topic
+    };
+    let tumbling = write("tumbling", records.clone().tumbling(TEN).count("tumbling"));
+    let hopping = write("hopping", records.clone().hopping(TEN * 2, TEN).count("hopping"));
+    let sliding = write("sliding", records.clone().sliding(TEN).count("sliding"));
+    let sessions = write("sessions", records.sessions(TEN).count("sessions"));
+
+    let app = rig.start(&job).await?;
+    app.put(&input, [("a", 8), ("a", 2), ("d", 5), ("a", 24), ("d", 13)]).await?;
+    app.drain().await?;
+    app.expect(&late, [("d", 13)]).await?;
+    app.expect(&tumbling, [("a", (0, 2)), ("d", (0, 1))]).await?;
+    app.expect(&sessions, []).await?;
+
+    app.finish().await?;
+    let of = |a: &[(i64, u64)], d: &[(i64, u64)]| {
+        Vec::from_iter(a.iter().map(|&it| ("a", it)).chain(d.iter().map(|&it| ("d", it))))
+    };
+    app.expect(&tumbling, of(&[(0, 2), (20, 1)], &[(0, 1)])).await?;
+    app.expect(&hopping, of(&[(-10, 2), (0, 2), (10, 1), (20, 1)], &[(-10, 1), (0, 1)])).await?;
+    app.expect(&sliding, of(&[(-8, 1), (-2, 2), (3, 1), (14, 1)], &[(-5, 1)])).await?;
+    app.expect(&sessions, of(&[(2, 2), (24, 1)], &[(5, 1)])).await?;
+    app.stop().await
+}
+
+pub async fn streams_join_by_time(rig: &Rig) -> Result<(), Error> {
+    let (job, epoch, lefts, rights) = (rig.job(), epoch(), rig.topic("lefts"), rig.topic("rights"));
+    let (inner, left, outer) = (rig.topic("inner"), rig.topic("left"), rig.topic("outer"));
+    let (one, other) = (timed(&job, &lefts, epoch), timed(&job, &rights, epoch));
+    let (near, as_of) = (JoinWindow::within(TEN), rig.topic("as-of"));
+    one.clone().join("inner", other.clone(), near).write(&inner);
+    one.clone().left_join("left", other.clone(), near).write(&left);
+    one.clone().outer_join("outer", other.clone(), near).write(&outer);
+    one.join_as_of("as-of", other.map_values(Some)).write(&as_of);
+
+    let app = rig.start(&job).await?;
+    app.put(&lefts, [("a", 10), ("b", 90), ("d", 50)]).await?;
+    app.put(&rights, [("a", 15), ("b", 85), ("c", 1), ("d", 20)]).await?;
+    app.finish().await?;
+    app.expect(&inner, [("a", (10, 15)), ("b", (90, 85))]).await?;
+    app.expect(&left, [("a", (10, Some(15))), ("b", (90, Some(85))), ("d", (50, None))]).await?;
+    let pairs = [("a", (Some(10), Some(15))), ("b", (Some(90), Some(85)))];
+    let singles = [("c", (None, Some(1))), ("d", (None, Some(20))), ("d", (Some(50), None))];
+    app.expect(&outer, pairs.into_iter().chain(singles)).await?;
+    app.expect(&as_of, [("a", (10, None)), ("b", (90, Some(85))), ("d", (50, Some(20)))]).await?;
+    app.stop().await
+}
+
+pub async fn streams_join_tables(rig: &Rig) -> Result<(), Error> {
+    let (job, prices, orders) = (rig.job(), rig.topic::<u32>("prices"), rig.topic::<u32>("orders"));
+    let (inner, left, looked_up) = (rig.topic("inner"), rig.topic("left"), rig.topic("looked-up"));
+    let (table, lookup) = (job.read_table("prices", &prices), job.read_lookup("all", &prices));
+    let ordered = job.read_keyed(&orders);
+    ordered.clone().join_table(&table).write(&inner);
+    ordered.left_join_table(&table).write(&left);
+    let with_postage = job.read(&orders).look_up(&lookup, |_| "postage".into());
+    with_postage.key_by(|(amount, _)| Text::from(amount.to_string())).write(&looked_up);
+
+    let app = rig.start(&job).await?;
+    app.put(&prices, [("tea", 250), ("tea", 300), ("milk", 80), ("postage", 90)]).await?;
+    app.delete(&prices, "milk".into()).await?;
+    app.drain().await?;
+    app.put(&orders, [("tea", 2), ("milk", 1)]).await?;
+    app.drain().await?;
+    app.expect(&inner, [("tea", (2, 300))]).await?;
+    app.expect(&left, [("milk", (1, None)), ("tea", (2, Some(300)))]).await?;
+    app.expect(&looked_up, [("1", (1, Some(90))), ("2", (2, Some(90)))]).await?;
+    app.stop().await
+}
+
+pub async fn tables_join_and_regroup(rig: &Rig) -> Result<(), Error> {
+    let (job, homes, ages) = (rig.job(), rig.topic::<Text>("homes"), rig.topic::<u32>("ages"));
+    let (one, other) = (job.read_table("homes", &homes), job.read_table("ages", &ages));
+    let (left, outer) = (one.left_join("left", &other), one.outer_join("outer", &other));
+    let by_city = one.join("inner", &other).group_by(|_, (city, age)| (city.clone(), *age));
+    let years = by_city.sum("years", |&age| age);
+
+    let app = rig.start(&job).await?;
+    app.put(&homes, ["ann", "bob", "cy"].map(|name| (name, "Oslo".into()))).await?;
+    app.put(&ages, [("ann", 30), ("bob", 40)]).await?;
+    app.drain().await?;
+    assert_eq!(app.query(&years).entries().await?, [("Oslo".into(), 70)]);
+
+    app.put(&homes, [("ann", "Rome".into())]).await?;
+    app.delete(&homes, "bob".into()).await?;
+    app.drain().await?;
+    let [ann, bob, cy, oslo, rome] =
+        ["ann", "bob", "cy", "Oslo", "Rome"].map(|it| move || Text::from(it));
+    assert_eq!(app.query(&years).entries().await?, [(rome(), 30)]);
+    let expected = [(ann(), (rome(), Some(30))), (cy(), (oslo(), None))];
+    assert_eq!(app.query(&left).entries().await?, expected);
+    let expected = [
+        (ann(), (Some(rome()), Some(30))),
+        (bob(), (None, Some(40))),
+        (cy(), (Some(oslo()), None)),
+    ];
+    assert_eq!(app.query(&outer).entries().await?, expected);
+    app.stop().await
+}
+
+/// Sets a timer for that many milliseconds from now, or cancels it.
+struct Alarm;
+
+type Event = (Text, Text);
+
+impl Operator for Alarm {
+    type Key = Text;
+    type Input = i64;
+    type Output = Event;
+
+    fn process(&self, delay: i64, cx: &mut Context<'_, Text, Event>) -> Result<(), StepError> {
+        if delay >= 0 {
+            cx.set_timer(Clock::Wall, "ring", cx.now_ms() + delay);
+        } else if cx.cancel_timer(Clock::Wall, "ring") {
+            cx.emit((cx.key().clone(), "cancelled".into()));
+        }
+        Ok(())
+    }
+
+    fn on_timer(&self, _: Timer<'_>, cx: &mut Context<'_, Text, Event>) -> Result<(), StepError> {
+        cx.emit((cx.key().clone(), "rang".into()));
+        Ok(())
+    }
+}
+
+pub async fn timers_fire_unless_cancelled(rig: &Rig) -> Result<(), Error> {
+    let (job, delays, events) = (rig.job(), rig.topic("delays"), rig.topic("events"));
+    keyed(job.read_keyed(&delays).with_timers("alarms").process(Alarm)).write(&events);
+
+    let app = rig.start(&job).await?;
+    let hour = 3_600_000;
+    app.put(&delays, [("a", 300), ("b", hour), ("c", hour), ("d", hour), ("b", -1), ("d", 300)])
+        .await?;
+    while app.records(&events).await?.len() < 3 {
+        tokio::time::sleep(TEN * 10).await;
+    }
+    app.drain().await?;
+    let expected = [("a", "rang"), ("b", "cancelled"), ("d", "rang")];
+    app.expect(&events, expected.map(|(key, event)| (key, event.into()))).await?;
+    app.stop().await
+}
+
+pub async fn calls_keep_each_keys_order(rig: &Rig) -> Result<(), Error> {
+    let (job, input, output) = (rig.job(), rig.topic("in"), rig.topic("out"));
+    let double = Call::new(|_: Text, number: u32, _: Attempt| async move {
+        tokio::time::sleep(TEN * number).await;
+        if number == 0 { Err(StepError::from("refused")) } else { Ok(Some(number * 2)) }
+    });
+    job.read_keyed(&input).call("calls", double.fallback(|_, _| None)).write(&output);
+
+    let app = rig.start(&job).await?;
+    app.put(&input, [("a", 9), ("a", 0), ("a", 1), ("d", 2)]).await?;
+    app.drain().await?;
+    app.expect(&output, [("a", Some(18)), ("a", None), ("a", Some(2)), ("d", Some(4))]).await?;
+    app.stop().await
+}
+
+pub async fn failures_become_dead_letters_and_change_nothing(rig: &Rig) -> Result<(), Error> {
+    let (job, input) = (rig.job().on_error(OnError::DeadLetter), rig.topic::<u32>("in"));
+    let (totals, output) = (job.value_state::<Text, u32>("totals"), rig.topic("out"));
+    let running = job.read_keyed(&input).process_with(move |amount, cx| {
+        let total = totals.get_or_insert_with(cx, || 0);
+        *total += amount;
+        let total = *total;
+        cx.emit((cx.key().clone(), total));
+        if amount == 13 { Err("unlucky".into()) } else { Ok(()) }
+    });
+    keyed(running).write(&output);
+
+    let app = rig.start(&job).await?;
+    let as_text = |name| Topic::<Text, Text>::text(rig.name(name));
+    let values = [("a", "1"), ("a", "{"), ("d", "13"), ("d", "2"), ("a", "3")];
+    app.put(&as_text("in"), values.map(|(key, value)| (key, value.into()))).await?;
+    app.drain().await?;
+    app.expect(&output, [("a", 1), ("a", 4), ("d", 2)]).await?;
+    app.expect(&as_text("dead-letters"), [("a", "{".into()), ("d", "13".into())]).await?;
+    app.stop().await
+}

@@ -1,0 +1,44 @@
+//! One suite of operator behaviour, with the same expected results on every kind of broker.
+//!
+//! The tests in `apache` need Apache Kafka, so `interop/run` starts it and runs them.
+
+mod cases;
+mod rig;
+
+macro_rules! suite {
+    ($($name:ident),* $(,)?) => {
+        suite!(@on built_in, [$($name)*]);
+        suite!(@on loopback, [$($name)*]);
+        suite!(@on apache, [$(#[ignore = "interop/run runs it"] $name)*]);
+    };
+    (@on $place:ident, [$($(#[$mark:meta])? $name:ident)*]) => {
+        mod $place {$(
+            #[tokio::test]
+            $(#[$mark])?
+            async fn $name() {
+                let rig = crate::rig::Rig::$place().await;
+                let test = tokio::time::timeout(crate::rig::PATIENCE, crate::cases::$name(&rig));
+                test.await.expect("it should have ended").unwrap();
+            }
+        )*}
+    };
+}
+
+suite! {
+    windows_close_once,
+    streams_join_by_time,
+    streams_join_tables,
+    tables_join_and_regroup,
+    timers_fire_unless_cancelled,
+    calls_keep_each_keys_order,
+    failures_become_dead_letters_and_change_nothing,
+}
+
+#[tokio::test]
+async fn a_job_on_kafka_cannot_listen() {
+    let runtime = semel::Runtime::kafka("127.0.0.1:1");
+    let runtime = runtime.listen(semel::client::ListenConfig::new("127.0.0.1:0"));
+    let error = runtime.start(&semel_examples::word_count::job().0).await.unwrap_err();
+    assert_eq!(error.kind(), semel::ErrorKind::Invalid);
+    assert!(error.to_string().contains("leave out `listen`"), "{error}");
+}

@@ -1,0 +1,118 @@
+//! A broker of any kind, and a job's instances on it.
+
+use std::time::Duration;
+
+use semel::client::{Client, ListenConfig, Listener};
+use semel::{App, Error, Job, Runtime, Text, Topic};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Rig {
+    runtime: Runtime,
+    instances: usize,
+    /// Starts every name, since tests may share a cluster.
+    prefix: String,
+    _server: Option<(Client, Listener)>,
+    _data: Option<TempDir>,
+}
+
+impl Rig {
+    pub async fn built_in() -> Self {
+        let data = tempfile::tempdir().unwrap();
+        let rig = Self::new(Runtime::embedded(data.path()), 1, None);
+        Self { _data: Some(data), ..rig }
+    }
+
+    pub async fn loopback() -> Self {
+        let server = Client::in_memory();
+        let listener = server.listen(ListenConfig::new("127.0.0.1:0")).await.unwrap();
+        Self::new(Runtime::kafka(listener.local_addr().to_string()), 2, Some((server, listener)))
+    }
+
+    pub async fn apache() -> Self {
+        let brokers = std::env::var("INTEROP_BROKERS").expect("interop/run sets INTEROP_BROKERS");
+        Self::new(Runtime::kafka(brokers), 2, None)
+    }
+
+    fn new(runtime: Runtime, instances: usize, server: Option<(Client, Listener)>) -> Self {
+        let prefix = format!("operators-{:08x}", fastrand::u32(..));
+        Self {
+            runtime: runtime.shards(2).threads(1),
+            instances,
+            prefix,
+            _server: server,
+            _data: None,
+        }
+    }
+
+    pub fn job(&self) -> Job {
+        Job::new(&self.prefix)
+    }
+
+    pub fn name(&self, name: &str) -> String {
+        format!("{}-{name}", self.prefix)
+    }
+
+    pub fn topic<V>(&self, name: &str) -> Topic<Text, V>
+    where
+        V: Serialize + DeserializeOwned + Send + 'static,
+    {
+        Topic::json(self.name(name)).partitions(2)
+    }
+
+    /// Starts two instances where there can be several, and waits until each has a shard.
+    pub async fn start(&self, job: &Job) -> Result<Running, Error> {
+        let mut apps = Vec::new();
+        for _ in 0..self.instances {
+            apps.push(self.runtime.clone().start(job).await?);
+        }
+        while apps.len() > 1 && apps.iter().any(|app| app.stats().rounds_committed == 0) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(Running(apps))
+    }
+}
+
+pub struct Running(Vec<App>);
+
+impl std::ops::Deref for Running {
+    type Target = App;
+
+    fn deref(&self) -> &App {
+        &self.0[0]
+    }
+}
+
+impl Running {
+    pub async fn put<V: 'static>(
+        &self,
+        topic: &Topic<Text, V>,
+        records: impl IntoIterator<Item = (&str, V)>,
+    ) -> Result<(), Error> {
+        let records = records.into_iter().map(|(key, value)| (key.into(), value));
+        self.send_all(topic, records).await.map(drop)
+    }
+
+    /// Checks each key's values, which must be in order. `expected` is sorted by key.
+    pub async fn expect<V: PartialEq + std::fmt::Debug + 'static>(
+        &self,
+        topic: &Topic<Text, V>,
+        expected: impl IntoIterator<Item = (&str, V)>,
+    ) -> Result<(), Error> {
+        let mut found = self.records(topic).await?;
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        let expected = expected.into_iter().map(|(key, value)| (key.into(), value));
+        assert_eq!(found, Vec::from_iter(expected), "in {}", topic.name());
+        Ok(())
+    }
+
+    pub async fn stop(self) -> Result<(), Error> {
+        for app in self.0 {
+            app.shutdown().await?;
+        }
+        Ok(())
+    }
+}
