@@ -180,8 +180,9 @@ impl Cluster {
                     Ok(answer) => return Ok(answer),
                     Err(fault) => fault,
                 };
-                // librdkafka's admin calls never forget a coordinator that is still a broker.
-                if fault.code == Code::NotCoordinator {
+                // librdkafka's admin calls never forget a coordinator that is still a broker,
+                // and one that we have timed out ends only with its client.
+                if matches!(fault.code, Code::NotCoordinator | Code::OperationTimedOut) {
                     self.group_clients.lock().await.retain(|(_, it)| !Arc::ptr_eq(it, &client));
                 }
                 Err(fault.error())

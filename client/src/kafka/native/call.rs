@@ -13,6 +13,9 @@ use crate::kafka::fault::{Code, Fault};
 /// How much longer than librdkafka we wait, so that its account of a timeout comes first.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The longest timeout that librdkafka takes for an admin request.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
 pub(super) type Options = *mut rd_kafka_AdminOptions_t;
 
 /// The answer to a request that is under way.
@@ -69,6 +72,18 @@ impl Handle {
             send(it)
         };
         self.request(timeout, send, read)
+    }
+
+    /// As [`administer`](Self::administer), for a request to a group's coordinator. If librdkafka
+    /// times one out and then finds the coordinator, it frees the request twice and aborts the
+    /// process. So only we time it out, and the caller then drops this client.
+    pub(super) fn ask_coordinator<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        send: impl FnOnce(Options) -> Native<()>,
+        read: impl FnOnce(Event) -> Native<T> + Send + 'static,
+    ) -> Native<Answer<T>> {
+        self.administer(LONGEST_TIMEOUT, send, read).map(|answer| Answer(answer.0, timeout))
     }
 
     /// Succeeds once a broker has answered.

@@ -54,7 +54,7 @@ impl Handle {
             unsafe { rd_kafka_DescribeConsumerGroups(client, &mut id.as_ptr(), 1, options, queue) };
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_coordinator(timeout, send, |event| unsafe {
             let group = only(array(|n| rd_kafka_DescribeConsumerGroups_result_groups(event, n)))?;
             check_borrowed(rd_kafka_ConsumerGroupDescription_error(group))?;
             let state = state(rd_kafka_ConsumerGroupDescription_state(group))
@@ -77,7 +77,7 @@ impl Handle {
             rd_kafka_DeleteGroups(self.ptr(), &mut group.ptr(), 1, options, self.queue());
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_coordinator(timeout, send, |event| unsafe {
             of_group(array(|n| rd_kafka_DeleteGroups_result_groups(event, n))).map(drop)
         })
     }

@@ -96,7 +96,7 @@ impl Handle {
             );
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_coordinator(timeout, send, |event| unsafe {
             of_group(array(|n| rd_kafka_ListConsumerGroupOffsets_result_groups(event, n)))
         })
     }
@@ -111,7 +111,7 @@ impl Handle {
             alter(self.ptr(), &mut change.ptr(), 1, options, self.queue());
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_coordinator(timeout, send, |event| unsafe {
             of_group(array(|n| rd_kafka_AlterConsumerGroupOffsets_result_groups(event, n)))
         })
     }
@@ -130,7 +130,7 @@ impl Handle {
             delete(self.ptr(), &mut deletion.ptr(), 1, options, self.queue());
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_coordinator(timeout, send, |event| unsafe {
             of_group(array(|n| rd_kafka_DeleteConsumerGroupOffsets_result_groups(event, n)))
         })
     }
