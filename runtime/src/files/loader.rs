@@ -152,7 +152,8 @@ impl Reader {
 
     fn follow(&mut self, path: &Path) -> Result<(), Error> {
         let mut followers = BTreeMap::<PathBuf, Follower>::new();
-        super::files(path, true)?;
+        // A file that is named outright is followed whatever its name looks like.
+        let is_named = super::files(path, true)? == [path];
         while !self.sender.is_closed() {
             let files = match paths::expand(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -163,7 +164,7 @@ impl Reader {
                 let is_rotated = paths::rotated_from(&file).is_some_and(|(base, _)| {
                     followers.contains_key(&base) || self.stored.contains_key(&source_name(&base))
                 });
-                if !is_rotated && !followers.contains_key(&file) {
+                if (is_named || !is_rotated) && !followers.contains_key(&file) {
                     let stored =
                         self.stored(&source_name(&file)).map_err(|it| failure(&file, it))?;
                     fresh += 1;

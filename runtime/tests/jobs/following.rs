@@ -108,3 +108,12 @@ async fn a_changed_file_is_loaded_whole_on_request() {
     }
     logs.expect("a b c").await;
 }
+
+#[tokio::test]
+async fn a_named_file_is_followed_even_if_it_looks_rotated() {
+    let logs = Logs::new().await;
+    logs.append("part", "a\n");
+    logs.append("part-2", "b\n");
+    logs.app.load(&input(), FileSource::text(logs.path("part"))).await.unwrap();
+    logs.while_following("part-2", logs.expect("a b")).await;
+}
