@@ -2,6 +2,8 @@
 //!
 //! The pipelines are here so that tests and benchmarks can run them; the programs are in `src/bin`.
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod ledger;
 pub mod orders;
 pub mod payments;
 pub mod sessions;
@@ -14,6 +16,9 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../docs/clients.md")]
     struct Clients;
+    #[cfg(all(feature = "postgres", feature = "sqlite"))]
+    #[doc = include_str!("../../docs/connectors.md")]
+    struct Connectors;
     #[doc = include_str!("../../docs/jobs.md")]
     struct Jobs;
     #[doc = include_str!("../../docs/operators.md")]

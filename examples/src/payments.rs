@@ -23,12 +23,17 @@ fn main_book() -> Text {
 
 /// One side of an applied transfer.
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    id: Text,
-    book: Text,
-    account: Text,
-    delta: i64,
-    balance: i64,
+pub struct Entry {
+    /// The transfer's id.
+    pub id: Text,
+    /// The account's book.
+    pub book: Text,
+    /// The account.
+    pub account: Text,
+    /// The cents that it gained.
+    pub delta: i64,
+    /// The cents that it then held.
+    pub balance: i64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +59,11 @@ pub fn transfers() -> Topic<(), Transfer> {
     Topic::json("transfers")
 }
 
+/// The topic of entries, keyed by book.
+pub fn ledger() -> Topic<Text, Entry> {
+    Topic::json("ledger")
+}
+
 /// The job, and its balances.
 pub fn job() -> (Job, Balances) {
     let job = Job::new("payments").on_error(OnError::DeadLetter);
@@ -64,7 +74,7 @@ pub fn job() -> (Job, Balances) {
         .process(Books { balances, seen: job.map_state("seen") })
         .named("books")
         .split();
-    entries.key_by(|entry| entry.book.clone()).write(&Topic::json("ledger"));
+    entries.key_by(|entry| entry.book.clone()).write(&ledger());
     rejections.key_by(|rejection| rejection.book.clone()).write(&Topic::json("rejected"));
     (job, balances)
 }

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     File,
     /// A [`Source`](crate::Source) failed.
     Source,
+    /// A sink refused a record, or cannot be used.
+    Sink,
     /// The broker refused or failed; [`Error::client_error`] has the details.
     Broker,
     /// Another instance of the job has taken over.

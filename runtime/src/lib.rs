@@ -31,6 +31,7 @@
 
 #[cfg(feature = "cli")]
 pub mod cli;
+pub mod sink;
 #[cfg(feature = "testing")]
 pub mod testing;
 

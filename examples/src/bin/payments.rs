@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind::ValueValidation;
+use clap::{CommandFactory, Parser};
 use semel::FileSource;
-use semel::cli::{FileArgs, FormatArgs, JobArgs, escaped};
+use semel::cli::{FileArgs, FormatArgs, JobArgs, Program, escaped};
 use semel_examples::payments;
 
 /// Applies each transfer in the topic `transfers` exactly once, and writes `ledger` and `rejected`.
@@ -18,6 +19,14 @@ struct Args {
     /// JSON or CSV files to load before printing the balances; `-` is standard input. With none, run until stopped
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// Also keep the table `ledger` in this SQLite database
+    #[arg(long, value_name = "FILE")]
+    sqlite: Option<PathBuf>,
+
+    /// Also keep the table `ledger` in PostgreSQL, at postgres://USER:PASSWORD@HOST:PORT/DATABASE
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
 
     #[command(flatten)]
     reading: FileArgs,
@@ -36,10 +45,40 @@ fn main() -> ExitCode {
         .files
         .iter()
         .map(|path| args.format.apply(args.reading.apply(FileSource::records(path))));
-    args.job.program(&job).load(&payments::transfers(), files).run_and_report(async |app, out| {
+    let program = with_databases(args.job.program(&job), &args)
+        .unwrap_or_else(|mistake| Args::command().error(ValueValidation, mistake).exit());
+    program.load(&payments::transfers(), files).run_and_report(async |app, out| {
         for ((book, account), balance) in app.query(&balances).entries().await? {
             writeln!(out, "{}\t{}\t{balance}", escaped(&book), escaped(&account))?;
         }
         Ok(())
     })
+}
+
+/// Adds a sink for each database that the flags name.
+fn with_databases(program: Program, args: &Args) -> Result<Program, String> {
+    let program = match &args.sqlite {
+        None => program,
+        #[cfg(feature = "sqlite")]
+        Some(path) => {
+            program.sink("sqlite", &payments::ledger(), semel_examples::ledger::sqlite(path))
+        }
+        #[cfg(not(feature = "sqlite"))]
+        Some(_) => return Err(not_built_with("sqlite")),
+    };
+    match &args.postgres {
+        None => Ok(program),
+        #[cfg(feature = "postgres")]
+        Some(url) => {
+            let sink = semel_examples::ledger::postgres(url).map_err(|error| error.to_string())?;
+            Ok(program.sink("postgres", &payments::ledger(), sink))
+        }
+        #[cfg(not(feature = "postgres"))]
+        Some(_) => Err(not_built_with("postgres")),
+    }
+}
+
+#[cfg(not(all(feature = "postgres", feature = "sqlite")))]
+fn not_built_with(feature: &str) -> String {
+    format!("this build has no --{feature}: build it with `--features semel-examples/{feature}`")
 }

@@ -5,6 +5,8 @@ mod models;
 mod payments;
 mod running;
 mod sessions;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod support;
 mod usage;
 mod word_count;

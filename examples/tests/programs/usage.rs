@@ -115,3 +115,11 @@ fn a_closed_pipe_ends_a_program_quietly() {
     let stderr = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
     assert_eq!((child.wait().unwrap().code(), &stderr[..]), (Some(0), ""));
 }
+
+#[test]
+#[cfg(not(feature = "postgres"))]
+fn a_database_that_is_not_built_in_names_its_feature() {
+    let url = "postgres://ann:secret@127.0.0.1/books";
+    let error = Sandbox::new(PAYMENTS).fail(&["--postgres", url], 2);
+    assert!(error.contains("semel-examples/postgres") && !error.contains("secret"), "{error}");
+}

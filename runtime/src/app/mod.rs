@@ -3,6 +3,7 @@
 mod query;
 pub(crate) mod records;
 pub(crate) mod send;
+mod sinks;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Load;
 use crate::hosted::Hosted;
 use crate::job::{Layout, committed_from_start, read_to_end, true_ends};
+use crate::sink::Sinks;
 use crate::source::{self, Positions};
 use crate::{Error, ErrorKind, FileSource, Loaded, Source, Stats, Waiting};
 
@@ -38,6 +40,7 @@ struct Shared {
     /// How the job ended, once it has and its broker is closed.
     outcome: watch::Receiver<Option<Result<(), Error>>>,
     abandon: Arc<Notify>,
+    sinks: Sinks,
     producer: OnceCell<Producer>,
     positions: Positions,
     #[cfg(feature = "listen")]
@@ -53,6 +56,8 @@ impl App {
         let span = tracing::info_span!("job", id = control.job.id);
         #[cfg(feature = "listen")]
         let listen_addr = hosted.listen_addr();
+        let sinks = Sinks::default();
+        let its_sinks = sinks.clone();
         let supervisor = async move {
             let result = tokio::select! {
                 biased;
@@ -62,7 +67,8 @@ impl App {
                 )),
                 result = driver.run() => result,
             };
-            let result = result.and(hosted.close().await);
+            let sinks_ended = its_sinks.close(result.is_ok()).await;
+            let result = result.and(sinks_ended).and(hosted.close().await);
             match &result {
                 Ok(()) => tracing::info!("stopped"),
                 Err(error) => tracing::error!(error = error.to_string(), "stopped"),
@@ -74,6 +80,7 @@ impl App {
             control,
             outcome,
             abandon,
+            sinks,
             producer: OnceCell::new(),
             positions: Positions::default(),
             #[cfg(feature = "listen")]
@@ -147,9 +154,10 @@ impl App {
     }
 
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the
-    /// timers that are due, and had the result of every call.
+    /// timers that are due, and had the result of every call; and until its sinks have stored all of that.
     pub async fn drain(&self) -> Result<(), Error> {
-        self.while_running(self.rest(0)).await
+        self.while_running(self.rest(0)).await?;
+        self.while_running(self.0.sinks.drain()).await
     }
 
     /// Drains the job, and then takes its input as complete: every window closes and every event timer
@@ -166,7 +174,7 @@ impl App {
                 }
                 self.rest(stages).await?;
             }
-            Ok(())
+            self.0.sinks.drain().await
         })
         .await
     }

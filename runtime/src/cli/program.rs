@@ -6,6 +6,7 @@ use semel_operators::{Job, Topic};
 
 use super::process::{self, Failure, say, stop_signal};
 use crate::files::Load;
+use crate::sink::{Planned, Sink};
 use crate::{App, FileSource, Runtime};
 
 /// Runs a job as a whole program. Get one from [`JobArgs::program`](super::JobArgs::program).
@@ -20,12 +21,20 @@ pub struct Program {
     job: Job,
     drains: bool,
     finishes: bool,
+    sinks: Vec<Planned>,
     files: Vec<Load>,
 }
 
 impl Program {
     pub(super) fn new(runtime: Runtime, job: Job, drains: bool, finishes: bool) -> Self {
-        Self { runtime, job, drains: drains || finishes, finishes, files: Vec::new() }
+        Self {
+            runtime,
+            job,
+            drains: drains || finishes,
+            finishes,
+            sinks: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     /// Loads files into a topic, one after the other, once the job has started. Those that are
@@ -36,6 +45,17 @@ impl Program {
         files: impl IntoIterator<Item = FileSource<V>>,
     ) -> Self {
         self.files.extend(files.into_iter().map(|file| file.show_progress().bind(topic)));
+        self
+    }
+
+    /// Copies a topic to a sink while the job runs, as [`App::sink`] does.
+    pub fn sink<K: Send + 'static, V: Send + 'static>(
+        mut self,
+        name: &str,
+        topic: &Topic<K, V>,
+        sink: impl Sink<K, V>,
+    ) -> Self {
+        self.sinks.push(Planned::new(name, topic, sink));
         self
     }
 
@@ -53,7 +73,7 @@ impl Program {
     }
 
     async fn run_until_signal(
-        self,
+        mut self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.files.iter().try_for_each(Load::check)?;
@@ -81,10 +101,13 @@ impl Program {
     }
 
     async fn work(
-        &self,
+        &mut self,
         app: &App,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        for sink in std::mem::take(&mut self.sinks) {
+            app.start_sink(sink).await?;
+        }
         if !self.drains && self.files.is_empty() {
             return std::future::pending().await;
         }

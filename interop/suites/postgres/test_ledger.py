@@ -1,0 +1,194 @@
+"""`payments --postgres` holds each ledger entry once, in a table with no unique index."""
+
+import json
+import random
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from harness import programs
+from harness.brokers import HOST
+from harness.postgres import PASSWORD, Postgres
+from harness.processes import Sandbox, wait_until
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory):
+    with Sandbox(tmp_path_factory.mktemp("postgres")) as sandbox, Postgres(sandbox) as server:
+        yield server
+
+
+class Payments:
+    """A file of transfers, the entries that must come of it, and a database for them."""
+
+    def __init__(self, sandbox, postgres, database):
+        self.sandbox, self.postgres, self.database = sandbox, postgres, database
+        self.file, self.url = sandbox.directory / "transfers", postgres.url(database)
+        self.entries, self._balances, self._random = [], Counter(), random.Random(1)
+        postgres.query("postgres", f'CREATE DATABASE "{database}"')
+
+    def query(self, statement):
+        return self.postgres.query(self.database, statement)
+
+    def add(self, count):
+        with self.file.open("a") as file:
+            for _ in range(count):
+                id_, book = f"t{len(self.entries)}", f"b{self._random.randrange(5)}"
+                to = self._random.choice(["ann", "o'hara'); DROP TABLE ledger; --"])
+                cents = self._random.randrange(1, 500)
+                transfer = {"id": id_, "book": book, "from": "bank", "to": to, "cents": cents}
+                print(json.dumps(transfer), file=file)
+                for account, delta in [("bank", -cents), (to, cents)]:
+                    self._balances[book, account] += delta
+                    balance = self._balances[book, account]
+                    self.entries.append(f"{id_}|{book}|{account}|{delta}|{balance}")
+
+    def command(self, *options, data="data"):
+        directory = str(self.sandbox.directory / data)
+        return [programs.built("payments"), "--data-dir", directory, "--threads=2", *options]
+
+    def start(self, *options, data="data"):
+        command = self.command(*options, data=data)
+        return self.sandbox.start("payments", command, env={"SEMEL_LOG": "debug"})
+
+    def load(self, *options):
+        return self.start(str(self.file), "--postgres", self.url, *options)
+
+    def fail(self, url, status):
+        command = self.command(str(self.file), "--postgres", url)
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert ended.returncode == status, ended.stderr
+        return ended.stderr
+
+    def check(self):
+        rows = Counter(self.query("SELECT * FROM ledger"))
+        entries = Counter(self.entries)
+        extra, missing = (rows - entries).total(), (entries - rows).total()
+        assert (extra, missing) == (0, 0)
+        for log in self.sandbox.directory.glob("*.log"):
+            assert PASSWORD not in log.read_text()
+
+
+@pytest.fixture
+def payments(sandbox, postgres, name):
+    return Payments(sandbox, postgres, name)
+
+
+def logged(process, words):
+    return process.log.read_text().count(words)
+
+
+def wait_for(process, words):
+    wait_until(repr(words), lambda: logged(process, words), process, interval=0.002)
+
+
+def test_kills_and_database_crashes(payments, postgres):
+    payments.add(20_000)
+    choices = random.Random(2)
+    for kill in range(12):
+        process = payments.load("--max-round-size=1KiB")
+        wait_for(process, "the sink stored a batch")
+        time.sleep(choices.uniform(0, 0.01))
+        process.check_alive()
+        process.kill()
+        if kill == 5:
+            postgres.crash()
+            postgres.start()
+
+    process = payments.load("--max-round-size=32KiB")
+    wait_for(process, "the sink stored a batch")
+    postgres.crash()
+    wait_for(process, "the sink will try again")
+    postgres.start()
+    process.finish()
+    payments.check()
+
+
+def test_two_instances_overlap(payments, postgres, sandbox):
+    payments.add(10)
+    payments.load().finish()
+    payments.add(10_000)
+    payments.start(str(payments.file)).finish()
+    # A directory has one owner, so the second instance reads a copy of the log.
+    shutil.copytree(sandbox.directory / "data", sandbox.directory / "twin")
+
+    # Neither can write until both have read the same position.
+    gate = sandbox.start("psql", postgres.psql(payments.database))
+    gate.send("BEGIN; LOCK semel_positions IN EXCLUSIVE MODE; SELECT 'locked';\n")
+    wait_until("the lock", gate.lines, gate)
+    options = ["--drain", "--postgres", payments.url]
+    instances = [payments.start(*options, data=data) for data in ["data", "twin"]]
+    for instance in instances:
+        wait_for(instance, "the sink resumes")
+    for process in [gate, *instances]:
+        process.finish()
+    payments.check()
+    assert sum(logged(instance, "stands by") for instance in instances) > 0
+
+
+def relay(listener, port, lost):
+    """Passes one connection at a time on, and cuts the first in place of a batch's commit reply."""
+
+    def requests(client, server):
+        with suppress(OSError):
+            while data := client.recv(1 << 16):
+                server.sendall(data)
+        with suppress(OSError):
+            server.shutdown(socket.SHUT_RDWR)
+
+    with suppress(OSError):
+        while True:
+            with listener.accept()[0] as client, socket.create_connection((HOST, port)) as server:
+                threading.Thread(target=requests, args=(client, server), daemon=True).start()
+                has_inserted = False
+                while data := server.recv(1 << 16):
+                    has_inserted |= b"INSERT 0" in data
+                    if has_inserted and b"COMMIT\0" in data and not lost.is_set():
+                        lost.set()
+                        client.shutdown(socket.SHUT_RDWR)
+                        break
+                    client.sendall(data)
+
+
+def test_a_lost_commit_reply(payments, postgres):
+    payments.add(100)
+    lost = threading.Event()
+    with socket.create_server((HOST, 0)) as listener:
+        threading.Thread(target=relay, args=(listener, postgres.port, lost), daemon=True).start()
+        payments.url = postgres.url(payments.database, port=listener.getsockname()[1])
+        payments.load().finish()
+    assert lost.is_set()
+    payments.check()
+
+
+def test_a_refused_row_and_another_incarnation(payments, sandbox):
+    payments.add(1)
+    payments.load().finish()
+    payments.query("ALTER TABLE ledger ADD CONSTRAINT cap CHECK (id <> 't40')")
+    payments.add(50)
+    error = payments.fail(payments.url, 1)
+    assert "was refused" in error and 'check constraint "cap"' in error
+
+    payments.query("ALTER TABLE ledger DROP CONSTRAINT cap")
+    payments.load().finish()
+    shutil.rmtree(sandbox.directory / "data")
+    assert "another incarnation of topic ledger" in payments.fail(payments.url, 1)
+    payments.check()
+
+
+def test_mistakes_in_the_url_are_named_without_the_password(payments, postgres):
+    payments.add(1)
+    for url, status, words in [
+        (postgres.url(payments.database, password="s3cret"), 1, "authentication failed"),
+        (postgres.url("absent"), 1, "does not exist"),
+        (f"{payments.url}?sslmode=require", 1, "TLS"),
+        (f"host={HOST} port={postgres.port} password=a s3cret=b", 2, "URL is not valid"),
+    ]:
+        error = payments.fail(url, status)
+        assert words in error and "s3cret" not in error and PASSWORD not in error

@@ -1,0 +1,5 @@
+//! Sinks, through the public API.
+
+mod driver;
+mod files;
+mod support;
