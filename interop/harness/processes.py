@@ -65,6 +65,19 @@ class Process:
         """Asks it to stop, with SIGTERM."""
         self._child.send_signal(signal.SIGTERM)
 
+    def freeze(self) -> None:
+        self._child.send_signal(signal.SIGSTOP)
+
+    def wake(self) -> None:
+        self._child.send_signal(signal.SIGCONT)
+
+    def failure(self) -> str:
+        """Waits for it to fail with status 1, and gives its last words."""
+        wait_until(f"process {self.pid} to end", lambda: self._child.poll() is not None, blame=self)
+        if self._child.returncode != 1:
+            raise AssertionError(f"exit status {self._child.returncode}\n{self.log_tail()}")
+        return self.log.read_text().splitlines()[-1]
+
     def kill(self) -> None:
         """Ends it with SIGKILL, if it is still running."""
         self._child.kill()

@@ -6,6 +6,7 @@ from harness import programs
 from harness.processes import Sandbox, wait_until
 
 CLASSES = {
+    "acls": "AclCommand",
     "broker-api-versions": "BrokerApiVersionsCommand",
     "cluster": "ClusterTool",
     "configs": "ConfigCommand",

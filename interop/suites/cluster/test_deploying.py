@@ -1,0 +1,96 @@
+"""A job needs no more than it says, and names what it lacks."""
+
+import shlex
+
+import pytest
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from harness import programs
+from harness.brokers import HOST, free_port
+from harness.cluster import PASSWORD, USER
+from harness.tools import KafkaTools
+from harness.wire.topic import Topic
+
+LOGIN = ["-Xsecurity.protocol=sasl_plaintext", "-Xsasl.mechanism=PLAIN", f"-Xsasl.username={USER}"]
+
+
+@pytest.fixture
+def word_count(sandbox, name):
+    def start(*flags):
+        command = [programs.built("word-count"), f"--job-id={name}", "--shards=2", *flags]
+        data = f"--data-dir={sandbox.directory / 'data'}"
+        return sandbox.start("job", [*command, data], env={"SEMEL_SASL_PASSWORD": PASSWORD})
+
+    return start
+
+
+@pytest.fixture(autouse=True)
+def no_shared_topics(cluster):
+    """The examples' topics have fixed names."""
+    delete_shared_topics(cluster)
+    yield
+    delete_shared_topics(cluster)
+
+
+def delete_shared_topics(cluster):
+    with cluster.connect() as connection:
+        for name in ("lines", "word-counts"):
+            Topic(connection, name).delete()
+
+
+def test_the_printed_setup_is_enough_and_a_missing_right_is_named(sandbox, cluster, word_count):
+    flags = [f"--brokers={cluster.guarded}", *LOGIN]
+    assert "authoriz" in word_count(*flags, "--drain").failure().lower()
+
+    tools = KafkaTools(sandbox, cluster.brokers)
+    for line in word_count("--print-setup", "--replication-factor=3").finish():
+        script, _, _, *arguments = shlex.split(line.replace("$PRINCIPAL", f"User:{USER}"))
+        tools.check(script.removeprefix("kafka-").removesuffix(".sh"), *arguments)
+    produce(cluster, "b a b")
+    job = word_count(*flags, "--finish")
+    assert job.finish() == ["b\t2", "a\t1"]
+    assert "authoriz" not in job.log.read_text().lower()
+
+    right = [f"--allow-principal=User:{USER}", "--operation=Write", "--topic=word-counts"]
+    tools.check("acls", "--remove", "--force", *right)
+    tools.check("acls", "--add", right[0], "--operation=Describe", right[2])
+    produce(cluster, "c")
+    words = word_count(*flags, "--drain").failure()
+    assert "word-counts" in words and "authoriz" in words.lower()
+
+
+def test_input_that_was_deleted_unread_is_named(cluster, word_count):
+    flags = [f"--brokers={cluster.brokers}", "--drain"]
+    assert word_count(*flags).finish() == []
+    produce(cluster, "read")
+    assert word_count(*flags).finish() == ["read\t1"]
+    produce(cluster, "unread")
+    admin = AdminClient({"bootstrap.servers": cluster.brokers})
+    for deletion in admin.delete_records([TopicPartition("lines", 0, 2)]).values():
+        deletion.result()
+    words = word_count(*flags).failure()
+    assert "lines" in words and "deleted" in words
+
+
+def test_a_topic_that_one_failure_could_cut_short_is_reported(cluster, word_count, name):
+    settings = {"cleanup.policy": "compact", "min.insync.replicas": "1"}
+    with cluster.connect() as connection:
+        assert not Topic(connection, f"{name}-positions").try_create(2, settings)
+    job = word_count(f"--brokers={cluster.brokers}", "--drain")
+    job.finish()
+    [warning] = [line for line in job.log.read_text().splitlines() if "min.insync" in line]
+    assert f"{name}-positions has 3 replicas but min.insync.replicas=1" in warning
+
+
+def test_an_unreachable_cluster_is_named(word_count):
+    address = f"{HOST}:{free_port()}"
+    assert address in word_count(f"--brokers={address}").failure()
+
+
+def produce(cluster, line):
+    producer = Producer({"bootstrap.servers": cluster.brokers, "enable.idempotence": True})
+    errors = []
+    producer.produce("lines", line, partition=0, on_delivery=lambda error, _: errors.append(error))
+    producer.flush(60)
+    assert errors == [None]
