@@ -21,6 +21,8 @@ mod manual {
     struct Connectors;
     #[doc = include_str!("../../docs/jobs.md")]
     struct Jobs;
+    #[doc = include_str!("../../docs/kafka.md")]
+    struct Kafka;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
     #[doc = include_str!("../../docs/serving.md")]
