@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from harness.cluster import TRANSACTION
+from harness.cluster import GROUP, TRANSACTION
 from harness.fleet import Fleet
+from harness.processes import wait_until
 from harness.workloads import Payments, Sessions, WordCount
 
 
@@ -49,7 +50,9 @@ def wake_an_instance_whose_work_others_have_done(fleet, cluster):
 
 
 def kill_a_leader(fleet, cluster):
+    """It is the groups' coordinator too, unless that is the next to be killed."""
     led = cluster.leaderships()
+    led[cluster.coordinator(GROUP).number] += led.total()
     del led[cluster.coordinator(TRANSACTION).number]
     [(number, _)] = led.most_common(1)
     do_without(cluster.nodes[number], fleet, cluster)
@@ -64,7 +67,7 @@ def do_without(node, fleet, cluster):
     fleet.work_until("new leaders", lambda: not cluster.leaderships()[node.number])
     fleet.check_exact()
     node.launch()
-    fleet.work_until("the node to catch up", cluster.is_whole)
+    wait_until("the node to catch up", cluster.is_whole, node.process, interval=0.25)
     fleet.work_until_shared_by(3)
 
 
