@@ -118,7 +118,11 @@ impl Settings {
     /// Sets a time unless the user has, and gives the one in force.
     fn time(&mut self, key: &str, usual: Duration) -> Duration {
         self.default(key, usual.as_millis());
-        self.values[key].parse().map_or(usual, Duration::from_millis)
+        self.in_force(key, usual)
+    }
+
+    pub fn in_force(&self, key: &str, usual: Duration) -> Duration {
+        self.values.get(key).and_then(|ms| ms.parse().ok()).map_or(usual, Duration::from_millis)
     }
 
     /// For topics and offsets, or with a group for that group's business.

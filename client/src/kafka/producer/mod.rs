@@ -30,6 +30,9 @@ use crate::offsets::Offsets;
 use crate::producer::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, Promise, Routes};
 use crate::topic::TopicPartition;
 
+/// Lets librdkafka's own timeouts come first, as they say more.
+const STALL_GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub(super) struct KafkaWriter {
     shared: Arc<Shared>,
     routes: Mutex<Routes>,
@@ -161,8 +164,23 @@ impl KafkaWriter {
         Ok(found?.partition)
     }
 
+    /// librdkafka can wait for ever for a group's coordinator that has left the cluster, whatever timeout
+    /// it is given. The broker has ended the transaction by this deadline, and the producer is given up.
+    async fn unless_stalled<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let deadline = self.shared.outbox.transaction_timeout + STALL_GRACE;
+        if let Ok(result) = tokio::time::timeout(deadline, step).await {
+            return result;
+        }
+        let cause =
+            format!("a transaction has had no answer for {deadline:?}; start a new producer");
+        let error = Error::new(ErrorKind::TimedOut, cause).with_action(Action::OutcomeUnknown);
+        let (phase, result) = dead(error.clone());
+        self.shared.progress()?.finish(phase, result);
+        Err(error)
+    }
+
     async fn await_commit(&self, (verdict, commit): (Outcome<Written>, u64)) -> Result<Written> {
-        let result = verdict.await;
+        let result = self.unless_stalled(verdict).await;
         self.shared.progress()?.claim(commit);
         result
     }
@@ -279,7 +297,7 @@ impl Writer for KafkaWriter {
                 }));
             });
         }
-        sent.await
+        self.unless_stalled(sent).await
     }
 
     async fn commit_transaction(&self) -> Result<()> {
@@ -308,7 +326,7 @@ impl Writer for KafkaWriter {
             }
             progress.verdict()
         };
-        verdict.await.map(drop)
+        self.unless_stalled(verdict).await.map(drop)
     }
 
     async fn transact(
@@ -345,7 +363,7 @@ impl Writer for KafkaWriter {
             }
             progress.verdict()
         };
-        verdict.await.map(drop)
+        self.unless_stalled(verdict).await.map(drop)
     }
 }
 

@@ -24,6 +24,8 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(super) struct Outbox {
     pub client: Arc<Handle>,
     pub settings: ProducerSettings,
+    /// The one in force, which the cluster's settings may override.
+    pub transaction_timeout: std::time::Duration,
     pub books: Arc<Books>,
     known: KnownTopics,
     topics: Mutex<HashMap<Arc<str>, Arc<Topic>>>,
@@ -84,12 +86,14 @@ impl Outbox {
             }
         };
         let native = Settings::for_producer(&cluster.config, &settings);
+        let transaction_timeout =
+            native.in_force("transaction.timeout.ms", settings.transaction_timeout);
         let client = open(&cluster.opener, native, listen).await?;
         let (jobs, queue) = mpsc::channel::<Job>();
         let thread = thread::Builder::new().name("semel-producer".into());
         thread.spawn(move || queue.into_iter().for_each(|job| job())).map_err(|_| no_thread())?;
         let (known, topics) = Default::default();
-        Ok(Self { client, settings, books, known, topics, jobs })
+        Ok(Self { client, settings, transaction_timeout, books, known, topics, jobs })
     }
 
     /// Runs `job` on the producer's thread, after those before it.

@@ -43,8 +43,11 @@ impl Progress {
     }
 
     pub fn finish(&mut self, phase: Phase, result: Result<Written>) {
-        self.phase = phase;
-        self.verdict.resolve(result);
+        // A call that was given up on may still return.
+        if !matches!(self.phase, Phase::Dead(_)) {
+            self.phase = phase;
+            self.verdict.resolve(result);
+        }
     }
 
     /// Pass the number to [`claim`](Self::claim) with a commit's outcome.
