@@ -5,8 +5,8 @@ use crate::{Key, Number, OnError, Payload, State, StepError, ValueState};
 
 /// A table's rows under new keys, ready to be aggregated. Make one with [`Table::group_by`].
 ///
-/// A row that changes is taken out of its old group and put in its new one, and a group that loses its
-/// last row is deleted. Skipping either half would leave a group wrong for good, so a failure in these
+/// A row that changes is taken out of its old group and put in its new one, in one step if they are the
+/// same. A group that loses its last row is deleted. Skipping either half would leave a group wrong for good, so a failure in these
 /// steps always stops the job.
 #[derive(Debug)]
 #[must_use = "a group does nothing until it is aggregated"]
@@ -19,6 +19,8 @@ pub struct Regrouped<G, V> {
 enum Move<V> {
     In(V),
     Out(V),
+    /// The old value and the new one of a row that stays. As two moves, a commit could fall between them.
+    Within(V, V),
 }
 
 impl<K: Key, V: State> Table<K, V> {
@@ -38,8 +40,15 @@ impl<K: Key, V: State> Table<K, V> {
         let diffs = self.at_close(self.outputs.diffs).into_stream();
         let moves = diffs.flat_map(move |(key, (before, now)), out| {
             let grouped = |row: Option<V>| row.map(|row| group(&key, &row));
-            out.extend(grouped(before).map(|(group, value)| (group, Move::Out(value))));
-            out.extend(grouped(now).map(|(group, value)| (group, Move::In(value))));
+            match (grouped(before), grouped(now)) {
+                (Some((left, old)), Some((group, new))) if left == group => {
+                    out.emit((group, Move::Within(old, new)));
+                }
+                (before, now) => {
+                    out.extend(before.map(|(group, value)| (group, Move::Out(value))));
+                    out.extend(now.map(|(group, value)| (group, Move::In(value))));
+                }
+            }
         });
         Regrouped { moves: moves.on_error(OnError::Stop).into_keyed(), source: self.store }
     }
@@ -48,8 +57,10 @@ impl<K: Key, V: State> Table<K, V> {
 impl<G: Key, V: Payload> Regrouped<G, V> {
     /// Counts the rows of each group in the store `name`.
     pub fn count(self, name: &str) -> Table<G, u64> {
-        self.aggregate(name, "count of rows", |count, moved| {
-            add_to(count, if matches!(moved, Move::In(_)) { 1 } else { -1 })
+        self.aggregate(name, "count of rows", |count, moved| match moved {
+            Move::In(_) => add_to(count, 1),
+            Move::Out(_) => add_to(count, -1),
+            Move::Within(..) => Ok(()),
         })
     }
 
@@ -63,6 +74,11 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         self.aggregate(name, "sum of rows", move |sum, moved| match moved {
             Move::In(value) => add_to(sum, amount(&value).widen()),
             Move::Out(value) => add_to(sum, -amount(&value).widen()),
+            Move::Within(old, new) => {
+                let mut change = amount(&new).widen();
+                change += -amount(&old).widen();
+                add_to(sum, change)
+            }
         })
     }
 
@@ -80,6 +96,10 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
             match moved {
                 Move::In(value) => add(folded, value),
                 Move::Out(value) => subtract(folded, value),
+                Move::Within(old, new) => {
+                    subtract(folded, old);
+                    add(folded, new);
+                }
             }
             Ok(())
         })
@@ -96,10 +116,15 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         let sizes = ValueState::<G, u64>::of(sizes);
         let sized = self.moves.process_with(move |moved, cx| {
             let size = sizes.get_or_insert_with(cx, || 0);
+            // A row can be in a group that it never joined if a crash repeats it under a weaker guarantee.
+            let moved = match moved {
+                Move::Within(_, new) if *size == 0 => Move::In(new),
+                moved => moved,
+            };
             *size = match moved {
                 Move::In(_) => *size + 1,
-                // A row can leave a group that it never joined if a crash repeats it under a weaker guarantee.
                 Move::Out(_) => size.saturating_sub(1),
+                Move::Within(..) => *size,
             };
             let remains = *size > 0 || !sizes.remove(cx);
             cx.emit((cx.key().clone(), remains.then_some(moved)));

@@ -2,5 +2,6 @@
 
 mod chaos;
 mod membership;
+mod regrouping;
 mod support;
 mod time;
