@@ -33,9 +33,15 @@ fn kill_and_finish(sandbox: &Sandbox, seed: u64, args: &[&str]) -> String {
         let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
         let commits = log.by_ref().filter(|line| line.contains("committed a round"));
         assert_eq!(commits.take(rounds).count(), rounds, "it ended early: {:?}", child.wait());
-        std::thread::sleep(Duration::from_micros(
-            rng.u64(..if rounds == 0 { 40_000 } else { 3000 }),
-        ));
+        // A commit is short beside its round, and its length depends on the disk, so it is aimed at.
+        let in_commit = rounds > 0 && rng.u8(..4) > 0;
+        assert!(!in_commit || log.any(|line| line.contains("committing a round")));
+        let within_micros = match (rounds, in_commit) {
+            (0, _) => 40_000,
+            (_, false) => 3000,
+            (_, true) => 250 << rng.u8(..5),
+        };
+        std::thread::sleep(Duration::from_micros(rng.u64(..within_micros)));
         child.kill().unwrap();
         assert!(!child.wait().unwrap().success(), "the input ran out after {kill} kills");
     }

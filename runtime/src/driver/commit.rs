@@ -110,6 +110,7 @@ impl Committer {
     pub fn start(&mut self, commit: Commit) {
         let mut writer = self.idle.take().expect("one round commits at a time");
         self.busy = Some(maybe_done(tokio::spawn(async move {
+            tracing::debug!("committing a round");
             let outcome = writer.commit(commit).await;
             (writer, outcome)
         })));
