@@ -1,4 +1,4 @@
-//! Finds where the values of a JSON array end, without parsing them.
+//! Finds the ends of JSON values and the keys of objects, without parsing them.
 
 /// Follows which bytes lie in a string.
 #[derive(Default)]
@@ -41,6 +41,23 @@ pub(super) fn value_length(data: &[u8]) -> Option<usize> {
 pub(super) fn compact(value: &[u8]) -> Vec<u8> {
     let mut strings = Strings::default();
     value.iter().copied().filter(|&it| strings.holds(it) || !it.is_ascii_whitespace()).collect()
+}
+
+/// The keys of an object's own members, as they are written.
+pub(super) fn keys(object: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (mut strings, mut depth, mut string) = (Strings::default(), 0_usize, 0..0);
+    object.iter().enumerate().filter_map(move |(at, &byte)| {
+        let was_inside = strings.inside;
+        match byte {
+            _ if strings.holds(byte) && !was_inside => string = at + 1..at + 1,
+            _ if was_inside => string.end = at,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b':' if depth == 1 => return object.get(string.clone()),
+            _ => {}
+        }
+        None
+    })
 }
 
 /// A parser's error without its place, which counts from the record's start and not the file's.

@@ -107,6 +107,12 @@ impl Records {
             value = json::compact(&value).into();
         }
 
+        if let (Some(Layout::Json { .. } | Layout::JsonLines), Some(typed)) =
+            (&*layout, &self.typed)
+        {
+            typed.check_keys(&value, line)?;
+        }
+
         let is_encoded = match (&*layout, &self.typed) {
             (Some(Layout::Table(header)), Some(typed)) => header
                 .row(&value, line, options)

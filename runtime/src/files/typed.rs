@@ -7,24 +7,28 @@ use serde::de::DeserializeOwned;
 
 use super::json;
 use super::options::Problem;
-use super::table::Row;
+use super::table::{Row, folded};
 
 /// A topic's type and codec, without their names.
 pub(super) trait Typed: Send + Sync {
     fn encode_row(&self, row: &Row<'_>, out: &mut EncodedRecord) -> Result<(), Problem>;
     fn encode_json(&self, json: &[u8], line: u64, out: &mut EncodedRecord) -> Result<(), Problem>;
     fn is_read_by_codec(&self, bytes: &[u8]) -> bool;
+    /// Fails if an object can be read, but only by passing over a key that was surely meant for a field.
+    fn check_keys(&self, json: &[u8], line: u64) -> Result<(), String>;
 }
 
 /// Kept as functions, so that only a source that parses asks its type for `Deserialize`.
 pub(super) struct Parsers<V> {
     row: fn(&Row<'_>) -> Result<V, Problem>,
     json: fn(&[u8]) -> Result<V, String>,
+    fields: &'static [&'static str],
 }
 
 impl<V: DeserializeOwned> Parsers<V> {
     pub fn new() -> Self {
         Self {
+            fields: struct_fields::<V>().unwrap_or_default(),
             row: |row| row.to_type(),
             json: |bytes| {
                 if bytes.trim_ascii_start().starts_with(b"[") && struct_fields::<V>().is_some() {
@@ -40,7 +44,7 @@ impl<V: DeserializeOwned> Parsers<V> {
 
 impl<V> Clone for Parsers<V> {
     fn clone(&self) -> Self {
-        Self { row: self.row, json: self.json }
+        Self { row: self.row, json: self.json, fields: self.fields }
     }
 }
 
@@ -67,5 +71,21 @@ impl<K: 'static, V: 'static> Typed for TypedTopic<K, V> {
 
     fn is_read_by_codec(&self, bytes: &[u8]) -> bool {
         self.0.reads_value(bytes)
+    }
+
+    fn check_keys(&self, json: &[u8], line: u64) -> Result<(), String> {
+        let fields = self.1.fields;
+        let strays = json::keys(json).filter(|key| fields.iter().all(|it| it.as_bytes() != *key));
+        for key in strays.filter_map(|key| str::from_utf8(key).ok()) {
+            if let Some(field) = fields.iter().find(|field| folded(field).eq(folded(key)))
+                && json::keys(json).all(|key| key != field.as_bytes())
+                && (self.1.json)(json).is_ok()
+            {
+                return Err(format!(
+                    "line {line} has the key {key:?}, which would be ignored: write it as {field:?}"
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -257,3 +257,16 @@ async fn a_directory_or_a_glob_is_loaded_in_order_with_the_codec_of_its_topic() 
     assert_eq!(load(dir.path().into()).await, 2);
     assert_eq!(values(app.client(), "binary").await, ["\x01", "\x02", "\x04", "\x03"]);
 }
+
+#[tokio::test]
+async fn a_json_key_in_another_case_never_leaves_its_field_at_the_default() {
+    let mut fixture = Fixture::new().await;
+    let mut read = async |rest: &str| {
+        let line = |rest| format!(r#"{{"id":"a","payee_name":"b","cents":1{rest}}}"#);
+        fixture.read::<Payment>([line(""), line(rest)].join("\n"), |it| it).await
+    };
+    assert_refused(read(r#", "Note" : "x""#).await, r#"line 2 has the key "Note""#);
+    for harmless in [r#","Note":"x","note":"y""#, r#","more":{"Note":1}"#, r#","x":"\"Note\":""#] {
+        assert_eq!(read(harmless).await.unwrap().len(), 2);
+    }
+}

@@ -246,7 +246,7 @@ fn wanted_as<'a>(name: &str, wanted: &'a [Column]) -> Option<&'a Column> {
     exact.or_else(|| wanted.iter().find(|column| folded(&column.name).eq(folded(name))))
 }
 
-pub(super) fn folded(name: &str) -> impl Iterator<Item = char> {
+pub(in crate::files) fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars()
         .filter(|&c| !c.is_whitespace() && c != '_' && c != '-')
         .flat_map(char::to_lowercase)
