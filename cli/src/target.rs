@@ -65,15 +65,16 @@ impl Target {
     /// As [`with`](Self::with), for work that needs the library's own client.
     pub async fn with_client<T>(
         &self,
+        if_missing: IfMissing,
         work: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let client = self.client().await?;
+        let client = self.client(if_missing).await?;
         close_after(work(&client).await, &client).await
     }
 
-    async fn client(&self) -> Result<Client, Failure> {
+    async fn client(&self, if_missing: IfMissing) -> Result<Client, Failure> {
         match self.directory()? {
-            Some(dir) => open(dir, IfMissing::Fail).await,
+            Some(dir) => open(dir, if_missing).await,
             None => self.remote_client().await,
         }
     }

@@ -62,7 +62,7 @@ impl Offsets {
     }
 
     /// Adds `newer`, whose entries replace any for the same partitions.
-    pub(crate) fn merge(&mut self, newer: Self) {
+    pub fn merge(&mut self, newer: Self) {
         self.0.extend(newer.0);
     }
 

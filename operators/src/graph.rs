@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use crate::call::CallSpec;
 use crate::lineage::Lineage;
+use crate::placement::Placement;
 use crate::steps::{Edge, EdgeSpec, Input, Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
 use crate::time::MAX_SPAN;
-use crate::timers::TimerStores;
+use crate::timers::{IDENTITY_AT, TimerStores};
 use crate::topic::TopicSpec;
 use crate::{Key, OnError};
 
@@ -184,7 +185,14 @@ impl Graph {
 
     /// Declares the queue of the built-in step whose first store is `name`.
     pub fn add_wakeups<K: Key>(&mut self, name: &str) -> TimerStores {
-        TimerStores { queue: self.add_part::<K, u8>(name, "queue", Layout::Plain), times: None }
+        let queue = self.add_part::<K, u8>(name, "queue", Layout::Plain);
+        self.place(&[queue], Placement::ByKey { shape: K::shape(), after: IDENTITY_AT });
+        TimerStores { queue, times: None }
+    }
+
+    /// Says where the entries of stores lie that are not simply sharded by their declared key.
+    pub fn place(&mut self, stores: &[StoreId], placement: Placement) {
+        stores.iter().for_each(|store| self.stores[store.index].placement = placement.clone());
     }
 
     fn check_store_name(&mut self, name: &str) {
@@ -208,6 +216,7 @@ impl Graph {
             name: name.into(),
             kind: kind.into(),
             key_shape: K::shape(),
+            placement: Placement::by::<K>(),
             follows: Vec::new(),
             clocks: Vec::new(),
             format: Format { layout, upgrades: Vec::new() },

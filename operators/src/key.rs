@@ -46,15 +46,9 @@ pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     /// Reads one key from the front of `input` and moves past it; `None` if there is none.
     fn decode(input: &mut &[u8]) -> Option<Self>;
 
-    /// Names the encoding. A job refuses to start on state whose keys had another shape.
+    /// Names the encoding. A job refuses to start on state whose keys had another shape. State can move
+    /// to another number of shards only if this is the shape of built-in keys that encode the same way.
     fn shape() -> String;
-
-    /// The part of an encoded key that decides its shard.
-    #[doc(hidden)]
-    #[inline]
-    fn sharded_part(encoded: &[u8]) -> &[u8] {
-        encoded
-    }
 }
 
 /// Something that can stand for a key of type `K` in a look-up, such as `str` for [`Text`].
@@ -70,10 +64,12 @@ impl<K: Key> AsKey<K> for K {
     }
 }
 
-/// The shard of an encoded key. Text goes where Kafka's Java client would partition it.
+/// The shard of an encoded key, whatever its type. Without its end, text goes where Kafka's Java client
+/// would partition it.
 #[inline]
-pub(crate) fn shard_of<K: Key>(encoded: &[u8], shards: u32) -> u32 {
-    (murmur2::murmur2(K::sharded_part(encoded), murmur2::KAFKA_SEED) & 0x7fff_ffff) % shards
+pub(crate) fn shard_of(encoded: &[u8], shards: u32) -> u32 {
+    let hashed = encoded.strip_suffix(&[END]).unwrap_or(encoded);
+    (murmur2::murmur2(hashed, murmur2::KAFKA_SEED) & 0x7fff_ffff) % shards
 }
 
 const END: u8 = 0;
@@ -118,10 +114,6 @@ macro_rules! string_keys {
             }
             fn shape() -> String {
                 $shape.into()
-            }
-            #[inline]
-            fn sharded_part(encoded: &[u8]) -> &[u8] {
-                encoded.strip_suffix(&[END]).unwrap_or(encoded)
             }
         }
 
@@ -252,7 +244,7 @@ mod tests {
     fn text_goes_to_the_shard_that_kafka_would_partition_it_to() {
         // Kafka's murmur2 of "foobar" is -790332482.
         let expected = (-790_332_482i32 & 0x7fff_ffff) as u32 % 1000;
-        assert_eq!(shard_of::<Text>(&encoded(&Text::from("foobar")), 1000), expected);
+        assert_eq!(shard_of(&encoded(&Text::from("foobar")), 1000), expected);
     }
 
     #[test]

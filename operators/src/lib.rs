@@ -15,6 +15,7 @@ mod key;
 mod lineage;
 mod operator;
 mod pipeline;
+mod placement;
 mod record;
 mod state;
 mod steps;

@@ -12,7 +12,7 @@ pub(crate) const TIMERS_PER_PASS: usize = 4096;
 /// A queue entry's key is the clock, the time and the timer's identity. Its value counts the timers that
 /// have set one another since the input was finished.
 type Queue = Slice<u8>;
-const IDENTITY_AT: usize = 1 + size_of::<i64>();
+pub(crate) const IDENTITY_AT: usize = 1 + size_of::<i64>();
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TimerStores {

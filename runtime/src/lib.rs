@@ -36,6 +36,7 @@ pub mod sink;
 pub mod testing;
 
 mod app;
+mod blocking;
 mod cluster;
 mod driver;
 mod error;
@@ -63,7 +64,7 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use files::Column;
 pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Loaded, Zone};
-pub use job::{InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
+pub use job::{Import, InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
 pub use runtime::Runtime;
 pub use settings::Guarantee;
 pub use source::{Source, SourceBatch};

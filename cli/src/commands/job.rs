@@ -1,17 +1,18 @@
 //! `semel job`.
 
+use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::{Args, Subcommand};
 use semel::cli::escaped;
 use semel::cli::process::Failure;
-use semel::client::Client;
-use semel::{InputInfo, StartFrom, StoreInfo, StoredJob};
+use semel::client::{Client, TopicPartition};
+use semel::{Import, InputInfo, StartFrom, StoreInfo, StoredJob};
 use serde::Serialize;
 
 use crate::kafka::Position;
 use crate::output::{Cell, Format, Report, Table, counted};
-use crate::target::Target;
+use crate::target::{IfMissing, Target};
 
 /// The last millisecond of the year 9999, which is the last that RFC 3339 can write.
 const LAST_DATE_MS: u64 = 253_402_300_799_999;
@@ -44,6 +45,55 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
+    /// Write a stopped job's state, timers, watermarks and offsets to a new file
+    Export {
+        /// The job's id
+        job: String,
+        /// The file to create
+        file: PathBuf,
+    },
+    /// Give a job the state in an exported file, with other shards or on another broker
+    Import(ImportArgs),
+}
+
+#[derive(Args)]
+struct ImportArgs {
+    /// A file from `semel job export`
+    file: PathBuf,
+    /// The job's id [default: the exported job's]
+    #[arg(long, value_name = "NAME")]
+    job_id: Option<String>,
+    /// The number of shards [default: the exported job's]
+    #[arg(long, value_name = "N")]
+    shards: Option<u32>,
+    /// Read the input from earliest, latest, or a UTC time, and not from the exported offsets
+    #[arg(long, value_name = "POSITION", value_parser = start_from)]
+    from: Option<StartFrom>,
+    /// The offset to read next in one partition; may be repeated
+    #[arg(long, value_name = "TOPIC:PARTITION=OFFSET", value_parser = offset)]
+    offset: Vec<(TopicPartition, i64)>,
+    /// Delete the state of a job that has the id already
+    #[arg(long)]
+    force: bool,
+}
+
+impl From<ImportArgs> for Import {
+    fn from(ImportArgs { file, job_id, shards, from, offset, force }: ImportArgs) -> Self {
+        let import = job_id.into_iter().fold(Self::new(file).replace(force), Self::job_id);
+        let import =
+            from.into_iter().fold(shards.into_iter().fold(import, Self::shards), Self::start_from);
+        offset
+            .into_iter()
+            .fold(import, |import, (partition, offset)| import.offset(partition, offset))
+    }
+}
+
+fn offset(text: &str) -> Result<(TopicPartition, i64), &'static str> {
+    let parsed = text.split_once(':').and_then(|(topic, rest)| {
+        let (partition, offset) = rest.split_once('=')?;
+        Some((TopicPartition::new(topic, partition.parse().ok()?), offset.parse().ok()?))
+    });
+    parsed.ok_or("write it as in transfers:0=1500")
 }
 
 fn start_from(text: &str) -> Result<StartFrom, &'static str> {
@@ -60,13 +110,23 @@ fn start_from(text: &str) -> Result<StartFrom, &'static str> {
 impl Job {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { action, format, target } = self;
+        // An import may be the first thing in a new data directory.
+        let if_missing =
+            if matches!(action, Action::Import(_)) { IfMissing::Create } else { IfMissing::Fail };
         let work = async |client: &Client| match action {
             Action::Describe { job } => {
                 format.print(&Description::from(StoredJob::describe(client, &job).await?))
             }
             Action::Reset { job, to, force } => format.print(&reset(client, job, to, force).await?),
+            Action::Export { job, file } => {
+                let records = StoredJob::export(client, &job, &file).await?;
+                format.print(&Exported { job, file: file.display().to_string(), records })
+            }
+            Action::Import(args) => {
+                format.print(&Description::from(Import::from(args).run(client).await?))
+            }
         };
-        target.with_client(work).await
+        target.with_client(if_missing, work).await
     }
 }
 
@@ -152,6 +212,20 @@ impl Report for Description {
             Table::new(["TOPIC", "PARTITION", "OFFSET", "STABLE", "WATERMARK"], inputs).section(),
             Table::new(["STORE", "UPGRADES", "KEYS", "KIND"], stores).section()
         )
+    }
+}
+
+#[derive(Serialize)]
+struct Exported {
+    job: String,
+    file: String,
+    records: u64,
+}
+
+impl Report for Exported {
+    fn text(&self) -> String {
+        let records = counted(self.records, "state record");
+        format!("{}: {records} exported to {}\n", escaped(&self.job), escaped(&self.file))
     }
 }
 

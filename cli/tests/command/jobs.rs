@@ -125,3 +125,19 @@ fn a_job_on_a_cluster_is_described_and_is_reset_once_it_has_stopped() {
     semel.run("job reset tally --to latest --force");
     assert_eq!(count_after(&["a"], &|| ()), Some(1));
 }
+
+#[test]
+fn an_exported_job_goes_on_in_a_new_data_directory() {
+    let (old, new) = (Semel::on_directory(), Semel::on_directory());
+    assert_eq!(run_job(&old, &[1, 2], false), Some(2));
+    let file = old.path("tally.job").display().to_string();
+    assert_eq!(old.json(&format!("job export tally {file}"))["job"], "tally");
+    old.fail(&format!("job export tally {file}"), 1, "it exists already");
+    old.fail(&format!("job import {file}"), 2, "--force");
+    old.fail(&format!("job import {file} --offset in=1"), 2, "transfers:0=1500");
+    assert_eq!(old.json(&format!("job import {file} --job-id copy --shards 5"))["shards"], 5);
+
+    let imported = new.json(&format!("job import {file} --offset in:0=0"));
+    assert_eq!(imported["inputs"][0]["watermark_ms"], 2000);
+    assert_eq!(run_job(&new, &[1, 3], false), Some(3));
+}

@@ -5,6 +5,7 @@ use semel::{
     StepError, Stream, Text, Timer, Topic, Window,
 };
 
+pub use crate::outside::*;
 use crate::rig::Rig;
 
 const TEN: Duration = Duration::from_millis(10);

@@ -3,6 +3,7 @@
 //! The tests in `apache` need Apache Kafka, so `interop/run` starts it and runs them.
 
 mod cases;
+mod outside;
 mod rig;
 
 macro_rules! suite {
@@ -32,6 +33,8 @@ suite! {
     timers_fire_unless_cancelled,
     calls_keep_each_keys_order,
     failures_become_dead_letters_and_change_nothing,
+    a_file_reaches_a_sink_once_through_restarts,
+    state_moves_here_and_back_with_other_shards,
 }
 
 #[tokio::test]

@@ -16,25 +16,30 @@ pub struct Rig {
     /// Starts every name, since tests may share a cluster.
     prefix: String,
     _server: Option<(Client, Listener)>,
-    _data: Option<TempDir>,
+    data: Option<TempDir>,
+    brokers: String,
 }
 
 impl Rig {
     pub async fn built_in() -> Self {
         let data = tempfile::tempdir().unwrap();
         let rig = Self::new(Runtime::embedded(data.path()), 1, None);
-        Self { _data: Some(data), ..rig }
+        Self { data: Some(data), ..rig }
     }
 
     pub async fn loopback() -> Self {
         let server = Client::in_memory();
         let listener = server.listen(ListenConfig::new("127.0.0.1:0")).await.unwrap();
-        Self::new(Runtime::kafka(listener.local_addr().to_string()), 2, Some((server, listener)))
+        Self::remote(listener.local_addr().to_string(), Some((server, listener)))
     }
 
     pub async fn apache() -> Self {
         let brokers = std::env::var("INTEROP_BROKERS").expect("interop/run sets INTEROP_BROKERS");
-        Self::new(Runtime::kafka(brokers), 2, None)
+        Self::remote(brokers, None)
+    }
+
+    fn remote(brokers: String, server: Option<(Client, Listener)>) -> Self {
+        Self { brokers: brokers.clone(), ..Self::new(Runtime::kafka(brokers), 2, server) }
     }
 
     fn new(runtime: Runtime, instances: usize, server: Option<(Client, Listener)>) -> Self {
@@ -44,7 +49,8 @@ impl Rig {
             instances,
             prefix,
             _server: server,
-            _data: None,
+            data: None,
+            brokers: String::new(),
         }
     }
 
@@ -61,6 +67,14 @@ impl Rig {
         V: Serialize + DeserializeOwned + Send + 'static,
     {
         Topic::json(self.name(name)).partitions(2)
+    }
+
+    /// A client that outlives the job.
+    pub async fn client(&self) -> Result<Client, Error> {
+        Ok(match (&self.data, &self.brokers) {
+            (Some(data), _) => Client::open(data.path()).await?,
+            (None, brokers) => Client::kafka(brokers.as_str().into()).await?,
+        })
     }
 
     /// Starts two instances where there can be several, and waits until each has a shard.
@@ -87,6 +101,10 @@ impl std::ops::Deref for Running {
 }
 
 impl Running {
+    pub fn all(&self) -> &[App] {
+        &self.0
+    }
+
     pub async fn put<V: 'static>(
         &self,
         topic: &Topic<Text, V>,

@@ -16,6 +16,7 @@ pub use shard::{Engine, Io};
 pub use crate::call::{Answer, CallOrigin, CallPolicy, CallSpec, Completion, Request};
 pub use crate::error::Cause;
 pub use crate::graph::{DeclaredChanges, ShuffleSpec};
+pub use crate::placement::{Placement, Placer};
 pub use crate::record::{InputId, Inputs};
 pub use crate::state::StoreReader;
 pub use crate::steps::{Failure, Outputs, Parcel, WritePair};

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use super::{Keyed, Lookup, Stream, Table};
 use crate::graph::{Graph, Node, topic_index};
 use crate::lineage::Lineage;
+use crate::placement::Placement;
 use crate::record::Inputs;
 use crate::steps::{Expire, Read};
 use crate::store::{Layout, upgrade};
-use crate::timers::Timers;
+use crate::timers::{IDENTITY_AT, Timers};
 use crate::topic::{InputRecord, TopicSpec};
 use crate::{
     Expiring, Key, ListState, MapState, OnError, SideOutput, State, StepError, Topic, ValueState,
@@ -145,6 +146,10 @@ impl Job {
         let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
         let deadlines = graph.add_part::<S::Key, i64>(&name, "deadlines", Layout::Plain);
         let timers = graph.add_wakeups::<S::Key>(&name);
+        if let Placement::ByKey { shape, .. } = graph.stores[store.index].placement.clone() {
+            graph.place(&[deadlines], Placement::ByKey { shape: shape.clone(), after: 0 });
+            graph.place(&[timers.queue], Placement::ByKey { shape, after: IDENTITY_AT });
+        }
         let node = Node::new(step, 0, move |_| Expire::<S::Value> {
             store,
             deadlines,

@@ -8,6 +8,7 @@ use crate::call::CallSpec;
 use crate::context::Extras;
 use crate::graph::{Graph, located};
 use crate::operator::FnOperator;
+use crate::placement::Placement;
 use crate::steps::{Calls, Edge, Input, Pending, Process, Shuffle, Step};
 use crate::store::Layout;
 use crate::timers::{TimerStores, Timers};
@@ -226,7 +227,10 @@ impl<K: Key, V: Payload> Keyed<K, V> {
                 graph.mistakes.push(format!("the call `{name}` {rule}"));
             }
             let pending = graph.add_store::<K, (Pending, V)>(name, "call", Layout::Pair);
-            [pending, graph.add_part::<(), u64>(name, "counter", Layout::Plain)]
+            let counter = graph.add_part::<(), u64>(name, "counter", Layout::Plain);
+            graph.place(&[pending], Placement::Pinned);
+            graph.place(&[counter], Placement::Scratch);
+            [pending, counter]
         };
         let results = self.shuffled(name).then(name.into(), move |_, input, output| {
             Calls::new(input, output, call.clone(), stores)

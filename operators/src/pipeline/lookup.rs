@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Keyed, Stream, Table};
 use crate::graph::located;
+use crate::placement::Placement;
 use crate::steps::{LookUp, Shuffle};
 use crate::store::Row;
 use crate::{Key, State};
@@ -20,6 +21,7 @@ impl<K: Key, V: State> Lookup<K, V> {
             *kept = row.into_option();
             Ok(())
         });
+        table.step.job.graph.lock().place(&[table.store], Placement::Everywhere);
         Self(table.load_first())
     }
 }

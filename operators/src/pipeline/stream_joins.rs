@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Keyed;
 use crate::builtin::{AsOf, Side, WindowJoin};
+use crate::placement::Placement;
 use crate::store::{Layout, Row};
 use crate::{Key, MapState, State, ValueState};
 
@@ -88,6 +89,7 @@ impl<K: Key, V: State> Keyed<K, V> {
             let records = graph.add_store::<(K, (i64, u32)), V>(name, "join as of", Layout::Plain);
             let versions = graph.add_part::<(K, i64), Row<T>>(name, "versions", Layout::Cell);
             let current = graph.add_part::<K, T>(name, "current", Layout::Plain);
+            graph.place(&[records, versions], Placement::by::<K>());
             let operator = AsOf {
                 records: MapState::of(records),
                 versions: MapState::of(versions),
@@ -115,6 +117,7 @@ impl<K: Key, V: State> Keyed<K, V> {
             let kind = format!("{kind} join from {before_ms} ms before to {after_ms} ms after");
             let left = graph.add_store::<(K, (i64, u32)), (bool, V)>(name, &kind, Layout::Pair);
             let right = graph.add_part::<(K, (i64, u32)), (bool, W)>(name, "right", Layout::Pair);
+            graph.place(&[left, right], Placement::by::<K>());
             let operator = WindowJoin {
                 left: Side { records: MapState::of(left), before_ms, after_ms },
                 right: Side {

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::Keyed;
 use crate::builtin::{Fold, Hopping, Sessions, Sliding, Window};
+use crate::placement::Placement;
 use crate::steps::add_to;
 use crate::store::Layout;
 use crate::{Key, MapState, Number, Payload, State, StepError};
@@ -199,6 +200,7 @@ impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
                 graph.add_store::<(K, i64), (i64, A)>(name, &kind, Layout::Pair)
             }
         };
+        graph.place(&[store], Placement::by::<K>());
         let timers = graph.add_wakeups::<K>(name);
         drop(graph);
         match shape {

@@ -5,6 +5,7 @@ use super::{Expiring, Queryable, handle};
 use crate::error::misuse;
 use crate::graph::Graph;
 use crate::key::shard_of;
+use crate::placement::Placement;
 use crate::store::{KeyBytes, Layout, Slice, StoreId, after_prefix, successor};
 use crate::{AsKey, Context, Key, State};
 
@@ -18,7 +19,9 @@ handle! {
 
 impl<K: Key, M: Key, V: State> MapState<K, M, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        Self::of(graph.add_store::<(K, M), V>(name, "map", Layout::Plain))
+        let store = graph.add_store::<(K, M), V>(name, "map", Layout::Plain);
+        graph.place(&[store], Placement::by::<K>());
+        Self::of(store)
     }
 
     pub(crate) fn of(store: StoreId) -> Self {
@@ -178,6 +181,6 @@ impl<K: Key, M: Key, V: State> Queryable for MapState<K, M, V> {
     fn shard(key: &[u8], shards: u32) -> u32 {
         let mut rest = key;
         K::decode(&mut rest);
-        shard_of::<K>(&key[..key.len() - rest.len()], shards)
+        shard_of(&key[..key.len() - rest.len()], shards)
     }
 }

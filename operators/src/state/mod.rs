@@ -23,7 +23,7 @@ pub trait Queryable: Sealed {
 
     #[doc(hidden)]
     fn shard(key: &[u8], shards: u32) -> u32 {
-        crate::key::shard_of::<Self::Key>(key, shards)
+        crate::key::shard_of(key, shards)
     }
 
     #[doc(hidden)]

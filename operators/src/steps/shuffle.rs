@@ -115,7 +115,7 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
                 Ok(())
             });
             match encoded {
-                Ok(()) => self.outboxes[shard_of::<K>(&self.key, run.shards) as usize].push(item),
+                Ok(()) => self.outboxes[shard_of(&self.key, run.shards) as usize].push(item),
                 Err(error) => run.failures.report(item.meta.input, error)?,
             }
         }

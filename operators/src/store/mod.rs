@@ -92,6 +92,8 @@ pub struct StoreSpec {
     pub kind: String,
     /// The [shape](crate::Key::shape) of its keys.
     pub key_shape: String,
+    /// Which shard has each entry.
+    pub placement: crate::placement::Placement,
     /// The tables that it is right for only if it has seen all their changes.
     pub follows: Vec<Arc<str>>,
     /// For a queue of timers, the inputs whose watermarks fire them.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use semel_client::{Offsets, TopicPartition};
+use semel_client::{Client, Offsets, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use crate::Error;
-use crate::job::{Deployment, Layout, decode_versioned, encode_versioned, read_last};
+use crate::job::{Deployment, JobTopic, Layout, decode_versioned, encode_versioned, read_last};
 use crate::shard::Writes;
 
 const VERSION: u8 = 1;
@@ -54,18 +54,19 @@ pub(crate) fn encode(
 
 /// Where a shard's last commit left it, in the topics that are still the same.
 pub(crate) async fn read(
-    job: &Deployment,
-    cluster: &Cluster,
+    client: &Client,
+    topic: &JobTopic,
     shard: u32,
+    sources: &[JobTopic],
 ) -> Result<Offsets, Error> {
-    let topic = &cluster.positions;
     let decode = |record: &semel_client::RecordRef<'_>| {
         decode_versioned::<Vec<Position>>(VERSION, topic, record)
     };
-    let stored = read_last(&job.client, &topic.partitions[shard as usize], decode).await?;
+    let stored = read_last(client, &topic.partitions[shard as usize], decode).await?;
     let mut offsets = Offsets::new();
     for Position { topic, incarnation, partition, offset, metadata } in stored.unwrap_or_default() {
-        if job.sources().any(|source| source.name() == topic && source.incarnation == incarnation) {
+        if sources.iter().any(|source| source.name() == topic && source.incarnation == incarnation)
+        {
             offsets.insert_with_metadata(TopicPartition::new(topic, partition), offset, metadata);
         }
     }

@@ -63,7 +63,7 @@ impl Intake {
         let (starts, group) =
             (self.consumer.positions(), self.consumer.committed(&partitions).await?);
         let known = std::mem::replace(&mut self.committed, starts);
-        for offsets in [group, known] {
+        for offsets in [&self.job.first_offsets, &group, &known] {
             for partition in &partitions {
                 if let Some((offset, metadata)) =
                     offsets.get(partition).zip(offsets.metadata(partition))

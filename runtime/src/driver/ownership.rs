@@ -201,8 +201,10 @@ async fn bring(
         wanted.iter().map(|&shard| cluster.shards.partitions[shard as usize].clone()).collect();
     job.group_consumer().await?.committed(&partitions).await?;
 
+    let sources = Vec::from_iter(job.sources().cloned());
     let read = |&shard: &u32| {
-        positions::read(&job, cluster, shard).map(move |read| read.map(|at| (shard, at)))
+        positions::read(&job.client, &cluster.positions, shard, &sources)
+            .map(move |read| read.map(|at| (shard, at)))
     };
     let (positions, restored) = tokio::join!(
         try_join_all(wanted.iter().map(read)),

@@ -47,8 +47,7 @@ impl Change<'_> {
     async fn check_against(&self, stored: Manifest) -> Result<Manifest, Error> {
         let Self { job, plan, .. } = *self;
         if stored.resetting {
-            let message =
-                format!("the reset of job `{job}` was cut short: run `semel job reset` again");
+            let message = format!("the reset or import of job `{job}` was cut short: run it again");
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
         let mut differences = Vec::new();
@@ -59,7 +58,7 @@ impl Change<'_> {
         let input = |spec: &TopicSpec| {
             let old = stored.inputs.iter().find(|old| *old.topic == *spec.name);
             old.cloned()
-                .unwrap_or_else(|| Input { topic: spec.name.to_string(), first_partitions: 0 })
+                .unwrap_or_else(|| Input { topic: spec.name.to_string(), ..Input::default() })
         };
         let cluster_topics =
             self.instance.map(|_| cluster::topics(job, plan, shards)).unwrap_or_default();
@@ -124,6 +123,7 @@ impl Change<'_> {
             name: name.to_string(),
             kind: spec.kind.clone(),
             key_shape: spec.key_shape.clone(),
+            placement: spec.placement.clone(),
             version: spec.version(),
             incarnation: topic.as_ref().map_or(0, |topic| topic.incarnation),
             follows: sources().map(|source| source.changelog.clone()).collect(),
@@ -276,7 +276,7 @@ fn difference(old: &Store, new: &Store) -> Option<String> {
 }
 
 /// A renamed store keeps its topic, so a new store with the old name needs another.
-fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[String]) -> String {
+pub(super) fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[String]) -> String {
     let mut topic = OwnTopic::changelog_name(job, store);
     let base_len = topic.len();
     for number in 2.. {

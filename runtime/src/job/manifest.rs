@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use semel_client::{Client, ProducerConfig};
+use semel_client::{Client, Offsets, ProducerConfig};
+use semel_operators::engine::Placement;
 use serde::{Deserialize, Serialize};
 
 use super::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end};
@@ -23,7 +24,7 @@ pub(super) struct Manifest {
     pub cluster_topics: Vec<String>,
     /// Topics that it no longer has, and that may not be deleted yet.
     pub dropped: Vec<String>,
-    /// Whether a reset has begun and not ended, so that state and offsets may disagree.
+    /// Whether a reset or an import has begun and not ended, so that state and offsets may disagree.
     pub resetting: bool,
 }
 
@@ -32,6 +33,7 @@ pub(super) struct Store {
     pub name: String,
     pub kind: String,
     pub key_shape: String,
+    pub placement: Placement,
     pub version: u8,
     /// Its topic, which keeps its name when the store is renamed.
     pub changelog: String,
@@ -42,11 +44,14 @@ pub(super) struct Store {
     pub clocks: Vec<(String, u128)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Input {
     pub topic: String,
     /// How many it had when the job first read it; 0 until that is known.
     pub first_partitions: u32,
+    /// The topic's incarnation, and each partition's offset and metadata, as a reset or an import set
+    /// them. The group has them too, but on Kafka they may expire before a round moves them.
+    pub first_offsets: Option<(u128, Vec<(i64, String)>)>,
 }
 
 pub(super) fn topic(job: &str) -> OwnTopic {
@@ -68,6 +73,22 @@ impl Manifest {
                     inputs.iter().find(|it| it.name() == name).map_or(0, |it| it.incarnation);
             }
         }
+    }
+
+    /// Where a reset or an import has told the job to start, in those of these topics that are still the same.
+    pub fn first_offsets(&self, topics: &[JobTopic]) -> Offsets {
+        let mut offsets = Offsets::new();
+        for topic in topics {
+            let input = self.inputs.iter().find(|input| input.topic == topic.name());
+            if let Some((incarnation, places)) = input.and_then(|it| it.first_offsets.as_ref())
+                && *incarnation == topic.incarnation
+            {
+                for (partition, (offset, metadata)) in topic.partitions.iter().zip(places) {
+                    offsets.insert_with_metadata(partition.clone(), *offset, metadata);
+                }
+            }
+        }
+        offsets
     }
 
     /// Whether jobs with these two manifests can run side by side, or one after the other in any order.

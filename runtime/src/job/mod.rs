@@ -7,6 +7,7 @@ mod records;
 mod setup;
 mod stored;
 mod topics;
+mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub(crate) use records::{
 pub use setup::Setup;
 pub use stored::{InputInfo, StartFrom, StoreInfo, StoredJob};
 pub(crate) use topics::{JobTopic, Keep, OwnTopic};
+pub use transfer::Import;
 
 use crate::cluster::{self, Cluster, Instance};
 use crate::settings::{DEFAULT_SHARDS, Settings};
@@ -57,6 +59,8 @@ pub(crate) struct Deployment {
     pub dead_letters: Option<JobTopic>,
     /// Set if the job may have several instances.
     pub cluster: Option<Cluster>,
+    /// Where the last reset or import told the job to start.
+    pub first_offsets: Offsets,
     recorded: Mutex<Recorded>,
 }
 
@@ -112,6 +116,7 @@ impl Deployment {
         }
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
+            first_offsets: manifest.first_offsets(&inputs),
             recorded: Mutex::new(Recorded { manifest, is_stored, checked_up_to: Offsets::new() }),
             plan: Arc::new(plan),
             id,
@@ -215,7 +220,11 @@ impl Deployment {
     }
 }
 
-async fn transactional_producer(client: &Client, job: &str, role: &str) -> Result<Producer, Error> {
+pub(crate) async fn transactional_producer(
+    client: &Client,
+    job: &str,
+    role: &str,
+) -> Result<Producer, Error> {
     let producer =
         client.producer(ProducerConfig::new().transactional_id(format!("{job}-{role}"))).await?;
     producer.init_transactions().await?;

@@ -1,5 +1,7 @@
 //! A job as its broker knows it, without its code.
 
+use std::path::Path;
+
 use semel_client::{Client, Offsets, TopicPartition};
 
 use super::manifest::Manifest;
@@ -69,7 +71,7 @@ impl StoredJob {
     /// Reads a job's manifest and position.
     pub async fn describe(client: &Client, id: &str) -> Result<Self, Error> {
         let manifest = manifest(client, id).await?;
-        let partitions = input_partitions(client, &manifest).await?;
+        let partitions = partitions(&input_topics(client, &manifest).await?);
         let consumer = client.consumer(committed_from_start().group(id)).await?;
         let committed = consumer.committed(&partitions).await?;
         let starts = consumer.start_offsets(&partitions).await?;
@@ -103,36 +105,80 @@ impl StoredJob {
     ///
     /// If this is cut short, the job refuses to start until it has been reset again.
     pub async fn reset(client: &Client, id: &str, from: StartFrom) -> Result<(), Error> {
-        let mut manifest = manifest(client, id).await?;
-        let partitions = input_partitions(client, &manifest).await?;
-        if super::change::has_members(client, id, None).await? {
-            let message = format!(
-                "job `{id}` is running: stop every instance, and give one that died 10 s to time out"
-            );
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-        transactional_producer(client, id, "rounds").await?;
-        manifest.dropped.append(&mut manifest.cluster_topics);
-        manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);
-        manifest.dropped.extend(manifest.stores.drain(..).map(|store| store.changelog));
-        (manifest.shards, manifest.resetting) = (None, true);
-        manifest.write(client, id).await?;
+        let manifest = manifest(client, id).await?;
+        let inputs = input_topics(client, &manifest).await?;
+        let manifest = clear(client, id, manifest).await?;
+        let offsets = from.offsets(client, &partitions(&inputs)).await?;
+        start_at(client, id, manifest, &inputs, offsets).await
+    }
 
-        let consumer = client.consumer(committed_from_start().group(id)).await?;
-        let mut offsets: Offsets = match from {
-            StartFrom::Beginning => consumer.start_offsets(&partitions).await?,
-            StartFrom::End | StartFrom::Timestamp(_) => consumer.end_offsets(&partitions).await?,
+    /// Writes a stopped job's manifest, state, timers, watermarks and offsets to a new file, for an
+    /// [`Import`](crate::Import). Returns the number of state records. The job itself is left as it is.
+    ///
+    /// It is refused if the job commits meanwhile, has pending calls, or has values in a repartition topic.
+    pub async fn export(client: &Client, id: &str, path: impl AsRef<Path>) -> Result<u64, Error> {
+        super::transfer::export(client, id, manifest(client, id).await?, path.as_ref()).await
+    }
+}
+
+impl StartFrom {
+    pub(super) async fn offsets(
+        self,
+        client: &Client,
+        partitions: &[TopicPartition],
+    ) -> Result<Offsets, Error> {
+        let consumer = client.consumer(committed_from_start()).await?;
+        let mut offsets = match self {
+            Self::Beginning => consumer.start_offsets(partitions).await?,
+            Self::End | Self::Timestamp(_) => consumer.end_offsets(partitions).await?,
         };
-        if let StartFrom::Timestamp(timestamp_ms) = from {
+        if let Self::Timestamp(timestamp_ms) = self {
             for partition in partitions {
-                let offset = consumer.offset_for_time(&partition, timestamp_ms).await?;
-                offsets.extend(offset.map(|offset| (partition, offset)));
+                let offset = consumer.offset_for_time(partition, timestamp_ms).await?;
+                offsets.extend(offset.map(|offset| (partition.clone(), offset)));
             }
         }
-        consumer.commit_offsets(offsets).await?;
-        manifest.resetting = false;
-        manifest.write(client, id).await
+        Ok(offsets)
     }
+}
+
+/// Fences a job and deletes its state. It does not start again before [`start_at`].
+pub(super) async fn clear(
+    client: &Client,
+    id: &str,
+    mut manifest: Manifest,
+) -> Result<Manifest, Error> {
+    if super::change::has_members(client, id, None).await? {
+        let message = format!(
+            "job `{id}` is running: stop every instance, and give one that died 10 s to time out"
+        );
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    transactional_producer(client, id, "rounds").await?;
+    manifest.dropped.append(&mut manifest.cluster_topics);
+    manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);
+    manifest.dropped.extend(manifest.stores.drain(..).map(|store| store.changelog));
+    (manifest.shards, manifest.resetting) = (None, true);
+    manifest.write(client, id).await?;
+    Ok(manifest)
+}
+
+/// Stores where a job reads next, and lets it start.
+pub(super) async fn start_at(
+    client: &Client,
+    id: &str,
+    mut manifest: Manifest,
+    inputs: &[JobTopic],
+    offsets: Offsets,
+) -> Result<(), Error> {
+    let place = |at| Some((offsets.get(at)?, offsets.metadata(at)?.to_owned()));
+    for input in &mut manifest.inputs {
+        input.first_offsets = (inputs.iter().find(|topic| topic.name() == input.topic))
+            .map(|topic| (topic.incarnation, topic.partitions.iter().map_while(place).collect()));
+    }
+    client.consumer(committed_from_start().group(id)).await?.commit_offsets(offsets).await?;
+    manifest.resetting = false;
+    manifest.write(client, id).await
 }
 
 async fn manifest(client: &Client, id: &str) -> Result<Manifest, Error> {
@@ -142,14 +188,14 @@ async fn manifest(client: &Client, id: &str) -> Result<Manifest, Error> {
     Manifest::read(client, id).await?.ok_or_else(missing)
 }
 
-async fn input_partitions(
-    client: &Client,
-    manifest: &Manifest,
-) -> Result<Vec<TopicPartition>, Error> {
-    let mut partitions = Vec::new();
-    for name in manifest.inputs.iter().map(|input| &input.topic) {
-        partitions
-            .extend(JobTopic::find(client, name).await?.into_iter().flat_map(|t| t.partitions));
+async fn input_topics(client: &Client, manifest: &Manifest) -> Result<Vec<JobTopic>, Error> {
+    let mut topics = Vec::new();
+    for input in &manifest.inputs {
+        topics.extend(JobTopic::find(client, &input.topic).await?);
     }
-    Ok(partitions)
+    Ok(topics)
+}
+
+fn partitions(topics: &[JobTopic]) -> Vec<TopicPartition> {
+    topics.iter().flat_map(|topic| &topic.partitions).cloned().collect()
 }

@@ -52,7 +52,11 @@ impl JobTopic {
         Self::find_or_create(client, &spec.name, new_topic(&spec.name, partitions, settings)).await
     }
 
-    async fn find_or_create(client: &Client, name: &str, new: NewTopic) -> Result<Self, Error> {
+    pub(super) async fn find_or_create(
+        client: &Client,
+        name: &str,
+        new: NewTopic,
+    ) -> Result<Self, Error> {
         if let Some(topic) = Self::find(client, name).await? {
             return Ok(topic);
         }

@@ -11,9 +11,9 @@ use std::time::Duration;
 use semel_operators::StepError;
 use serde::{Deserialize, Serialize};
 
-use super::blocking::Blocking;
 use super::cells::csv_rows;
 use super::{Batch, Commit, Sink, sort_error};
+use crate::blocking::Blocking;
 
 /// Writes a topic's values to numbered files in a directory, one for each batch.
 ///

@@ -4,7 +4,6 @@
 //! its rows, by compare-and-set. Start one with [`App::sink`](crate::App::sink).
 
 mod batch;
-mod blocking;
 mod cells;
 mod driver;
 mod files;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 use semel_operators::StepError;
 
-use super::blocking::Blocking;
 use super::{Batch, Commit, Sink, sort_error};
+use crate::blocking::Blocking;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 const CREATE: &str =

@@ -11,7 +11,7 @@ use semel_operators::engine::EncodedRecord;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use positions::{Positions, decode_position};
+pub(crate) use positions::{Positions, StoredPosition, decode_position};
 
 use crate::app::send::encode;
 use crate::job::{Deployment, JobTopic, now_ms};

@@ -1,14 +1,15 @@
 //! Commits a source's records together with its position, in the job's topic of positions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use semel_client::{Producer, RecordBuffer, TopicPartition};
+use semel_client::{Client, Producer, RecordBuffer, TopicPartition};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::job::{
-    Deployment, JobTopic, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end,
+    Deployment, JobTopic, OwnTopic, decode_versioned, encode_versioned, read_to_end,
+    transactional_producer,
 };
 use crate::{Error, ErrorKind};
 
@@ -16,11 +17,43 @@ const VERSION: u8 = 2;
 const MAX_POSITION_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(crate) struct StoredPosition {
     /// The incarnation of the topic. A topic that was created again holds nothing of the source.
-    topic: u128,
+    pub topic: u128,
     /// JSON, so that a position's type can gain fields.
-    position: Vec<u8>,
+    pub position: Vec<u8>,
+}
+
+/// By the topic's name, a colon, which that name cannot hold, and the source's name.
+type ByName = BTreeMap<Vec<u8>, StoredPosition>;
+
+impl StoredPosition {
+    pub async fn read_all(client: &Client, topic: &JobTopic) -> Result<ByName, Error> {
+        let mut stored = ByName::new();
+        read_to_end(client, topic, |record| {
+            let position = decode_versioned(VERSION, topic, record)?;
+            stored.insert(record.key.unwrap_or_default().to_vec(), position);
+            Ok(())
+        })
+        .await?;
+        Ok(stored)
+    }
+
+    /// Stores positions from elsewhere. One that the job has for the same topic stays, since it tells what
+    /// that topic holds.
+    pub async fn add_missing(client: &Client, job: &str, positions: ByName) -> Result<(), Error> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let session = Session::open(client, job).await?;
+        for (key, position) in positions {
+            if session.stored.get(&key).is_none_or(|kept| kept.topic != position.topic) {
+                let write = session.record(&key, &position, client.now_ms())?;
+                session.producer.transact(vec![write], None).await?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The positions of all of a job's sources, which take turns to commit.
@@ -33,26 +66,33 @@ pub(crate) struct Positions {
 struct Session {
     producer: Producer,
     topic: JobTopic,
-    /// By the topic's name, a colon, which that name cannot hold, and the source's name.
-    stored: HashMap<Vec<u8>, Stored>,
+    stored: ByName,
 }
 
 impl Session {
     async fn take_or_open(kept: &mut Option<Self>, job: &Deployment) -> Result<Self, Error> {
-        if let Some(session) = kept.take() {
-            return Ok(session);
+        match kept.take() {
+            Some(session) => Ok(session),
+            None => Self::open(&job.client, &job.id).await,
         }
-        let topic = OwnTopic::files(&job.id).ensure(&job.client).await?;
+    }
+
+    async fn open(client: &Client, job: &str) -> Result<Self, Error> {
+        let topic = OwnTopic::files(job).ensure(client).await?;
         // Fencing comes first: after it, no earlier load can change the positions.
-        let producer = job.transactional_producer("files").await?;
-        let mut stored = HashMap::new();
-        read_to_end(&job.client, &topic, |record| {
-            let position = decode_versioned(VERSION, &topic, record)?;
-            stored.insert(record.key.unwrap_or_default().to_vec(), position);
-            Ok(())
-        })
-        .await?;
-        Ok(Self { producer, topic, stored })
+        let producer = transactional_producer(client, job, "files").await?;
+        Ok(Self { stored: StoredPosition::read_all(client, &topic).await?, producer, topic })
+    }
+
+    fn record(
+        &self,
+        key: &[u8],
+        position: &StoredPosition,
+        now_ms: i64,
+    ) -> Result<(TopicPartition, RecordBuffer), Error> {
+        let mut buffer = self.topic.new_buffer();
+        buffer.push(now_ms, Some(key), Some(&encode_versioned(VERSION, position)), &[])?;
+        Ok((self.topic.partitions[0].clone(), buffer))
     }
 }
 
@@ -104,10 +144,8 @@ impl Progress<'_> {
                 return Err(Error::new(ErrorKind::Fenced, message));
             }
             self.stored.insert(source.into(), position.clone());
-            let (stored, mut buffer) =
-                (Stored { topic: self.incarnation, position }, session.topic.new_buffer());
-            buffer.push(now_ms(), Some(&key), Some(&encode_versioned(VERSION, &stored)), &[])?;
-            writes.push((session.topic.partitions[0].clone(), buffer));
+            let stored = StoredPosition { topic: self.incarnation, position };
+            writes.push(session.record(&key, &stored, self.job.client.now_ms())?);
             session.stored.insert(key, stored);
         }
         session.producer.transact(writes, None).await?;

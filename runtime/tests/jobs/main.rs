@@ -17,5 +17,6 @@ mod spill;
 mod state;
 mod support;
 mod timers;
+mod transfers;
 mod upgrades;
 mod watermarks;

@@ -1,4 +1,4 @@
-//! Keeps a sink's blocking work off the job's thread.
+//! Keeps blocking work off the job's thread.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use semel_operators::StepError;
 use tokio::sync::Mutex;
 
 /// A value that is used on tokio's blocking threads, by one call at a time.
-pub(super) struct Blocking<T>(Arc<Mutex<T>>);
+pub(crate) struct Blocking<T>(Arc<Mutex<T>>);
 
 impl<T: Send + 'static> Blocking<T> {
     pub fn new(value: T) -> Self {

@@ -1,0 +1,141 @@
+//! Which shard a stored entry belongs to, told without the job's code.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Key;
+use crate::key::shard_of;
+
+const MAX_SHAPE_BYTES: usize = 1024;
+
+/// How a store's entries are spread over the shards. A job's manifest keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placement {
+    /// An entry follows the key that lies inside its own.
+    ByKey {
+        /// That key's [shape](crate::Key::shape).
+        shape: String,
+        /// How many bytes come before it.
+        after: usize,
+    },
+    /// Every shard has every entry.
+    Everywhere,
+    /// Pending calls, whose idempotency keys depend on where they are stored.
+    Pinned,
+    /// What a shard needs only together with its pinned entries.
+    Scratch,
+}
+
+impl Placement {
+    /// For entries whose keys start with a `K`.
+    pub(crate) fn by<K: Key>() -> Self {
+        Self::ByKey { shape: K::shape(), after: 0 }
+    }
+}
+
+/// Finds the shard of each entry of a store that is placed by key.
+#[derive(Debug)]
+pub struct Placer {
+    shape: Shape,
+    after: usize,
+}
+
+impl Placer {
+    /// `None` if the shape is not made of the built-in ones.
+    pub fn new(shape: &str, after: usize) -> Option<Self> {
+        let mut rest = Some(shape).filter(|shape| shape.len() <= MAX_SHAPE_BYTES)?;
+        let shape = Shape::parse(&mut rest)?;
+        rest.is_empty().then_some(Self { shape, after })
+    }
+
+    /// `None` if the entry's key does not have the shape.
+    pub fn shard(&self, entry: &[u8], shards: u32) -> Option<u32> {
+        let key = entry.get(self.after..)?;
+        Some(shard_of(&key[..self.shape.length(key)?], shards))
+    }
+}
+
+#[derive(Debug)]
+enum Shape {
+    Fixed(usize),
+    String,
+    Optional(Box<Shape>),
+    Tuple(Vec<Shape>),
+}
+
+impl Shape {
+    fn parse(text: &mut &str) -> Option<Self> {
+        let mut shape = if take(text, "(") {
+            let mut parts = Vec::new();
+            while !take(text, ")") {
+                parts.push(Self::parse(text)?);
+                take(text, ", ");
+            }
+            Self::Tuple(parts)
+        } else {
+            let (name, rest) = text.split_at(text.find([',', ')', '?']).unwrap_or(text.len()));
+            *text = rest;
+            match name {
+                "text" | "bytes" => Self::String,
+                "bool" | "u8" | "i8" => Self::Fixed(1),
+                "u16" | "i16" => Self::Fixed(2),
+                "char" | "u32" | "i32" => Self::Fixed(4),
+                "u64" | "i64" => Self::Fixed(8),
+                "u128" | "i128" => Self::Fixed(16),
+                _ => return None,
+            }
+        };
+        while take(text, "?") {
+            shape = Self::Optional(Box::new(shape));
+        }
+        Some(shape)
+    }
+
+    /// The length of the key at the front of `bytes`.
+    fn length(&self, bytes: &[u8]) -> Option<usize> {
+        match self {
+            Self::Fixed(length) => (*length <= bytes.len()).then_some(*length),
+            Self::String => Some(bytes.iter().position(|&byte| byte == 0)? + 1),
+            Self::Optional(inner) => match bytes.split_first()? {
+                (0, _) => Some(1),
+                (_, rest) => Some(1 + inner.length(rest)?),
+            },
+            Self::Tuple(parts) => parts
+                .iter()
+                .try_fold(0, |length, part| Some(length + part.length(&bytes[length..])?)),
+        }
+    }
+}
+
+fn take(text: &mut &str, prefix: &str) -> bool {
+    text.strip_prefix(prefix).map(|rest| *text = rest).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Text;
+
+    fn check<K: Key>(key: K) {
+        let (mut alone, mut entry) = (Vec::new(), vec![7, 0]);
+        key.encode(&mut alone);
+        (key, Text::from("more")).encode(&mut entry);
+        let placer = Placer::new(&K::shape(), 2).unwrap();
+        assert_eq!(placer.shard(&entry, 1021), Some(shard_of(&alone, 1021)), "{}", K::shape());
+        assert_eq!(placer.shard(&entry[..1 + alone.len()], 1021), None, "{}", K::shape());
+    }
+
+    #[test]
+    fn a_shape_finds_the_end_of_its_key() {
+        check(());
+        check(Text::from("a\0b"));
+        check((-5i16, 'x', true, 7u128));
+        check((Some((vec![0u8, 1], None::<u64>)), Some(Some(3u32)), ((), 9i64)));
+    }
+
+    #[test]
+    fn a_shape_of_the_users_own_making_is_not_guessed() {
+        for shape in ["", "uuid", "(text", "(text, uuid)", "text)", "(,)", &"(".repeat(100_000)] {
+            assert!(Placer::new(shape, 0).is_none(), "{shape}");
+        }
+    }
+}
