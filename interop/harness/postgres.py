@@ -48,6 +48,15 @@ class Postgres:
         command = [*self.psql(database), "-c", statement]
         return subprocess.check_output(command, text=True).splitlines()
 
+    def encrypt(self, certificate: Path, key: Path) -> None:
+        """Restarts it with TLS on offer."""
+        self.query("postgres", "ALTER SYSTEM SET ssl = on")
+        for source, name in [(certificate, "server.crt"), (key, "server.key")]:
+            copy = shutil.copy(source, self._home / "data" / name)
+            shutil.chown(copy, self._home.stat().st_uid)
+        self.crash()
+        self.start()
+
     def start(self) -> None:
         options = ["-h", HOST, "-p", str(self.port), "-k", "", "-c", "shared_buffers=16MB"]
         self._server = self._sandbox.start("postgres", self._command("postgres", *options))

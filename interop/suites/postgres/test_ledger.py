@@ -14,6 +14,7 @@ import pytest
 
 from harness import programs
 from harness.brokers import HOST
+from harness.credentials import Credentials
 from harness.postgres import PASSWORD, Postgres
 from harness.processes import Sandbox, wait_until
 
@@ -192,3 +193,16 @@ def test_mistakes_in_the_url_are_named_without_the_password(payments, postgres):
     ]:
         error = payments.fail(url, status)
         assert words in error and "s3cret" not in error and PASSWORD not in error
+
+
+def test_tls_needs_a_certificate_that_is_trusted(sandbox, name, monkeypatch):
+    credentials = Credentials(sandbox.directory)
+    with Postgres(sandbox) as postgres:
+        postgres.encrypt(credentials.certificate, credentials.key)
+        payments = Payments(sandbox, postgres, name)
+        payments.add(3)
+        payments.url += "?sslmode=require"
+        assert "certificate" in payments.fail(payments.url, 1)
+        monkeypatch.setenv("SSL_CERT_FILE", str(credentials.authority))
+        payments.fail(payments.url, 0)
+        payments.check()

@@ -8,9 +8,10 @@ use std::{fmt, io};
 use futures::future::BoxFuture;
 use semel_operators::StepError;
 use tokio::task::JoinSet;
-use tokio_postgres::config::Host;
+use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::{Client, Config, NoTls, Socket, Transaction};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Batch, Commit, Sink, sort_error};
 use crate::{Error, ErrorKind};
@@ -52,6 +53,9 @@ struct Session {
 impl<K, V> Postgres<K, V> {
     /// A sink for the database at a URL, or at a string of `key=value` settings. It connects once it runs.
     ///
+    /// With `sslmode=require` it uses TLS, and checks the server's certificate and name against the system's
+    /// authorities, or those in the file that `SSL_CERT_FILE` names. Otherwise nothing is encrypted.
+    ///
     /// `write` gets each batch and the open transaction. It must not end the transaction, and what it does
     /// outside it may be repeated.
     pub fn new(
@@ -67,8 +71,11 @@ impl<K, V> Postgres<K, V> {
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(CONNECT_TIMEOUT);
         }
-        let (connect, write) = (connector(NoTls), Box::new(write));
-        Ok(Self { config, connect, setup: String::new(), write, session: None })
+        let connect = match config.get_ssl_mode() {
+            SslMode::Require => connector(verifying_tls()?),
+            _ => connector(NoTls),
+        };
+        Ok(Self { config, connect, setup: String::new(), write: Box::new(write), session: None })
     }
 
     /// Statements to run on each new connection, such as `CREATE TABLE IF NOT EXISTS`. They run in one
@@ -78,8 +85,7 @@ impl<K, V> Postgres<K, V> {
         Self { setup: statements.as_ref().into(), ..self }
     }
 
-    /// Connects through one of the TLS connectors for `tokio-postgres`. Without one, nothing is encrypted
-    /// and `sslmode=require` is an error.
+    /// Connects through a TLS connector of your own for `tokio-postgres`, as for a client certificate.
     #[must_use]
     pub fn tls<T>(self, tls: T) -> Self
     where
@@ -146,6 +152,18 @@ fn names_a_host(config: &Config) -> bool {
     has_any && !hosts.iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
 }
 
+fn verifying_tls() -> Result<MakeRustlsConnect, Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    // The other provider adds post-quantum key exchange, and a far heavier C build.
+    #[allow(deprecated)]
+    let provider = rustls::crypto::ring::default_provider().into();
+    let config = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
+    Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+}
+
 fn connector<T>(tls: T) -> Box<Connect>
 where
     T: MakeTlsConnect<Socket> + Clone + Send + 'static,
@@ -177,7 +195,11 @@ fn will_pass(error: &tokio_postgres::Error) -> bool {
     ];
     match error.code() {
         Some(state) => PASSING.iter().any(|prefix| state.code().starts_with(prefix)),
-        None => error.is_closed() || error.source().is_some_and(|cause| cause.is::<io::Error>()),
+        // A certificate that is refused arrives as invalid data, and waiting does not mend it.
+        None => {
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+            error.is_closed() || cause.is_some_and(|it| it.kind() != io::ErrorKind::InvalidData)
+        }
     }
 }
 
