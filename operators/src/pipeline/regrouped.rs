@@ -6,8 +6,8 @@ use crate::{Key, Number, OnError, Payload, State, StepError, ValueState};
 /// A table's rows under new keys, ready to be aggregated. Make one with [`Table::group_by`].
 ///
 /// A row that changes is taken out of its old group and put in its new one, in one step if they are the
-/// same. A group that loses its last row is deleted. Skipping either half would leave a group wrong for good, so a failure in these
-/// steps always stops the job.
+/// same. A group that loses its last row is deleted. Skipping either half would leave a group wrong for
+/// good, so a failure in these steps always stops the job.
 #[derive(Debug)]
 #[must_use = "a group does nothing until it is aggregated"]
 pub struct Regrouped<G, V> {

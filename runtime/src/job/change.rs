@@ -52,7 +52,8 @@ impl Change<'_> {
         }
         let mut differences = Vec::new();
         if let Some((was, is)) = stored.shards.zip(self.shards).filter(|(was, is)| was != is) {
-            differences.push(format!("it has {was} shards, not {is}"));
+            differences
+                .push(format!("it has {was} shards, not {is} (`semel job import` changes that)"));
         }
         let shards = stored.shards.or(self.shards).unwrap_or(DEFAULT_SHARDS);
         let input = |spec: &TopicSpec| {
