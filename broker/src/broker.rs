@@ -17,7 +17,7 @@ pub struct Broker(Arc<Handle>);
 
 struct Handle {
     engine: Arc<Engine>,
-    flusher: Option<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Broker {
@@ -38,18 +38,21 @@ impl Broker {
         clock: Arc<dyn Clock>,
         config: BrokerConfig,
     ) -> Result<Self, OpenError> {
-        let path = disk.root().into();
+        let path = disk.root().to_owned();
         let engine = Arc::new(Engine::open(disk, clock, &config)?);
-        let flusher = (config.driver == Driver::Thread).then(|| {
-            let engine = engine.clone();
-            thread::Builder::new().name("semel-flusher".into()).spawn(move || engine.run())
-        });
-        let flusher = flusher.transpose().map_err(|cause| OpenError::Io {
-            action: "start a thread for",
-            path,
-            cause,
-        })?;
-        Ok(Self(Arc::new(Handle { engine, flusher })))
+        let mut handle = Handle { engine, threads: Vec::new() };
+        let jobs =
+            [("semel-flusher", Engine::run as fn(&_)), ("semel-cleaner", Engine::run_cleaner)];
+        for (name, run) in jobs.into_iter().filter(|_| config.driver == Driver::Thread) {
+            let engine = handle.engine.clone();
+            let thread = thread::Builder::new().name(name.into()).spawn(move || run(&engine));
+            handle.threads.push(thread.map_err(|cause| OpenError::Io {
+                action: "start a thread for",
+                path: path.clone(),
+                cause,
+            })?);
+        }
+        Ok(Self(Arc::new(handle)))
     }
 
     /// Applies the request at once, in call order. The reply comes when all that it reflects is
@@ -95,6 +98,11 @@ impl Broker {
         self.0.engine.tick();
     }
 
+    /// Does all the retention and compaction that is due, without waiting for its turn. This blocks.
+    pub fn clean(&self) {
+        self.0.engine.clean();
+    }
+
     /// Finishes the requests so far, checkpoints, seals and unlocks the directory. This blocks.
     ///
     /// Later requests get `BrokerNotAvailable`. An error means that the disk failed, now or
@@ -114,11 +122,9 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // A failure was logged when it happened.
         let _ = self.engine.close();
-        // Waking a dead task can drop the last handle on the flusher itself.
-        if let Some(flusher) = self.flusher.take()
-            && flusher.thread().id() != thread::current().id()
-        {
-            let _ = flusher.join();
+        // Waking a dead task can drop the last handle on one of these threads.
+        for it in self.threads.drain(..).filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = it.join();
         }
     }
 }

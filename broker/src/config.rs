@@ -7,13 +7,15 @@ use std::time::Duration;
 #[non_exhaustive]
 pub enum Driver {
     /// A thread of the broker's own. Requests that arrive during one sync share the next.
+    /// Retention and compaction have a second thread.
     #[default]
     Thread,
     /// The caller, inside each request and each waiting fetch. There are no threads, so a run on
     /// a simulated disk and clock repeats exactly.
     Inline,
     /// As `Inline`, but nothing is written before [`flush`](crate::Broker::flush), and a waiting
-    /// fetch leaves timeouts to [`tick`](crate::Broker::tick).
+    /// fetch leaves timeouts to [`tick`](crate::Broker::tick). Each tick also takes one step of any
+    /// retention and compaction that is due, which may flush.
     Manual,
 }
 
@@ -27,6 +29,11 @@ pub struct BrokerConfig {
     pub(crate) max_pending_bytes: usize,
     pub(crate) max_partitions: usize,
     pub(crate) producer_expiry: Duration,
+    pub(crate) transactional_id_expiry: Duration,
+    pub(crate) group_expiry: Duration,
+    pub(crate) cleaning_interval: Duration,
+    pub(crate) compaction_memory: usize,
+    pub(crate) min_compaction_bytes: u64,
     pub(crate) group_initial_delay: Duration,
 }
 
@@ -41,6 +48,11 @@ impl Default for BrokerConfig {
             max_pending_bytes: 256 << 20,
             max_partitions: 10_000,
             producer_expiry: Duration::from_secs(24 * 60 * 60),
+            transactional_id_expiry: Duration::from_secs(7 * 24 * 60 * 60),
+            group_expiry: Duration::from_secs(7 * 24 * 60 * 60),
+            cleaning_interval: Duration::from_secs(10),
+            compaction_memory: 32 << 20,
+            min_compaction_bytes: 1 << 20,
             group_initial_delay: Duration::ZERO,
         }
     }
@@ -90,6 +102,40 @@ impl BrokerConfig {
     /// Sets how long a partition remembers an idle producer. The default is a day.
     pub fn producer_expiry(mut self, expiry: Duration) -> Self {
         self.producer_expiry = expiry;
+        self
+    }
+
+    /// Sets how long the broker remembers a transactional id that is not used. The default is 7 days.
+    pub fn transactional_id_expiry(mut self, expiry: Duration) -> Self {
+        self.transactional_id_expiry = expiry;
+        self
+    }
+
+    /// Sets how long a group and its offsets outlast its last member and its last commit. The
+    /// default is 7 days.
+    pub fn group_expiry(mut self, expiry: Duration) -> Self {
+        self.group_expiry = expiry;
+        self
+    }
+
+    /// Sets how often a busy broker looks for records to delete or compact. The default is 10 s,
+    /// and the least is 1 ms.
+    pub fn cleaning_interval(mut self, interval: Duration) -> Self {
+        self.cleaning_interval = interval.max(Duration::from_millis(1));
+        self
+    }
+
+    /// Sets the memory for the keys of one pass of compaction; a key takes 60 bytes and its own.
+    /// More keys take more passes. The default is 32 MiB, and the most is 1 GiB.
+    pub fn compaction_memory(mut self, bytes: usize) -> Self {
+        self.compaction_memory = bytes.min(1 << 30);
+        self
+    }
+
+    /// Sets how large a compacted partition's active segment must be to be closed early, so that it
+    /// can be compacted. The default is 1 MiB.
+    pub fn min_compaction_bytes(mut self, bytes: u64) -> Self {
+        self.min_compaction_bytes = bytes;
         self
     }
 

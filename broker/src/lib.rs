@@ -19,6 +19,7 @@
 
 pub mod api;
 mod broker;
+mod cleaner;
 mod config;
 mod engine;
 mod inspect;

@@ -10,9 +10,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use crate::admin::{GroupInfo, GroupListing, ProducerInfo, TransactionInfo};
+use crate::admin::{
+    GroupInfo, GroupListing, HeldPartition, Hold, PartitionStorage, ProducerInfo, TransactionInfo,
+};
 use crate::consumer::{ConsumerConfig, FetchedBatch, GroupMetadata, MemberSettings};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::producer::{Delivery, ProducerRecord, ProducerSettings, RecordBuffer};
 use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
@@ -60,6 +62,16 @@ pub(crate) trait Administrator: Send + Sync {
     async fn describe_transactions(&self, id: Option<&str>) -> Result<Vec<TransactionInfo>>;
     async fn describe_producers(&self, partition: &TopicPartition) -> Result<Vec<ProducerInfo>>;
     async fn abort_transaction(&self, seen: &TransactionInfo) -> Result<()>;
+    async fn hold(&self, _group: &str, _hold: Hold) -> Result<Vec<HeldPartition>> {
+        Err(built_in_only("hold topics"))
+    }
+    async fn describe_storage(&self) -> Result<Vec<PartitionStorage>> {
+        Err(built_in_only("describe its storage"))
+    }
+}
+
+fn built_in_only(action: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("only a broker in this process can {action}"))
 }
 
 /// The working half of a `Producer`, whose methods of the same names give the contract.

@@ -34,8 +34,8 @@ pub mod testing;
 mod topic;
 
 pub use admin::{
-    Admin, GroupInfo, GroupListing, GroupState, MemberInfo, ProducerInfo, TransactionInfo,
-    TransactionState,
+    Admin, GroupInfo, GroupListing, GroupState, HeldPartition, Hold, MemberInfo, PartitionStorage,
+    ProducerInfo, TransactionInfo, TransactionState,
 };
 pub use bytes::Bytes;
 pub use client::Client;

@@ -32,7 +32,7 @@ impl GroupState {
     }
 }
 
-/// Lists, by name, every group that has had members or has offsets.
+/// Lists, by name, every group that has had members, has offsets or holds anything.
 #[derive(Clone, Debug, Default)]
 pub struct ListGroupsRequest;
 
@@ -69,7 +69,7 @@ pub struct GroupDescription {
     pub members: Vec<MemberDescription>,
 }
 
-/// Deletes a group that has no members, and its offsets.
+/// Deletes a group that has no members, its offsets and its hold.
 #[derive(Clone, Debug)]
 pub struct DeleteGroupRequest {
     /// The group.

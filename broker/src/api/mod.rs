@@ -12,6 +12,7 @@ mod offsets;
 mod produce;
 mod request;
 mod settings;
+mod storage;
 mod topic;
 mod topic_admin;
 mod transaction;
@@ -37,7 +38,9 @@ pub use offsets::{
 };
 pub use produce::{PartitionBatch, ProduceRequest, ProduceResponse, Validation};
 pub use request::{Call, Request, Response};
+pub(crate) use settings::Rules;
 pub use settings::{CleanupPolicy, Setting, SettingKind, TopicConfig};
+pub use storage::{DescribeStorageRequest, HeldPartition, HoldRequest, PartitionStorage};
 pub use topic::{
     CONSUMER_OFFSETS_TOPIC, CreateTopicRequest, DeleteTopicRequest, Incarnation, MetadataRequest,
     MetadataResponse, TRANSACTION_STATE_TOPIC, TopicMetadata, TopicPartition,

@@ -79,4 +79,6 @@ calls! {
     DescribeTransactions(DescribeTransactionsRequest) -> DescribeTransactionsResponse;
     DescribeProducers(DescribeProducersRequest) -> Vec<ProducerDescription>;
     AbortTransaction(AbortTransactionRequest) -> ();
+    Hold(HoldRequest) -> Vec<HeldPartition>;
+    DescribeStorage(DescribeStorageRequest) -> Vec<PartitionStorage>;
 }

@@ -59,9 +59,11 @@ impl Engine {
             }
         }
         release.send();
+        self.note_commit();
     }
 
     pub fn close(&self) -> Result<(), BrokerError> {
+        self.stop_cleaner();
         let mut release = Release::default();
         let mut writer = self.writer.lock();
         if let Some(mut store) = writer.take() {

@@ -1,12 +1,14 @@
 //! Joins the state machines to the disk: requests in, group commits, replies out.
 //!
-//! Locks are taken in the order writer, front, view. Only the writer's is held across I/O.
+//! Locks are taken in the order cleaner, writer, front, view. Only the first two are held across I/O.
 
+mod clean;
 mod flush;
 mod open;
 mod park;
 mod produce;
 mod read;
+mod schedule;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,12 +19,13 @@ use tokio::sync::oneshot;
 
 #[cfg(feature = "listen")]
 pub(crate) use self::produce::Appended;
+use self::schedule::Schedule;
 use crate::api::{BrokerError, Clock, ErrorCode, Request, Response, TopicPartition};
 use crate::inspect::{Allowance, inspect_transact};
 use crate::reply::Outcome;
 use crate::state::{Joining, State, Ticket};
 use crate::view::View;
-use crate::{Driver, Reply};
+use crate::{BrokerConfig, Driver, Reply};
 
 pub(crate) struct Engine {
     clock: Arc<dyn Clock>,
@@ -33,6 +36,8 @@ pub(crate) struct Engine {
     /// `None` once closed.
     writer: Mutex<Option<Store>>,
     view: View,
+    pub config: BrokerConfig,
+    schedule: Schedule,
 }
 
 /// What requests touch.
@@ -97,6 +102,9 @@ impl Engine {
             Request::Metadata(request) if self.front.lock().failure.is_some() => {
                 Reply::ready(self.view.describe(&request).map(Response::Metadata))
             }
+            Request::DescribeStorage(_) if !self.front.lock().closed => {
+                Reply::ready(Ok(Response::DescribeStorage(self.describe_storage())))
+            }
             request => self.apply(|state| state.handle(request)),
         }
     }
@@ -113,7 +121,8 @@ impl Engine {
         if has_work {
             self.start_flush();
         }
-        next_deadline_ms
+        self.tick_cleaner();
+        next_deadline_ms.into_iter().chain(self.schedule.next_check_ms(self.clock.now_ms())).min()
     }
 
     pub fn topics_version(&self) -> u64 {

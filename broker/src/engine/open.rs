@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use semel_storage::disk::Disk;
 use semel_storage::store::{Recovery, StoreConfig};
 
-use super::{Engine, Front};
+use super::{Engine, Front, Schedule};
 use crate::api::Clock;
 use crate::state::State;
 use crate::view::View;
@@ -46,7 +46,8 @@ impl Engine {
             closed: false,
         };
         let (front, writer) = (Mutex::new(front), Mutex::new(Some(store)));
-        Ok(Self { clock, driver, front, work: Condvar::new(), writer, view })
+        let (config, schedule) = (config.clone(), Schedule::new(config.cleaning_interval));
+        Ok(Self { clock, driver, front, work: Condvar::new(), writer, view, config, schedule })
     }
 }
 

@@ -24,7 +24,10 @@ impl Engine {
                 fetch = self.with_disk(|| fetch.read_disk()).await?;
             }
             let Some(news) = news.filter(|_| !fetch.has_enough(request.min_bytes)) else {
-                return Ok(Response::Fetch(fetch.into_response(&self.view)));
+                match fetch.into_response(&self.view) {
+                    Some(response) => return Ok(Response::Fetch(response)),
+                    None => continue,
+                }
             };
             // What it found is read again after the wait, and must not take up memory meanwhile.
             drop(fetch);

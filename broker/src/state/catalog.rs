@@ -1,4 +1,4 @@
-//! What no log can tell: which topics exist, and which ids have been used.
+//! What no log can tell: which topics exist, who holds them, and which ids have been used.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::Arc;
 use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
+use super::compacted::Compacted;
+use super::holds::Hold;
 use super::partition::Remembered;
 use crate::api::{
     BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, Incarnation, MetadataRequest, MetadataResponse,
@@ -23,8 +25,11 @@ pub(super) struct Catalog {
     pub next_log_id: u64,
     pub next_producer_id: i64,
     pub topics: BTreeMap<Arc<str>, Topic>,
-    /// For each log whose front was deleted, what those records said of its producers.
+    /// For each log whose front was deleted or compacted, what those records said of its producers.
     pub trimmed: BTreeMap<LogId, Remembered>,
+    pub compacted: BTreeMap<LogId, Compacted>,
+    /// By group.
+    pub holds: BTreeMap<Arc<str>, Hold>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,6 +49,8 @@ pub(super) enum Note {
     ProducerIdUsed(i64),
     /// The log starts at this offset.
     Trimmed(LogId, i64, Remembered),
+    Compacted(LogId, Compacted, Remembered),
+    Held(Arc<str>, Option<Hold>),
 }
 
 impl Catalog {

@@ -53,7 +53,8 @@ impl State {
     }
 
     pub(super) fn list_groups(&self) -> Vec<GroupSummary> {
-        let with_offsets = self.logs.offsets.groups().map(|group| GroupSummary {
+        let names = self.logs.offsets.groups().chain(self.logs.catalog.holds.keys());
+        let with_offsets = names.map(|group| GroupSummary {
             group: group.clone(),
             state: GroupState::Empty,
             protocol_type: "".into(),
@@ -74,10 +75,15 @@ impl State {
         if self.logs.groups.has_members(group) {
             return Err(not_empty(group));
         }
+        self.forget_group(group);
+        Ok(())
+    }
+
+    pub(super) fn forget_group(&mut self, group: &Arc<str>) {
         self.logs.delete_offsets(group, self.logs.offsets.logs_of(group).collect());
+        self.logs.set_hold(group, None);
         self.logs.groups.delete(group);
         self.logs.write_groups();
-        Ok(())
     }
 
     pub(super) fn delete_offsets(
@@ -102,7 +108,10 @@ impl State {
 
     fn check_group_exists(&self, group: &Arc<str>) -> Result<(), BrokerError> {
         check_group(group)?;
-        if !self.logs.groups.contains(group) && self.logs.offsets.logs_of(group).next().is_none() {
+        if !self.logs.groups.contains(group)
+            && !self.logs.catalog.holds.contains_key(group)
+            && self.logs.offsets.logs_of(group).next().is_none()
+        {
             let message = format!("there is no group {group:?}");
             return Err(BrokerError::new(ErrorCode::GroupIdNotFound, message));
         }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use semel_storage::batch::{BatchHeader, Marker, RecordBatch};
 use semel_storage::encoding;
-use semel_storage::log::{LogId, LogSpec};
+use semel_storage::log::{LogId, LogSpec, Rewritten};
 use semel_storage::store::Group;
 
 use super::catalog::{Catalog, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
+use super::compacted::Compacted;
 use super::groups::Groups;
+use super::holds::Hold;
 use super::offsets::{CheckedOffsets, Offsets};
 use super::partition::{AbortedIndex, Partition};
 use crate::api::{ProducerIdentity, TopicMetadata, TopicPartition};
@@ -87,12 +89,36 @@ impl Logs {
     /// Deletes the records before `start_offset`, which must not be past the stable offset.
     pub fn trim(&mut self, log: LogId, start_offset: i64) {
         self.changes.group.trim(log, start_offset);
-        let remembered = self.partitions[&log].remember_before(start_offset);
+        let rewritten_before = self.catalog.compacted.get(&log).map_or(0, |it| it.rewritten_before);
+        let remembered = self.partitions[&log].remember_before(start_offset.max(rewritten_before));
         self.note(Note::Trimmed(log, start_offset, remembered));
         self.appended_to.push(log);
     }
 
+    pub fn roll(&mut self, log: LogId) {
+        self.changes.group.roll(log);
+    }
+
+    /// Puts a compacted segment in its place. Its batches no longer name their producers.
+    pub fn replace(&mut self, log: LogId, segment: Rewritten, compacted: Compacted) {
+        self.changes.group.replace(segment);
+        let remembered = self.partitions[&log].remember_before(compacted.rewritten_before);
+        self.note(Note::Compacted(log, compacted, remembered));
+    }
+
+    pub fn set_hold(&mut self, group: &Arc<str>, hold: Option<Hold>) {
+        if self.catalog.holds.get(group) != hold.as_ref() {
+            self.note(Note::Held(group.clone(), hold));
+        }
+    }
+
     pub fn delete_topic(&mut self, name: Arc<str>) {
+        // Without tombstones, compaction would keep their last records for good.
+        let ids: BTreeSet<_> = self.catalog.topics[&name].logs.iter().copied().collect();
+        for group in self.offsets.groups().cloned().collect::<BTreeSet<_>>() {
+            let logs = self.offsets.logs_of(&group).filter(|log| ids.contains(log)).collect();
+            self.delete_offsets(&group, logs);
+        }
         for id in &self.catalog.topics[&name].logs {
             self.changes.group.drop_log(*id);
         }
@@ -144,7 +170,7 @@ impl Logs {
     pub fn write_offsets(&mut self, offsets: CheckedOffsets, producer: Option<ProducerIdentity>) {
         if let Some(batch) = offsets.to_batch(producer, self.now_ms) {
             let base_offset = self.append(OFFSETS_LOG, batch);
-            self.offsets.record_all(offsets, base_offset, producer.map(|producer| producer.id));
+            self.offsets.record_all(offsets, base_offset, producer.map(|it| it.id), self.now_ms);
         }
     }
 
@@ -190,6 +216,7 @@ impl Logs {
                 for id in self.catalog.topics.remove(&name).into_iter().flat_map(|it| it.logs) {
                     self.partitions.remove(&id);
                     self.catalog.trimmed.remove(&id);
+                    self.catalog.compacted.remove(&id);
                 }
                 self.offsets.retain_logs(|id| self.partitions.contains_key(&id));
             }
@@ -198,6 +225,12 @@ impl Logs {
                 self.partitions.entry(log).or_default().start_offset = start_offset;
                 self.catalog.trimmed.insert(log, remembered);
             }
+            Note::Compacted(log, compacted, remembered) => {
+                self.catalog.compacted.insert(log, compacted);
+                self.catalog.trimmed.insert(log, remembered);
+            }
+            Note::Held(group, Some(hold)) => drop(self.catalog.holds.insert(group, hold)),
+            Note::Held(group, None) => drop(self.catalog.holds.remove(&group)),
         }
     }
 

@@ -2,9 +2,13 @@
 //! written goes out through [`State::take_changes`]. They run ahead of the disk.
 
 mod catalog;
+mod cleaning;
+mod compacted;
 mod coordinator;
+mod expiry;
 mod group_requests;
 mod groups;
+mod holds;
 mod logs;
 mod offsets;
 mod partition;
@@ -19,6 +23,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 pub(crate) use self::catalog::unknown_partition;
+pub(crate) use self::cleaning::{Subject, Swap};
+pub(crate) use self::compacted::{Expired, Progress};
 use self::coordinator::Coordinator;
 use self::groups::Commit;
 pub(crate) use self::groups::Ticket;
@@ -32,7 +38,7 @@ use crate::api::{
 };
 use crate::inspect::InspectedTransact;
 
-/// How often idle producers are looked for. That rides on requests and wakes nobody.
+/// How often idle producers, ids and groups are looked for. That rides on requests and wakes nobody.
 const SWEEP_INTERVAL_MS: u64 = 60_000;
 
 pub(crate) struct State {
@@ -40,6 +46,7 @@ pub(crate) struct State {
     coordinator: Coordinator,
     config: BrokerConfig,
     rng: Rng,
+    started_ms: i64,
     last_sweep_ms: i64,
 }
 
@@ -52,6 +59,7 @@ impl State {
         self.logs.groups.advance(now_ms);
         self.logs.write_groups();
         if now_ms.abs_diff(self.last_sweep_ms) >= SWEEP_INTERVAL_MS {
+            self.expire_unused();
             self.sweep_producers();
         }
     }
@@ -130,7 +138,9 @@ impl State {
             Request::AbortTransaction(it) => {
                 coordinator.abort(&it, logs).map(Response::AbortTransaction)
             }
+            Request::Hold(it) => self.hold(it).map(Response::Hold),
             Request::Produce(_)
+            | Request::DescribeStorage(_)
             | Request::JoinGroup(_)
             | Request::SyncGroup(_)
             | Request::Transact(_)

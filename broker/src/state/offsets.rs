@@ -38,6 +38,7 @@ struct Position {
     metadata: String,
     /// Its record's offset. The later record wins, as it would after compaction.
     logged_at: i64,
+    logged_ms: i64,
 }
 
 /// Offsets that may be committed.
@@ -93,12 +94,20 @@ impl CheckedOffsets {
 
 impl Offsets {
     /// Takes in offsets whose batch is at `base_offset`, in this producer's transaction if any.
-    pub fn record_all(&mut self, checked: CheckedOffsets, base_offset: i64, producer: Option<i64>) {
+    pub fn record_all(
+        &mut self,
+        checked: CheckedOffsets,
+        base_offset: i64,
+        producer: Option<i64>,
+        logged_ms: i64,
+    ) {
         let positions = self.positions(producer);
         for (logged_at, (log, committed)) in (base_offset..).zip(checked.offsets) {
             let CommittedOffset { offset, metadata } = committed;
-            positions
-                .insert((checked.group.clone(), log), Position { offset, metadata, logged_at });
+            positions.insert(
+                (checked.group.clone(), log),
+                Position { offset, metadata, logged_at, logged_ms },
+            );
         }
     }
 
@@ -108,7 +117,8 @@ impl Offsets {
             return Ok(());
         }
         let (offset, metadata) = record::decode(record.value)?;
-        let position = Position { offset, metadata, logged_at: record.offset };
+        let position =
+            Position { offset, metadata, logged_at: record.offset, logged_ms: record.timestamp };
         self.positions(producer).insert(record::decode(record.key)?, position);
         Ok(())
     }
@@ -127,6 +137,17 @@ impl Offsets {
             }
         }
         (!builder.is_empty()).then(|| builder.finish(Compression::None, None))
+    }
+
+    pub fn committed(&self, group: &Arc<str>, log: LogId) -> Option<i64> {
+        self.committed.get(&(group.clone(), log)).map(|position| position.offset)
+    }
+
+    /// The group and time of each offset. One in an open transaction is still in use.
+    pub fn last_used(&self) -> impl Iterator<Item = (&Arc<str>, i64)> {
+        let pending = self.pending.values().flat_map(|positions| positions.keys());
+        let committed = self.committed.iter().map(|((group, _), it)| (group, it.logged_ms));
+        committed.chain(pending.map(|(group, _)| (group, i64::MAX)))
     }
 
     /// Each group that has an offset, committed or not, once or more.

@@ -37,7 +37,8 @@ impl State {
         now_ms: i64,
     ) -> Result<Self, StorageError> {
         let (logs, coordinator) = Default::default();
-        let mut state = Self { logs, coordinator, config, rng, last_sweep_ms: now_ms };
+        let mut state =
+            Self { logs, coordinator, config, rng, started_ms: now_ms, last_sweep_ms: now_ms };
         state.logs.now_ms = now_ms;
         let Some(catalog) = &recovery.catalog else {
             state.logs.catalog.cluster = state.rng.u128(..);

@@ -64,13 +64,20 @@ impl Fetch {
             })
     }
 
-    pub fn into_response(self, view: &View) -> FetchResponse {
+    /// `None` if compaction has replaced what was read, which must then be read again: its aborted
+    /// transactions may have been forgotten.
+    pub fn into_response(self, view: &View) -> Option<FetchResponse> {
+        let mut is_stale = false;
         let answer =
             |(wanted, found): (Result<(FetchPartition, Readable), _>, Result<LogSlice, _>)| {
                 let (wanted, partition) = wanted?;
                 let aborted = match (self.isolation, &found) {
                     (IsolationLevel::ReadCommitted, Ok(slice)) if !slice.batches.is_empty() => {
-                        partition.aborted.overlapping(wanted.offset..slice.next_offset)
+                        let aborted =
+                            partition.aborted.overlapping(wanted.offset..slice.next_offset);
+                        is_stale |=
+                            !slice.is_rewritten && wanted.offset < partition.log.rewritten_end();
+                        aborted
                     }
                     _ => Vec::new(),
                 };
@@ -90,7 +97,8 @@ impl Fetch {
                     last_stable_offset: partition.watermarks.stable,
                 })
             };
-        FetchResponse { partitions: self.wanted.into_iter().zip(self.found).map(answer).collect() }
+        let partitions = self.wanted.into_iter().zip(self.found).map(answer).collect();
+        (!is_stale).then_some(FetchResponse { partitions })
     }
 
     fn read_with(
@@ -136,7 +144,11 @@ fn plan_partition(
 fn check_range(wanted: &FetchPartition, start: i64, end: i64) -> Result<(), BrokerError> {
     let FetchPartition { partition, offset, .. } = wanted;
     if !(start..=end).contains(offset) {
-        let message = format!("{partition} has no offset {offset}; read from {start} to {end}");
+        let fault = match (0..start).contains(offset) {
+            true => format!("offset {offset} of {partition} has been deleted"),
+            false => format!("{partition} has no offset {offset}"),
+        };
+        let message = format!("{fault}; read from {start} to {end}");
         return Err(BrokerError::new(ErrorCode::OffsetOutOfRange, message));
     }
     Ok(())

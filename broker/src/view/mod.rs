@@ -42,11 +42,11 @@ struct Entry {
 
 /// A partition at one moment, readable without the view's lock.
 #[derive(Clone)]
-struct Readable {
+pub(crate) struct Readable {
     id: LogId,
-    log: Arc<Log>,
-    aborted: AbortedIndex,
-    watermarks: Watermarks,
+    pub log: Arc<Log>,
+    pub aborted: AbortedIndex,
+    pub watermarks: Watermarks,
 }
 
 /// Fetches that have news.
@@ -128,6 +128,10 @@ impl View {
             None => published.topics.keys().map(describe).collect(),
         };
         Ok(MetadataResponse { cluster: self.cluster, topics })
+    }
+
+    pub fn readable(&self, id: LogId) -> Option<Readable> {
+        self.published.lock().partitions.get(&id).map(|entry| entry.partition.clone())
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Published>, BrokerError> {

@@ -40,7 +40,7 @@ impl Parked<JoinGroupResponse> {
     }
 }
 
-fn newcomer(instance_id: Option<&str>) -> JoinGroupRequest {
+pub fn newcomer(instance_id: Option<&str>) -> JoinGroupRequest {
     JoinGroupRequest {
         group: GROUP.into(),
         member_id: None,
@@ -65,7 +65,7 @@ fn knowing(names: &[&str], request: JoinGroupRequest) -> JoinGroupRequest {
     JoinGroupRequest { protocols, ..request }
 }
 
-fn sync(member: &GroupMember, shares: &[(&GroupMember, &'static str)]) -> SyncGroupRequest {
+pub fn sync(member: &GroupMember, shares: &[(&GroupMember, &'static str)]) -> SyncGroupRequest {
     let shares = shares.iter().map(|(to, share)| (to.member_id.clone(), Bytes::from(*share)));
     let (group, member, assignments) = (GROUP.into(), member.clone(), shares.collect());
     SyncGroupRequest { group, member, protocol_type: None, protocol: None, assignments }

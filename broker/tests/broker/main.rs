@@ -1,5 +1,6 @@
 //! The broker, through its public interface.
 
+mod cleaning;
 mod compound;
 mod damage;
 mod durability;

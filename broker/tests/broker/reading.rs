@@ -217,8 +217,8 @@ async fn a_dead_producers_timeout_frees_a_waiting_reader() {
     assert_eq!((fetched.unwrap().aborted.len(), started.elapsed()), (1, TIMEOUT));
 }
 
-#[test]
-fn a_waiting_fetch_ends_when_its_topic_is_deleted_or_the_broker_closes() {
+#[tokio::test(start_paused = true)]
+async fn a_waiting_fetch_ends_when_its_topic_is_deleted_or_the_broker_closes() {
     let rig = Rig::new();
     let mut reader = pin!(rig.broker.call(waiting(0, 0, Duration::MAX)));
     assert!(poll(reader.as_mut()).is_none());

@@ -1,7 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{GroupInfo, GroupListing, ProducerInfo, TransactionInfo};
+use super::{
+    GroupInfo, GroupListing, HeldPartition, Hold, PartitionStorage, ProducerInfo, TransactionInfo,
+};
 use crate::backend::Administrator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
@@ -68,7 +70,18 @@ impl Admin {
         self.backend.delete_records(partition, before).await
     }
 
-    /// Every group that has had members or has offsets, by name.
+    /// Sets what a group holds, in place of what it held, and describes the held partitions.
+    /// An empty [`Hold`] ends that, as does deleting the group. Only the built-in broker has holds.
+    pub async fn hold(&self, group: &str, hold: Hold) -> Result<Vec<HeldPartition>> {
+        self.backend.hold(group, hold).await
+    }
+
+    /// What every partition of the built-in broker has on disk, its own included, by name.
+    pub async fn describe_storage(&self) -> Result<Vec<PartitionStorage>> {
+        self.backend.describe_storage().await
+    }
+
+    /// Every group that has had members, has offsets or holds anything, by name.
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
         self.backend.list_groups().await
     }
@@ -78,7 +91,7 @@ impl Admin {
         self.backend.describe_group(group).await
     }
 
-    /// Deletes a group that has no members, and its offsets.
+    /// Deletes a group that has no members, its offsets and its hold.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         self.backend.delete_group(group).await
     }

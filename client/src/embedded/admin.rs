@@ -9,8 +9,8 @@ use super::connection::Connection;
 use super::convert;
 use super::group::decode_assignment;
 use crate::admin::{
-    GroupInfo, GroupListing, GroupState, MemberInfo, ProducerInfo, TransactionInfo,
-    TransactionState,
+    GroupInfo, GroupListing, GroupState, HeldPartition, Hold, MemberInfo, PartitionStorage,
+    ProducerInfo, TransactionInfo, TransactionState,
 };
 use crate::backend::Administrator;
 use crate::error::{Error, ErrorKind, Result};
@@ -182,6 +182,36 @@ impl Administrator for Connection {
             }
             _ => error,
         })
+    }
+
+    async fn hold(&self, group: &str, hold: Hold) -> Result<Vec<HeldPartition>> {
+        let Hold { topics, only_tombstones, transactional_ids } = hold;
+        let request =
+            api::HoldRequest { group: group.into(), topics, only_tombstones, transactional_ids };
+        let held = self.call(request).await?.into_iter().map(|it| HeldPartition {
+            partition: convert::own_partition(it.partition),
+            offset: it.offset,
+            start_offset: it.start_offset,
+            tombstones_from: it.tombstones_from,
+        });
+        Ok(held.collect())
+    }
+
+    async fn describe_storage(&self) -> Result<Vec<PartitionStorage>> {
+        let found = self.call(api::DescribeStorageRequest).await?.into_iter();
+        let described = found.map(|it| PartitionStorage {
+            partition: convert::own_partition(it.partition),
+            start_offset: it.start_offset,
+            end_offset: it.end_offset,
+            bytes: it.bytes,
+            segments: it.segments,
+            compacted_before: it.compacted_before,
+            aborted_transactions: it.aborted_transactions,
+            holders: it.holders.iter().map(|(group, at)| (group.to_string(), *at)).collect(),
+            waits_for: it.waits_for.as_deref().map(String::from),
+            compaction_error: it.compaction_error,
+        });
+        Ok(described.collect())
     }
 }
 

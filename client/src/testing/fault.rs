@@ -51,6 +51,7 @@ impl Target {
             | Request::AlterTopic(_)
             | Request::DeleteRecords(_)
             | Request::DeleteGroup(_)
+            | Request::Hold(_)
             | Request::DeleteOffsets(_)
             | Request::AbortTransaction(_) => Self::Admin,
             _ => Self::Lookup,

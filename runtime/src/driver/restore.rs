@@ -26,7 +26,8 @@ pub(crate) async fn restore(
         return Ok(());
     }
     let mut consumer = job.client.consumer(committed_from_start()).await?;
-    let starts = consumer.start_offsets(&partitions).await?;
+    let mut starts = consumer.start_offsets(&partitions).await?;
+    job.hold_tombstones(&mut starts).await?;
     // A transaction that some earlier owner left open hides committed records behind it until it is aborted.
     let written = true_ends(&job.client, &partitions).await?;
     // Unlike those ends, the readable ones never lie within a transaction.
@@ -67,6 +68,7 @@ pub(crate) async fn restore(
         records += restored.into_iter().sum::<u64>();
         shards.fit_memory().await?;
     }
+    job.release_tombstones().await?;
     tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");
     shards.flush_copies().await
 }

@@ -1,6 +1,7 @@
 //! What a job has on its broker: its topics and its manifest.
 
 mod change;
+mod holds;
 mod layout;
 mod manifest;
 mod records;
@@ -21,6 +22,7 @@ use semel_operators::engine::{Plan, TopicSpec};
 use tokio::sync::Mutex;
 
 pub(crate) use change::misread;
+pub(crate) use holds::hold_for_sink;
 pub(crate) use layout::{Layout, Slot};
 pub(crate) use records::{
     decode_versioned, encode_versioned, now_ms, read_batch_at, read_batches, read_last,
@@ -131,14 +133,14 @@ impl Deployment {
         })
     }
 
-    /// Stores the manifest if it has changed. This must come before the first round.
+    /// Stores the manifest if it has changed, and holds the input. This must come before the first round.
     pub async fn record_manifest(&self) -> Result<(), Error> {
         let recorded = &mut *self.recorded.lock().await;
         if !recorded.is_stored {
             recorded.manifest.write(&self.client, &self.id).await?;
             recorded.is_stored = true;
         }
-        Ok(())
+        self.hold_input().await
     }
 
     /// Fails if the job has been changed or reset since it recorded its manifest.

@@ -160,9 +160,11 @@ impl OwnTopic {
     /// Creates it, or checks the one that there is.
     pub async fn ensure(&self, client: &Client) -> Result<JobTopic, Error> {
         let Self { name, partitions, keep } = self;
-        let topic =
-            JobTopic::find_or_create(client, name, new_topic(name, *partitions, self.settings()))
-                .await?;
+        let mut new = new_topic(name, *partitions, self.settings());
+        if *keep == Keep::Latest && !client.is_remote() {
+            new = new.setting("delete.retention.ms", super::holds::TOMBSTONES_KEPT_MS);
+        }
+        let topic = JobTopic::find_or_create(client, name, new).await?;
         let unfit = |problem| {
             Err(Error::new(ErrorKind::Incompatible, format!("topic {name} has {problem}")))
         };

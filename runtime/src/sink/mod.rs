@@ -7,6 +7,7 @@ mod batch;
 mod cells;
 mod driver;
 mod files;
+mod hold;
 mod position;
 #[cfg(feature = "postgres")]
 mod postgres;

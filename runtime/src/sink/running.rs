@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, join_all, select};
 use parking_lot::Mutex;
 use semel_operators::Topic;
 use semel_operators::engine::TopicSpec;
@@ -17,7 +17,7 @@ use super::Sink;
 use super::driver::{self, Link};
 use super::position::covers;
 use super::reader::by_partition;
-use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
+use crate::job::{Deployment, JobTopic, committed_from_start, hold_for_sink, true_ends};
 use crate::{Error, ErrorKind};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -82,6 +82,13 @@ impl Sinks {
             ));
         }
         JobTopic::ensure(&job.client, &topic).await?;
+        let is_taken = |(link, _): &(Arc<Link>, _)| *link.name == format!("{}.{name}", job.id);
+        let is_new = !self.0.lock().links.iter().any(is_taken);
+        // A sink that is about to be refused must not move its namesake's hold.
+        let group = match is_new {
+            true => hold_for_sink(&job.client, (&job.id, &name), &topic.name).await?,
+            false => None,
+        };
         let link = Arc::new(Link {
             name: format!("{}.{name}", job.id).into(),
             client: job.client.clone(),
@@ -97,7 +104,9 @@ impl Sinks {
             return invalid(format!("the job has a sink named `{name}` already"));
         }
         let span = tracing::warn_span!("sink", name = &*link.name);
-        let (sinks, running) = (self.clone(), AssertUnwindSafe(run(link.clone())).catch_unwind());
+        let reports = super::hold::report(link.clone(), topic.name.clone(), group).boxed();
+        let running = select(run(link.clone()), reports).map(|ended| ended.factor_first().0);
+        let (sinks, running) = (self.clone(), AssertUnwindSafe(running).catch_unwind());
         let task = async move {
             let error = running.await.unwrap_or_else(|_| {
                 Error::new(ErrorKind::Sink, format!("sink `{name}` stopped: its code panicked"))

@@ -10,6 +10,7 @@ mod following;
 mod handle;
 mod operators;
 mod recovery;
+mod retention;
 mod rounds;
 mod snapshots;
 mod sources;

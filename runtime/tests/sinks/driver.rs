@@ -210,3 +210,24 @@ async fn names_are_checked() {
         assert_eq!(error.kind(), ErrorKind::Invalid, "{name}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_waits_for_a_sink_whose_database_is_down() {
+    let (client, database) = filled().await;
+    let start_offset = async || {
+        sleep(Duration::from_secs(600)).await;
+        let all = client.admin().describe_storage().await.unwrap();
+        let out = all.into_iter().find(|it| it.partition.topic() == "out").unwrap();
+        (out.start_offset, out.waits_for)
+    };
+    let app = start_with(&client, &database).await;
+    client.admin().alter_topic("out", &[("retention.ms", Some("1000"))]).await.unwrap();
+    assert_eq!(start_offset().await, (11, None));
+
+    database.lock().is_down = true;
+    send(&app, 10..20).await;
+    assert_eq!(start_offset().await, (11, Some("copier:sink:db".into())));
+    database.lock().is_down = false;
+    assert_eq!(start_offset().await, (22, None));
+    database.assert_holds(20);
+}

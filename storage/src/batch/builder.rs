@@ -1,6 +1,10 @@
+use std::ops::Range;
+
 use bytes::Bytes;
 
-use super::{BatchHeader, Compression, HEADER_SIZE, ProducerStamp, RecordBatch, Records, varint};
+use super::{
+    BatchHeader, Compression, HEADER_SIZE, ProducerStamp, RecordBatch, RecordRef, Records, varint,
+};
 
 /// Encodes records straight into the bytes of a batch.
 ///
@@ -39,7 +43,7 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[(&str, Option<&[u8]>)],
     ) -> usize {
-        let body = body_size(0, 0, key, value, headers);
+        let body = body_size(0, 0, key, value, headers_size(headers));
         HEADER_SIZE + varint::size(body as i64) + body
     }
 
@@ -86,9 +90,37 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[(&str, Option<&[u8]>)],
     ) -> bool {
+        let put_headers = |out: &mut Vec<u8>| {
+            varint::put(out, headers.len() as i64);
+            for (name, value) in headers {
+                varint::put_field(out, Some(name.as_bytes()));
+                varint::put_field(out, *value);
+            }
+        };
+        let headers = (headers_size(headers), put_headers);
+        self.put(offset_delta, max_size, timestamp, key, value, headers)
+    }
+
+    /// As [`push_at`](Self::push_at), for a record of another batch.
+    #[must_use]
+    pub(super) fn push_copy(&mut self, delta: i32, max_size: usize, it: &RecordRef<'_>) -> bool {
+        let headers = (it.headers.len(), |out: &mut Vec<u8>| out.extend_from_slice(it.headers));
+        self.put(delta, max_size, it.timestamp, it.key, it.value, headers)
+    }
+
+    #[inline(always)]
+    fn put(
+        &mut self,
+        offset_delta: i32,
+        max_size: usize,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        (headers_size, put_headers): (usize, impl FnOnce(&mut Vec<u8>)),
+    ) -> bool {
         let first = self.count == 0;
         let time_delta = if first { 0 } else { timestamp.wrapping_sub(self.base_timestamp) };
-        let body = body_size(time_delta, offset_delta, key, value, headers);
+        let body = body_size(time_delta, offset_delta, key, value, headers_size);
         let size = self.buffer.len() + varint::size(body as i64) + body;
         let max_size = max_size.min(i32::MAX as usize);
         if size > max_size {
@@ -105,11 +137,7 @@ impl BatchBuilder {
         varint::put(out, offset_delta.into());
         varint::put_field(out, key);
         varint::put_field(out, value);
-        varint::put(out, headers.len() as i64);
-        for (name, value) in headers {
-            varint::put_field(out, Some(name.as_bytes()));
-            varint::put_field(out, *value);
-        }
+        put_headers(out);
 
         if first {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
@@ -163,17 +191,28 @@ impl BatchBuilder {
         stamp: Option<ProducerStamp>,
         flags: u16,
     ) -> RecordBatch {
+        let offsets = 0..i64::from(self.count.max(1));
+        self.finish_over(offsets, compression, stamp, flags)
+    }
+
+    pub(super) fn finish_over(
+        self,
+        offsets: Range<i64>,
+        compression: Compression,
+        stamp: Option<ProducerStamp>,
+        flags: u16,
+    ) -> RecordBatch {
         let (mut buffer, compression) = match compressed(&self.buffer, compression) {
             Some(smaller) => (smaller, compression),
             None => (self.buffer, Compression::None),
         };
         let mut header = BatchHeader {
-            base_offset: 0,
+            base_offset: offsets.start,
             total_size: buffer.len(),
             leader_epoch: -1,
             checksum: 0,
             attributes: flags | compression as u16,
-            last_offset_delta: (self.count - 1).max(0),
+            last_offset_delta: (offsets.end - offsets.start - 1) as i32,
             base_timestamp: self.base_timestamp,
             max_timestamp: self.max_timestamp,
             producer_id: -1,
@@ -204,16 +243,19 @@ fn body_size(
     offset_delta: i32,
     key: Option<&[u8]>,
     value: Option<&[u8]>,
-    headers: &[(&str, Option<&[u8]>)],
+    headers_size: usize,
 ) -> usize {
-    let header_bytes: usize = headers
-        .iter()
-        .map(|(name, value)| varint::field_size(Some(name.as_bytes())) + varint::field_size(*value))
-        .sum();
     1 + varint::size(time_delta)
         + varint::size(offset_delta.into())
         + varint::field_size(key)
         + varint::field_size(value)
-        + varint::size(headers.len() as i64)
-        + header_bytes
+        + headers_size
+}
+
+#[inline(always)]
+fn headers_size(headers: &[(&str, Option<&[u8]>)]) -> usize {
+    let fields = headers.iter().map(|(name, value)| {
+        varint::field_size(Some(name.as_bytes())) + varint::field_size(*value)
+    });
+    varint::size(headers.len() as i64) + fields.sum::<usize>()
 }

@@ -20,6 +20,7 @@ mod header;
 mod marker;
 mod record_batch;
 mod records;
+mod repack;
 #[cfg(test)]
 mod tests;
 mod varint;
@@ -31,3 +32,4 @@ pub use header::{BatchHeader, HEADER_SIZE, ProducerStamp, sequence_after};
 pub use marker::Marker;
 pub use record_batch::{Batches, Contents, RecordBatch};
 pub use records::{Headers, RecordIter, RecordRef, Records};
+pub(crate) use repack::Repacker;

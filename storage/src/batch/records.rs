@@ -71,7 +71,7 @@ pub struct RecordRef<'a> {
     /// Its value. Null is a tombstone.
     pub value: Option<&'a [u8]>,
     /// The header count and the headers, not yet parsed.
-    headers: &'a [u8],
+    pub(super) headers: &'a [u8],
 }
 
 impl<'a> RecordRef<'a> {

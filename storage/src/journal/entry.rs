@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::log::{LogId, LogSpec};
+use crate::log::{Extent, LogId, LogSpec};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry {
@@ -20,4 +20,6 @@ pub(crate) enum Entry {
     Trim(LogId, i64),
     /// The log's segments take this many bytes from now on.
     SizeSegments(LogId, u64),
+    /// A compacted segment, durable in its file, replaces those with the same offsets.
+    Replace(LogId, Extent),
 }

@@ -53,7 +53,11 @@ impl Log {
         Ok(freed.flat_map(|it| [it.file.path.clone(), it.file.index_path()]).collect())
     }
 
+    /// Starts a segment, unless the last is empty: two with one base offset would share a file.
     pub(crate) fn roll(&self, files: &mut OpenFiles) -> Result<()> {
+        if self.state.read().segments.last().is_some_and(|last| last.extent.size == 0) {
+            return Ok(());
+        }
         self.spill(files)?;
         let segment = self.segment(Extent::empty(self.end_offset()));
         self.state.write().segments.push(segment);

@@ -7,9 +7,11 @@ mod append;
 mod index;
 mod open_files;
 mod read;
+mod rewrite;
 mod segment;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -17,8 +19,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::append::stored_prefix;
 pub(crate) use self::open_files::OpenFiles;
 pub use self::read::{LogSlice, ReadRange};
-use self::segment::Segment;
-pub(crate) use self::segment::{Extent, SEGMENTS_DIR};
+pub use self::rewrite::{Rewrite, Rewritten};
+pub use self::segment::Extent;
+pub(crate) use self::segment::SEGMENTS_DIR;
+use self::segment::{Segment, UNDATED};
 use crate::disk::Disk;
 
 /// How much of a log's name goes into its file names, which may be 255 bytes long.
@@ -46,6 +50,7 @@ pub struct Log {
     disk: Arc<dyn Disk>,
     /// The appender does its I/O under the read lock, so readers never wait for a disk here.
     state: RwLock<State>,
+    last_revision: AtomicU64,
 }
 
 #[derive(Default)]
@@ -69,7 +74,8 @@ impl Log {
     ) -> Self {
         let LogSpec { id, name, segment_bytes } = spec;
         let state = RwLock::new(State { segment_bytes, start_offset, ..State::default() });
-        let log = Self { id, name, disk, state };
+        let last_revision = extents.iter().map(|it| it.revision).max().unwrap_or(0).into();
+        let log = Self { id, name, disk, state, last_revision };
         log.state.write().segments = extents.iter().map(|extent| log.segment(*extent)).collect();
         log
     }
@@ -96,7 +102,20 @@ impl Log {
         !self.state.read().segments.is_empty()
     }
 
-    pub(crate) fn extents(&self) -> Vec<Extent> {
+    /// Takes `now_ms` as the time of the writes that have none yet. The next checkpoint saves it.
+    pub fn date(&self, now_ms: i64) {
+        let is_undated = |it: &Segment| it.extent.size > 0 && it.extent.last_write_ms == UNDATED;
+        if !self.state.read().segments.iter().any(is_undated) {
+            return;
+        }
+        for segment in self.state.write().segments.iter_mut().filter(|it| is_undated(it)) {
+            segment.extent.first_write_ms = segment.extent.first_write_ms.min(now_ms);
+            segment.extent.last_write_ms = now_ms;
+        }
+    }
+
+    /// Each segment, in order. Only the last can be empty.
+    pub fn extents(&self) -> Vec<Extent> {
         self.state.read().segments.iter().map(|segment| segment.extent).collect()
     }
 
@@ -111,7 +130,10 @@ impl Log {
         // The id comes first and is unique, so names cannot collide, whatever their case.
         let name: String = self.name.chars().take(MAX_NAME_IN_PATH).collect();
         let (id, base_offset) = (self.id.0, extent.base_offset);
-        let path = format!("{SEGMENTS_DIR}/{id:06}.{name}.{base_offset:020}.log");
+        let path = match extent.revision {
+            0 => format!("{SEGMENTS_DIR}/{id:06}.{name}.{base_offset:020}.log"),
+            revision => format!("{SEGMENTS_DIR}/{id:06}.{name}.{base_offset:020}-{revision}.log"),
+        };
         Segment::new(self.disk.clone(), path, extent)
     }
 }

@@ -60,6 +60,11 @@ impl OpenFiles {
         files.try_for_each(|(_, open)| open.sync(&*self.disk))
     }
 
+    /// Someone else has created a file that the next [`sync_names`](Self::sync_names) must cover.
+    pub fn expect_new_names(&mut self) {
+        self.unsynced_names = true;
+    }
+
     pub fn sync_names(&mut self) -> Result<()> {
         if std::mem::take(&mut self.unsynced_names) {
             self.disk.sync_dir(SEGMENTS_DIR).doing("sync", &*self.disk, SEGMENTS_DIR)?;

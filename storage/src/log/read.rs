@@ -1,8 +1,10 @@
 //! Reading a log, by offset and by time.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::{Log, State};
+use super::{Log, Segment, State};
 use crate::batch::{BatchError, RecordBatch};
 use crate::error::{Result, StorageError};
 
@@ -32,11 +34,13 @@ pub struct LogSlice {
     pub batches: Bytes,
     /// Where to read next.
     pub next_offset: i64,
+    /// Whether compaction wrote them.
+    pub is_rewritten: bool,
 }
 
 impl LogSlice {
     pub(super) fn empty(next_offset: i64) -> Self {
-        Self { batches: Bytes::new(), next_offset }
+        Self { batches: Bytes::new(), next_offset, is_rewritten: false }
     }
 }
 
@@ -47,14 +51,29 @@ impl Log {
     }
 
     /// Reads from memory or from a file, checking each batch of a file. This may block.
-    pub fn read(&self, range: ReadRange) -> Result<LogSlice> {
-        let state = self.state.read();
-        if let Some(slice) = state.read_buffered(range) {
-            return Ok(slice);
+    /// What has been deleted is passed over.
+    pub fn read(&self, mut range: ReadRange) -> Result<LogSlice> {
+        loop {
+            let state = self.state.read();
+            let first = state.segments.first().map_or(0, |it| it.extent.base_offset);
+            range.from = range.from.max(first);
+            if let Some(slice) = state.read_buffered(range) {
+                return Ok(slice);
+            }
+            let segment = state.stored(state.segment_at(range.from));
+            drop(state);
+            match segment.read(range) {
+                Err(_) if self.has_let_go_of(&segment) => {}
+                read => return read,
+            }
         }
-        let segment = state.stored(state.segment_at(range.from));
-        drop(state);
-        segment.read(range)
+    }
+
+    /// Whether a segment has been deleted or replaced, so that its file may be gone.
+    fn has_let_go_of(&self, segment: &Segment) -> bool {
+        let state = self.state.read();
+        let present = &state.segments[state.segment_at(segment.extent.base_offset)];
+        !Arc::ptr_eq(&present.file, &segment.file)
     }
 
     /// Every batch from the one that holds `from`, up to `until`. It ends after an error.
@@ -84,12 +103,18 @@ impl Log {
     /// The offset and timestamp of the first record before `until` that is at least as recent
     /// as `timestamp`. This may block.
     pub fn find_time(&self, timestamp: i64, until: i64) -> Result<Option<(i64, i64)>> {
-        let state = self.state.read();
-        let recent = state.segments.iter().position(|it| it.extent.max_timestamp >= timestamp);
-        let Some(segment) = recent.map(|at| state.stored(at)) else { return Ok(None) };
-        let start_offset = state.start_offset;
-        drop(state);
-        for batch in self.scan(segment.offset_before_time(timestamp)?.max(start_offset), until) {
+        let (from, start_offset) = loop {
+            let state = self.state.read();
+            let recent = state.segments.iter().position(|it| it.extent.max_timestamp >= timestamp);
+            let Some(segment) = recent.map(|at| state.stored(at)) else { return Ok(None) };
+            let start_offset = state.start_offset;
+            drop(state);
+            match segment.offset_before_time(timestamp) {
+                Err(_) if self.has_let_go_of(&segment) => {}
+                from => break (from?, start_offset),
+            }
+        };
+        for batch in self.scan(from.max(start_offset), until) {
             let batch = batch?;
             let found = first_at(&batch, timestamp, start_offset);
             let found =
@@ -182,6 +207,6 @@ impl State {
         }
         let (next_offset, end) = boundary(next);
         let batches = Bytes::copy_from_slice(&self.buffer[start..end]);
-        Some(LogSlice { batches, next_offset: next_offset.max(range.from) })
+        Some(LogSlice { batches, next_offset: next_offset.max(range.from), is_rewritten: false })
     }
 }

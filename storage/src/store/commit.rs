@@ -40,6 +40,7 @@ impl Store {
                     self.logs[id].size_segments(*bytes);
                     self.journal.push(&Entry::SizeSegments(*id, *bytes), &[]);
                 }
+                Change::Roll(id) => self.roll(*id)?,
                 Change::Note(note) => self.journal.push(&Entry::Note(note.clone()), &[]),
                 Change::Append { log, batch, replay_whole } => {
                     self.append(*log, batch, !replay_whole && bulk.binary_search(log).is_ok())?;
@@ -47,9 +48,10 @@ impl Store {
             }
         }
 
-        let trims =
-            || group.trims.iter().filter_map(|(id, at)| Some((*id, self.logs.get(id)?, *at)));
-        trims().for_each(|(id, _, offset)| self.journal.push(&Entry::Trim(id, offset), &[]));
+        self.announce_replacements(group)?;
+        for (id, offset) in group.trims.iter().filter(|(id, _)| self.logs.contains_key(id)) {
+            self.journal.push(&Entry::Trim(*id, *offset), &[]);
+        }
 
         // The journal vouches for bulk data, so that must be durable first. All the writes go
         // ahead of all the syncs, which lets the file system share work between them.
@@ -63,7 +65,10 @@ impl Store {
         self.journal.commit()?;
 
         // Readers see a log's start move at once, so it moves only now.
-        for (_, log, offset) in trims() {
+        self.apply_replacements(group);
+        for (log, offset) in
+            group.trims.iter().filter_map(|(id, at)| Some((self.logs.get(id)?, *at)))
+        {
             self.garbage.extend(log.trim(offset, &mut self.files)?);
         }
         Ok(())

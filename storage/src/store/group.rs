@@ -1,7 +1,7 @@
 //! Changes that become durable together.
 
 use crate::batch::RecordBatch;
-use crate::log::{LogId, LogSpec};
+use crate::log::{LogId, LogSpec, Rewritten};
 
 /// What a change costs in memory beside its bytes, roughly.
 const CHANGE_OVERHEAD_BYTES: usize = 128;
@@ -11,6 +11,8 @@ const CHANGE_OVERHEAD_BYTES: usize = 128;
 pub struct Group {
     pub(super) changes: Vec<Change>,
     /// These come after all the changes.
+    pub(super) replacements: Vec<Rewritten>,
+    /// And these come last.
     pub(super) trims: Vec<(LogId, i64)>,
     bytes: usize,
 }
@@ -20,6 +22,7 @@ pub(super) enum Change {
     CreateLog(LogSpec),
     DropLog(LogId),
     SizeSegments(LogId, u64),
+    Roll(LogId),
     Note(Vec<u8>),
     Append { log: LogId, batch: RecordBatch, replay_whole: bool },
 }
@@ -38,6 +41,19 @@ impl Group {
     /// Sets the size at which a log starts its next segment.
     pub fn size_segments(&mut self, log: LogId, bytes: u64) {
         self.push(0, Change::SizeSegments(log, bytes));
+    }
+
+    /// Starts a log's next segment, unless its last is empty.
+    pub fn roll(&mut self, log: LogId) {
+        self.push(0, Change::Roll(log));
+    }
+
+    /// Puts a compacted segment in the place of those that it was made from. The log's start must
+    /// not have moved since they were read.
+    pub fn replace(&mut self, mut segment: Rewritten) {
+        segment.is_handed_over = true;
+        self.bytes += CHANGE_OVERHEAD_BYTES;
+        self.replacements.push(segment);
     }
 
     /// Moves a log's start forward, at most to its end, and frees the segments wholly before it.
@@ -63,7 +79,7 @@ impl Group {
 
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.trims.is_empty()
+        self.changes.is_empty() && self.replacements.is_empty() && self.trims.is_empty()
     }
 
     /// Roughly the memory that it holds.

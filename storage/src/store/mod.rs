@@ -9,6 +9,7 @@ mod directory;
 mod group;
 mod manifest;
 mod recovery;
+mod replace;
 
 use std::any::Any;
 use std::collections::BTreeMap;

@@ -113,6 +113,8 @@ impl Recovery {
             Entry::Roll(id) => log(id)?.roll(&mut store.files)?,
             // Its files are found again as garbage.
             Entry::Trim(id, offset) => drop(log(id)?.trim(offset, &mut store.files)?),
+            Entry::Replace(id, extent) => (log(id)?.replay_replacement(extent))
+                .ok_or_else(|| damaged(&"it replaces segments that the log does not have"))?,
             Entry::SizeSegments(id, bytes) => log(id)?.size_segments(bytes),
             Entry::Batch(id) => {
                 let size = next_header(log(id)?, payload)?.total_size.min(payload.len());

@@ -1,5 +1,6 @@
 //! A topic's settings: as fields for those that the broker acts on, and under Kafka's names.
 
+mod rules;
 mod table;
 
 use std::collections::BTreeMap;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::rules::Rules;
 use self::table::{
     CLEANUP_POLICY, DEFINITIONS, Definition, MAX_MESSAGE_BYTES, SEGMENT_BYTES, TIMESTAMP_TYPE,
 };

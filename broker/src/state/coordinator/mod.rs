@@ -79,8 +79,26 @@ impl Coordinator {
         Ok(Some(transaction))
     }
 
+    /// The ids that have no open transaction, and have had none after this time.
+    pub fn unused_since(&self, since_ms: i64) -> impl Iterator<Item = &Arc<str>> {
+        let all = self.transactions.iter();
+        all.filter(move |(_, it)| !it.is_open() && it.logged_ms <= since_ms).map(|(id, _)| id)
+    }
+
+    /// Forgets an id that has no open transaction. Its owner is refused from now on.
+    pub fn forget(&mut self, id: &Arc<str>, logs: &mut Logs) {
+        if let Some(transaction) = self.transactions.remove(id) {
+            self.lookups.by_producer_id.remove(&transaction.owner.id);
+            phases::log(id, None, logs);
+        }
+    }
+
     pub fn replay(&mut self, record: &RecordRef<'_>) -> Result<(), String> {
-        self.transactions.insert(record::decode(record.key)?, record::decode(record.value)?);
+        let id = record::decode(record.key)?;
+        match record.value {
+            Some(_) => self.transactions.insert(id, record::decode(record.value)?),
+            None => self.transactions.remove(&id),
+        };
         Ok(())
     }
 

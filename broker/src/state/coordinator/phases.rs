@@ -105,10 +105,16 @@ impl Transition<'_> {
 
     /// Appends the transaction as it stands to `__transaction_state`.
     pub fn log(&mut self) {
-        let (mut key, mut value) = (Vec::with_capacity(64), Vec::with_capacity(128));
-        let mut builder = BatchBuilder::new();
-        let key = record::encode(self.id, &mut key);
-        builder.push(self.logs.now_ms, key, record::encode(self.transaction, &mut value), &[]);
-        self.logs.append(TRANSACTION_LOG, builder.finish(Compression::None, None));
+        self.transaction.logged_ms = self.logs.now_ms;
+        log(self.id, Some(self.transaction), self.logs);
     }
+}
+
+/// Appends a transactional id's state, or its tombstone.
+pub(super) fn log(id: &Arc<str>, transaction: Option<&Transaction>, logs: &mut Logs) {
+    let (mut key, mut value) = (Vec::with_capacity(64), Vec::with_capacity(128));
+    let value = transaction.and_then(|transaction| record::encode(transaction, &mut value));
+    let mut builder = BatchBuilder::new();
+    builder.push(logs.now_ms, record::encode(id, &mut key), value, &[]);
+    logs.append(TRANSACTION_LOG, builder.finish(Compression::None, None));
 }

@@ -23,6 +23,7 @@ pub(in crate::state) struct Transaction {
     /// How many compound requests the open transaction has had.
     pub(super) steps: u32,
     pub(super) receipt: Option<Receipt>,
+    pub(super) logged_ms: i64,
 }
 
 /// [`ProducerIdentity`], as it is stored.
@@ -61,6 +62,7 @@ impl Transaction {
             logs: BTreeSet::new(),
             steps: 0,
             receipt: None,
+            logged_ms: 0,
         }
     }
 
@@ -113,7 +115,8 @@ pub(super) fn fenced_error(id: &str, caller: Owner, code: ErrorCode) -> BrokerEr
 
 pub(super) fn wrong_producer(id: &str, caller: Owner) -> BrokerError {
     let message = format!(
-        "producer {} does not belong to the transactional id {id:?}; initialise it first",
+        "producer {} does not belong to the transactional id {id:?}, which may have expired; \
+         initialise it first",
         caller.id
     );
     BrokerError::new(ErrorCode::InvalidProducerIdMapping, message)

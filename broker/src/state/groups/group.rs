@@ -18,6 +18,8 @@ pub(super) struct Group {
     pub protocol: Arc<str>,
     pub leader: Arc<str>,
     pub members: BTreeMap<Arc<str>, Member>,
+    /// When it was last logged, which for an empty group is when its last member went.
+    pub logged_ms: i64,
     #[serde(skip)]
     pub live: Live,
 }

@@ -175,6 +175,12 @@ impl Groups {
         Some(topics)
     }
 
+    /// Each group, and since when it has had no members.
+    pub fn last_used(&self) -> impl Iterator<Item = (&Arc<str>, i64)> {
+        let since_ms = |it: &Group| if it.live.bytes == 0 { it.logged_ms } else { i64::MAX };
+        self.groups.iter().map(move |(id, group)| (id, since_ms(group)))
+    }
+
     pub fn list(&self) -> impl Iterator<Item = GroupSummary> {
         self.groups.iter().map(|(id, group)| GroupSummary {
             group: id.clone(),

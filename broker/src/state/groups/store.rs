@@ -17,7 +17,10 @@ impl Groups {
         let id = self.unlogged.pop_first()?;
         let (mut key, mut value) = (vec![GROUP_KEY], Vec::new());
         encoding::encode_into(&id, &mut key);
-        let value = self.groups.get(&id).and_then(|group| record::encode(group, &mut value));
+        let value = self.groups.get_mut(&id).and_then(|group| {
+            group.logged_ms = now_ms;
+            record::encode(group, &mut value)
+        });
         let mut builder = BatchBuilder::new();
         builder.push(now_ms, Some(&key), value, &[]);
         Some(builder.finish(Compression::None, None))

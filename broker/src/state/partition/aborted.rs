@@ -1,5 +1,6 @@
 //! A partition's aborted transactions.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -40,27 +41,50 @@ impl AbortedIndex {
         });
     }
 
-    /// Drops those that ended before `offset`. No read from before it may be answered afterwards.
+    /// Drops those that ended before `offset`. The log must have no aborted record before it, and no
+    /// read that found one there may be answered afterwards.
     pub fn forget_before(&self, offset: i64) {
         let mut all = self.0.lock();
         let ended = all.partition_point(|it| it.marker_offset < offset);
         all.drain(..ended);
+        let room = 4 * all.len();
+        all.shrink_to(room);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
     }
 
     /// Those that began before the range's end and did not end before its start, by first offset.
     pub fn overlapping(&self, offsets: Range<i64>) -> Vec<AbortedTransaction> {
-        let all = self.0.lock();
-        let mut found = Vec::new();
+        let mut found: Vec<_> =
+            self.find(offsets, |&Aborted { producer_id, first_offset, .. }| AbortedTransaction {
+                producer_id,
+                first_offset,
+            });
+        found.sort_unstable_by_key(|it| it.first_offset);
+        found
+    }
+
+    /// The same, as the offset of the marker by producer and first offset.
+    pub fn spans(&self, offsets: Range<i64>) -> BTreeMap<(i64, i64), i64> {
+        self.find(offsets, |it| ((it.producer_id, it.first_offset), it.marker_offset))
+    }
+
+    fn find<T, All: Default + Extend<T>>(
+        &self,
+        offsets: Range<i64>,
+        map: impl Fn(&Aborted) -> T,
+    ) -> All {
+        let (all, mut found) = (self.0.lock(), All::default());
         for aborted in &all[all.partition_point(|it| it.marker_offset < offsets.start)..] {
-            let Aborted { producer_id, first_offset, stable_offset_after, .. } = *aborted;
-            if first_offset < offsets.end {
-                found.push(AbortedTransaction { producer_id, first_offset });
+            if aborted.first_offset < offsets.end {
+                found.extend([map(aborted)]);
             }
-            if stable_offset_after >= offsets.end {
+            if aborted.stable_offset_after >= offsets.end {
                 break;
             }
         }
-        found.sort_unstable_by_key(|it| it.first_offset);
         found
     }
 }

@@ -93,18 +93,32 @@ fn topic_setting(setting: Setting, with_synonyms: bool) -> DescribeConfigsResour
 /// Those of Kafka's that clients and tools ask about.
 fn broker_settings(context: &Context) -> Vec<DescribeConfigsResourceResult> {
     use SettingKind::{Boolean, Int, Long};
-    let config = context.config();
+    let (config, broker) = (context.config(), &context.broker().engine().config);
+    let capped = |number: u128, most: i64| number.min(most as u128).to_string();
+    let int = |number| capped(number, i32::MAX.into());
     let settings = [
         ("auto.create.topics.enable", config.auto_create_topics.to_string(), Boolean),
         ("broker.id", NODE_ID.0.to_string(), Int),
         ("connections.max.idle.ms", config.idle_timeout.as_millis().to_string(), Long),
         ("default.replication.factor", "1".into(), Int),
+        ("log.cleaner.dedupe.buffer.size", broker.compaction_memory.to_string(), Long),
+        ("log.cleaner.enable", "true".into(), Boolean),
+        ("log.retention.bytes", "-1".into(), Long),
+        (
+            "log.retention.check.interval.ms",
+            capped(broker.cleaning_interval.as_millis(), i64::MAX),
+            Long,
+        ),
+        ("log.retention.ms", "-1".into(), Long),
         ("max.connections", config.max_connections.to_string(), Int),
         ("message.max.bytes", TopicConfig::DEFAULT_MAX_BATCH_BYTES.to_string(), Int),
         ("min.insync.replicas", "1".into(), Int),
         ("node.id", NODE_ID.0.to_string(), Int),
         ("num.partitions", config.default_partitions.to_string(), Int),
+        ("offsets.retention.minutes", int(broker.group_expiry.as_millis().div_ceil(60_000)), Int),
+        ("producer.id.expiration.ms", int(broker.producer_expiry.as_millis()), Int),
         ("socket.request.max.bytes", config.max_request_bytes.to_string(), Int),
+        ("transactional.id.expiration.ms", int(broker.transactional_id_expiry.as_millis()), Int),
     ];
     let fixed = |(name, value, kind): (_, String, _)| {
         entry(name, value.into(), kind).with_read_only(true).with_config_source(SET_AT_START)

@@ -2,6 +2,7 @@
 //!
 //! `SEMEL_SEEDS=10000` runs more seeds than usual.
 
+mod cleaning;
 mod model;
 
 use std::pin::pin;
@@ -16,18 +17,23 @@ use crate::support::*;
 
 #[test]
 fn nothing_acknowledged_or_seen_is_lost_and_no_transaction_is_torn() {
+    for_each_seed(run);
+}
+
+fn for_each_seed<T>(run: fn(u64) -> T) -> Vec<T> {
     let seeds = std::env::var("SEMEL_SEEDS").map_or(200, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed} fails");
-    }
+    let outcomes = (0..seeds).map(|seed| (seed, std::panic::catch_unwind(|| run(seed))));
+    outcomes
+        .map(|(seed, outcome)| outcome.unwrap_or_else(|_| panic!("seed {seed} fails")))
+        .collect()
 }
 
 fn run(seed: u64) {
-    let rng = &mut Rng::with_seed(seed);
+    let (rng, clock) = (&mut Rng::with_seed(seed), ManualClock::default());
     let config = (config().driver(Driver::Manual).seed(seed))
         .bulk_bytes(rng.usize(200..1_500))
         .journal_bytes(rng.u64(1_000..20_000));
-    let mut rig = start_despite_faults(SimDisk::new(seed), &config, rng);
+    let mut rig = start_despite_faults(SimDisk::new(seed), &clock, &config, rng);
     rig.create(TOPIC, PARTITIONS as i32, TopicConfig::default().segment_bytes(1 << rng.u8(10..17)))
         .unwrap();
     let mut model = Model::new(&rig);
@@ -35,7 +41,7 @@ fn run(seed: u64) {
     for _crash in 0..8 {
         plan_fault(&rig.disk, rng, 120);
         let possible = work_until_stopped(&rig, model, rng);
-        rig = start_despite_faults(crash(&rig.disk, rng), &config, rng);
+        rig = start_despite_faults(crash(&rig.disk, rng), &clock, &config, rng);
         let seen = Seen::on(&rig).unwrap();
         model = possible
             .into_iter()
@@ -88,14 +94,19 @@ fn crash(disk: &SimDisk, rng: &mut Rng) -> SimDisk {
 }
 
 /// Crashes any number of times during recovery, and just after it.
-fn start_despite_faults(mut disk: SimDisk, config: &BrokerConfig, rng: &mut Rng) -> Rig {
+fn start_despite_faults(
+    mut disk: SimDisk,
+    clock: &ManualClock,
+    config: &BrokerConfig,
+    rng: &mut Rng,
+) -> Rig {
     while rng.bool() {
         plan_fault(&disk, rng, 40);
-        let opened = open(&disk, config);
+        let opened = open_at(&disk, clock, config);
         if let Err(error) = &opened {
             assert!(matches!(error, OpenError::Io { .. }), "{error}");
         }
         disk = crash(&disk, rng);
     }
-    open(&disk, config).unwrap()
+    open_at(&disk, clock, config).unwrap()
 }

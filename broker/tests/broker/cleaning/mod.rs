@@ -1,0 +1,8 @@
+//! Retention, compaction and expiry.
+
+mod compaction;
+mod expiry;
+mod holds;
+mod overlap;
+mod retention;
+pub mod support;
