@@ -6,7 +6,7 @@ use semel_client::{Client, Offsets, ProducerConfig};
 use semel_operators::engine::Placement;
 use serde::{Deserialize, Serialize};
 
-use super::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, now_ms, read_to_end};
+use super::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, read_to_end};
 use crate::Error;
 
 const VERSION: u8 = 1;
@@ -124,7 +124,7 @@ impl Manifest {
         let producer = client.producer(ProducerConfig::new().idempotent(true)).await?;
         loop {
             let mut buffer = topic.new_buffer();
-            buffer.push(now_ms(), Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
+            buffer.push(client.now_ms(), Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
             producer.write_all(vec![(topic.partitions[0].clone(), buffer)]).await?;
             if self.dropped.is_empty() {
                 return Ok(());
