@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 
 pub use real::RealDisk;
-pub use sim::SimDisk;
+pub use sim::{DiskFault, Losses, SimDisk, Strike};
 
 /// A data directory. Paths are relative to it and use `/`; the directory itself is `""`.
 ///

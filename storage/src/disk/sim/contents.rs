@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::Losses;
+
 const SECTOR_BYTES: usize = 512;
 
 #[derive(Default)]
@@ -47,31 +49,46 @@ impl Contents {
     }
 
     /// Moves a random part of the unsynced changes to the medium, and forgets the rest.
-    pub fn write_back_some(&mut self, rng: &mut Rng) {
+    pub fn write_back_some(&mut self, rng: &mut Rng, losses: &mut Losses) {
+        let mut has_gap = false;
         for change in self.unsynced.drain(..) {
-            match (change, rng.u8(..4)) {
-                (_, 0) => {}
-                (Change::Resize(size), _) => self.durable.resize(size, 0),
-                (Change::Write { position, data }, 1) => {
-                    overwrite(&mut self.durable, &data, position);
-                }
-                (Change::Write { position, data }, 2) => {
-                    overwrite(&mut self.durable, &data[..rng.usize(..=data.len())], position);
-                }
-                (Change::Write { position, data }, _) => {
-                    for sector in sectors(position..position + data.len()).filter(|_| rng.bool()) {
-                        let piece = &data[sector.start - position..sector.end - position];
-                        overwrite(&mut self.durable, piece, sector.start);
+            let (position, data) = match change {
+                Change::Write { position, data } => (position, data),
+                Change::Resize(size) => {
+                    if rng.u8(..4) > 0 {
+                        self.durable.resize(size, 0);
                     }
+                    continue;
                 }
+            };
+            let mut kept = 0;
+            for piece in surviving(position..position + data.len(), rng) {
+                let bytes = &data[piece.start - position..piece.end - position];
+                overwrite(&mut self.durable, bytes, piece.start);
+                kept += bytes.len();
             }
+            losses.dropped_writes += u64::from(kept == 0 && !data.is_empty());
+            losses.torn_writes += u64::from(0 < kept && kept < data.len());
+            losses.reordered_writes += u64::from(kept > 0 && has_gap);
+            has_gap |= kept < data.len();
         }
     }
 
-    pub fn lose_unsynced(&mut self, rng: &mut Rng) {
-        self.write_back_some(rng);
+    pub fn lose_unsynced(&mut self, rng: &mut Rng, losses: &mut Losses) {
+        self.write_back_some(rng, losses);
         self.cached.clone_from(&self.durable);
     }
+}
+
+/// The parts of a write that reach the medium: none, all, a prefix, or some of its sectors.
+fn surviving(write: Range<usize>, rng: &mut Rng) -> Vec<Range<usize>> {
+    let end = match rng.u8(..4) {
+        0 => return Vec::new(),
+        1 => write.end,
+        2 => rng.usize(write.start..=write.end),
+        _ => return sectors(write).filter(|_| rng.bool()).collect(),
+    };
+    std::iter::once(write.start..end).collect()
 }
 
 fn sectors(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {

@@ -8,8 +8,10 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::contents::Contents;
+use super::{DiskFault, Losses, Strike};
 
 type File = Arc<Mutex<Contents>>;
+type PathFilter = Box<dyn Fn(&str) -> bool + Send>;
 
 #[derive(Default)]
 pub(super) struct Machine {
@@ -22,6 +24,11 @@ pub(super) struct Machine {
     pub bytes_written: u64,
     pub bytes_read: u64,
     pub open_files: usize,
+    pub losses: Losses,
+    /// The latest fault, until it is asked for.
+    pub strike: Option<Strike>,
+    /// The files that this process has opened for reading.
+    pub read_paths: BTreeSet<String>,
     process: u64,
     powered_off: bool,
     dirs: BTreeSet<String>,
@@ -36,6 +43,8 @@ pub(super) struct Faults {
     pub power: Option<u64>,
     pub write: Option<u64>,
     pub sync: Option<u64>,
+    /// Nothing is counted before an operation on a path that this accepts.
+    pub from_path: Option<PathFilter>,
 }
 
 /// A creation, a removal or, with both names, a rename.
@@ -66,6 +75,8 @@ impl Machine {
     pub fn next_process(&mut self) -> u64 {
         self.faults = Faults::default();
         self.powered_off = false;
+        self.strike = None;
+        self.read_paths.clear();
         self.lock = Weak::new();
         self.process += 1;
         self.process
@@ -78,24 +89,25 @@ impl Machine {
         Ok(())
     }
 
-    pub fn count_operation(&mut self) -> io::Result<()> {
+    pub fn count_operation(&mut self, path: &str) -> io::Result<()> {
         self.operations += 1;
-        self.powered_off = is_due(&mut self.faults.power);
+        self.faults.from_path.take_if(|accepts| accepts(path));
+        self.powered_off = self.strikes(DiskFault::Power, path);
         self.check_alive(self.process)
     }
 
     /// Says how much of a write goes through.
-    pub fn count_write(&mut self, bytes: usize) -> (usize, io::Result<()>) {
-        if is_due(&mut self.faults.write) {
+    pub fn count_write(&mut self, path: &str, bytes: usize) -> (usize, io::Result<()>) {
+        if self.strikes(DiskFault::Write, path) {
             return (self.rng.usize(..=bytes), Err(io::ErrorKind::StorageFull.into()));
         }
         self.bytes_written += bytes as u64;
         (bytes, Ok(()))
     }
 
-    pub fn count_sync(&mut self) -> io::Result<()> {
+    pub fn count_sync(&mut self, path: &str) -> io::Result<()> {
         self.syncs += 1;
-        if is_due(&mut self.faults.sync) {
+        if self.strikes(DiskFault::Sync, path) {
             return Err(io::Error::other("simulated sync failure"));
         }
         Ok(())
@@ -137,6 +149,11 @@ impl Machine {
             self.dirs.insert(dir.into());
             self.durable_dirs.insert(dir.into());
         }
+        // Or a later sync of the directory would bring back the file that this replaces.
+        for change in &mut self.unsynced_names {
+            change.from.take_if(|from| from == path);
+            change.to.take_if(|(to, _)| to == path);
+        }
         let file = Arc::new(Mutex::new(Contents::durable(contents)));
         self.names.insert(path.into(), file.clone());
         self.durable_names.insert(path.into(), file);
@@ -150,8 +167,15 @@ impl Machine {
     }
 
     pub fn lose_unsynced(&mut self) {
-        for change in self.unsynced_names.drain(..).filter(|_| self.rng.bool()) {
-            change.apply(&mut self.durable_names);
+        let mut has_gap = false;
+        for change in self.unsynced_names.drain(..) {
+            if self.rng.bool() {
+                change.apply(&mut self.durable_names);
+                self.losses.reordered_names += u64::from(has_gap);
+            } else {
+                self.losses.dropped_names += 1;
+                has_gap = true;
+            }
         }
         self.dirs.retain(|dir| self.durable_dirs.contains(dir) || self.rng.bool());
         self.durable_dirs.clone_from(&self.dirs);
@@ -161,8 +185,22 @@ impl Machine {
         });
         self.names.clone_from(&self.durable_names);
         for file in self.names.values() {
-            file.lock().lose_unsynced(&mut self.rng);
+            file.lock().lose_unsynced(&mut self.rng, &mut self.losses);
         }
+    }
+
+    fn strikes(&mut self, fault: DiskFault, path: &str) -> bool {
+        let countdown = match fault {
+            _ if self.faults.from_path.is_some() => return false,
+            DiskFault::Power => &mut self.faults.power,
+            DiskFault::Write => &mut self.faults.write,
+            DiskFault::Sync => &mut self.faults.sync,
+        };
+        let strikes = is_due(countdown);
+        if strikes {
+            self.strike = Some(Strike { fault, path: path.into() });
+        }
+        strikes
     }
 
     fn change(&mut self, change: NameChange) {

@@ -2,6 +2,7 @@
 
 mod contents;
 mod machine;
+mod report;
 
 use std::any::Any;
 use std::fmt;
@@ -13,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::contents::Contents;
 use self::machine::Machine;
+pub use self::report::{DiskFault, Losses, Strike};
 use super::{Disk, DiskFile};
 
 /// A simulated [`Disk`], as one process sees it. Clones are the same process.
@@ -77,6 +79,32 @@ impl SimDisk {
         self.machine.lock().faults.sync = Some(syncs);
     }
 
+    /// Holds back the faults that are due: their counting starts with the first operation on a path
+    /// that is accepted.
+    pub fn count_from(&self, accepts: impl Fn(&str) -> bool + Send + 'static) {
+        self.machine.lock().faults.from_path = Some(Box::new(accepts));
+    }
+
+    /// Forgets the faults that are due.
+    pub fn clear_faults(&self) {
+        self.machine.lock().faults = Default::default();
+    }
+
+    /// The fault that this process has met since the last call, if any.
+    pub fn take_strike(&self) -> Option<Strike> {
+        self.machine.lock().strike.take()
+    }
+
+    /// What power cuts and failed syncs have lost so far.
+    pub fn losses(&self) -> Losses {
+        self.machine.lock().losses
+    }
+
+    /// The files that this process has opened for reading.
+    pub fn read_paths(&self) -> Vec<String> {
+        self.machine.lock().read_paths.iter().cloned().collect()
+    }
+
     /// How many syncs of files and directories have been asked for.
     pub fn syncs(&self) -> u64 {
         self.machine.lock().syncs
@@ -119,15 +147,20 @@ impl SimDisk {
         Ok(machine)
     }
 
-    fn operate(&self) -> io::Result<MutexGuard<'_, Machine>> {
+    fn operate(&self, path: &str) -> io::Result<MutexGuard<'_, Machine>> {
         let mut machine = self.alive()?;
-        machine.count_operation()?;
+        machine.count_operation(path)?;
         Ok(machine)
     }
 
-    fn file(&self, machine: &mut Machine, contents: Arc<Mutex<Contents>>) -> Box<dyn DiskFile> {
+    fn file(
+        &self,
+        machine: &mut Machine,
+        path: &str,
+        contents: Arc<Mutex<Contents>>,
+    ) -> Box<dyn DiskFile> {
         machine.open_files += 1;
-        Box::new(SimFile { disk: self.clone(), contents })
+        Box::new(SimFile { disk: self.clone(), path: path.into(), contents })
     }
 }
 
@@ -154,7 +187,7 @@ impl Disk for SimDisk {
     }
 
     fn create_dir(&self, dir: &str) -> io::Result<()> {
-        self.operate()?.create_dir(dir);
+        self.operate(dir)?.create_dir(dir);
         Ok(())
     }
 
@@ -165,26 +198,27 @@ impl Disk for SimDisk {
     fn open(&self, path: &str) -> io::Result<Box<dyn DiskFile>> {
         let mut machine = self.alive()?;
         let contents = machine.names.get(path).ok_or(io::ErrorKind::NotFound)?.clone();
-        Ok(self.file(&mut machine, contents))
+        machine.read_paths.insert(path.into());
+        Ok(self.file(&mut machine, path, contents))
     }
 
     fn open_writable(&self, path: &str) -> io::Result<Box<dyn DiskFile>> {
-        let mut machine = self.operate()?;
+        let mut machine = self.operate(path)?;
         let contents = machine.create(path)?;
-        Ok(self.file(&mut machine, contents))
+        Ok(self.file(&mut machine, path, contents))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.operate()?.rename(from, Some(to))
+        self.operate(from)?.rename(from, Some(to))
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        self.operate()?.rename(path, None)
+        self.operate(path)?.rename(path, None)
     }
 
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
-        let mut machine = self.operate()?;
-        machine.count_sync()?;
+        let mut machine = self.operate(dir)?;
+        machine.count_sync(dir)?;
         machine.sync_dir(dir);
         Ok(())
     }
@@ -192,6 +226,8 @@ impl Disk for SimDisk {
 
 struct SimFile {
     disk: SimDisk,
+    /// The name that it was opened by.
+    path: String,
     contents: Arc<Mutex<Contents>>,
 }
 
@@ -211,25 +247,25 @@ impl DiskFile for SimFile {
     }
 
     fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
-        let mut machine = self.disk.operate()?;
-        let (written, result) = machine.count_write(data.len());
+        let mut machine = self.disk.operate(&self.path)?;
+        let (written, result) = machine.count_write(&self.path, data.len());
         self.contents.lock().write(&data[..written], position as usize);
         result
     }
 
     fn set_size(&self, size: u64) -> io::Result<()> {
-        let _machine = self.disk.operate()?;
+        let _machine = self.disk.operate(&self.path)?;
         self.contents.lock().resize(size as usize);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut machine = self.disk.operate()?;
+        let machine = &mut *self.disk.operate(&self.path)?;
         let mut contents = self.contents.lock();
-        let result = machine.count_sync();
+        let result = machine.count_sync(&self.path);
         match result {
             Ok(()) => contents.sync(),
-            Err(_) => contents.write_back_some(&mut machine.rng),
+            Err(_) => contents.write_back_some(&mut machine.rng, &mut machine.losses),
         }
         result
     }
