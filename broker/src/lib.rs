@@ -24,6 +24,9 @@ mod config;
 mod engine;
 mod inspect;
 mod reply;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod state;
 mod view;
 #[cfg(feature = "listen")]

@@ -28,6 +28,14 @@ impl Embedded {
         Self::direct(Host::in_memory(disk_seed, id_seed))
     }
 
+    #[cfg(feature = "simulation")]
+    pub fn borrowed(
+        broker: semel_broker::Broker,
+        clock: Arc<dyn semel_broker::api::Clock>,
+    ) -> Self {
+        Self::direct(Host::borrowed(broker, clock))
+    }
+
     pub fn power_cut(&self) -> Result<Self> {
         self.host.power_cut().map(Self::direct)
     }

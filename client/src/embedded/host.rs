@@ -37,6 +37,12 @@ impl Host {
         Self::simulate(simulation, Arc::new(TokioClock::new())).expect("an empty disk opens")
     }
 
+    /// A broker that someone else starts and stops.
+    #[cfg(feature = "simulation")]
+    pub fn borrowed(broker: Broker, clock: Arc<dyn Clock>) -> Self {
+        Self { broker, clock, simulation: None }
+    }
+
     /// Cuts the power, and starts another broker on what the disk has kept.
     pub fn power_cut(&self) -> Result<Self> {
         let Simulation { disk, seed } = self.simulation()?;

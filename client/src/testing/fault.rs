@@ -6,7 +6,7 @@ use semel_broker::api::Request;
 use crate::error::ErrorKind;
 
 /// A kind of request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Target {
     /// Any request.
@@ -60,7 +60,7 @@ impl Target {
 }
 
 /// What happens to one request. A loss looks to the client like a broken connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fault {
     /// Nothing: this lets a script pass over a request.

@@ -19,6 +19,9 @@
 
 mod fault;
 mod faults;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod machine;
 mod simulation;
 mod transport;
 

@@ -64,7 +64,7 @@ fn submit_after(
     })
 }
 
-fn lost() -> BrokerError {
+pub(super) fn lost() -> BrokerError {
     BrokerError::new(ErrorCode::NetworkException, "an injected fault broke the connection")
 }
 

@@ -48,6 +48,10 @@ impl Transition<'_> {
     /// Both phases. With nothing open it only moves the epoch.
     pub fn end(&mut self, commit: bool, epoch: Epoch) {
         self.prepare(commit, epoch);
+        #[cfg(feature = "simulation")]
+        if commit && crate::simulation::stops_at_verdict() {
+            return;
+        }
         self.complete();
     }
 
