@@ -32,6 +32,8 @@ pub(crate) struct Graph {
     pub stores: Vec<StoreSpec>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
+    /// The outputs that a table feeds with what it holds when each round closes.
+    pub sampled_outputs: BTreeSet<usize>,
     /// The inputs that have event time, and their idle timeouts.
     pub timed_inputs: BTreeMap<usize, Option<Duration>>,
     /// The inputs that are read before the others.
@@ -123,6 +125,7 @@ impl Graph {
             stores: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            sampled_outputs: BTreeSet::new(),
             timed_inputs: BTreeMap::new(),
             first_inputs: BTreeSet::new(),
             calls: Vec::new(),

@@ -129,6 +129,11 @@ impl Plan {
         &self.graph.outputs
     }
 
+    /// Whether an output gets a table's passing values, which depend on where rounds end.
+    pub fn has_passing_values(&self, output: usize) -> bool {
+        self.graph.sampled_outputs.contains(&output)
+    }
+
     /// The job's stores.
     pub fn stores(&self) -> &[StoreSpec] {
         &self.stores

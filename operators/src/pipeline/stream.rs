@@ -269,6 +269,9 @@ impl<T: Send + 'static> Stream<T> {
         let mut graph = self.job.graph.lock();
         let input = graph.add_reader(self.edge);
         let topic_index = topic_index(&mut graph.outputs, topic.spec());
+        if !self.lineage.late_tables.is_empty() {
+            graph.sampled_outputs.insert(topic_index);
+        }
         let topic = topic.clone();
         graph.add_node(Node::new(format!("write {}", topic.name()), self.wave, move |_| Write {
             input,

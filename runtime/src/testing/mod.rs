@@ -1,7 +1,8 @@
 //! Tests a job without a disk, a thread or a real clock. It needs the cargo feature `testing`.
 //!
 //! A [`TestDriver`] runs the real runtime on the real broker, in memory. So topics have several
-//! partitions, keys are spread over shards, and a crash loses what a power cut would.
+//! partitions, keys are spread over shards, and a crash loses what a power cut would. A
+//! [`Simulation`] runs a job under many seeds of faults, and compares the results.
 //!
 //! ```
 //! use std::time::Duration;
@@ -26,6 +27,8 @@
 mod driver;
 mod records;
 mod rig;
+mod simulation;
 
 pub use driver::TestDriver;
 pub use records::{DeadLetter, Input, Output};
+pub use simulation::{Failure, Outcome, Report, Simulation};

@@ -6,7 +6,7 @@ use semel_operators::{StepError, Topic};
 /// A record to send, with a chosen partition, timestamp or headers. A pair of key and value converts
 /// into one.
 #[derive(Clone, Debug)]
-#[must_use = "send it with `TestDriver::send_all`"]
+#[must_use = "send it with `send_all`"]
 pub struct Input<K, V> {
     pub(super) key: K,
     pub(super) value: Option<V>,

@@ -1,0 +1,209 @@
+//! Brings the faults about.
+
+use std::time::Duration;
+
+use semel_client::testing::machine::{Condition, DiskFault, Place, Stop};
+use tokio::time::{sleep, timeout};
+
+use super::conditions::spread;
+use super::roles::{Blow, Part, Role};
+use super::world::World;
+
+/// How long the nemesis waits for the broker to be written to, before it goes on without.
+const QUIET: Duration = Duration::from_secs(15);
+
+/// Where the counting towards a fault of the disk may start, so that rare work is hit often.
+const PLACES: [Place; 5] =
+    [Place::Segment, Place::Compacted, Place::Compacted, Place::Snapshot, Place::Manifest];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mishap {
+    /// At some operation of the disk.
+    PowerCut,
+    BrokerKill,
+    FailedWrite,
+    FailedSync,
+    /// Between two operations, in any way.
+    Restart,
+    CrashAfterPrepare,
+    Kill,
+    Stall,
+    Zombie,
+    ClockJump,
+    /// Most requests go wrong for a while.
+    Storm,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 11] = [
+        Self::PowerCut,
+        Self::BrokerKill,
+        Self::FailedWrite,
+        Self::FailedSync,
+        Self::Restart,
+        Self::CrashAfterPrepare,
+        Self::Kill,
+        Self::Stall,
+        Self::Zombie,
+        Self::ClockJump,
+        Self::Storm,
+    ];
+}
+
+pub(super) struct Nemesis<'a> {
+    pub world: &'a World<'a>,
+    pub roles: &'a [Role],
+}
+
+impl Nemesis<'_> {
+    /// Has the run's mishaps happen, one after another. If it is dropped, call [`relent`](Self::relent).
+    pub async fn haunt(&self) {
+        let (world, conditions) = (self.world, &self.world.conditions);
+        world.machine.disturb_requests(conditions.request_fault_share);
+        for _ in 0..conditions.mishap_count {
+            let writes = async {
+                for _ in 0..world.pick(1..if conditions.has_bystanders { 6 } else { 3 }) {
+                    world.machine.activity().await;
+                }
+            };
+            _ = timeout(QUIET, writes).await;
+            if world.one_in(2) {
+                world.pause().await;
+            }
+            self.inflict(conditions.mishaps[world.pick(0..conditions.mishaps.len())]).await;
+        }
+    }
+
+    /// Ends the faults, and leaves the broker up. The clock stays as it is.
+    pub fn relent(&self) {
+        let machine = &self.world.machine;
+        self.world.set(&self.world.is_calm, true);
+        machine.disturb_requests(0.0);
+        machine.cancel_plans();
+        if machine.condition() == Condition::Failing {
+            machine.stop(Stop::Kill);
+        }
+        if machine.condition() == Condition::Down {
+            machine.boot();
+        }
+    }
+
+    /// Starts the broker, through any number of faults in its recovery.
+    pub fn boot(&self) {
+        let (world, machine) = (self.world, &self.world.machine);
+        while machine.condition() != Condition::Up && !self.is_broken() {
+            if machine.condition() == Condition::Failing || world.mischief(6) {
+                machine.stop(self.crash());
+            }
+            if world.mischief(12) {
+                machine.lose_caches();
+            }
+            if world.mischief(2) {
+                let faults =
+                    [DiskFault::Power, DiskFault::Power, DiskFault::Write, DiskFault::Sync];
+                self.plan(faults[world.pick(0..faults.len())], self.crash());
+            }
+            machine.boot();
+            machine.cancel_plans();
+        }
+    }
+
+    async fn inflict(&self, mishap: Mishap) {
+        let (world, machine) = (self.world, &self.world.machine);
+        match mishap {
+            Mishap::PowerCut => self.plan(DiskFault::Power, Stop::PowerCut),
+            Mishap::BrokerKill => self.plan(DiskFault::Power, Stop::Kill),
+            Mishap::FailedWrite => self.plan(DiskFault::Write, Stop::Kill),
+            Mishap::FailedSync => self.plan(DiskFault::Sync, Stop::Kill),
+            Mishap::CrashAfterPrepare => machine.plan_crash_after_prepare(),
+            Mishap::Restart if world.one_in(2) => machine.stop(self.crash()),
+            Mishap::Restart => {
+                if world.one_in(2) {
+                    self.plan(DiskFault::Power, self.crash());
+                }
+                machine.stop(Stop::Clean);
+            }
+            Mishap::Kill => return self.strike(Blow::Kill),
+            Mishap::Stall => return self.strike(Blow::Stall(self.outage())),
+            Mishap::Zombie => return self.strike(Blow::Zombie(self.outage())),
+            Mishap::ClockJump => {
+                let most_ms = world.conditions.clock_error_ms as u64;
+                let error_ms = spread(&mut world.rng.borrow_mut(), 100..=most_ms) as i64;
+                return machine.set_clock_error(if world.one_in(2) { error_ms } else { -error_ms });
+            }
+            Mishap::Storm => {
+                machine.disturb_requests(0.7);
+                sleep(self.outage().min(QUIET)).await;
+                return machine.disturb_requests(world.conditions.request_fault_share);
+            }
+        }
+        self.see_through().await;
+    }
+
+    /// Waits for the planned fault, if any, and brings the broker back.
+    async fn see_through(&self) {
+        let (world, machine) = (self.world, &self.world.machine);
+        let struck = async {
+            // A fault that waits for a rare file must not use up the run.
+            for _ in 0..20 {
+                if machine.condition() == Condition::Up {
+                    machine.activity().await;
+                }
+            }
+        };
+        _ = timeout(QUIET, struck).await;
+        machine.cancel_plans();
+        if machine.condition() == Condition::Failing {
+            // It still serves reads, which must show nothing that the restart takes back.
+            world.pause().await;
+            machine.stop([Stop::PowerCut, Stop::Kill, Stop::Clean][world.pick(0..3)]);
+        }
+        if machine.condition() == Condition::Down {
+            // The built-in broker is usually in the job's process.
+            if !world.one_in(3) {
+                let jobs = self.roles.iter().filter(|role| role.part == Part::Job);
+                jobs.take(1).for_each(|job| world.set(&job.blow, Some(Blow::Kill)));
+            }
+            if world.one_in(4) {
+                sleep(self.outage()).await
+            } else {
+                world.pause().await
+            }
+            self.boot();
+        }
+    }
+
+    fn plan(&self, fault: DiskFault, stop: Stop) {
+        let place = self.world.one_in(2).then(|| PLACES[self.world.pick(0..PLACES.len())]);
+        let most = if place.is_none() { 64 } else { 8 };
+        let after = spread(&mut self.world.rng.borrow_mut(), 1..=most) - 1;
+        self.world.machine.plan_disk_fault(fault, stop, after, place);
+    }
+
+    fn strike(&self, blow: Blow) {
+        let is_fit = |role: &&Role| match role.part {
+            Part::Reader(_) => !matches!(blow, Blow::Zombie(_)),
+            Part::Writer(_) => role.tasks_left.get() > 0,
+            Part::Job | Part::Feeder => true,
+        };
+        let fit: Vec<_> = self.roles.iter().filter(is_fit).collect();
+        // The first is the job.
+        let index = if self.world.one_in(3) { 0 } else { self.world.pick(0..fit.len()) };
+        self.world.set(&fit[index].blow, Some(blow));
+    }
+
+    fn crash(&self) -> Stop {
+        if self.world.one_in(3) { Stop::Kill } else { Stop::PowerCut }
+    }
+
+    /// Mostly short, and now and then past the timeouts of requests, sessions and deliveries.
+    fn outage(&self) -> Duration {
+        let most_ms = if self.world.one_in(24) { 200_000 } else { 2_000 };
+        Duration::from_millis(spread(&mut self.world.rng.borrow_mut(), 2..=most_ms))
+    }
+
+    fn is_broken(&self) -> bool {
+        let breakage = self.world.machine.trace(|trace| trace.breakage.clone());
+        breakage.map(|breakage| self.world.fail(breakage)).is_some()
+    }
+}

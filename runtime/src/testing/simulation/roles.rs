@@ -1,0 +1,154 @@
+//! Keeps a process in each role, as an orchestrator would: one that ends is replaced, and so is one that
+//! only seems dead.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use semel_client::ErrorKind as ClientErrorKind;
+use semel_client::testing::machine::Process;
+use tokio::time::sleep;
+
+use super::history::Sees;
+use super::world::World;
+use super::{instance, readers, script, writers};
+use crate::{Error, ErrorKind};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Part {
+    Job,
+    Feeder,
+    Reader(Sees),
+    Writer(writers::Protocol),
+}
+
+/// What the nemesis does to a process.
+#[derive(Clone, Copy)]
+pub(super) enum Blow {
+    Kill,
+    Stall(Duration),
+    /// It stalls, and a successor starts meanwhile.
+    Zombie(Duration),
+}
+
+pub(super) struct Role {
+    pub part: Part,
+    pub blow: Cell<Option<Blow>>,
+    /// How many more writes a writer has to get through.
+    pub tasks_left: Cell<u32>,
+}
+
+impl Part {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Job => "the job",
+            Self::Feeder => "the producer of the input",
+            Self::Reader(_) => "a reader",
+            Self::Writer(_) => "a producer",
+        }
+    }
+}
+
+impl Role {
+    pub fn cast(world: &World<'_>) -> Vec<Self> {
+        let mut parts = vec![Part::Job; world.conditions.cluster_instances.unwrap_or(1)];
+        parts.extend([Part::Feeder, Part::Reader(Sees::Committed)]);
+        if world.conditions.has_bystanders {
+            parts.extend(world.one_in(2).then_some(Part::Reader(Sees::Everything)));
+            let protocols = writers::Protocol::ALL.into_iter().filter(|_| world.one_in(2));
+            parts.extend(protocols.map(Part::Writer));
+        }
+        let role = |part| {
+            let most = 3 + world.scenario.script.records.len() / 6;
+            let tasks = if matches!(part, Part::Writer(_)) { world.pick(1..most) } else { 0 };
+            Self { part, blow: Cell::new(None), tasks_left: Cell::new(tasks as u32) }
+        };
+        parts.into_iter().map(role).collect()
+    }
+
+    /// Never ends; dropping it kills the role's processes.
+    pub async fn supervise(&self, world: &World<'_>) {
+        let (mut zombies, mut pause) = (FuturesUnordered::new(), FIRST_PAUSE);
+        let mut wait = Duration::ZERO;
+        loop {
+            let process = Rc::new(world.machine.process());
+            let mut running = self.play(world, process.clone(), wait);
+            loop {
+                let blow = tokio::select! {
+                    biased;
+                    blow = world.until(|| self.blow.take()) => blow,
+                    Some(()) = zombies.next() => continue,
+                    () = &mut running => {
+                        (wait, pause) = (pause, (pause * 2).min(LONGEST_PAUSE));
+                        break;
+                    }
+                };
+                let tell = |kind, detail: &str| world.machine.trace(|it| it.tell(kind, detail));
+                let is_job = self.part == Part::Job;
+                match blow {
+                    Blow::Kill if is_job => tell("killed job", ""),
+                    Blow::Kill => tell("killed client", &format!("({})", self.part.name())),
+                    Blow::Stall(time) => {
+                        tell("stalled process", &format!("({}) for {time:?}", self.part.name()));
+                        process.stall(time);
+                        continue;
+                    }
+                    Blow::Zombie(time) => {
+                        let kind = if is_job { "zombie job" } else { "zombie producer" };
+                        tell(kind, &format!("for {time:?}"));
+                        process.stall(time);
+                        zombies.push(running);
+                    }
+                }
+                (wait, pause) = (Duration::ZERO, FIRST_PAUSE);
+                break;
+            }
+        }
+    }
+
+    /// One process's life, which ends only with an error.
+    fn play<'a>(
+        &'a self,
+        world: &'a World<'_>,
+        process: Rc<Process>,
+        wait: Duration,
+    ) -> LocalBoxFuture<'a, ()> {
+        let life = async move {
+            sleep(wait).await;
+            let result = match self.part {
+                Part::Job => instance::run(world, process.client()).await,
+                Part::Feeder => script::feed(world, process.client()).await,
+                Part::Reader(sees) => readers::follow(world, process.client(), sees).await,
+                Part::Writer(protocol) => protocol.write(world, &process, &self.tasks_left).await,
+            };
+            let Err(error) = result else { return pending().await };
+            let problem = format!("{} stopped: {error}", self.part.name());
+            // A long step of the script lets the feeder's transactional id expire.
+            let has_expired = self.part == Part::Feeder && error.kind() == ErrorKind::Fenced;
+            if !has_expired && (world.conditions.is_clean() || !self.expects(&error)) {
+                world.fail(problem);
+            } else {
+                world.last_error.replace(Some(problem));
+            }
+        };
+        life.boxed_local()
+    }
+
+    /// Whether faults can explain the error.
+    fn expects(&self, error: &Error) -> bool {
+        use ClientErrorKind::*;
+        match error.client_error().map(semel_client::Error::kind) {
+            Some(TimedOut | Unavailable | Storage | Fenced | Aborted) => true,
+            // Retention has passed it. If the log has shrunk instead, the checker sees that.
+            Some(OffsetOutOfRange) => matches!(self.part, Part::Reader(_)),
+            _ => error.kind() == ErrorKind::Fenced,
+        }
+    }
+}
