@@ -11,8 +11,10 @@ pub enum Place {
     Compacted,
     /// One of the two snapshots.
     Snapshot,
-    /// The manifest, or the directory that it is in.
+    /// The manifest, or the next one.
     Manifest,
+    /// The data directory itself, or its lock.
+    Directory,
 }
 
 impl Place {
@@ -24,7 +26,8 @@ impl Place {
             _ if path.starts_with("segments") => Self::Segment,
             _ if path.starts_with("semel.journal") => Self::Journal,
             _ if path.starts_with("semel.snapshot") => Self::Snapshot,
-            _ => Self::Manifest,
+            _ if path.starts_with("semel.manifest") => Self::Manifest,
+            _ => Self::Directory,
         }
     }
 
@@ -35,6 +38,7 @@ impl Place {
             Self::Compacted => "fault in a compacted segment",
             Self::Snapshot => "fault in a snapshot",
             Self::Manifest => "fault in the manifest",
+            Self::Directory => "fault in the data directory",
         }
     }
 }

@@ -25,6 +25,19 @@ pub enum Stop {
     Clean,
 }
 
+/// What is to happen at an operation of the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Planned {
+    /// The broker ends before a change or a sync.
+    Stop(Stop),
+    /// The broker ends before a sync.
+    StopAtSync(Stop),
+    /// A write fails part-way.
+    FailedWrite,
+    /// A sync fails, and forgets what it has not written.
+    FailedSync,
+}
+
 impl Machine {
     /// Starts the broker. It stays down if a fault cuts its recovery short.
     pub fn boot(&self) {
@@ -75,16 +88,19 @@ impl Machine {
         self.end_process(stop);
     }
 
-    /// Lets `after` more operations of the fault's kind succeed, counting from the first in the
-    /// given place. A fault of the power ends the broker as `stop` says.
-    pub fn plan_disk_fault(&self, fault: DiskFault, stop: Stop, after: u64, from: Option<Place>) {
+    /// Lets `after` more operations of the kind that the fault counts succeed, from the first in the
+    /// given place on.
+    pub fn plan_disk_fault(&self, fault: Planned, after: u64, from: Option<Place>) {
         let mut state = self.state();
-        state.power_stop = stop;
         state.disk.count_from(move |path| from.is_none_or(|place| place == Place::of(path)));
         match fault {
-            DiskFault::Power => state.disk.cut_power_after(after),
-            DiskFault::Write => state.disk.fail_write_after(after),
-            DiskFault::Sync => state.disk.fail_sync_after(after),
+            Planned::Stop(_) => state.disk.cut_power_after(after),
+            Planned::StopAtSync(_) => state.disk.cut_power_after_syncs(after),
+            Planned::FailedWrite => state.disk.fail_write_after(after),
+            Planned::FailedSync => state.disk.fail_sync_after(after),
+        }
+        if let Planned::Stop(stop) | Planned::StopAtSync(stop) = fault {
+            state.power_stop = stop;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use semel_client::testing::machine::{Condition, DiskFault, Place, Stop};
+use semel_client::testing::machine::{Condition, Place, Planned, Stop};
 use tokio::time::{sleep, timeout};
 
 use super::conditions::spread;
@@ -99,9 +99,11 @@ impl Nemesis<'_> {
                 machine.lose_caches();
             }
             if world.mischief(2) {
-                let faults =
-                    [DiskFault::Power, DiskFault::Power, DiskFault::Write, DiskFault::Sync];
-                self.plan(faults[world.pick(0..faults.len())], self.crash());
+                self.plan(match world.pick(0..6) {
+                    0 => Planned::FailedWrite,
+                    1 => Planned::FailedSync,
+                    _ => Planned::Stop(self.crash()),
+                });
             }
             machine.boot();
             machine.cancel_plans();
@@ -111,15 +113,15 @@ impl Nemesis<'_> {
     async fn inflict(&self, mishap: Mishap) {
         let (world, machine) = (self.world, &self.world.machine);
         match mishap {
-            Mishap::PowerCut => self.plan(DiskFault::Power, Stop::PowerCut),
-            Mishap::BrokerKill => self.plan(DiskFault::Power, Stop::Kill),
-            Mishap::FailedWrite => self.plan(DiskFault::Write, Stop::Kill),
-            Mishap::FailedSync => self.plan(DiskFault::Sync, Stop::Kill),
+            Mishap::PowerCut => self.plan(Planned::Stop(Stop::PowerCut)),
+            Mishap::BrokerKill => self.plan(Planned::Stop(Stop::Kill)),
+            Mishap::FailedWrite => self.plan(Planned::FailedWrite),
+            Mishap::FailedSync => self.plan(Planned::FailedSync),
             Mishap::CrashAfterPrepare => machine.plan_crash_after_prepare(),
             Mishap::Restart if world.one_in(2) => machine.stop(self.crash()),
             Mishap::Restart => {
                 if world.one_in(2) {
-                    self.plan(DiskFault::Power, self.crash());
+                    self.plan(Planned::Stop(self.crash()));
                 }
                 machine.stop(Stop::Clean);
             }
@@ -173,11 +175,23 @@ impl Nemesis<'_> {
         }
     }
 
-    fn plan(&self, fault: DiskFault, stop: Stop) {
-        let place = self.world.one_in(2).then(|| PLACES[self.world.pick(0..PLACES.len())]);
-        let most = if place.is_none() { 64 } else { 8 };
-        let after = spread(&mut self.world.rng.borrow_mut(), 1..=most) - 1;
-        self.world.machine.plan_disk_fault(fault, stop, after, place);
+    fn plan(&self, fault: Planned) {
+        let world = self.world;
+        let fault = match fault {
+            Planned::Stop(stop) if world.one_in(2) => Planned::StopAtSync(stop),
+            other => other,
+        };
+        let counts_syncs = matches!(fault, Planned::StopAtSync(_) | Planned::FailedSync);
+        let (place, after) = if world.machine.condition() == Condition::Down {
+            // About as many as a recovery has.
+            (None, world.pick(0..if counts_syncs { 6 } else { 20 }) as u64)
+        } else if world.one_in(2) {
+            let place = PLACES[world.pick(0..PLACES.len())];
+            (Some(place), world.pick(0..if counts_syncs { 4 } else { 8 }) as u64)
+        } else {
+            (None, spread(&mut world.rng.borrow_mut(), 1..=if counts_syncs { 8 } else { 32 }) - 1)
+        };
+        world.machine.plan_disk_fault(fault, after, place);
     }
 
     fn strike(&self, blow: Blow) {

@@ -173,7 +173,7 @@ impl Writer<'_> {
             .batch_bytes(spread(rng, 64..=64 << 10) as usize)
             .compression(if rng.u8(..8) == 0 { Compression::Snappy } else { Compression::None });
         match !self.world.is_calm.get() && rng.bool() {
-            true => config.delivery_timeout(Duration::from_millis(spread(rng, 50..=2000))),
+            true => config.delivery_timeout(Duration::from_millis(spread(rng, 8..=1000))),
             false => config,
         }
     }
@@ -215,6 +215,7 @@ impl Writer<'_> {
     }
 
     fn note_failure(&self, transaction: u64, error: semel_client::Error) -> semel_client::Error {
+        self.world.count("failed delivery or commit");
         if error.action() != Action::OutcomeUnknown {
             self.world.record(Event::Aborted(transaction));
         }

@@ -41,6 +41,8 @@ pub(super) struct Machine {
 #[derive(Default)]
 pub(super) struct Faults {
     pub power: Option<u64>,
+    /// Whether `power` counts syncs alone.
+    pub power_at_sync: bool,
     pub write: Option<u64>,
     pub sync: Option<u64>,
     /// Nothing is counted before an operation on a path that this accepts.
@@ -89,10 +91,11 @@ impl Machine {
         Ok(())
     }
 
-    pub fn count_operation(&mut self, path: &str) -> io::Result<()> {
+    pub fn count_operation(&mut self, path: &str, is_sync: bool) -> io::Result<()> {
         self.operations += 1;
         self.faults.from_path.take_if(|accepts| accepts(path));
-        self.powered_off = self.strikes(DiskFault::Power, path);
+        self.powered_off =
+            (is_sync || !self.faults.power_at_sync) && self.strikes(DiskFault::Power, path);
         self.check_alive(self.process)
     }
 

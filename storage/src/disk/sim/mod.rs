@@ -65,7 +65,15 @@ impl SimDisk {
     /// Lets this many more changes or syncs succeed, then fails everything until
     /// [`reboot`](Self::reboot) or [`kill_process`](Self::kill_process).
     pub fn cut_power_after(&self, operations: u64) {
-        self.machine.lock().faults.power = Some(operations);
+        let faults = &mut self.machine.lock().faults;
+        (faults.power, faults.power_at_sync) = (Some(operations), false);
+    }
+
+    /// As [`cut_power_after`](Self::cut_power_after), counting syncs alone. So the power goes as a
+    /// sync begins, when the most is at stake.
+    pub fn cut_power_after_syncs(&self, syncs: u64) {
+        let faults = &mut self.machine.lock().faults;
+        (faults.power, faults.power_at_sync) = (Some(syncs), true);
     }
 
     /// Lets this many more writes succeed, then fails one part-way, as a full disk does.
@@ -149,7 +157,13 @@ impl SimDisk {
 
     fn operate(&self, path: &str) -> io::Result<MutexGuard<'_, Machine>> {
         let mut machine = self.alive()?;
-        machine.count_operation(path)?;
+        machine.count_operation(path, false)?;
+        Ok(machine)
+    }
+
+    fn begin_sync(&self, path: &str) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = self.alive()?;
+        machine.count_operation(path, true)?;
         Ok(machine)
     }
 
@@ -217,7 +231,7 @@ impl Disk for SimDisk {
     }
 
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
-        let mut machine = self.operate(dir)?;
+        let mut machine = self.begin_sync(dir)?;
         machine.count_sync(dir)?;
         machine.sync_dir(dir);
         Ok(())
@@ -260,7 +274,7 @@ impl DiskFile for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let machine = &mut *self.disk.operate(&self.path)?;
+        let machine = &mut *self.disk.begin_sync(&self.path)?;
         let mut contents = self.contents.lock();
         let result = machine.count_sync(&self.path);
         match result {
