@@ -14,6 +14,7 @@ mod graph;
 mod key;
 mod lineage;
 mod operator;
+mod pack;
 mod pipeline;
 mod placement;
 mod record;

@@ -4,11 +4,10 @@
 use std::sync::Arc;
 
 use super::{Keyed, Table};
-use crate::error::misuse;
 use crate::graph::located;
 use crate::lineage::Lineage;
 use crate::steps::{JoinTable, JoinTables};
-use crate::store::{Row, is_stored_as_null};
+use crate::store::Row;
 use crate::{Key, Payload, State};
 
 impl<K: Key, V: Payload> Keyed<K, V> {
@@ -57,12 +56,9 @@ impl<K: Key, V: State> Table<K, V> {
         self.join_with(name, "inner join of tables", other, Option::zip)
     }
 
-    /// As [`join`](Self::join), for all keys of this table. A value of `other` that is stored as null,
-    /// such as `()` or `None`, could not be told from a missing one, and stops the job.
+    /// As [`join`](Self::join), for all keys of this table.
     pub fn left_join<W: State>(&self, name: &str, other: &Table<K, W>) -> Table<K, (V, Option<W>)> {
-        self.join_with(name, "left join of tables", other, |left, right| {
-            Some((left?, optional(right)))
-        })
+        self.join_with(name, "left join of tables", other, |left, right| Some((left?, right)))
     }
 
     /// As [`join`](Self::join), for the keys of either table.
@@ -72,7 +68,7 @@ impl<K: Key, V: State> Table<K, V> {
         other: &Table<K, W>,
     ) -> Table<K, (Option<V>, Option<W>)> {
         self.join_with(name, "outer join of tables", other, |left, right| {
-            (left.is_some() || right.is_some()).then(|| (optional(left), optional(right)))
+            (left.is_some() || right.is_some()).then_some((left, right))
         })
     }
 
@@ -95,15 +91,4 @@ impl<K: Key, V: State> Table<K, V> {
         tables.into_iter().for_each(|table| joined.follow(table));
         joined
     }
-}
-
-fn optional<V: State>(side: Option<V>) -> Option<V> {
-    if side.as_ref().is_some_and(is_stored_as_null) {
-        misuse(format!(
-            "a `{}` is stored as null, and would be read back as a missing row; join a table of \
-             another type, such as `bool` or a tuple",
-            std::any::type_name::<V>()
-        ));
-    }
-    side
 }

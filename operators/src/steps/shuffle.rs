@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::mem;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -7,9 +8,8 @@ use super::{Edge, Edges, Failure, Input, Run, Step};
 use crate::error::{Cause, attempt};
 use crate::key::shard_of;
 use crate::record::{InputId, Item, Meta, restore_input_order};
-use crate::store::decode_whole;
 use crate::topic::InputRecord;
-use crate::{Key, StepError};
+use crate::{Key, StepError, pack};
 
 /// A type that can be sent to the shard of its key. Every type with the listed traits is one.
 ///
@@ -59,13 +59,15 @@ fn encode<K: Key, V: Payload>(
     write: &mut WritePair<'_>,
 ) -> Result<(), (InputId, StepError)> {
     let items: &Vec<Item<(K, V)>> = items.downcast_ref().expect("a parcel is made with its type");
-    let (mut key, mut value) = (Vec::new(), Vec::new());
+    let (mut key, mut value, mut is_first) = (Vec::new(), Vec::new(), true);
     for Item { meta, value: pair } in items {
         key.clear();
         value.clear();
         let encoded = attempt(|| {
             pair.0.encode(&mut key);
-            Ok(rmp_serde::encode::write_named(&mut value, &pair.1)?)
+            pack::write(&pair.1, &mut value)?;
+            // One value of each parcel shows most types that cannot read what they write.
+            if mem::take(&mut is_first) { pack::check::<V>(&value) } else { Ok(()) }
         });
         encoded.map_err(|error| (meta.input, error))?;
         write(meta.input, meta.timestamp_ms, &key, &value);
@@ -144,7 +146,7 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
         let decoded = attempt(|| {
             let key = K::decode(&mut record.key.unwrap_or_default())
                 .ok_or("its key is of another type")?;
-            Ok((key, decode_whole(record.value.unwrap_or_default())?))
+            Ok((key, pack::read(record.value.unwrap_or_default())?))
         });
         let value = decoded.map_err(|error| {
             let way_out = "let the earlier version of the job drain before changing this type";

@@ -1,19 +1,23 @@
-//! The stored form of a state value: a version byte, then MessagePack with field names.
+//! The stored form of a state value: a version byte, then [MessagePack](crate::pack) with field names.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::StepError;
 use crate::error::{Cause, attempt};
+use crate::{StepError, pack};
 
 /// A type that can be kept in a store. Every type with the listed traits is one.
 ///
 /// Values are stored with their field names, so fields may be reordered, and added with
 /// `#[serde(default)]`. A stored field that the type no longer has is an error; see
-/// [`Job::upgrade_store`](crate::Job::upgrade_store). As in JSON, `Some(None)` and `Some(())` read back as `None`.
+/// [`Job::upgrade_store`](crate::Job::upgrade_store).
+///
+/// What a type does not write is lost: a `#[serde(skip)]` field, or which it is of two untagged variants
+/// that look alike. Each round reads back one value of each store, and a type that cannot read what it
+/// wrote stops the job before the commit.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be kept in a store",
     note = "derive `Clone`, `serde::Serialize` and `serde::Deserialize` for it"
@@ -21,12 +25,6 @@ use crate::error::{Cause, attempt};
 pub trait State: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> State for T {}
-
-/// Whether `Some(value)` would be read back as `None`. Any longer value stops encoding at once.
-pub(crate) fn is_stored_as_null(value: &impl Serialize) -> bool {
-    let mut first = [0];
-    rmp_serde::encode::write(&mut &mut first[..], value).is_ok() && first == *b"\xc0"
-}
 
 /// A stored value that is either the user's or the step's own.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,7 +35,7 @@ pub(crate) enum Cell<Own, V> {
     Value(V),
 }
 
-/// A table's row or its absence. Unlike an `Option`, it survives encoding whatever the row is.
+/// A table's row or its absence. Unlike an `Option`, it shows an upgrade where the row is.
 pub(crate) type Row<V> = Cell<(), V>;
 
 impl<V> Row<V> {
@@ -70,11 +68,7 @@ impl Layout {
         Ok(match self {
             Self::Plain => Some(body),
             Self::Cell => body.strip_prefix(b"\x81\xa1v"),
-            Self::Pair => {
-                let mut rest = body.strip_prefix(b"\x92").ok_or("it is not a pair")?;
-                rmp_serde::from_read::<_, IgnoredAny>(&mut rest)?;
-                Some(rest)
-            }
+            Self::Pair => Some(pack::skip(body.strip_prefix(b"\x92").ok_or("it is not a pair")?)?),
         })
     }
 }
@@ -85,7 +79,11 @@ pub(crate) type Upgrade = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>, StepError> + Send
 pub(crate) fn upgrade<Old: State, New: State>(
     convert: impl Fn(Old) -> New + Send + Sync + 'static,
 ) -> Upgrade {
-    Arc::new(move |bytes| Ok(rmp_serde::to_vec_named(&convert(decode_whole(bytes)?))?))
+    Arc::new(move |bytes| {
+        let mut converted = Vec::new();
+        pack::write(&convert(pack::read(bytes)?), &mut converted)?;
+        Ok(converted)
+    })
 }
 
 /// How one store's values are stored. Its version is the number of its upgrades.
@@ -101,17 +99,23 @@ impl Format {
         self.upgrades.len() as u8
     }
 
-    /// Replaces the contents of `out`.
+    /// Replaces the contents of `out`, and returns about how much heap the value owns.
     #[inline]
-    pub fn encode<V: State>(&self, value: &V, out: &mut Vec<u8>) -> Result<(), StepError> {
+    pub fn encode<V: State>(&self, value: &V, out: &mut Vec<u8>) -> Result<usize, StepError> {
         out.clear();
         out.push(self.version());
-        attempt(|| Ok(rmp_serde::encode::write_named(out, value)?))
+        attempt(|| pack::write(value, out))
             .map_err(|error| program_error("a value cannot be encoded", &error))
     }
 
+    /// Fails if what [`encode`](Self::encode) wrote could not be decoded.
+    pub fn check<V: State>(&self, encoded: &[u8]) -> Result<(), StepError> {
+        attempt(|| pack::check::<V>(&encoded[1..]))
+            .map_err(|error| program_error("a value cannot be stored", &error))
+    }
+
     pub fn decode<V: State>(&self, bytes: &[u8]) -> Result<V, StepError> {
-        attempt(|| decode_whole(&self.upgraded(bytes)?))
+        attempt(|| pack::read(&self.upgraded(bytes)?))
             .map_err(|error| program_error("a stored value cannot be read", &error))
     }
 
@@ -128,15 +132,6 @@ impl Format {
         }
         Ok(body)
     }
-}
-
-/// Fails if the type has no place for a stored field, which the next write would lose.
-pub(crate) fn decode_whole<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
-    let (mut lost, name) = (None, std::any::type_name::<V>());
-    let mut input = rmp_serde::Deserializer::from_read_ref(bytes);
-    let value = serde_ignored::deserialize(&mut input, |field| lost = Some(field.to_string()))
-        .map_err(|error| format!("it is not a `{name}`: {error}"))?;
-    lost.map_or(Ok(value), |field| Err(format!("`{name}` has no field `{field}`").into()))
 }
 
 fn program_error(what: &str, error: &StepError) -> StepError {

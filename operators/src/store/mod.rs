@@ -12,9 +12,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 pub use format::State;
-pub(crate) use format::{
-    Cell, Format, Layout, Row, Upgrade, decode_whole, is_stored_as_null, upgrade,
-};
+pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, upgrade};
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::{KeyBytes, Slice};
 

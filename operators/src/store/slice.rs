@@ -277,13 +277,17 @@ impl<V: State> Slice<V> {
 impl<V: State> StoreSlice for Slice<V> {
     fn seal(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError> {
         assert!(self.sealed.is_empty(), "a round was sealed before the last was confirmed");
-        let mut buffer = Vec::new();
+        let (mut buffer, mut is_first) = (Vec::new(), true);
         for rank in 0..self.open.len() {
             let slot = self.open[rank].slot;
             let entry = &self.entries[slot as usize];
             let encoded = match &entry.value {
                 Some(value) => {
-                    self.format.encode(value, &mut buffer).map(|()| Some(&buffer[..]))?
+                    self.format.encode(value, &mut buffer)?;
+                    if mem::take(&mut is_first) {
+                        self.format.check::<V>(&buffer)?;
+                    }
+                    Some(&buffer[..])
                 }
                 None => None,
             };

@@ -245,11 +245,14 @@ fn a_table_writes_a_tombstone_for_a_row_that_it_had() {
 }
 
 #[test]
-fn a_join_refuses_a_row_that_would_be_read_back_as_missing() {
-    let (job, topic) =
-        (Job::new("job").on_error(OnError::DeadLetter), Topic::<u32, u32>::text("in"));
-    let units = job.read_changes(&topic).map_values(|row| row.map(drop)).into_table("units");
-    let _ = job.read_table("rows", &topic).left_join("joined", &units);
-    let error = TestDriver::start(&job).unwrap().send(&topic, 1, 1).unwrap_err();
-    assert!(error.to_string().contains("stored as null"), "{error}");
+fn a_joined_row_that_holds_nothing_is_still_there_after_a_restart() {
+    let job = Job::new("job");
+    let [rows, marks] = ["rows", "marks"].map(Topic::<u32, u32>::text);
+    let units = job.read_changes(&marks).map_values(|row| row.map(drop)).into_table("units");
+    let joined = job.read_table("rows", &rows).left_join("joined", &units);
+    let mut test = TestDriver::start(&job).unwrap();
+    test.send_all(&rows, [(1, 10), (2, 20)]).unwrap();
+    test.send(&marks, 1, 0).unwrap();
+    test.restart(&job).unwrap();
+    assert_eq!(test.entries(&joined).unwrap(), [(1, (10, Some(()))), (2, (20, None))]);
 }

@@ -1,0 +1,76 @@
+//! MessagePack with field names, for state and for values that cross a shuffle through a topic.
+//!
+//! `rmp_serde` does the encoding. The adapters here keep what it would lose:
+//!
+//! - It writes `Some(x)` as `x`, so `Some(())` and `Some(None)` would come back as `None`. Here `n`
+//!   `Some`s around nil are the extension of type 0 with the one byte `n`.
+//! - Types are asked for their human-readable form, since serde reads that inside flattened fields and
+//!   tagged enums whatever the format says. For the same reason a unit struct is nil.
+//! - A stored field that the type has no place for is an error, since the next write would lose it.
+
+mod read;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::any::type_name;
+use std::cell::Cell;
+use std::io::Write;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use self::read::Input;
+use crate::StepError;
+
+/// How many sequences, maps, structs and variants may lie one in another.
+const MAX_DEPTH: u16 = 128;
+
+const NIL: u8 = 0xc0;
+const FIXEXT_1: u8 = 0xd4;
+const SOMES: u8 = 0;
+
+/// Writes a value, and returns about how much heap it owns.
+#[inline]
+pub(crate) fn write<V: Serialize>(value: &V, out: impl Write) -> Result<usize, StepError> {
+    let weight = Cell::new(0);
+    let mut packer = rmp_serde::Serializer::new(out).with_struct_map();
+    write::whole(value, &weight).serialize(&mut packer)?;
+    // Half as much again, for spare capacity.
+    Ok(weight.get().saturating_sub(size_of::<V>()) * 3 / 2)
+}
+
+/// The value that fills `bytes`.
+pub(crate) fn read<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
+    let input = Input::new(bytes);
+    let outcome = V::deserialize(input.reader(&mut unpacker(&input)));
+    let name = type_name::<V>();
+    Err(match (outcome, input.lost_field()) {
+        (_, Some(field)) => format!("`{name}` has no field `{field}`"),
+        (Ok(value), None) if input.rest().is_empty() => return Ok(value),
+        (Ok(_), None) => format!("it is not a `{name}`: bytes follow its end"),
+        (Err(error), None) => format!("it is not a `{name}`: {error}"),
+    }
+    .into())
+}
+
+/// Fails if a type cannot read what it has just written.
+pub(crate) fn check<V: DeserializeOwned>(bytes: &[u8]) -> Result<(), StepError> {
+    read::<V>(bytes).map(drop).map_err(|error| format!("it would not be read back: {error}").into())
+}
+
+/// What follows the first value.
+pub(crate) fn skip(bytes: &[u8]) -> Result<&[u8], StepError> {
+    let input = Input::new(bytes);
+    IgnoredAny::deserialize(&mut unpacker(&input))?;
+    Ok(input.rest())
+}
+
+fn unpacker<'a>(
+    input: &'a Input<'a>,
+) -> rmp_serde::Deserializer<rmp_serde::decode::ReadReader<&'a Input<'a>>> {
+    let mut unpacker = rmp_serde::Deserializer::new(input);
+    // It counts an extension as a level, and fails on reaching its limit.
+    unpacker.set_max_depth(usize::from(MAX_DEPTH) + 2);
+    unpacker
+}
