@@ -66,5 +66,5 @@ pub use files::Column;
 pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Loaded, Zone};
 pub use job::{Import, InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
 pub use runtime::Runtime;
-pub use settings::Guarantee;
+pub use settings::{Guarantee, StateStore};
 pub use source::{Source, SourceBatch};

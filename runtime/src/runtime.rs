@@ -12,7 +12,7 @@ use crate::driver::Driver;
 use crate::hosted::Hosted;
 use crate::job::{Deployment, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
-use crate::{App, Error, ErrorKind, Guarantee};
+use crate::{App, Error, ErrorKind, Guarantee, StateStore};
 
 /// Where and how a job runs.
 ///
@@ -135,9 +135,15 @@ impl Runtime {
         self
     }
 
-    /// Where state spills to. It is a cache, and may be deleted while the job is not running.
+    /// Where state spills to, and is saved for a quick restart. It is a cache, and may be deleted while the job is not running.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.settings.state_dir = Some(dir.into());
+        self
+    }
+
+    /// What keeps state on disk; the default is [`StateStore::Lsm`].
+    pub fn state_store(mut self, store: StateStore) -> Self {
+        self.settings.state_store = store;
         self
     }
 

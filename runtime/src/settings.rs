@@ -58,6 +58,39 @@ impl FromStr for Guarantee {
     }
 }
 
+/// What keeps state on disk. That is a cache, so a job can change it between runs, at the cost of a rebuild.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StateStore {
+    /// Sorted files with Bloom filters, which keep to the memory budget and open at once.
+    #[default]
+    Lsm,
+    /// sled, with the cargo feature `sled`. It is slower, exceeds the budget, and is read whole at a start.
+    Sled,
+}
+
+impl StateStore {
+    pub(crate) const ALL: [Self; 2] = [Self::Lsm, Self::Sled];
+}
+
+impl fmt::Display for StateStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lsm => "lsm",
+            Self::Sled => "sled",
+        })
+    }
+}
+
+impl FromStr for StateStore {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let named = Self::ALL.into_iter().find(|store| store.to_string() == name);
+        named.ok_or_else(|| Error::new(ErrorKind::Invalid, "a state store is lsm or sled"))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub job_id: Option<String>,
@@ -69,6 +102,7 @@ pub(crate) struct Settings {
     pub threads: usize,
     pub state_memory: usize,
     pub state_dir: Option<PathBuf>,
+    pub state_store: StateStore,
     pub max_round_bytes: usize,
     pub max_round_time: Duration,
     pub min_round_interval: Duration,
@@ -85,6 +119,7 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
             state_memory: 1 << 30,
             state_dir: None,
+            state_store: StateStore::default(),
             max_round_bytes: 16 << 20,
             max_round_time: Duration::from_millis(100),
             min_round_interval: Duration::ZERO,
@@ -104,6 +139,8 @@ impl Settings {
             || self.state_memory as u64 > MAX_STATE_MEMORY
         {
             "the state memory must be from 64 KiB to 128 GiB".into()
+        } else if self.state_store == StateStore::Sled && !cfg!(feature = "sled") {
+            "this build has no sled: build it with the feature `sled` of `semel`".into()
         } else if !(1..=MAX_ROUND_BYTES).contains(&self.max_round_bytes) {
             "the size of a round must be from 1 byte to 1 GiB".into()
         } else if self.max_round_time.max(self.min_round_interval) > MAX_ROUND_TIME {

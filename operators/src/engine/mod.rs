@@ -21,7 +21,7 @@ pub use crate::record::{InputId, Inputs};
 pub use crate::state::StoreReader;
 pub use crate::steps::{Failure, Outputs, Parcel, WritePair};
 pub use crate::store::{
-    BoxError, EncodedEntry, LocalCopy, StoreId, StoreSlice, StoreSpec, WriteEntry,
+    BoxError, EncodedEntry, LocalCopy, SliceStats, StoreId, StoreSlice, StoreSpec, WriteEntry,
 };
 pub use crate::time::{Alarms, Times};
 pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec};

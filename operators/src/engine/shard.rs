@@ -8,7 +8,7 @@ use crate::graph::Node;
 use crate::record::Inputs;
 use crate::state::StoreReader;
 use crate::steps::{Edges, Failure, Failures, Outputs, Parcel, Run, Step};
-use crate::store::{StoreId, StoreSlice, Stores};
+use crate::store::{SliceStats, StoreId, StoreSlice, Stores};
 use crate::time::{Alarms, Times};
 use crate::topic::InputRecord;
 
@@ -160,9 +160,9 @@ impl Engine {
         self.stores.slices.iter_mut().for_each(|slice| slice.undo());
     }
 
-    /// About how many entries each of this shard's slices has in memory.
-    pub fn entries(&self) -> impl Iterator<Item = usize> {
-        self.stores.slices.iter().map(|slice| slice.entries())
+    /// The figures of this shard's slices, in the order of the plan's stores.
+    pub fn slice_stats(&self) -> impl Iterator<Item = SliceStats> {
+        self.stores.slices.iter().map(|slice| slice.stats())
     }
 
     /// This shard's slices, in the order of the plan's stores.

@@ -1,72 +1,102 @@
-//! Removes entries from memory: deleted ones, and cold ones that a local copy holds.
+//! Counts a slice's memory, and removes entries from it: deleted ones, and cold ones that its local copy
+//! holds.
 
-use super::slice::{Entry, KeyBytes};
-use super::{Slice, State, StoreSlice};
+use super::copy::Held;
+use super::entry::{Entry, KeyBytes, UNSAVED, USED, VOID};
+use super::slice::Before;
+use super::{Slice, State};
 
-/// Fewer deleted entries than this are not worth a compaction.
-const MIN_DELETED: usize = 1024;
+/// Fewer void entries than this are not worth a compaction.
+const MIN_VOID: usize = 1024;
+
+/// What a key takes in the order. Keys that come in order leave a B-tree's nodes half full.
+const ORDERED_BYTES: usize = 9 * (size_of::<KeyBytes>() + size_of::<u32>()) / 4;
 
 impl<V: State> Slice<V> {
-    pub(super) fn fixed_bytes_per_entry(&self) -> usize {
-        // A B-tree's nodes are a little over half full.
-        let ordered = if self.ordered.is_some() { 2 * size_of::<KeyBytes>() } else { 0 };
-        Self::ENTRY_BYTES + ordered
+    /// The memory that goes with the entries, spare room included.
+    fn entries_bytes(&self) -> usize {
+        let ordered = self.ordered.as_ref();
+        self.entries.capacity() * size_of::<Entry<V>>()
+            + self.index.allocation_size()
+            + ordered.map_or(0, |ordered| ordered.len() * ORDERED_BYTES + self.key_heap_bytes)
     }
 
-    /// Compacts once half of the entries may be deleted, which keeps the cost per deletion constant.
-    pub(super) fn drop_deleted(&mut self) {
-        if self.deleted > MIN_DELETED.max(self.entries.len() / 2) {
-            self.compact(|entry| entry.value.is_none());
+    pub(super) fn total_bytes(&self) -> usize {
+        // An undo log holds earlier values, which are taken to be as large as the average.
+        let logged = self.open.len() + self.sealed.len();
+        self.entries_bytes()
+            + self.heap_bytes
+            + (self.open.capacity() + self.sealed.capacity()) * size_of::<Before<V>>()
+            + logged * ((self.heap_bytes - self.key_heap_bytes) / self.entries.len().max(1))
+            + self.unsaved.capacity() * size_of::<u32>()
+    }
+
+    /// Compacts once half of the entries are void, which keeps the cost per deletion constant.
+    pub(super) fn drop_void(&mut self) {
+        if self.void > MIN_VOID.max(self.entries.len() / 2) {
+            self.compact(|entry| entry.is_void());
         }
     }
 
     /// Evicts the oldest entries that were not used since the last eviction, then the oldest of all.
     pub(super) fn evict(&mut self, target_bytes: usize) {
-        for spare_used in [true, false] {
-            let fixed_bytes = self.fixed_bytes_per_entry();
-            let mut excess = self.memory_bytes().saturating_sub(target_bytes);
-            if excess == 0 {
-                return;
+        let Some(excess) = self.total_bytes().checked_sub(target_bytes) else { return };
+        let fixed_bytes = self.entries_bytes() / self.entries.len().max(1);
+        let frees = |entry: &Entry<V>| fixed_bytes + entry.heap_bytes();
+        let open_stamp = self.open_stamp;
+        let may_go = |entry: &Entry<V>| entry.stamp < open_stamp && !entry.is(UNSAVED);
+        let cold: usize = self.entries.iter().filter(|e| may_go(e) && !e.is(USED)).map(frees).sum();
+        let (mut left, mut lost_value) = ([excess, excess.saturating_sub(cold)], false);
+        self.compact(|entry| {
+            let left = &mut left[usize::from(entry.is(USED))];
+            entry.set(USED, false);
+            let goes = *left > 0 && may_go(entry);
+            if goes {
+                *left = left.saturating_sub(frees(entry));
+                lost_value |= entry.value.is_some();
             }
-            self.compact(|entry| {
-                let spared = std::mem::take(&mut entry.used) && spare_used;
-                let evict = excess > 0 && !spared;
-                if evict {
-                    excess = excess.saturating_sub(fixed_bytes + entry.heap_bytes as usize);
-                }
-                evict
-            });
+            goes
+        });
+        if lost_value {
+            self.held = Held::Some;
         }
+        self.open.shrink_to(2 * self.open.len());
+        self.sealed.shrink_to_fit();
     }
 
     /// Removes the chosen entries, never one that the open round changed, and renumbers the slots.
     fn compact(&mut self, mut remove: impl FnMut(&mut Entry<V>) -> bool) {
+        const GONE: u32 = u32::MAX;
         assert!(self.sealed.is_empty(), "a slice was compacted with a round sealed");
         self.savepoint(None);
         let mut new_slots = Vec::with_capacity(self.entries.len());
         let mut kept = 0u32;
-        self.deleted = 0;
         self.entries.retain_mut(|entry| {
             let keep = entry.stamp >= self.open_stamp || !remove(entry);
-            new_slots.push(keep.then_some(kept));
+            new_slots.push(if keep { kept } else { GONE });
             if keep {
                 kept += 1;
-                self.deleted += usize::from(entry.value.is_none());
             } else {
-                self.heap_bytes -= entry.heap_bytes as usize;
+                self.void -= usize::from(entry.is(VOID));
+                self.heap_bytes -= entry.heap_bytes();
+                self.key_heap_bytes -= entry.key_heap_bytes();
             }
             keep
         });
 
-        let renumber = |slot: &mut u32| new_slots[*slot as usize].map(|new| *slot = new).is_some();
-        self.index.retain(|bucket| renumber(&mut bucket.slot));
+        let renumber = |slot: &mut u32| {
+            *slot = new_slots[*slot as usize];
+            *slot != GONE
+        };
+        self.retain_in_index(renumber);
         if let Some(ordered) = &mut self.ordered {
             ordered.retain(|_, slot| renumber(slot));
         }
+        self.unsaved.retain_mut(renumber);
         for before in &mut self.open {
             renumber(&mut before.slot);
         }
-        self.entries.shrink_to(self.entries.len() + self.entries.len() / 4);
-        self.shrink_index();
+        self.unswept = new_slots[..self.unswept].iter().filter(|&&slot| slot != GONE).count();
+        self.entries.shrink_to(self.entries.len() + self.entries.len() / 8);
     }
 }

@@ -119,6 +119,13 @@ impl Format {
             .map_err(|error| program_error("a stored value cannot be read", &error))
     }
 
+    /// A local copy may have been written by a version of the job that was then refused. If the value is
+    /// as unreadable in the changelog, the rebuild says so, and where.
+    pub fn decode_copied<V: State>(&self, bytes: &[u8]) -> Result<V, StepError> {
+        self.decode(bytes)
+            .map_err(|error| StepError::with_cause(Cause::LocalCopy, error.into_inner()))
+    }
+
     fn upgraded<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, StepError> {
         let (&version, body) = bytes.split_first().ok_or("it is empty")?;
         let Some(upgrades) = self.upgrades.get(usize::from(version)..) else {
@@ -132,6 +139,11 @@ impl Format {
         }
         Ok(body)
     }
+}
+
+/// About how much heap a value owns.
+pub(super) fn heap_bytes<V: State>(value: &V) -> usize {
+    attempt(|| pack::write(value, std::io::sink())).unwrap_or(0)
 }
 
 fn program_error(what: &str, error: &StepError) -> StepError {

@@ -1,9 +1,12 @@
 //! State in memory: each shard's slice of each store, with the means to undo, log and evict.
 
+mod copy;
+mod entry;
 mod eviction;
 mod format;
 mod scan;
 mod slice;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -11,10 +14,12 @@ use std::any::Any;
 use std::error::Error;
 use std::sync::Arc;
 
+pub(crate) use entry::KeyBytes;
 pub use format::State;
 pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, upgrade};
 pub(crate) use scan::{after_prefix, successor};
-pub(crate) use slice::{KeyBytes, Slice};
+pub(crate) use slice::Slice;
+pub(crate) use sweep::Swept;
 
 use crate::StepError;
 use crate::error::misuse;
@@ -28,12 +33,40 @@ pub type WriteEntry<'a> = dyn FnMut(&[u8], Option<&[u8]>) -> Result<(), BoxError
 /// An encoded key and its encoded value.
 pub type EncodedEntry = (Vec<u8>, Vec<u8>);
 
-/// The on-disk copy of a slice that has spilled. It holds every confirmed change.
+/// The on-disk copy of a slice. It holds the confirmed state as of the last [`StoreSlice::save`].
 pub trait LocalCopy: Send {
     /// The encoded value of a key.
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError>;
-    /// Up to `limit` entries in key order, from `start` on.
-    fn scan(&self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, BoxError>;
+    /// Up to `limit` entries in key order, from `start` up to but without `end`.
+    fn scan(
+        &self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<EncodedEntry>, BoxError>;
+}
+
+/// How large a slice is, and how it has been used.
+#[derive(Clone, Copy, Debug)]
+pub struct SliceStats {
+    /// About how many entries are in memory.
+    pub entries: usize,
+    /// An estimate of all its memory.
+    pub memory_bytes: usize,
+    /// About how much of that one more entry would take.
+    pub entry_bytes: usize,
+    /// How many entries the next save would write, if it has a local copy.
+    pub unsaved: usize,
+    /// About how much its changelog has grown since the last save.
+    pub tail_bytes: usize,
+    /// Whether memory holds every entry, so that the local copy is never read.
+    pub is_whole: bool,
+    /// Whether [`StoreSlice::load_more`] can make it whole. It cannot once entries were evicted.
+    pub is_loading: bool,
+    /// The lookups that memory has answered.
+    pub hits: u64,
+    /// The lookups that went to the local copy.
+    pub misses: u64,
 }
 
 /// One shard's slice of a store, whatever the type of its values.
@@ -44,30 +77,34 @@ pub trait StoreSlice: Any + Send {
     /// Writes each key that the open round changed, once, and seals the round.
     fn seal(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
 
-    /// Forgets how to undo the sealed round. A local copy must already reflect it.
+    /// Forgets how to undo the sealed round.
     fn confirm(&mut self);
 
     /// Undoes the open and the sealed round.
     fn undo(&mut self);
 
-    /// Applies one record of the changelog, before any round and before any spill.
+    /// Applies one record of the changelog, before any round.
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError>;
 
-    /// Writes every confirmed entry, for a local copy or a snapshot. No round may be sealed.
-    fn dump(&self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
-
-    /// Looks in `copy` from now on for what is not in memory.
+    /// Takes the entries of `copy` as its own. It must be empty.
     fn attach(&mut self, copy: Box<dyn LocalCopy>);
 
-    /// Evicts confirmed entries until about `bytes` remain, if there is a local copy. No round may be
-    /// sealed.
+    /// Starts an empty local copy, to which the next save writes every entry, or goes on without one.
+    /// It must be whole.
+    fn start_copy(&mut self, copy: Option<Box<dyn LocalCopy>>);
+
+    /// Writes, in key order, the confirmed changes that its local copy lacks. The copy must have them
+    /// before the slice is used again. No round may be sealed.
+    fn save(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError>;
+
+    /// Reads about `bytes` more of an attached copy into memory.
+    fn load_more(&mut self, bytes: usize) -> Result<(), StepError>;
+
+    /// Evicts saved entries until about `bytes` remain. No round may be sealed.
     fn shrink_to(&mut self, bytes: usize);
 
-    /// About how many entries are in memory.
-    fn entries(&self) -> usize;
-
-    /// An estimate of the memory in use.
-    fn memory_bytes(&self) -> usize;
+    /// How large it is, and how it has been used.
+    fn stats(&self) -> SliceStats;
 
     /// An estimate of the size of the open round's changes; zero only if there are none.
     fn dirty_bytes(&self) -> usize;

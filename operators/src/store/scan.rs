@@ -4,6 +4,7 @@ use std::ops::Bound;
 
 use smallvec::SmallVec;
 
+use super::entry::UNORDERED;
 use super::{EncodedEntry, KeyBytes, Slice, State};
 use crate::StepError;
 use crate::error::Cause;
@@ -55,7 +56,7 @@ impl<V: State> Slice<V> {
         }
         let mut start = Some(KeyBytes::new());
         while let Some(from) = start {
-            let page = self.read_copy(&from, MAX_PAGE_ENTRIES);
+            let page = self.read_copy(&from, None, MAX_PAGE_ENTRIES);
             start = page.get(MAX_PAGE_ENTRIES - 1).map(|(last, _)| successor(last));
             for (key, bytes) in page {
                 if let Some(value) = self.decode_unless_in_memory(&key, &bytes) {
@@ -76,12 +77,11 @@ impl<V: State> Slice<V> {
         let in_range = |key: &[u8]| end.is_none_or(|end| key < end);
         let mut page = self.page_in_memory(start, in_range, limit, part);
         let mut next = page.get(limit - 1).map(|(key, _)| successor(key));
-        if self.copy.is_none() {
+        if self.fuller_copy().is_none() {
             return (page, next);
         }
 
-        let mut on_disk = self.read_copy(start, limit);
-        on_disk.retain(|(key, _)| in_range(key));
+        let on_disk = self.read_copy(start, next.as_deref().or(end), limit);
         // A side that filled its page may have more, so the merged page ends where that side does.
         next = next.into_iter().chain(on_disk.get(limit - 1).map(|(key, _)| successor(key))).min();
         let in_page = |key: &[u8]| next.as_ref().is_none_or(|next| key < &next[..]);
@@ -120,14 +120,19 @@ impl<V: State> Slice<V> {
         for slot in deleted {
             let entry = &mut entries[slot as usize];
             ordered.remove(&entry.key);
-            entry.unordered = true;
+            entry.set(UNORDERED, true);
         }
         page
     }
 
-    fn read_copy(&mut self, start: &[u8], limit: usize) -> Vec<EncodedEntry> {
-        let Some(copy) = &self.copy else { return Vec::new() };
-        copy.scan(start, limit).unwrap_or_else(|error| {
+    pub(super) fn read_copy(
+        &mut self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Vec<EncodedEntry> {
+        let Some(copy) = self.fuller_copy() else { return Vec::new() };
+        copy.scan(start, end, limit).unwrap_or_else(|error| {
             self.failure.get_or_insert(StepError::with_cause(Cause::LocalCopy, error));
             Vec::new()
         })
@@ -138,7 +143,12 @@ impl<V: State> Slice<V> {
         if self.find(self.hash(key), key).is_some() {
             return None;
         }
-        self.format.decode(bytes).map_err(|error| self.failure.get_or_insert(error)).ok()
+        self.decode_stored(bytes)
+    }
+
+    pub(super) fn decode_stored(&mut self, bytes: &[u8]) -> Option<V> {
+        let decoded = self.format.decode_copied(bytes);
+        decoded.map_err(|error| self.failure.get_or_insert(error)).ok()
     }
 }
 

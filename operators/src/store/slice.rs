@@ -6,13 +6,13 @@ use std::mem;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use smallvec::SmallVec;
 
-use super::{Format, LocalCopy, State, StoreSlice, WriteEntry};
+use super::copy::Held;
+use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
+use super::format::heap_bytes;
+use super::{Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
 use crate::error::Cause;
-
-pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
 pub(crate) struct Slice<V> {
     /// Entries stay in their slots until the next compaction. A deleted one stays as `None`.
@@ -31,24 +31,23 @@ pub(crate) struct Slice<V> {
     savepoint: Savepoint<V>,
 
     pub(super) copy: Option<Box<dyn LocalCopy>>,
+    pub(super) held: Held,
+    /// The slots that have changed since the copy was last saved.
+    pub(super) unsaved: Vec<u32>,
+    pub(super) tail_bytes: usize,
     pub(super) failure: Option<StepError>,
-    /// The sum of the entries' `heap_bytes`.
+    /// The sum of the entries' heaps, and the part of it that is their keys'.
     pub(super) heap_bytes: usize,
+    pub(super) key_heap_bytes: usize,
+    /// The average heap of the values that the last round sealed.
+    last_heap_bytes: usize,
     dirty_bytes: usize,
-    /// At least the number of entries that are `None`.
-    pub(super) deleted: usize,
-}
-
-pub(super) struct Entry<V> {
-    pub key: KeyBytes,
-    pub value: Option<V>,
-    /// From `open_stamp` on: the open round changed this entry, and `open[stamp - open_stamp]` undoes it.
-    pub stamp: u64,
-    pub heap_bytes: u32,
-    /// Whether it was looked up since the last eviction.
-    pub used: bool,
-    /// Whether a scan found it deleted and took it out of `ordered`.
-    pub unordered: bool,
+    /// How many entries are marked [`VOID`].
+    pub(super) void: usize,
+    /// A sweep has yet to look at the slots before this.
+    pub(super) unswept: usize,
+    lookups: u64,
+    misses: u64,
 }
 
 /// The hash is kept beside the slot so that growing the table does not touch the entries.
@@ -93,23 +92,32 @@ impl<V: State> Slice<V> {
             sealed: Vec::new(),
             savepoint: Savepoint { record: None, open_len: 0, overwritten: Vec::new() },
             copy: None,
+            held: Held::All,
+            unsaved: Vec::new(),
+            tail_bytes: 0,
             failure: None,
             heap_bytes: 0,
+            key_heap_bytes: 0,
+            last_heap_bytes: 0,
             dirty_bytes: 0,
-            deleted: 0,
+            void: 0,
+            unswept: 0,
+            lookups: 0,
+            misses: 0,
         }
     }
 
     #[inline]
     pub fn get(&mut self, key: &[u8]) -> Option<&V> {
         let hash = self.hash(key);
+        self.lookups += 1;
         let slot = match self.find(hash, key) {
             Some(slot) => slot,
-            None if self.copy.is_none() => return None,
+            None if self.fuller_copy().is_none() => return None,
             None => self.load(hash, key),
         };
         let entry = &mut self.entries[slot as usize];
-        entry.used = true;
+        entry.set(USED, true);
         entry.value.as_ref()
     }
 
@@ -183,30 +191,45 @@ impl<V: State> Slice<V> {
     #[inline]
     fn slot(&mut self, key: &[u8]) -> u32 {
         let hash = self.hash(key);
+        self.lookups += 1;
         self.find(hash, key).unwrap_or_else(|| self.load(hash, key))
     }
 
     /// Adds the entry for a key that is not in memory, with its confirmed value.
     fn load(&mut self, hash: u32, key: &[u8]) -> u32 {
         let slot = self.insert(hash, key);
-        if let Some(copy) = &self.copy {
+        if let Some(copy) = self.fuller_copy() {
             let stored = copy.get(key).map_err(|e| StepError::with_cause(Cause::LocalCopy, e));
-            if let Err(error) = stored.and_then(|bytes| self.set_decoded(slot, bytes.as_deref())) {
-                self.failure.get_or_insert(error);
+            self.misses += 1;
+            match stored
+                .and_then(|bytes| bytes.map(|it| self.format.decode_copied(&it)).transpose())
+            {
+                Ok(decoded) => {
+                    self.entries[slot as usize].set(COPIED, decoded.is_some());
+                    self.fill(slot, decoded);
+                }
+                Err(error) => _ = self.failure.get_or_insert(error),
             }
         }
         slot
     }
 
     #[inline]
-    fn insert(&mut self, hash: u32, key: &[u8]) -> u32 {
+    pub(super) fn insert(&mut self, hash: u32, key: &[u8]) -> u32 {
         let slot = u32::try_from(self.entries.len()).expect("the budget keeps a slice below 2^32");
-        let key = KeyBytes::from_slice(key);
+        let mut entry = Entry::new(KeyBytes::from_slice(key));
         if let Some(ordered) = &mut self.ordered {
-            ordered.insert(key.clone(), slot);
+            ordered.insert(entry.key.clone(), slot);
         }
-        let (value, used, unordered) = (None, false, false);
-        self.entries.push(Entry { key, value, stamp: 0, heap_bytes: 0, used, unordered });
+        entry.set_heap_bytes(entry.key_heap_bytes());
+        self.key_heap_bytes += entry.key_heap_bytes();
+        self.heap_bytes += entry.heap_bytes();
+        if self.entries.len() == self.entries.capacity() {
+            // Spare room counts against the budget, so it grows by less than a vector would.
+            let part = if self.held == Held::All { 2 } else { 4 };
+            self.entries.reserve_exact(4 + self.entries.len() / part);
+        }
+        self.entries.push(entry);
         self.index.insert_unique(widen(hash), Bucket { hash, slot }, |bucket| widen(bucket.hash));
         slot
     }
@@ -215,47 +238,63 @@ impl<V: State> Slice<V> {
     #[inline]
     fn revive(&mut self, slot: u32) -> &mut Entry<V> {
         let entry = &mut self.entries[slot as usize];
-        if entry.unordered
+        if entry.is(UNORDERED)
             && let Some(ordered) = &mut self.ordered
         {
             ordered.insert(entry.key.clone(), slot);
-            entry.unordered = false;
+            entry.set(UNORDERED, false);
         }
         entry
     }
 
-    pub(super) fn shrink_index(&mut self) {
-        self.index.shrink_to(self.entries.len() * 2, |bucket| widen(bucket.hash));
+    /// Builds the table anew, since one that keys were taken from grows sooner than it must.
+    pub(super) fn retain_in_index(&mut self, mut renumber: impl FnMut(&mut u32) -> bool) {
+        let new = HashTable::with_capacity(self.entries.len());
+        for mut bucket in mem::replace(&mut self.index, new) {
+            if renumber(&mut bucket.slot) {
+                self.index.insert_unique(widen(bucket.hash), bucket, |bucket| widen(bucket.hash));
+            }
+        }
     }
 
-    fn set_decoded(&mut self, slot: u32, bytes: Option<&[u8]>) -> Result<(), StepError> {
-        self.revive(slot).value = bytes.map(|bytes| self.format.decode(bytes)).transpose()?;
-        self.weigh(slot, bytes);
-        Ok(())
-    }
-
-    /// Takes a value that owns heap memory to need about twice its encoded size.
+    /// Sets a confirmed value.
     #[inline]
-    fn weigh(&mut self, slot: u32, encoded: Option<&[u8]>) {
+    pub(super) fn fill(&mut self, slot: u32, value: Option<V>) {
+        let heap_bytes = value.as_ref().filter(|_| mem::needs_drop::<V>()).map(heap_bytes);
+        self.revive(slot).value = value;
+        self.weigh(slot, heap_bytes.unwrap_or(0));
+    }
+
+    #[inline]
+    fn weigh(&mut self, slot: u32, value_heap_bytes: usize) {
+        if mem::needs_drop::<V>() {
+            let entry = &mut self.entries[slot as usize];
+            self.heap_bytes -= entry.heap_bytes();
+            entry.set_heap_bytes(entry.key_heap_bytes() + value_heap_bytes);
+            self.heap_bytes += entry.heap_bytes();
+        }
+        self.recount(slot);
+    }
+
+    #[inline]
+    pub(super) fn recount(&mut self, slot: u32) {
         let entry = &mut self.entries[slot as usize];
-        let key_bytes = if entry.key.spilled() { entry.key.len() + 16 } else { 0 };
-        let value_bytes =
-            encoded.filter(|_| mem::needs_drop::<V>()).map_or(0, |v| 2 * v.len() + 16);
-        self.heap_bytes -= entry.heap_bytes as usize;
-        entry.heap_bytes = u32::try_from(key_bytes + value_bytes).unwrap_or(u32::MAX);
-        self.heap_bytes += entry.heap_bytes as usize;
-        self.deleted += usize::from(encoded.is_none());
+        self.void = self.void + usize::from(entry.is_void()) - usize::from(entry.is(VOID));
+        entry.set(VOID, entry.is_void());
     }
 
     /// Logs what a slot held, if the round or the record would need it to undo a change.
     #[inline]
     fn remember(&mut self, slot: u32, before: impl FnOnce(&Option<V>) -> Option<V>) {
-        self.revive(slot).used = true;
+        self.revive(slot).set(USED, true);
         let entry = &mut self.entries[slot as usize];
         if entry.stamp < self.open_stamp {
             let value = before(&entry.value);
             entry.stamp = self.open_stamp + self.open.len() as u64;
-            self.dirty_bytes += Self::ENTRY_BYTES + entry.key.len() + entry.heap_bytes as usize;
+            // A new value has not been weighed yet, and is taken to be like those that last were.
+            let heap_bytes =
+                if value.is_some() { entry.heap_bytes() } else { self.last_heap_bytes };
+            self.dirty_bytes += Self::ENTRY_BYTES + entry.key.len() + heap_bytes;
             self.open.push(Before { slot, value });
         } else if self.savepoint.record.is_some() {
             self.savepoint.overwritten.push(Before { slot, value: before(&entry.value) });
@@ -267,9 +306,9 @@ impl<V: State> Slice<V> {
         while self.open.len() > keep
             && let Some(before) = self.open.pop()
         {
-            self.deleted += usize::from(before.value.is_none());
             let entry = self.revive(before.slot);
             (entry.value, entry.stamp) = (before.value, 0);
+            self.recount(before.slot);
         }
     }
 }
@@ -277,26 +316,25 @@ impl<V: State> Slice<V> {
 impl<V: State> StoreSlice for Slice<V> {
     fn seal(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError> {
         assert!(self.sealed.is_empty(), "a round was sealed before the last was confirmed");
-        let (mut buffer, mut is_first) = (Vec::new(), true);
+        let (mut buffer, mut sealed_heap_bytes, mut is_first) = (Vec::new(), 0, true);
         for rank in 0..self.open.len() {
             let slot = self.open[rank].slot;
             let entry = &self.entries[slot as usize];
-            let encoded = match &entry.value {
-                Some(value) => {
-                    self.format.encode(value, &mut buffer)?;
-                    if mem::take(&mut is_first) {
-                        self.format.check::<V>(&buffer)?;
-                    }
-                    Some(&buffer[..])
-                }
-                None => None,
-            };
+            let encode = |value| self.format.encode(value, &mut buffer);
+            let heap_bytes = entry.value.as_ref().map(encode).transpose()?;
+            let encoded = heap_bytes.map(|_| &buffer[..]);
+            if encoded.is_some() && mem::take(&mut is_first) {
+                self.format.check::<V>(&buffer)?;
+            }
             // A key that came and went within the round was never stored.
             if encoded.is_some() || self.open[rank].value.is_some() {
                 write(&entry.key, encoded).map_err(|e| StepError::with_cause(Cause::Program, e))?;
+                self.log(slot, encoded);
             }
-            self.weigh(slot, encoded);
+            self.weigh(slot, heap_bytes.unwrap_or(0));
+            sealed_heap_bytes += heap_bytes.filter(|_| mem::needs_drop::<V>()).unwrap_or(0);
         }
+        self.last_heap_bytes = sealed_heap_bytes / self.open.len().max(1);
         self.open_stamp += self.open.len() as u64;
         mem::swap(&mut self.open, &mut self.sealed);
         self.savepoint(None);
@@ -305,8 +343,10 @@ impl<V: State> StoreSlice for Slice<V> {
     }
 
     fn confirm(&mut self) {
+        let room = 4 * self.sealed.len().max(256);
         self.sealed.clear();
-        self.drop_deleted();
+        self.sealed.shrink_to(room);
+        self.drop_void();
     }
 
     fn undo(&mut self) {
@@ -327,31 +367,34 @@ impl<V: State> StoreSlice for Slice<V> {
     }
 
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError> {
-        let slot = self.slot(key);
-        self.set_decoded(slot, value)?;
-        self.drop_deleted();
-        Ok(())
-    }
-
-    fn dump(&self, write: &mut WriteEntry<'_>) -> Result<(), StepError> {
-        assert!(self.sealed.is_empty(), "a slice was dumped with a round sealed");
-        let mut buffer = Vec::new();
-        for entry in &self.entries {
-            let confirmed = match entry.stamp.checked_sub(self.open_stamp) {
-                Some(rank) => &self.open[rank as usize].value,
-                None => &entry.value,
-            };
-            if let Some(value) = confirmed {
-                self.format.encode(value, &mut buffer)?;
-                write(&entry.key, Some(&buffer))
-                    .map_err(|error| StepError::with_cause(Cause::LocalCopy, error))?;
-            }
-        }
+        let (hash, decoded) = (self.hash(key), value.map(|it| self.format.decode(it)).transpose()?);
+        let slot = self.find(hash, key).unwrap_or_else(|| {
+            // Assuming that the copy has it spares a lookup, and at worst costs a needless deletion.
+            let (slot, may_be_copied) = (self.insert(hash, key), self.fuller_copy().is_some());
+            self.entries[slot as usize].set(COPIED, may_be_copied);
+            slot
+        });
+        self.fill(slot, decoded);
+        self.log(slot, value);
+        self.drop_void();
         Ok(())
     }
 
     fn attach(&mut self, copy: Box<dyn LocalCopy>) {
-        self.copy = Some(copy);
+        assert!(self.entries.is_empty(), "a slice took up a copy after it was used");
+        (self.copy, self.held) = (Some(copy), Held::Before(KeyBytes::new()));
+    }
+
+    fn start_copy(&mut self, copy: Option<Box<dyn LocalCopy>>) {
+        self.replace_copy(copy);
+    }
+
+    fn save(&mut self, write: &mut WriteEntry<'_>) -> Result<(), StepError> {
+        self.write_unsaved(write)
+    }
+
+    fn load_more(&mut self, bytes: usize) -> Result<(), StepError> {
+        self.load_next(bytes)
     }
 
     fn shrink_to(&mut self, bytes: usize) {
@@ -360,12 +403,18 @@ impl<V: State> StoreSlice for Slice<V> {
         }
     }
 
-    fn entries(&self) -> usize {
-        self.entries.len().saturating_sub(self.deleted)
-    }
-
-    fn memory_bytes(&self) -> usize {
-        self.entries.len() * self.fixed_bytes_per_entry() + self.heap_bytes
+    fn stats(&self) -> SliceStats {
+        SliceStats {
+            entries: self.entries.len() - self.void,
+            memory_bytes: self.total_bytes(),
+            entry_bytes: Self::ENTRY_BYTES + self.heap_bytes / self.entries.len().max(1),
+            unsaved: self.unsaved.len(),
+            tail_bytes: self.tail_bytes,
+            is_whole: self.held == Held::All,
+            is_loading: matches!(self.held, Held::Before(_)),
+            hits: self.lookups - self.misses,
+            misses: self.misses,
+        }
     }
 
     fn dirty_bytes(&self) -> usize {

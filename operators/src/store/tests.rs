@@ -14,9 +14,16 @@ impl LocalCopy for MapCopy {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
         Ok(self.0.lock().get(key).cloned())
     }
-    fn scan(&self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, BoxError> {
+    fn scan(
+        &self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<EncodedEntry>, BoxError> {
         let map = self.0.lock();
-        Ok(map.range(start.to_vec()..).take(limit).map(|(k, v)| (k.clone(), v.clone())).collect())
+        let range =
+            map.range(start.to_vec()..).take_while(|(k, _)| end.is_none_or(|end| ***k < *end));
+        Ok(range.take(limit).map(|(k, v)| (k.clone(), v.clone())).collect())
     }
 }
 
@@ -41,7 +48,9 @@ fn random_record(
     slice.savepoint(Some(record));
     let spread = if rng.bool() { 4 } else { 900 };
     for _ in 0..rng.usize(1..6) {
-        let key = [&[rng.u8(..3)][..], &rng.u16(..spread).to_be_bytes()].concat();
+        let group = rng.u8(..3);
+        let key =
+            [&vec![group; 1 + 12 * group as usize][..], &rng.u16(..spread).to_be_bytes()].concat();
         assert_eq!(slice.get(&key), model.get(&key));
         let value = (rng.u8(..5) > 1).then(|| rng.u32(..));
         if rng.bool() {
@@ -66,9 +75,60 @@ fn random_record(
     }
 }
 
+fn save(slice: &mut Slice<u32>, copy: &MapCopy, changelog: &Encoded) {
+    let (mut saved, mut last) = (copy.0.lock(), None);
+    let mut write = |key: &[u8], value: Option<&[u8]>| {
+        assert!(last.replace(key.to_vec()) < last, "keys must ascend");
+        writer(&mut saved)(key, value)
+    };
+    slice.save(&mut write).unwrap();
+    assert!(*saved == *changelog);
+}
+
+/// A new slice, from a copy and the changes that it lacks.
+fn restarted(copy: &MapCopy, changelog: &Encoded) -> Slice<u32> {
+    let (mut slice, saved) = (Slice::new(Format::default()), copy.0.lock().clone());
+    slice.attach(Box::new(copy.clone()));
+    for key in saved.keys().chain(changelog.keys()).filter(|&k| saved.get(k) != changelog.get(k)) {
+        slice.restore(key, changelog.get(key).map(|value| &value[..])).unwrap();
+    }
+    slice
+}
+
+fn commit<V: State>(slice: &mut Slice<V>) {
+    slice.seal(&mut |_, _| Ok(())).unwrap();
+    slice.confirm();
+}
+
+#[test]
+fn a_sweep_reaches_every_entry_while_they_move_between_memory_and_the_copy() {
+    let (mut slice, copy) = (Slice::<u32>::new(Format::default()), MapCopy::default());
+    slice.start_copy(Some(Box::new(copy.clone())));
+    let settle = |slice: &mut Slice<u32>, bytes| {
+        commit(slice);
+        slice.save(&mut writer(&mut copy.0.lock())).unwrap();
+        slice.shrink_to(bytes);
+    };
+    (0..5000u32).for_each(|n| _ = slice.put(&n.to_be_bytes(), Some(n)));
+    settle(&mut slice, 200_000);
+    let (mut swept, mut turns) = (Some(Swept::Nothing), 0);
+    while let Some(from) = swept {
+        // The copy still says that this one is to go.
+        slice.put(&4999u32.to_be_bytes(), Some(0));
+        swept = slice.sweep(from, 200, |n| n % 3 == 0);
+        turns += 1;
+        match swept {
+            Some(Swept::PartOfMemory) => settle(&mut slice, 150_000 - 5000 * turns),
+            _ => commit(&mut slice),
+        }
+    }
+    let left = slice.scan(&[]).map(|(_, n)| n);
+    assert!(left.eq((0..5000).step_by(3).chain([0])) && turns > 20, "{turns}");
+}
+
 #[test]
 fn a_slice_follows_a_model_through_undo_spill_and_eviction() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut slice = Slice::<u32>::new(Format::default());
         let (mut model, mut confirmed) = (BTreeMap::new(), BTreeMap::new());
@@ -85,15 +145,23 @@ fn a_slice_follows_a_model_through_undo_spill_and_eviction() {
                 }
                 (0..4, Some(round)) => {
                     (changelog, confirmed) = round;
-                    copy.iter().for_each(|copy| copy.0.lock().clone_from(&changelog));
                     slice.confirm();
-                    if copy.is_none() && record > seed * 700 {
-                        let new = copy.insert(MapCopy::default());
-                        slice.dump(&mut writer(&mut new.0.lock())).unwrap();
-                        assert_eq!(*new.0.lock(), changelog, "seed {seed}");
-                        slice.attach(Box::new(new.clone()));
+                    if copy.is_none() && record > seed * 400 {
+                        slice.start_copy(Some(Box::new(copy.insert(MapCopy::default()).clone())));
                     }
-                    slice.shrink_to(rng.usize(..100_000));
+                    let Some(copy) = &copy else { continue };
+                    match rng.u8(..8) {
+                        0..3 => save(&mut slice, copy, &changelog),
+                        3 => {
+                            slice = restarted(copy, &changelog);
+                            model.clone_from(&confirmed);
+                        }
+                        _ => {}
+                    }
+                    match seed % 2 {
+                        0 => slice.shrink_to(rng.usize(..100_000)),
+                        _ => slice.load_more(rng.usize(..100_000)).unwrap(),
+                    }
                 }
                 (4, _) => {
                     slice.undo();
@@ -127,8 +195,7 @@ fn deleted_keys_give_their_memory_back() {
             slice.put(&(round * 500 + key).to_be_bytes(), Some(key));
             slice.put(&(round * 500 + key).wrapping_sub(500).to_be_bytes(), None);
         }
-        slice.seal(&mut |_, _| Ok(())).unwrap();
-        slice.confirm();
+        commit(&mut slice);
         peak = peak.max(slice.entries.len());
     }
     assert!(peak <= 2000, "{peak} entries for 500 live keys");
@@ -141,7 +208,12 @@ fn an_unreadable_local_copy_is_reported() {
         fn get(&self, _: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
             Err("bad sector".into())
         }
-        fn scan(&self, _: &[u8], _: usize) -> Result<Vec<EncodedEntry>, BoxError> {
+        fn scan(
+            &self,
+            _: &[u8],
+            _: Option<&[u8]>,
+            _: usize,
+        ) -> Result<Vec<EncodedEntry>, BoxError> {
             Err("bad sector".into())
         }
     }

@@ -7,7 +7,7 @@ use super::Program;
 use super::kafka::KafkaArgs;
 use super::size::parse_size;
 use crate::settings::MAX_SHARDS;
-use crate::{Guarantee, Runtime};
+use crate::{Guarantee, Runtime, StateStore};
 
 /// The flags that every job takes. To add your own, put this in a clap 4 parser with
 /// `#[command(flatten)]`.
@@ -47,6 +47,10 @@ pub struct JobArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     state_memory: Option<usize>,
 
+    /// What keeps state on disk: lsm, or sled in a build with that feature
+    #[arg(long, value_name = "NAME", default_value_t)]
+    state_store: StateStore,
+
     /// The most input, output or changed state in one transaction [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_round_size: Option<usize>,
@@ -76,6 +80,7 @@ impl JobArgs {
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
         let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
         let mut runtime = self.kafka.runtime(data_dir).job_id(id).guarantee(self.guarantee);
+        runtime = runtime.state_store(self.state_store);
         if let Some(shards) = self.shards {
             runtime = runtime.shards(shards);
         }

@@ -5,9 +5,11 @@
 
 mod backlog;
 mod barrier;
+mod budget;
 mod calls;
 mod commit;
 mod control;
+mod copies;
 mod dead_letters;
 mod intake;
 mod ownership;
@@ -75,7 +77,6 @@ pub(crate) struct Driver {
     /// No round that still has room commits before this.
     commit_at: Instant,
     pause: Duration,
-    local_rebuilds: u32,
 }
 
 struct Sealed {
@@ -107,7 +108,6 @@ impl Driver {
             resume_at: Instant::now(),
             commit_at: Instant::now(),
             pause: FIRST_PAUSE,
-            local_rebuilds: 0,
             job,
         };
         if let Err(setback) = driver.rebuild().await {
@@ -155,6 +155,9 @@ impl Driver {
                 return self.replay().await;
             }
             self.answer_queries().await?;
+            if self.shards.tend_at().is_some_and(|at| at <= Instant::now()) {
+                self.shards.tend().await?;
+            }
         }
 
         let (now, job) = (Instant::now(), self.job.clone());
@@ -287,6 +290,7 @@ impl Driver {
     ) -> Result<(), Setback> {
         let commit_at = self.has_open_round().then_some(self.commit_at);
         let alarms = commit_at.into_iter().chain([self.resume_at]).filter(|&at| at > now);
+        let alarms = alarms.chain(self.shards.tend_at().filter(|_| self.is_settled()));
         let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| may_work)).min();
         let group = OptionFuture::from(self.ownership.as_mut().map(Ownership::changed));
         tokio::select! {

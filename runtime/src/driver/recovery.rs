@@ -11,8 +11,6 @@ use crate::{Error, ErrorKind};
 
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A local copy that fails more often than this is on a bad or full disk.
-const MAX_LOCAL_REBUILDS: u32 = 3;
 
 fn is_fenced_producer(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced && error.client_error().is_some()
@@ -44,9 +42,8 @@ impl Driver {
                     sleep_until(self.resume_at).await;
                     self.rebuild().await
                 }
-                Setback::LocalCopy(error) if self.local_rebuilds < MAX_LOCAL_REBUILDS => {
+                Setback::LocalCopy(error) if self.shards.may_discard_local() => {
                     tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
-                    self.local_rebuilds += 1;
                     if let Some(ownership) = &mut self.ownership {
                         ownership.restore_all(&mut self.shards).await;
                     }

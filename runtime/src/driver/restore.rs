@@ -11,6 +11,9 @@ use crate::cluster::progress::POLL_INTERVAL;
 use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
 use crate::shard::Setback;
 
+/// How much of the local copies is read before the first round. The rest follows between rounds.
+const LOAD_AT_START_BYTES: usize = 16 << 20;
+
 /// Replaces `shards` with the wanted ones, and fills the stores that have these changelogs.
 pub(crate) async fn restore(
     job: &Deployment,
@@ -49,7 +52,6 @@ pub(crate) async fn restore(
         for (partition, offset) in adopted.await?.into_iter().flatten() {
             consumer.seek(&partition, offset)?;
         }
-        shards.fit_memory().await?;
     }
 
     let mut records = 0;
@@ -69,6 +71,8 @@ pub(crate) async fn restore(
         shards.fit_memory().await?;
     }
     job.release_tombstones().await?;
+    shards.load_copies(LOAD_AT_START_BYTES).await?;
+    shards.upkeep.look_again();
     tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");
-    shards.flush_copies().await
+    Ok(())
 }

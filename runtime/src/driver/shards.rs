@@ -1,40 +1,35 @@
-//! A job's shards, the threads that work on them, and the memory that they share.
+//! A job's shards and the threads that work on them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use semel_client::Offsets;
 use semel_operators::engine::{Alarms, Times};
-use tokio::time::Instant;
 
+use super::copies::Upkeep;
 use crate::Error;
 use crate::job::Deployment;
 use crate::pool::Pool;
 use crate::shard::{LocalState, Setback, Shard};
 
-/// How often local copies are synced and snapshots considered, while state changes. It bounds the work of a restart.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 /// Without threads the input is still divided, so that tests take the same path as production.
 const INLINE_LANES: usize = 3;
 
 pub(crate) struct Shards {
     job: Arc<Deployment>,
-    pool: Pool,
+    pub(super) pool: Pool,
     /// A worker thread owns a shard while it runs its task; between tasks all of ours are here.
     shards: Vec<Option<Box<Shard>>>,
     local: Option<Arc<LocalState>>,
-    flushed_at: Instant,
+    pub(super) upkeep: Upkeep,
     /// Set to cut a restore short, whose result is then of no use.
     pub unwanted: Arc<AtomicBool>,
 }
 
 impl Shards {
     pub fn new(job: Arc<Deployment>) -> Result<Self, Error> {
-        let settings = &job.settings;
-        let local = (settings.state_dir.as_ref())
-            .map(|dir| Arc::new(LocalState::new(dir.join(&job.id), settings.state_memory / 8)));
+        let local = LocalState::of(&job).map(Arc::new);
         Self::with_local(job, local)
     }
 
@@ -45,13 +40,16 @@ impl Shards {
 
     /// A place to restore other shards in, with threads of its own.
     pub fn sibling(&self) -> Result<Self, Error> {
-        Self::with_local(self.job.clone(), self.local())
+        Ok(Self {
+            upkeep: self.upkeep.sibling(),
+            ..Self::with_local(self.job.clone(), self.local())?
+        })
     }
 
     fn with_local(job: Arc<Deployment>, local: Option<Arc<LocalState>>) -> Result<Self, Error> {
         let pool = Pool::new(job.settings.threads.min(job.shards as usize))?;
         let shards = (0..job.shards).map(|_| None).collect();
-        Ok(Self { job, pool, shards, local, flushed_at: Instant::now(), unwanted: Arc::default() })
+        Ok(Self { job, pool, shards, local, upkeep: Upkeep::default(), unwanted: Arc::default() })
     }
 
     pub fn is_unwanted(&self) -> bool {
@@ -77,6 +75,7 @@ impl Shards {
         let new =
             |index| wanted.contains(&index).then(|| Box::new(Shard::new(self.job.clone(), index)));
         self.shards = (0..self.job.shards).map(new).collect();
+        self.upkeep.look_again();
     }
 
     pub fn remove(&mut self, shard: u32) {
@@ -87,6 +86,7 @@ impl Shards {
         for &shard in wanted {
             self.shards[shard as usize] = other.shards[shard as usize].take();
         }
+        self.upkeep.look_again();
     }
 
     /// Each of the job's shards, if it is here.
@@ -158,72 +158,11 @@ impl Shards {
 
     /// Takes the sealed round as committed, with the offsets at which its writes ended.
     pub async fn confirm(&mut self, ends: Offsets) -> Result<(), Setback> {
-        self.run_on(Shard::has_sealed, move |shard| shard.confirm(&ends)).await?;
-        self.fit_memory().await?;
-        if self.flushed_at.elapsed() >= FLUSH_INTERVAL {
-            self.flush_local().await?;
-        }
-        Ok(())
+        let confirm = move |shard: &mut Shard| {
+            shard.confirm(&ends);
+            Ok(())
+        };
+        self.run_on(Shard::has_sealed, confirm).await?;
+        self.tend().await
     }
-
-    /// Shrinks the largest slices if all together are over the budget. No round may be sealed.
-    pub async fn fit_memory(&mut self) -> Result<(), Setback> {
-        let Some(local) = self.local() else { return Ok(()) };
-        let mut budget = self.job.settings.state_memory;
-        if local.is_open() {
-            budget -= local.cache_bytes;
-        }
-        let sizes: Vec<_> =
-            self.shards.iter_mut().flatten().flat_map(|s| s.memory_bytes()).collect();
-        if sizes.iter().sum::<usize>() > budget {
-            // An eviction visits every entry of a slice, so it makes room for many rounds at once.
-            let cap = cap_for(sizes, budget / 4 * 3);
-            self.run_on(|_| true, move |shard| shard.shrink_slices_to(cap, &local)).await?;
-        }
-        Ok(())
-    }
-
-    /// Shortens what the next start has to read. No round may be sealed.
-    pub async fn flush_local(&mut self) -> Result<(), Setback> {
-        if let Some(local) = self.local() {
-            let write = move |shard: &mut Shard| {
-                shard.write_snapshots(&local);
-                Ok(())
-            };
-            self.run_on(Shard::wants_snapshots, write).await?;
-        }
-        self.flush_copies().await
-    }
-
-    pub async fn flush_copies(&mut self) -> Result<(), Setback> {
-        self.flushed_at = Instant::now();
-        let open = self.local().into_iter().filter(|local| local.is_open()).collect();
-        self.pool.run(open, |local| local.flush()).await?.into_iter().collect()
-    }
-
-    /// Drops the shards and deletes their local copies.
-    pub async fn discard_local(&mut self) -> Result<(), Error> {
-        self.reset(&BTreeSet::new());
-        let local = self.local().into_iter().collect();
-        self.pool.run(local, |local| local.discard()).await?.into_iter().collect()
-    }
-}
-
-/// The largest size that slices can be cut down to with their total within `budget`.
-fn cap_for(mut sizes: Vec<usize>, mut budget: usize) -> usize {
-    sizes.sort_unstable();
-    for (index, &size) in sizes.iter().enumerate() {
-        let share = budget / (sizes.len() - index);
-        if size > share {
-            return share;
-        }
-        budget -= size;
-    }
-    usize::MAX
-}
-
-#[test]
-fn small_slices_stay_whole_and_large_ones_share_the_rest() {
-    assert_eq!(cap_for(vec![500, 10, 900, 30], 240), 100);
-    assert_eq!(cap_for(vec![10, 30], 240), usize::MAX);
 }

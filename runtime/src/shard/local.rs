@@ -1,118 +1,135 @@
-//! A job's local state: copies of the slices that outgrew their memory, and snapshots of the others.
+//! A job's local state: a copy on disk of each slice that has changed much or has outgrown its memory.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use semel_client::TopicPartition;
 use semel_operators::engine::{BoxError, EncodedEntry, LocalCopy};
-use semel_storage::state::{StateDb, StateSlice};
+use semel_storage::state::{Lsm, StateDb, StateError, StateSlice};
 
 use super::Setback;
-use crate::{Error, ErrorKind};
+use crate::job::Deployment;
+use crate::{Error, ErrorKind, StateStore};
 
-const COPIES: &str = "spilled";
+/// Enough for the filters of 10 million keys. What exceeds the cache's share is outside the budget.
+const MIN_CACHE_BYTES: usize = 16 << 20;
+/// They mostly wait for syncs.
+const WRITERS_PER_THREAD: usize = 4;
+const MAX_WRITERS: usize = 32;
 
-/// A job's state directory. A job with little state never creates it.
+/// A job's state directory, with a folder named after its store. A job with little state never creates it.
 pub(crate) struct LocalState {
+    job: Arc<Deployment>,
     dir: PathBuf,
-    pub cache_bytes: usize,
-    db: Mutex<Option<StateDb>>,
+    db: Mutex<Option<Arc<dyn StateDb>>>,
 }
 
 impl LocalState {
-    pub fn new(dir: PathBuf, cache_bytes: usize) -> Self {
-        Self { dir, cache_bytes, db: Mutex::new(None) }
+    /// `None` if the job has nowhere to keep it.
+    pub fn of(job: &Arc<Deployment>) -> Option<Self> {
+        let dir = job.settings.state_dir.as_ref()?.join(&job.id);
+        Some(Self { job: job.clone(), dir, db: Mutex::new(None) })
     }
 
+    /// Whether any slice has been saved, in this run or an earlier one.
     pub fn exists(&self) -> bool {
         self.dir.exists()
     }
 
-    /// Whether any slice has spilled, in this run or an earlier one.
-    pub fn has_copies(&self) -> bool {
-        self.dir.join(COPIES).exists()
+    fn cache_share(&self) -> usize {
+        self.job.settings.state_memory / 8
     }
 
-    pub fn snapshot_path(&self, changelog: &TopicPartition) -> PathBuf {
-        self.dir.join("snapshots").join(format!("{}-{}", changelog.topic(), changelog.partition()))
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.db.lock().is_some()
+    /// How much of the budget the store's cache takes.
+    pub fn memory_bytes(&self) -> usize {
+        self.db.lock().as_ref().map_or(0, |db| db.cached_bytes().min(self.cache_share()))
     }
 
     /// The copy of one changelog partition.
-    pub fn slice(&self, changelog: &TopicPartition) -> Result<StateSlice, Error> {
-        let mut db = self.db.lock();
-        let db = match &mut *db {
-            Some(db) => db,
-            closed => closed
-                .insert(StateDb::open(self.dir.join(COPIES), self.cache_bytes).map_err(unusable)?),
+    pub fn slice(&self, changelog: &TopicPartition) -> Result<DiskCopy, Setback> {
+        let db = match &mut *self.db.lock() {
+            Some(db) => db.clone(),
+            closed => closed.insert(self.open()?).clone(),
         };
-        Ok(db.slice(format!("{}/{}", changelog.topic(), changelog.partition())))
+        Ok(DiskCopy(Arc::new(Mutex::new(db.slice(&slice_name(changelog))?))))
     }
 
-    /// Shortens the changelog's tail that a restart has to read.
-    pub fn flush(&self) -> Result<(), Setback> {
-        let db = self.db.lock().clone();
-        db.map_or(Ok(()), |db| db.flush().map_err(damaged))
+    /// Deletes what this job has no use for. No start would see if that got ahead of its changelog.
+    fn open(&self) -> Result<Arc<dyn StateDb>, Setback> {
+        let settings = &self.job.settings;
+        let (store, cache_bytes) = (settings.state_store, self.cache_share().max(MIN_CACHE_BYTES));
+        let dir = self.dir.join(store.to_string());
+        let writers = (settings.threads * WRITERS_PER_THREAD).min(MAX_WRITERS);
+        let db: Arc<dyn StateDb> = match store {
+            #[cfg(feature = "sled")]
+            StateStore::Sled => Arc::new(semel_storage::state::Sled::open(&dir, cache_bytes)?),
+            _ => Arc::new(Lsm::open(&dir, cache_bytes, writers)?),
+        };
+        for other in StateStore::ALL.into_iter().filter(|&other| other != store) {
+            remove(&self.dir.join(other.to_string()))?;
+        }
+        let partitions = self.job.changelogs.iter().flat_map(|topic| &topic.partitions);
+        db.retain(&partitions.map(slice_name).collect::<Vec<_>>())?;
+        Ok(db)
     }
 
     /// Closes and deletes the directory. No slice may be in use.
     pub fn discard(&self) -> Result<(), Error> {
         self.db.lock().take();
-        match std::fs::remove_dir_all(&self.dir) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                Err(unusable(format!("cannot delete {}: {error}", self.dir.display())))
-            }
-            _ => Ok(()),
+        remove(&self.dir)
+    }
+}
+
+fn slice_name(changelog: &TopicPartition) -> String {
+    format!("{}/{}", changelog.topic(), changelog.partition())
+}
+
+fn remove(dir: &Path) -> Result<(), Error> {
+    match std::fs::remove_dir_all(dir) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            Err(unusable(format!("cannot delete {}: {error}", dir.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn unusable(cause: impl Display) -> Error {
+    Error::new(ErrorKind::LocalState, cause)
+}
+
+impl From<StateError> for Setback {
+    fn from(error: StateError) -> Self {
+        match error {
+            // Deleting the state would cure neither.
+            StateError::Full { .. } | StateError::Locked { .. } => Self::Fatal(unusable(error)),
+            _ => Self::LocalCopy(unusable(error)),
         }
     }
 }
 
-fn unusable(cause: impl Display) -> Error {
-    Error::new(ErrorKind::LocalState, cause)
+/// One slice's copy. The slice reads it and its shard writes it, never at once.
+#[derive(Clone)]
+pub(crate) struct DiskCopy(Arc<Mutex<Box<dyn StateSlice>>>);
+
+impl DiskCopy {
+    pub fn lock(&self) -> MutexGuard<'_, Box<dyn StateSlice>> {
+        self.0.lock()
+    }
 }
 
-pub(super) fn damaged(cause: impl Display) -> Setback {
-    Setback::LocalCopy(unusable(cause))
-}
-
-/// Lets a store read from its copy.
-pub(super) struct CopyReader(pub StateSlice);
-
-impl LocalCopy for CopyReader {
+impl LocalCopy for DiskCopy {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
-        Ok(self.0.get(key)?)
+        Ok(self.lock().get(key)?)
     }
 
-    fn scan(&self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, BoxError> {
-        Ok(self.0.scan(start, limit)?)
-    }
-}
-
-/// Changes on their way to a copy, in one allocation.
-#[derive(Default)]
-pub(super) struct Changes {
-    bytes: Vec<u8>,
-    lengths: Vec<(usize, Option<usize>)>,
-}
-
-impl Changes {
-    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.lengths.push((key.len(), value.map(<[u8]>::len)));
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.lengths[..])
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let mut rest = &self.bytes[..];
-        let mut next = move |len| rest.split_off(..len).expect("lengths match bytes");
-        self.lengths.iter().map(move |&(key, value)| (next(key), value.map(&mut next)))
+    fn scan(
+        &self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<EncodedEntry>, BoxError> {
+        Ok(self.lock().scan(start, end, limit)?)
     }
 }

@@ -4,7 +4,6 @@ mod inputs;
 mod local;
 mod outputs;
 mod shuffled;
-mod snapshot;
 mod stores;
 
 use std::collections::BTreeMap;
@@ -19,6 +18,7 @@ use semel_operators::engine::{
 pub(crate) use inputs::{RoundInputs, Span};
 pub(crate) use local::LocalState;
 use outputs::OutputBuffers;
+pub(crate) use stores::SliceUse;
 use stores::StoreLog;
 
 use crate::cluster::Marks;

@@ -1,90 +1,108 @@
 //! Keeps a shard's slices in step with their changelogs and local copies.
 
 use std::mem;
+use std::time::Duration;
 
 use semel_client::{FetchedBatch, Offsets, TopicPartition};
 use semel_operators::StepError;
-use semel_operators::engine::{self, StoreSlice};
-use semel_storage::state::{Position, StateSlice};
+use semel_operators::engine::{self, SliceStats, StoreSlice};
+use semel_storage::state::{Changes, Position, StateError};
+use tokio::time::Instant;
 
-use super::local::{Changes, CopyReader, LocalState, damaged};
-use super::snapshot::{self, Snapshot};
+use super::local::{DiskCopy, LocalState, unusable};
 use super::{Setback, Shard, Writes};
-use crate::job::{Deployment, JobTopic, misread, unreadable};
+use crate::job::{JobTopic, misread, unreadable};
 use crate::{Error, ErrorKind};
 
-/// How much of a slice goes to its new local copy at a time.
-const DUMP_CHUNK_BYTES: usize = 1 << 20;
+/// How much of a slice goes to its copy at a time.
+const SAVE_CHUNK_BYTES: usize = 16 << 20;
+/// How long a slice that fits in memory does without a copy, after a failure to write one.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+/// A restore starts so many offsets before a copy's position: a record and a marker.
+const OVERLAP: i64 = 2;
 
-/// So few changelog records are read too quickly to be worth a snapshot.
-const MIN_SNAPSHOT_GAIN: u64 = 8192;
+/// One slice's figures, in memory and on disk.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SliceUse {
+    pub memory: SliceStats,
+    /// About how many entries its copy has, if it has one.
+    pub copied: Option<usize>,
+    /// How much of its changelog a save would spare the next start. Zero while saves are paused.
+    pub unsaved_bytes: usize,
+}
 
 /// Where one slice is kept besides memory.
 pub(super) struct StoreLog {
     partition: TopicPartition,
     /// How much of the changelog the confirmed state reflects.
     position: Position,
-    copy: Option<StateSlice>,
-    /// The entries of the last snapshot, and the offset that it reflects.
-    snapshot: (u64, i64),
-    /// The sealed round's changes. They are kept only if there is a copy to apply them to.
-    sealed: Option<Changes>,
+    copy: Option<DiskCopy>,
+    paused_until: Option<Instant>,
+    /// The timestamp of the sealed round's changes.
+    sealed_ms: Option<i64>,
 }
 
 impl StoreLog {
     pub fn new(changelog: &JobTopic, shard: u32) -> Self {
         let partition = changelog.partitions[shard as usize].clone();
         let position = Position { incarnation: changelog.incarnation, offset: 0, as_of_ms: 0 };
-        Self { partition, position, copy: None, snapshot: (0, 0), sealed: None }
+        Self { partition, position, copy: None, paused_until: None, sealed_ms: None }
     }
 
     pub fn forget_sealed(&mut self) {
-        self.sealed = None;
+        self.sealed_ms = None;
     }
 
-    fn attach(&mut self, copy: StateSlice, slice: &mut dyn StoreSlice) {
-        slice.attach(Box::new(CopyReader(copy.clone())));
-        self.copy = Some(copy);
-    }
-
-    fn advance(&mut self, changes: &Changes, offset: i64, as_of_ms: i64) -> Result<(), Setback> {
-        self.position = Position { offset, as_of_ms, ..self.position };
-        let Some(copy) = &self.copy else { return Ok(()) };
-        copy.apply(changes.iter(), Some(self.position)).map_err(damaged)
-    }
-
-    /// Starts a local copy. Its position is written last, so a crash leaves one that is not used.
-    fn spill(&mut self, slice: &mut dyn StoreSlice, local: &LocalState) -> Result<(), Setback> {
-        let copy = local.slice(&self.partition)?;
-        copy.clear().map_err(damaged)?;
-        let mut chunk = Changes::default();
-        slice
-            .dump(&mut |key, value| {
-                chunk.push(key, value);
-                if chunk.size() >= DUMP_CHUNK_BYTES {
-                    copy.apply(mem::take(&mut chunk).iter(), None)?;
-                }
-                Ok(())
-            })
-            .map_err(|error| self.setback("spill", &error))?;
-        copy.apply(chunk.iter(), Some(self.position)).map_err(damaged)?;
-        tracing::debug!(changelog = %self.partition, "spilled to disk");
-        self.attach(copy, slice);
-        // One that is left is older than the copy, and is used only if that is lost.
-        let _ = std::fs::remove_file(local.snapshot_path(&self.partition));
-        Ok(())
-    }
-
-    /// A snapshot costs as much as the slice has entries, so it waits until it saves about that much.
-    fn wants_snapshot(&self, entries: u64, job: &Deployment) -> bool {
-        let (snapshot_entries, snapshot_offset) = self.snapshot;
-        let tail = self.position.offset.abs_diff(snapshot_offset);
-        // The built-in broker's log is as quick to read as a snapshot, so there only replaced records count.
-        let saved = match job.cluster {
-            Some(_) => 2 * tail,
-            None => (snapshot_entries + tail).saturating_sub(entries),
+    /// Sends the copy what it lacks of the confirmed state, starting it if there is none.
+    fn save(&mut self, slice: &mut dyn StoreSlice, local: &LocalState) -> Result<(), Setback> {
+        let copy = match &self.copy {
+            Some(_) if slice.stats().tail_bytes == 0 => return Ok(()),
+            Some(copy) => copy.clone(),
+            None => {
+                let copy = local.slice(&self.partition)?;
+                copy.lock().clear()?;
+                slice.start_copy(Some(Box::new(copy.clone())));
+                self.copy.insert(copy).clone()
+            }
         };
-        self.copy.is_none() && saved >= entries + MIN_SNAPSHOT_GAIN
+        let (mut copy, mut chunk) = (copy.lock(), Changes::default());
+        let saved = slice.save(&mut |key, value| {
+            if chunk.size() >= SAVE_CHUNK_BYTES {
+                copy.apply(mem::take(&mut chunk), None)?;
+            }
+            chunk.push(key, value);
+            Ok(())
+        });
+        saved.map_err(|error| match error.into_inner().downcast::<StateError>() {
+            Ok(error) => (*error).into(),
+            Err(error) => self.setback("save", &error.into()),
+        })?;
+        Ok(copy.apply(chunk, Some(self.position))?)
+    }
+
+    fn settle(&self) -> Result<(), Setback> {
+        Ok(self.copy.as_ref().map_or(Ok(()), |copy| copy.lock().settle())?)
+    }
+
+    /// Gives up a copy that has failed, if the slice can do without it.
+    fn survive(
+        &mut self,
+        slice: &mut dyn StoreSlice,
+        outcome: Result<(), Setback>,
+        now: Instant,
+    ) -> Result<(), Setback> {
+        match outcome {
+            Err(setback) if slice.stats().is_whole => {
+                let error = setback.into_error();
+                tracing::warn!(%error, "going on in memory; a restart will take longer");
+                // It may be what has filled the disk. If it stays, it is right for its position.
+                self.copy.take().map(|copy| copy.lock().clear());
+                slice.start_copy(None);
+                self.paused_until = Some(now + PAUSE_AFTER_FAILURE);
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn setback(&self, doing: &str, error: &StepError) -> Setback {
@@ -106,16 +124,11 @@ impl Shard {
             if slice.dirty_bytes() == 0 {
                 continue;
             }
-            let (mut buffer, mut changes) = (changelog.new_buffer(), Changes::default());
+            let mut buffer = changelog.new_buffer();
             slice
-                .seal(&mut |key, value| {
-                    if log.copy.is_some() {
-                        changes.push(key, value);
-                    }
-                    Ok(buffer.push(timestamp_ms, Some(key), value, &[])?)
-                })
+                .seal(&mut |key, value| Ok(buffer.push(timestamp_ms, Some(key), value, &[])?))
                 .map_err(|error| log.setback("save", &error))?;
-            log.sealed = Some(changes);
+            log.sealed_ms = Some(timestamp_ms);
             if !buffer.is_empty() {
                 writes.push((log.partition.clone(), buffer));
             }
@@ -124,60 +137,85 @@ impl Shard {
     }
 
     pub fn has_sealed(&self) -> bool {
-        self.logs.iter().any(|log| log.sealed.is_some())
+        self.logs.iter().any(|log| log.sealed_ms.is_some())
     }
 
     /// Takes the sealed round as committed, with the offsets at which its writes ended.
-    pub fn confirm(&mut self, ends: &Offsets) -> Result<(), Setback> {
+    pub fn confirm(&mut self, ends: &Offsets) {
         let now_ms = self.job.client.now_ms();
         for (log, slice) in self.stores() {
-            let Some(changes) = log.sealed.take() else { continue };
-            if let Some(end) = ends.get(&log.partition) {
-                log.advance(&changes, end, now_ms)?;
+            let Some(sealed_ms) = log.sealed_ms.take() else { continue };
+            if let Some(offset) = ends.get(&log.partition) {
+                log.position = Position { offset, as_of_ms: now_ms.max(sealed_ms), ..log.position };
             }
             slice.confirm();
         }
-        Ok(())
     }
 
-    /// The memory of each slice.
-    pub fn memory_bytes(&mut self) -> impl Iterator<Item = usize> {
-        self.stores().map(|(_, slice)| slice.memory_bytes())
-    }
-
-    /// Brings each slice down to `bytes`, spilling it if it must. No round may be sealed.
-    pub fn shrink_slices_to(&mut self, bytes: usize, local: &LocalState) -> Result<(), Setback> {
-        for (log, slice) in self.stores().filter(|(_, slice)| slice.memory_bytes() > bytes) {
-            if log.copy.is_none() {
-                log.spill(slice, local)?;
+    /// The figures of each slice, in the order of the plan's stores.
+    pub fn slice_uses(&self, now: Instant) -> impl Iterator<Item = SliceUse> {
+        self.logs.iter().zip(self.engine.slice_stats()).map(move |(log, memory)| {
+            let is_paused = log.paused_until.is_some_and(|until| now < until);
+            let copied = log.copy.as_ref().map(|copy| copy.lock().entries());
+            SliceUse {
+                memory,
+                copied,
+                unsaved_bytes: if is_paused { 0 } else { memory.tail_bytes },
             }
-            slice.shrink_to(bytes);
+        })
+    }
+
+    /// Starts the saves without which slices could not shrink to these sizes. No round may be sealed.
+    pub fn spill_slices(&mut self, sizes: &[usize], local: &LocalState) -> Result<(), Setback> {
+        for ((log, slice), &bytes) in self.stores().zip(sizes) {
+            // Saves cost least when they are large, so they wait while saved entries can make the room.
+            let SliceStats { memory_bytes, unsaved, entry_bytes, .. } = slice.stats();
+            if memory_bytes > bytes && (log.copy.is_none() || unsaved * entry_bytes > bytes / 2) {
+                log.save(slice, local)?;
+            }
         }
         Ok(())
     }
 
-    /// Whether [`write_snapshots`](Self::write_snapshots) has work to do.
-    pub fn wants_snapshots(&self) -> bool {
-        let mut stores = self.logs.iter().zip(self.engine.entries());
-        stores.any(|(log, entries)| log.wants_snapshot(entries as u64, &self.job))
-    }
-
-    /// No round may be sealed.
-    pub fn write_snapshots(&mut self, local: &LocalState) {
-        let job = self.job.clone();
-        for (log, slice) in
-            self.stores().filter(|(log, slice)| log.wants_snapshot(slice.entries() as u64, &job))
-        {
-            let path = local.snapshot_path(&log.partition);
-            let entries = snapshot::write(&path, log.position, slice).unwrap_or_else(|error| {
-                tracing::warn!(file = %path.display(), %error, "cannot write a snapshot; a restart will take longer");
-                slice.entries() as u64
-            });
-            log.snapshot = (entries, log.position.offset);
+    /// Evicts saved entries until each slice has its size. No round may be sealed.
+    pub fn shrink_slices(&mut self, sizes: &[usize]) -> Result<(), Setback> {
+        for ((log, slice), &bytes) in self.stores().zip(sizes) {
+            if slice.stats().memory_bytes > bytes {
+                log.settle()?;
+                slice.shrink_to(bytes);
+            }
         }
+        Ok(())
     }
 
-    /// Takes up the local copies and snapshots that the changelogs can continue, and returns where they do.
+    /// Reads about `bytes` more of each chosen slice's copy into memory.
+    pub fn load_slices(&mut self, chosen: &[bool], bytes: usize) -> Result<(), Setback> {
+        for ((log, slice), _) in self.stores().zip(chosen).filter(|(_, chosen)| **chosen) {
+            slice.load_more(bytes).map_err(|error| log.setback("load", &error))?;
+        }
+        Ok(())
+    }
+
+    /// Saves the chosen slices, and waits for those that are to be read, or for all if `is_last`. No
+    /// round may be sealed.
+    pub fn save_slices(
+        &mut self,
+        chosen: &[bool],
+        local: &LocalState,
+        (now, is_last): (Instant, bool),
+    ) -> Result<(), Setback> {
+        for ((log, slice), &chosen) in self.stores().zip(chosen) {
+            let mut saved = if chosen { log.save(slice, local) } else { Ok(()) };
+            // A read would take a full disk for damage.
+            if is_last || !slice.stats().is_whole {
+                saved = saved.and_then(|()| log.settle());
+            }
+            log.survive(slice, saved, now)?;
+        }
+        Ok(())
+    }
+
+    /// Takes up the local copies that the changelogs can continue, and returns where to read those from.
     pub fn adopt_local(
         &mut self,
         local: &LocalState,
@@ -190,34 +228,22 @@ impl Shard {
             // for which it keeps them is left for the restore, and for clocks that differ.
             let kept_ms = job.cluster.as_ref().map(|_| changelog.tombstones_kept_ms);
             let oldest_ms = kept_ms.map_or(i64::MIN, |kept_ms| job.client.now_ms() - kept_ms / 2);
+            let [start, end] = [starts, ends].map(|it| it.get(&log.partition).unwrap_or(0));
             let continues = |at: &Position| {
                 at.incarnation == changelog.incarnation
                     && at.as_of_ms >= oldest_ms
-                    && (starts.get(&log.partition)..=ends.get(&log.partition))
-                        .contains(&Some(at.offset))
+                    && (start..=end).contains(&at.offset)
             };
-            // What is refused is deleted: were it ahead of its log, it would look right once that had grown.
-            let path = local.snapshot_path(&log.partition);
-            let snapshot = Snapshot::read(&path).filter(|snapshot| continues(&snapshot.position));
-            if snapshot.is_none() && path.exists() {
-                std::fs::remove_file(&path).map_err(damaged)?;
-            }
-            let copy = local.has_copies().then(|| local.slice(&log.partition)).transpose()?;
-            let copied = copy.as_ref().map(StateSlice::position).transpose().map_err(damaged)?;
-            match (copy, copied.flatten().filter(continues), snapshot) {
-                (Some(copy), Some(position), _) => {
-                    log.position = position;
-                    log.attach(copy, slice);
-                }
-                (copy, _, snapshot) => {
-                    copy.map_or(Ok(()), |copy| copy.clear()).map_err(damaged)?;
-                    let Some(snapshot) = snapshot else { continue };
-                    let entries = snapshot.load(slice).map_err(damaged)?;
-                    (log.position, log.snapshot) =
-                        (snapshot.position, (entries, snapshot.position.offset));
-                }
-            }
-            positions.push((log.partition.clone(), log.position.offset));
+            let copy = local.slice(&log.partition)?;
+            let position = copy.lock().opened_at();
+            let Some(position) = position.filter(continues) else {
+                // Were it kept though ahead of its log, it would look right once that had grown.
+                copy.lock().clear()?;
+                continue;
+            };
+            slice.attach(Box::new(copy.clone()));
+            (log.position, log.copy) = (position, Some(copy));
+            positions.push((log.partition.clone(), start.max(position.offset - OVERLAP)));
         }
         Ok(positions)
     }
@@ -226,30 +252,23 @@ impl Shard {
     pub fn restore(&mut self, batches: &[FetchedBatch], ends: &Offsets) -> Result<u64, Setback> {
         let (mut records, job) = (0, self.job.clone());
         for (log, slice) in self.stores() {
-            let (mut changes, mut end, mut as_of_ms) =
-                (Changes::default(), None, log.position.as_of_ms);
             let limit = ends.get(&log.partition).unwrap_or(0);
-            // Memory must never be behind the copy, and only the copy gets these changes.
-            slice.shrink_to(0);
             for batch in batches.iter().filter(|batch| *batch.partition() == log.partition) {
                 for record in batch.records_from(batch.start()) {
                     let record = record.map_err(|error| unreadable(&log.partition, error))?;
                     if record.offset >= limit {
                         break;
+                    } else if record.offset >= log.position.offset {
+                        let restored = slice.restore(record.key.unwrap_or_default(), record.value);
+                        restored.map_err(|error| misread(&job.id, &log.partition, &error))?;
+                        (records, log.position.as_of_ms) = (records + 1, record.timestamp);
+                    } else if record.timestamp > log.position.as_of_ms {
+                        // The log was cut back, and has grown again without this copy.
+                        let cause = format!("{} was rewritten after its copy", log.partition);
+                        return Err(Setback::LocalCopy(unusable(cause)));
                     }
-                    let key = record.key.unwrap_or_default();
-                    if log.copy.is_some() {
-                        changes.push(key, record.value);
-                    } else {
-                        let misread = |error| misread(&job.id, &log.partition, &error);
-                        slice.restore(key, record.value).map_err(misread)?;
-                    }
-                    (records, as_of_ms) = (records + 1, record.timestamp);
                 }
-                end = Some(batch.next_offset().min(limit));
-            }
-            if let Some(end) = end {
-                log.advance(&changes, end, as_of_ms)?;
+                log.position.offset = log.position.offset.max(batch.next_offset().min(limit));
             }
         }
         Ok(records)

@@ -3,6 +3,7 @@
 mod calls;
 mod changes;
 mod codecs;
+mod copies;
 mod failures;
 mod file_formats;
 mod files;
@@ -12,7 +13,6 @@ mod operators;
 mod recovery;
 mod retention;
 mod rounds;
-mod snapshots;
 mod sources;
 mod spill;
 mod state;

@@ -1,6 +1,5 @@
 //! Jobs on a broker that deletes, compacts and expires.
 
-use std::path::Path;
 use std::time::Duration;
 
 use semel::client::testing::{Fault, Faults, Target};
@@ -118,23 +117,25 @@ async fn change(runtime: Runtime, set: bool, delete: bool) -> usize {
     count
 }
 
-fn has_snapshot(dir: &Path) -> bool {
-    dir.join(format!("job/snapshots/{CHANGELOG}-0")).exists()
-}
-
 #[tokio::test(start_paused = true)]
 async fn local_state_is_kept_however_old_unless_it_has_missed_a_tombstone_that_is_gone() {
-    for memory in [64 << 20, 16 << 10] {
+    for memory in [64 << 20, 64 << 10] {
         let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
         let with_dir = || inline(&client).state_dir(dir.path()).state_memory(memory);
         change(with_dir(), true, false).await;
-        let had_snapshot = has_snapshot(dir.path());
-        assert_eq!(had_snapshot, memory > 1 << 20);
+        let tables =
+            || files_in(dir.path()).into_iter().filter(|it| it.iter().any(|it| it == "tables"));
+        let read = || Vec::from_iter(tables().map(|path| std::fs::read(path).unwrap()));
+        let saved = read();
         wait(&client, 30).await;
         assert_eq!(change(with_dir(), false, false).await, KEYS as usize);
-        assert_eq!(has_snapshot(dir.path()), had_snapshot);
+        assert!(!saved.is_empty() && read() == saved);
 
         change(inline(&client), false, true).await;
+        // So few tombstones would not be worth a compaction.
+        let eager =
+            [("min.cleanable.dirty.ratio", Some("0")), ("max.compaction.lag.ms", Some("1"))];
+        client.admin().alter_topic(CHANGELOG, &eager).await.unwrap();
         wait(&client, 30).await;
         assert_eq!(records(&client, CHANGELOG).await.len(), KEYS as usize - 10);
         assert_eq!(change(with_dir(), false, false).await, KEYS as usize - 10);

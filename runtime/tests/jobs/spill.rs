@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use semel::client::testing::{self, Fault, Faults, Target};
 use semel::client::{self, Client};
-use semel::{Job, Runtime, Text};
+use semel::{ErrorKind, Job, Runtime, Text};
 
 use crate::support::*;
 
@@ -25,11 +25,6 @@ async fn count(runtime: Runtime, values: &[String]) -> Vec<(Text, u64)> {
     assert_eq!(app.query(&counts).get(first).await.unwrap(), Some(*count));
     app.shutdown().await.unwrap();
     entries
-}
-
-fn files_in(dir: &Path) -> Vec<std::path::PathBuf> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,5 +104,63 @@ async fn a_local_copy_that_is_behind_lost_damaged_or_foreign_changes_no_result()
             _ => {}
         }
         assert!(count(cramped(&client, dir), &all[3000..]).await == tally(&all), "{mishap}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_that_a_running_job_meets_is_rebuilt_however_often_it_comes() {
+    let (client, dir, (job, counts)) =
+        (Client::in_memory(), tempfile::tempdir().unwrap(), counter());
+    let all = random_values(6, 5000, 2000);
+    count(cramped(&client, dir.path()), &all[..2000]).await;
+    let app = cramped(&client, dir.path()).start(&job).await.unwrap();
+    for (mishaps, sent) in (1..).zip((2000..5000).step_by(600)) {
+        for file in files_in(dir.path()) {
+            let mut bytes = fs::read(&file).unwrap();
+            bytes.iter_mut().skip(50).step_by(500).for_each(|byte| *byte ^= 1);
+            if mishaps == 3 { fs::remove_file(file) } else { fs::write(file, bytes) }.unwrap();
+        }
+        // A query meets it first, or a round, or a write.
+        if mishaps == 1 {
+            assert!(app.query(&counts).entries().await.unwrap() == tally(&all[..sent]));
+        }
+        send(&app, &refs(&all[sent..sent + 600])).await;
+        app.drain().await.unwrap();
+        assert_eq!(app.stats().rounds_aborted, mishaps);
+        tokio::time::sleep(std::time::Duration::from_secs(1500)).await;
+    }
+    assert!(app.query(&counts).entries().await.unwrap() == tally(&all));
+    assert_eq!(values(&client, "out").await, all);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_stops_only_a_job_that_needs_it_and_loses_nothing() {
+    let all = random_values(7, 5000, 2500);
+    for needs_disk in [true, false] {
+        let (client, dir, (job, _)) =
+            (Client::in_memory(), tempfile::tempdir().unwrap(), counter());
+        count(cramped(&client, dir.path()), &all[..2000]).await;
+        let memory = if needs_disk { 64 << 10 } else { 64 << 20 };
+        let app = cramped(&client, dir.path()).state_memory(memory).start(&job).await.unwrap();
+        // These are the names of the lists of tables that each slice will write.
+        let mut links = files_in(dir.path());
+        links.retain(|file| file.ends_with("current"));
+        let lists = |file: &std::path::PathBuf| {
+            Vec::from_iter((0..99).map(|n| file.with_file_name(format!("v{n}"))))
+        };
+        let mut links: Vec<_> = links.iter().flat_map(lists).collect();
+        links.retain(|link| std::os::unix::fs::symlink("/dev/full", link).is_ok());
+
+        send(&app, &refs(&all[2000..4000])).await;
+        match app.drain().await.and(app.shutdown().await) {
+            Ok(()) => assert!(!needs_disk && links.iter().all(|link| !link.is_symlink())),
+            Err(error) => {
+                assert!(needs_disk && error.kind() == ErrorKind::LocalState, "{error}");
+                assert!(error.to_string().contains("is full; nothing is lost"), "{error}");
+                links.iter().for_each(|link| fs::remove_file(link).unwrap());
+            }
+        }
+        assert!(count(cramped(&client, dir.path()), &all[4000..]).await == tally(&all));
     }
 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use semel::client::{
@@ -78,6 +79,11 @@ pub fn counter() -> (Job, Table<Text, u64>) {
     values.clone().write(&output());
     let counts = values.key_by(Text::clone).count("counts");
     (job, counts)
+}
+
+pub fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
 /// Seeded values, of which there are `distinct` different ones.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use semel::testing::{Input, TestDriver};
-use semel::{Clock, Job, OnError, State, Table, Text, Topic};
+use semel::{Clock, Job, State, Table, Text, Topic};
 
 use crate::cases::*;
 use crate::events::*;
@@ -253,6 +253,6 @@ fn a_joined_row_that_holds_nothing_is_still_there_after_a_restart() {
     let mut test = TestDriver::start(&job).unwrap();
     test.send_all(&rows, [(1, 10), (2, 20)]).unwrap();
     test.send(&marks, 1, 0).unwrap();
-    test.restart(&job).unwrap();
+    test.restart().unwrap();
     assert_eq!(test.entries(&joined).unwrap(), [(1, (10, Some(()))), (2, (20, None))]);
 }

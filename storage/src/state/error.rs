@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 /// Why local state could not be read or written.
@@ -12,19 +12,24 @@ pub enum StateError {
         dir: PathBuf,
     },
     /// Stored bytes are not what was written.
-    #[error(
-        "the local state in {} is damaged ({detail}); delete that directory, and it is rebuilt \
-         from the changelog",
-        .dir.display()
-    )]
+    #[error("the local state in {} is damaged ({detail})", .dir.display())]
     Damaged {
         /// The directory.
         dir: PathBuf,
         /// What was found.
         detail: String,
     },
+    /// The disk has no room, or the user's quota is spent.
+    #[error(
+        "the disk of the local state in {} is full; nothing is lost: make room and start the job again",
+        .dir.display()
+    )]
+    Full {
+        /// The directory.
+        dir: PathBuf,
+    },
     /// The file system refused.
-    #[error("cannot use the local state in {}: {source}; check the disk's space and permissions", .dir.display())]
+    #[error("cannot use the local state in {}: {source}; check the disk and its permissions", .dir.display())]
     Io {
         /// The directory.
         dir: PathBuf,
@@ -35,7 +40,11 @@ pub enum StateError {
 
 impl StateError {
     pub(super) fn io(dir: &Path, source: io::Error) -> Self {
-        Self::Io { dir: dir.into(), source }
+        match source.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::Full { dir: dir.into() },
+            ErrorKind::UnexpectedEof => Self::damaged(dir, source),
+            _ => Self::Io { dir: dir.into(), source },
+        }
     }
 
     pub(super) fn damaged(dir: &Path, detail: impl ToString) -> Self {

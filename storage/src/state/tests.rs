@@ -1,162 +1,101 @@
+//! What every store must do.
+
 use std::collections::BTreeMap;
-use std::fs;
+use std::path::Path;
 
 use fastrand::Rng;
 
-use super::db::FORMAT_FOLDER;
 use super::*;
 
-const CACHE: usize = 1 << 20;
+pub(super) type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
-fn at(offset: i64) -> Option<Position> {
+pub(super) fn at(offset: i64) -> Option<Position> {
     Some(Position { incarnation: u128::MAX - 1, offset, as_of_ms: 0 })
 }
 
-fn put(slice: &StateSlice, key: &[u8], value: &[u8], offset: i64) {
-    slice.apply([(key, Some(value))], at(offset)).unwrap();
+pub(super) fn one(key: &[u8], value: &[u8]) -> Changes {
+    let mut changes = Changes::default();
+    changes.push(key, Some(value));
+    changes
 }
 
-#[test]
-fn slices_behave_like_separate_ordered_maps_across_reopening() {
-    let dir = tempfile::tempdir().unwrap();
-    let rng = &mut Rng::with_seed(1);
-    let bytes = |rng: &mut Rng| -> Vec<u8> {
-        (0..rng.usize(..3)).map(|_| [0, 1, 2, 255][rng.usize(..4)]).collect()
-    };
-    let mut models = ["", "a", "a\u{1}", "b"].map(|name| (name, BTreeMap::new(), None));
-    for _ in 0..4 {
-        let db = StateDb::open(dir.path(), CACHE).unwrap();
-        for offset in 0..200 {
-            let (name, model, position) = &mut models[rng.usize(..4)];
-            let slice = db.slice(name);
-            assert_eq!(slice.position().unwrap(), *position);
-            let (key, limit) = (bytes(rng), rng.usize(..25));
-            assert_eq!(slice.get(&key).unwrap().as_ref(), model.get(&key));
-            let expected: Vec<_> = model
-                .clone()
-                .split_off(&key)
-                .into_iter()
-                .take(limit)
-                .collect::<Vec<(_, Vec<u8>)>>();
-            assert_eq!(slice.scan(&key, limit).unwrap(), expected);
+/// Keys that often meet, and are often prefixes of one another. Some start with `stem` bytes more.
+fn random_key(rng: &mut Rng, stem: usize) -> Vec<u8> {
+    let mut key = vec![1; if rng.u8(..6) == 0 { stem } else { 0 }];
+    key.extend((0..rng.usize(..5)).map(|_| [0, 1, 2, 255][rng.usize(..4)]));
+    key
+}
 
+/// Up to `most` changes, which the model gets too.
+pub(super) fn random_changes(
+    rng: &mut Rng,
+    most: usize,
+    stem: usize,
+    model: &mut Model,
+) -> Changes {
+    let mut keys: Vec<_> = (0..rng.usize(..=most)).map(|_| random_key(rng, stem)).collect();
+    keys.sort();
+    keys.dedup();
+    let mut changes = Changes::default();
+    for key in keys {
+        let value = (rng.u8(..3) > 0).then(|| vec![rng.u8(..); rng.usize(..20)]);
+        changes.push(&key, value.as_deref());
+        match value {
+            Some(value) => model.insert(key, value),
+            None => model.remove(&key),
+        };
+    }
+    changes
+}
+
+fn check_reads(rng: &mut Rng, stem: usize, slice: &mut dyn StateSlice, model: &Model) {
+    for _ in 0..4 {
+        let start = random_key(rng, stem);
+        assert_eq!(slice.get(&start).unwrap().as_ref(), model.get(&start));
+        let (end, limit) = (rng.bool().then(|| random_key(rng, stem)), rng.usize(..25));
+        let expected = (model.range(start.clone()..))
+            .take_while(|(key, _)| end.as_ref().is_none_or(|end| *key < end))
+            .take(limit);
+        let found = slice.scan(&start, end.as_deref(), limit).unwrap();
+        assert!(found.iter().map(|(key, value)| (key, value)).eq(expected));
+    }
+}
+
+/// Slices behave like separate ordered maps, across reopening.
+pub(super) fn follows_a_model<D: StateDb>(seed: u64, stem: usize, open: impl Fn(&Path) -> D) {
+    let (rng, dir) = (&mut Rng::with_seed(seed), tempfile::tempdir().unwrap());
+    let mut models = ["a", "A", "a/"].map(|name| (name, Model::new(), None));
+    for _ in 0..3 {
+        let db = open(dir.path());
+        let mut slices = models.each_ref().map(|(name, ..)| db.slice(name).unwrap());
+        assert!(slices.iter().map(|it| it.opened_at()).eq(models.iter().map(|it| it.2)));
+        for offset in 0..40 {
+            let index = rng.usize(..slices.len());
+            let (slice, (_, model, position)) = (&mut *slices[index], &mut models[index]);
             if rng.u8(..30) == 0 {
                 slice.clear().unwrap();
-                (*model, *position) = (BTreeMap::new(), None);
-                continue;
+                (*model, *position) = (Model::new(), None);
+            } else {
+                *position = at(offset).filter(|_| rng.u8(..5) > 0);
+                slice.apply(random_changes(rng, 30, stem, model), *position).unwrap();
             }
-            let changes: Vec<_> =
-                (0..rng.usize(..6)).map(|_| (bytes(rng), rng.bool().then(|| bytes(rng)))).collect();
-            *position = at(offset).filter(|_| rng.u8(..5) > 0);
-            slice.apply(changes.iter().map(|(k, v)| (&k[..], v.as_deref())), *position).unwrap();
-            for (key, value) in changes {
-                match value {
-                    Some(value) => model.insert(key, value),
-                    None => model.remove(&key),
-                };
-            }
+            check_reads(rng, stem, slice, model);
         }
-        db.flush().unwrap();
     }
 }
 
-#[test]
-fn clearing_removes_more_than_one_chunk() {
+/// Only the named slices are kept, and only one user has the directory.
+pub(super) fn keeps_house<D: StateDb>(open: impl Fn(&Path) -> Result<D, StateError>) {
     let dir = tempfile::tempdir().unwrap();
-    let slice = StateDb::open(dir.path(), 0).unwrap().slice("s");
-    let keys: Vec<_> = (0..5_000u32).map(u32::to_be_bytes).collect();
-    slice.apply(keys.iter().map(|key| (&key[..], Some(&key[..]))), at(1)).unwrap();
-    slice.clear().unwrap();
-    assert_eq!((slice.position().unwrap(), slice.scan(b"", 1).unwrap()), (None, vec![]));
-}
-
-#[test]
-fn a_value_under_the_wrong_key_is_an_error() {
-    let dir = tempfile::tempdir().unwrap();
-    let db = StateDb::open(dir.path(), CACHE).unwrap();
-    let slice = db.slice("s");
-    put(&slice, b"a", b"1", 1);
-    put(&slice, b"b", b"2", 2);
-    db.with(|sled| {
-        let entries = sled.iter().collect::<Result<Vec<_>, _>>()?;
-        sled.insert(&entries[1].0, &entries[2].1)
-    })
-    .unwrap();
-    assert!(matches!(slice.get(b"a"), Err(StateError::Damaged { .. })));
-    assert!(matches!(slice.scan(b"", 9), Err(StateError::Damaged { .. })));
-}
-
-#[test]
-fn a_lost_write_leaves_the_slice_without_a_position() {
-    let dir = tempfile::tempdir().unwrap();
-    let db = StateDb::open(dir.path(), CACHE).unwrap();
-    put(&db.slice("s"), b"a", b"old", 1);
-    let (key, stale) = db.with(|sled| sled.last()).unwrap().unwrap();
-    put(&db.slice("s"), b"a", b"new", 2);
-    db.with(|sled| sled.insert(key, stale)).unwrap();
+    let db = open(dir.path()).unwrap();
+    for name in ["kept", "dropped"] {
+        db.slice(name).unwrap().apply(one(b"a", b"1"), at(1)).unwrap();
+    }
+    db.retain(&["kept".into()]).unwrap();
+    let slices = ["kept", "dropped"].map(|name| db.slice(name).unwrap());
+    assert_eq!(slices.each_ref().map(|slice| slice.opened_at()), [at(1), None]);
     drop(db);
-
-    let slice = StateDb::open(dir.path(), CACHE).unwrap().slice("s");
-    assert_eq!(slice.position().unwrap(), None);
-    slice.clear().unwrap();
-    put(&slice, b"a", b"new", 2);
-    assert_eq!(slice.position().unwrap(), at(2));
-}
-
-#[test]
-fn a_directory_in_use_is_refused_and_a_broken_one_is_wiped() {
-    let dir = tempfile::tempdir().unwrap();
-    let slice = StateDb::open(dir.path(), CACHE).unwrap().slice("s");
-    put(&slice, b"a", b"1", 1);
-    assert!(matches!(StateDb::open(dir.path(), CACHE), Err(StateError::Locked { .. })));
-    drop(slice);
-    assert_eq!(StateDb::open(dir.path(), CACHE).unwrap().slice("s").position().unwrap(), at(1));
-
-    fs::write(dir.path().join(FORMAT_FOLDER).join("conf"), "this is no configuration").unwrap();
-    fs::write(dir.path().join("bystander"), "kept").unwrap();
-    let slice = StateDb::open(dir.path(), CACHE).unwrap().slice("s");
-    assert_eq!((slice.position().unwrap(), slice.get(b"a").unwrap()), (None, None));
-    assert!(dir.path().join("bystander").exists());
-}
-
-#[test]
-fn a_flipped_byte_never_gives_entries_that_disagree_with_the_position() {
-    const ROUNDS: u32 = 6_000;
-    let entry =
-        |round: u32| ((round % 3_000).to_be_bytes().to_vec(), vec![(round / 30) as u8; 400]);
-    let original = tempfile::tempdir().unwrap();
-    let db = StateDb::open(original.path(), CACHE).unwrap();
-    for round in 0..ROUNDS {
-        let (key, value) = entry(round);
-        put(&db.slice("s"), &key, &value, i64::from(round) + 1);
-    }
-    db.flush().unwrap();
-
-    for seed in 0..12 {
-        let dir = tempfile::tempdir().unwrap();
-        let folder = dir.path().join(FORMAT_FOLDER);
-        copy_folder(&original.path().join(FORMAT_FOLDER), &folder);
-        let mut file = fs::read(folder.join("db")).unwrap();
-        let index = Rng::with_seed(seed).usize(..file.len());
-        file[index] ^= 0x10;
-        fs::write(folder.join("db"), file).unwrap();
-
-        let slice = StateDb::open(dir.path(), CACHE).unwrap().slice("s");
-        if let (Ok(Some(position)), Ok(found)) = (slice.position(), slice.scan(b"", usize::MAX)) {
-            let expected: BTreeMap<_, _> = (0..position.offset as u32).map(entry).collect();
-            assert!(found.into_iter().eq(expected), "seed {seed}");
-        }
-    }
-}
-
-fn copy_folder(from: &std::path::Path, to: &std::path::Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let target = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            copy_folder(&entry.path(), &target);
-        } else {
-            fs::copy(entry.path(), target).unwrap();
-        }
-    }
+    assert!(matches!(open(dir.path()), Err(StateError::Locked { .. })));
+    drop(slices);
+    assert_eq!(open(dir.path()).unwrap().slice("kept").unwrap().opened_at(), at(1));
 }

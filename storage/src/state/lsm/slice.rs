@@ -1,0 +1,171 @@
+//! A slice, and the threads that write its tree.
+
+use std::mem;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use super::Shared;
+use super::tree::{self, Tree};
+use crate::state::{Changes, Entry, Position, StateError, StateSlice};
+
+/// How many new runs start a merge. Each slows a lookup, so a slice that is not being read has more.
+const NEW_RUNS_WHILE_READ: u8 = 4;
+const NEW_RUNS_OTHERWISE: u8 = 8;
+
+type Outcome = Result<(), StateError>;
+
+pub(super) struct LsmSlice {
+    shared: Arc<Shared>,
+    folder: PathBuf,
+    /// An empty slice has no folder.
+    tree: Option<Arc<Tree>>,
+    opened_at: Option<Position>,
+    entries: usize,
+    /// Tells how the write ends that is under way.
+    writing: Option<mpsc::Receiver<Outcome>>,
+    /// Each makes one write, and then merges.
+    writers: Vec<JoinHandle<Outcome>>,
+    /// A write has failed, so any later one would leave a gap.
+    has_gap: bool,
+    was_read: bool,
+    buffer: Vec<u8>,
+}
+
+/// One of the threads that the slices share.
+struct Permit(Arc<Shared>);
+
+impl Permit {
+    fn take(shared: &Arc<Shared>) -> Option<Self> {
+        let taken =
+            shared.spare_threads.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
+        taken.ok().map(|_| Self(shared.clone()))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.spare_threads.fetch_add(1, Relaxed);
+    }
+}
+
+impl LsmSlice {
+    pub fn open(shared: Arc<Shared>, folder: PathBuf) -> Self {
+        let recover = || Tree::recover(&shared, &folder).and_then(|it| Ok((it.position()?, it)));
+        let recovered = folder.exists().then(recover).transpose().unwrap_or_else(|error| {
+            tracing::warn!(%error, "a slice of local state will be rebuilt");
+            None
+        });
+        let (opened_at, tree) = recovered.unzip();
+        Self {
+            entries: tree.as_ref().map_or(0, Tree::entries),
+            tree: tree.map(Arc::new),
+            opened_at: opened_at.flatten(),
+            shared,
+            folder,
+            writing: None,
+            writers: Vec::new(),
+            has_gap: false,
+            was_read: false,
+            buffer: Vec::new(),
+        }
+    }
+
+    fn start_write(&mut self, changes: Changes, position: Option<Position>) -> Outcome {
+        let tree = match &self.tree {
+            Some(tree) => tree.clone(),
+            None => self.tree.insert(Arc::new(Tree::open(&self.shared, &self.folder)?)).clone(),
+        };
+        let was_read = mem::take(&mut self.was_read);
+        let new_runs = if was_read { NEW_RUNS_WHILE_READ } else { NEW_RUNS_OTHERWISE };
+        self.entries = tree.entries();
+        let Some(permit) = Permit::take(&self.shared) else {
+            return tree.write(&changes, position).and_then(|()| tree.merge(new_runs));
+        };
+        let (report, writing) = mpsc::sync_channel(1);
+        let write = move || {
+            let (_permit, written) = (permit, tree.write(&changes, position));
+            let is_written = written.is_ok();
+            drop((changes, report.send(written)));
+            if is_written { tree.merge(new_runs) } else { Ok(()) }
+        };
+        let writer = thread::Builder::new().name("semel-state".into()).spawn(write);
+        self.writers.push(writer.map_err(|source| StateError::io(&self.folder, source))?);
+        self.writing = Some(writing);
+        Ok(())
+    }
+
+    fn lost_write(&self) -> StateError {
+        StateError::damaged(&self.folder, "a write has failed")
+    }
+
+    /// How the merges went that have ended.
+    fn reap(&mut self) -> Outcome {
+        let ended: Vec<_> = self.writers.extract_if(.., |writer| writer.is_finished()).collect();
+        ended.into_iter().try_for_each(|it| it.join().unwrap_or_else(|_| Err(self.lost_write())))
+    }
+
+    fn close(&mut self) {
+        self.tree.take().inspect(|tree| tree.is_closing.store(true, Relaxed));
+        // A failed write or merge leaves the tree as it was.
+        self.writers.drain(..).for_each(|writer| drop(writer.join()));
+    }
+}
+
+impl StateSlice for LsmSlice {
+    fn opened_at(&self) -> Option<Position> {
+        self.opened_at
+    }
+
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
+        self.settle()?;
+        self.was_read = true;
+        self.tree.as_ref().map_or(Ok(None), |tree| tree.get(key, &mut self.buffer))
+    }
+
+    fn scan(
+        &mut self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StateError> {
+        self.settle()?;
+        self.was_read = true;
+        self.tree.as_ref().map_or(Ok(Vec::new()), |tree| tree.scan(start, end, limit))
+    }
+
+    fn apply(&mut self, changes: Changes, position: Option<Position>) -> Outcome {
+        let started = self.settle().and_then(|()| self.reap());
+        let started = started.and_then(|()| self.start_write(changes, position));
+        started.inspect_err(|_| self.has_gap = true)
+    }
+
+    #[inline]
+    fn settle(&mut self) -> Outcome {
+        let written = match self.writing.take() {
+            Some(writing) => writing.recv().unwrap_or_else(|_| Err(self.lost_write())),
+            None if self.has_gap => Err(self.lost_write()),
+            None => Ok(()),
+        };
+        written.inspect_err(|_| self.has_gap = true)
+    }
+
+    fn clear(&mut self) -> Outcome {
+        self.close();
+        (self.writing, self.entries) = (None, 0);
+        let removed = tree::remove(&self.folder);
+        self.has_gap = removed.is_err();
+        removed
+    }
+
+    fn entries(&self) -> usize {
+        self.entries
+    }
+}
+
+impl Drop for LsmSlice {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
