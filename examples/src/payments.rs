@@ -1,10 +1,16 @@
 //! Applies transfers to the balances of accounts, and writes a double-entry ledger.
 
+use std::time::Duration;
+
 use semel::{Context, Job, MapState, OnError, Operator, StepError, Text, Topic};
 use serde::{Deserialize, Serialize};
 
 /// The account that stands for the outside world. Only it may go below zero.
 const BANK: &str = "bank";
+
+const DAY_MS: i64 = 86_400_000;
+/// An id is kept for this many whole days after the one on which it was last seen.
+const DAYS_KEPT: u16 = 7;
 
 /// An order to move money between two accounts of one book.
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,10 +74,14 @@ pub fn ledger() -> Topic<Text, Entry> {
 pub fn job() -> (Job, Balances) {
     let job = Job::new("payments").on_error(OnError::DeadLetter);
     let balances = job.map_state("balances");
+    let seen = job.map_state("seen");
+    job.sweep(&seen, Duration::from_millis(DAY_MS as u64), |&seen_on, now_ms| {
+        day(now_ms).saturating_sub(seen_on) <= DAYS_KEPT
+    });
     let (entries, rejections) = job
         .read(&transfers())
         .key_by(|transfer| transfer.book.clone())
-        .process(Books { balances, seen: job.map_state("seen") })
+        .process(Books { balances, seen })
         .named("books")
         .split();
     entries.key_by(|entry| entry.book.clone()).write(&ledger());
@@ -79,10 +89,16 @@ pub fn job() -> (Job, Balances) {
     (job, balances)
 }
 
+/// Days since 1970. They stop in 2149, and ids then stay.
+fn day(time_ms: i64) -> u16 {
+    (time_ms / DAY_MS).clamp(0, u16::MAX.into()) as u16
+}
+
 /// Keyed by book, so both sides of a transfer are on one shard and a book's transfers apply in order.
 struct Books {
     balances: Balances,
-    seen: MapState<Text, Text, ()>,
+    /// The day on which each id was last seen.
+    seen: MapState<Text, Text, u16>,
 }
 
 type Outcome = Result<Entry, Rejection>;
@@ -125,7 +141,7 @@ impl Books {
         Transfer { id, from, to, cents, .. }: &Transfer,
         cx: &mut Context<'_, Text, Outcome>,
     ) -> Result<(i64, i64), Reason> {
-        if !self.seen.insert(cx, id, ()) {
+        if !self.seen.insert(cx, id, day(cx.now_ms())) {
             return Err(Reason::Duplicate);
         }
         if *cents <= 0 || from == to {

@@ -21,7 +21,7 @@ pub enum Placement {
     Everywhere,
     /// Pending calls, whose idempotency keys depend on where they are stored.
     Pinned,
-    /// What a shard needs only together with its pinned entries.
+    /// What a shard can do without, once it has no pinned entries.
     Scratch,
 }
 

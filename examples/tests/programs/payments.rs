@@ -46,6 +46,18 @@ fn the_first_rule_that_fits_decides() {
 }
 
 #[test]
+fn an_id_is_refused_for_seven_days_and_forgotten_within_ten() {
+    let (job, balances) = semel_examples::payments::job();
+    let mut test = semel::testing::TestDriver::start(&job).unwrap();
+    for (days, expected) in [(0, 1), (7, 1), (10, 2)] {
+        (0..days * 4).for_each(|_| test.advance(std::time::Duration::from_secs(6 * 3600)).unwrap());
+        let transfer = serde_json::from_str(r#"{"id":"1","from":"bank","to":"ann","cents":1}"#);
+        test.send(&semel_examples::payments::transfers(), (), transfer.unwrap()).unwrap();
+        assert_eq!(test.entries(&balances).unwrap()[0].1, expected, "after {days} days");
+    }
+}
+
+#[test]
 fn a_name_cannot_forge_a_line_of_output_or_drive_the_terminal() {
     let sandbox = Sandbox::new(PAYMENTS);
     sandbox

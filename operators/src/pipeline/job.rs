@@ -10,8 +10,8 @@ use crate::graph::{Graph, Node, topic_index};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::record::Inputs;
-use crate::steps::{Expire, Read};
-use crate::store::{Layout, upgrade};
+use crate::steps::{Expire, Keep, Read, Sweep};
+use crate::store::{Layout, StoreId, upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
 use crate::topic::{InputRecord, TopicSpec};
 use crate::{
@@ -133,16 +133,11 @@ impl Job {
     /// Deletes each entry of value or map state once it has not been written for `time_to_live` on the
     /// [wall clock](crate::Clock::Wall). Reading does not renew an entry, and entries from before the
     /// job said this stay until they are next written.
+    ///
+    /// Each entry gets a deadline and a timer. For many small entries, [`sweep`](Self::sweep) costs less.
     pub fn expire<S: Expiring>(&self, state: &S, time_to_live: Duration) {
         let (mut graph, store) = (self.graph.lock(), state.store());
-        let name = match graph.stores.get(store.index) {
-            Some(spec) if store.job == graph.id => spec.name.clone(),
-            _ => return graph.mistakes.push("`expire` is given state of another job".into()),
-        };
-        let step = format!("expire {name}");
-        if graph.last_nodes.iter().any(|node| node.name == step) {
-            return graph.mistakes.push(format!("the store `{name}` is told to expire twice"));
-        }
+        let Some(name) = tended(&mut graph, store, "expire") else { return };
         let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
         let deadlines = graph.add_part::<S::Key, i64>(&name, "deadlines", Layout::Plain);
         let timers = graph.add_wakeups::<S::Key>(&name);
@@ -150,15 +145,48 @@ impl Job {
             graph.place(&[deadlines], Placement::ByKey { shape: shape.clone(), after: 0 });
             graph.place(&[timers.queue], Placement::ByKey { shape, after: IDENTITY_AT });
         }
-        let node = Node::new(step, 0, move |_| Expire::<S::Value> {
+        let node = Node::new(format!("expire {name}"), 0, move |_| Expire::<S::Value> {
             store,
             deadlines,
             timers: Timers::new(timers),
             time_to_live_ms,
             values: PhantomData,
         });
-        let waits = Some(Arc::new(Lineage::default().without_time("it has no input")));
-        graph.last_nodes.push(Node { waits, ..node });
+        add_last(&mut graph, node);
+    }
+
+    /// Looks over all entries of value or map state once in each `period` of the
+    /// [wall clock](crate::Clock::Wall), and deletes those that `keep` refuses. It gets a value and the
+    /// time in milliseconds since the Unix epoch, and the job has read the input from before that time.
+    ///
+    /// Nothing is stored for each entry, so keep in the value what `keep` needs. A sweep runs beside the
+    /// input, at up to 160,000 entries a second on each shard. What a restart makes it miss goes in the
+    /// next one. A shard's first period starts with its first change to the store.
+    ///
+    /// ```
+    /// # use {semel_operators::{Job, Text}, std::time::Duration};
+    /// # let job = Job::new("example");
+    /// let expiries_ms = job.value_state::<Text, i64>("tokens");
+    /// job.sweep(&expiries_ms, Duration::from_secs(3600), |&expiry_ms, now_ms| now_ms < expiry_ms);
+    /// ```
+    pub fn sweep<S: Expiring>(
+        &self,
+        state: &S,
+        period: Duration,
+        keep: impl Fn(&S::Value, i64) -> bool + Send + Sync + 'static,
+    ) {
+        let (mut graph, store) = (self.graph.lock(), state.store());
+        let Some(name) = tended(&mut graph, store, "sweep") else { return };
+        let period_ms = graph.millis("the period of a sweep", period, 1);
+        let (timers, keep): (_, Keep<_>) = (graph.add_wakeups::<S::Key>(&name), Arc::new(keep));
+        graph.place(&[timers.queue], Placement::Scratch);
+        let node = Node::new(format!("sweep {name}"), 0, move |_| Sweep::<S::Value> {
+            store,
+            timers: Timers::new(timers),
+            period_ms,
+            keep: keep.clone(),
+        });
+        add_last(&mut graph, node);
     }
 
     /// Says that the store `new` is the one that earlier runs called `old`. The line can go once the job
@@ -197,4 +225,25 @@ impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Job").field(&self.name()).finish()
     }
+}
+
+/// The name of a store that is to expire or be swept, unless that is a mistake.
+fn tended(graph: &mut Graph, store: StoreId, method: &str) -> Option<Arc<str>> {
+    let Some(spec) = graph.stores.get(store.index).filter(|_| store.job == graph.id) else {
+        graph.mistakes.push(format!("`{method}` is given state of another job"));
+        return None;
+    };
+    let name = spec.name.clone();
+    let steps = ["expire", "sweep"].map(|method| format!("{method} {name}"));
+    if graph.last_nodes.iter().any(|node| steps.contains(&node.name)) {
+        graph.mistakes.push(format!("the store `{name}` is told to expire twice"));
+        return None;
+    }
+    Some(name)
+}
+
+/// Adds a step that has timers and no input, and that sees all that a round has changed.
+fn add_last(graph: &mut Graph, node: Node) {
+    let waits = Some(Arc::new(Lineage::default().without_time("it has no input")));
+    graph.last_nodes.push(Node { waits, ..node });
 }

@@ -40,7 +40,7 @@ pub trait Queryable: Sealed {
     }
 }
 
-/// State whose entries can have a [time to live](crate::Job::expire): value and map state.
+/// State whose entries can [expire](crate::Job::expire) or be [swept](crate::Job::sweep): value and map state.
 pub trait Expiring: Queryable {}
 
 pub trait Sealed {}

@@ -13,6 +13,7 @@ mod read;
 mod shuffle;
 mod split;
 mod stamp;
+mod sweep;
 mod transform;
 mod write;
 
@@ -33,6 +34,7 @@ pub(crate) use shuffle::Shuffle;
 pub use shuffle::{Parcel, Payload, WritePair};
 pub(crate) use split::Split;
 pub(crate) use stamp::Stamp;
+pub(crate) use sweep::{Keep, Sweep};
 pub(crate) use transform::Transform;
 pub(crate) use write::{Decorate, Write};
 pub use write::{Outgoing, Outputs};

@@ -186,3 +186,26 @@ fn an_entry_expires_once_it_has_not_been_written_for_its_time_to_live() {
         assert_eq!(write_then_wait(&[], 1), (String::new(), 0));
     }
 }
+
+#[test]
+fn a_sweep_deletes_what_is_no_longer_wanted_once_in_each_period() {
+    for seed in 0..10 {
+        let job = Job::new("tokens");
+        let ends_ms = job.value_state::<Text, i64>("ends");
+        job.sweep(&ends_ms, SECOND * 10, |&end_ms, now_ms| now_ms < end_ms);
+        _ = job.read_keyed(&commands()).process_with::<()>(move |seconds, cx| {
+            let end_ms = cx.now_ms() + 1000 * seconds.parse::<i64>()?;
+            ends_ms.set(cx, end_ms);
+            Ok(())
+        });
+        let mut test = TestDriver::start(&job).unwrap();
+        test.crash_at_random(seed);
+        let tokens = [("a", "5"), ("b", "15"), ("c", "100")];
+        test.send_all(&commands(), tokens.map(|(key, it)| (Text::from(key), it.into()))).unwrap();
+        for (seconds, expected) in [(9, "abc"), (3, "bc"), (6, "bc"), (6, "c"), (100, "")] {
+            test.advance(SECOND * seconds).unwrap();
+            let left = test.entries(&ends_ms).unwrap().into_iter().map(|(key, _)| key.to_string());
+            assert_eq!(left.collect::<String>(), expected, "seed {seed}");
+        }
+    }
+}
