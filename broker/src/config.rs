@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
+use semel_storage::store::StoreConfig;
+
 /// Who writes to the disk and fires timeouts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -28,6 +31,7 @@ pub struct BrokerConfig {
     pub(crate) journal_bytes: u64,
     pub(crate) max_pending_bytes: usize,
     pub(crate) max_partitions: usize,
+    pub(crate) max_disk_bytes: Option<u64>,
     pub(crate) producer_expiry: Duration,
     pub(crate) transactional_id_expiry: Duration,
     pub(crate) group_expiry: Duration,
@@ -47,6 +51,7 @@ impl Default for BrokerConfig {
             journal_bytes: 16 << 20,
             max_pending_bytes: 256 << 20,
             max_partitions: 10_000,
+            max_disk_bytes: None,
             producer_expiry: Duration::from_secs(24 * 60 * 60),
             transactional_id_expiry: Duration::from_secs(7 * 24 * 60 * 60),
             group_expiry: Duration::from_secs(7 * 24 * 60 * 60),
@@ -90,6 +95,13 @@ impl BrokerConfig {
     /// `ThrottlingQuotaExceeded`. The default is 256 MiB, and the most is 512 MiB.
     pub fn max_pending_bytes(mut self, bytes: usize) -> Self {
         self.max_pending_bytes = bytes.min(512 << 20);
+        self
+    }
+
+    /// Caps the size of everything in the data directory. Near the cap, records are refused with
+    /// `DiskFull`. The journal and each segment take a 32nd of it at most. By default there is none.
+    pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
+        self.max_disk_bytes = Some(bytes);
         self
     }
 
@@ -144,5 +156,25 @@ impl BrokerConfig {
     pub fn group_initial_delay(mut self, delay: Duration) -> Self {
         self.group_initial_delay = delay;
         self
+    }
+
+    /// Under a cap files are small, so that retention frees it in steps and compaction fits in it.
+    pub(crate) fn max_file_bytes(&self) -> u64 {
+        self.max_disk_bytes.map_or(u64::MAX, |cap| (cap / 32).max(1 << 10))
+    }
+
+    pub(crate) fn for_store(&self, seed: u64) -> StoreConfig {
+        StoreConfig {
+            bulk_bytes: self.bulk_bytes,
+            journal_bytes: self.journal_bytes.min(self.max_file_bytes()),
+            max_segment_bytes: self.max_file_bytes(),
+            seed,
+        }
+    }
+
+    pub(crate) fn rng(&self) -> Rng {
+        // The standard library keys its hasher from the operating system's randomness.
+        let fresh = || std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0u8);
+        Rng::with_seed(self.seed.unwrap_or_else(fresh))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::admin::Admin;
 use crate::backend::Backend;
 use crate::consumer::{Consumer, ConsumerConfig};
+use crate::directory::DirectoryConfig;
 use crate::embedded::Embedded;
 use crate::error::Result;
 use crate::producer::{Producer, ProducerConfig};
@@ -25,7 +26,12 @@ impl Client {
 
     /// Starts the built-in broker on a data directory, which it creates, locks and recovers.
     pub async fn open(dir: impl AsRef<Path>) -> Result<Self> {
-        Embedded::open(dir.as_ref().into()).await.map(Self::new)
+        Self::open_with(DirectoryConfig::new(dir.as_ref())).await
+    }
+
+    /// As [`open`](Self::open), with limits on the directory.
+    pub async fn open_with(config: DirectoryConfig) -> Result<Self> {
+        Embedded::open(config).await.map(Self::new)
     }
 
     /// Starts the built-in broker on a simulated disk. It uses no threads and follows tokio's

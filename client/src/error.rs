@@ -83,6 +83,9 @@ pub enum ErrorKind {
     Corrupt,
     /// The data directory cannot be opened, has failed or holds damaged data.
     Storage,
+    /// The built-in broker's disk is full, or its directory is at its cap. The call fails at once,
+    /// and works again when there is room.
+    DiskFull,
     /// The client is closed.
     Closed,
     /// Anything else.
@@ -93,7 +96,7 @@ impl Error {
     /// An error with the action that its kind usually calls for.
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
         let action = match kind {
-            ErrorKind::TimedOut | ErrorKind::Unavailable => Action::Retry,
+            ErrorKind::TimedOut | ErrorKind::Unavailable | ErrorKind::DiskFull => Action::Retry,
             ErrorKind::Aborted => Action::Abort,
             ErrorKind::Fenced => Action::Fenced,
             _ => Action::Fatal,
@@ -137,6 +140,12 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The message without the advice that goes with the action.
+    #[doc(hidden)]
+    pub fn cause(&self) -> &str {
+        &self.0.cause
     }
 
     /// What the caller must do.

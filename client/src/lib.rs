@@ -22,6 +22,7 @@ mod admin;
 mod backend;
 mod client;
 mod consumer;
+mod directory;
 mod embedded;
 mod error;
 #[cfg(feature = "kafka")]
@@ -45,6 +46,7 @@ pub use consumer::{
 };
 #[doc(hidden)]
 pub use consumer::{FetchedBatch, FetchedRecords, Member, MemberChange};
+pub use directory::DirectoryConfig;
 pub use error::{Action, Error, ErrorKind};
 #[cfg(feature = "kafka")]
 pub use kafka::{KafkaConfig, OAuthToken};

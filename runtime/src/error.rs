@@ -31,6 +31,9 @@ pub enum ErrorKind {
     NotOwner,
     /// The on-disk copy of the state cannot be used.
     LocalState,
+    /// The disk is full, or the data directory is at its cap. A job that has started keeps
+    /// running, and goes on when there is room.
+    DiskFull,
     /// The job has been shut down.
     Stopped,
     /// The job did not stop by its deadline.
@@ -133,11 +136,13 @@ impl Error {
 
 impl From<semel_client::Error> for Error {
     fn from(error: semel_client::Error) -> Self {
-        let kind = match error.action() {
-            semel_client::Action::Fenced => ErrorKind::Fenced,
-            _ => ErrorKind::Broker,
+        let inner = match (error.kind(), error.action()) {
+            (semel_client::ErrorKind::DiskFull, _) => {
+                Inner::new(ErrorKind::DiskFull, error.cause().into())
+            }
+            (_, semel_client::Action::Fenced) => Inner::new(ErrorKind::Fenced, error.to_string()),
+            _ => Inner::new(ErrorKind::Broker, error.to_string()),
         };
-        let inner = Inner::new(kind, error.to_string());
         Self(Arc::new(Inner { client: Some(error), ..inner }))
     }
 }

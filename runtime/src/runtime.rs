@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::Client;
+use semel_client::{Client, DirectoryConfig};
 use semel_operators::Job;
 use semel_operators::engine::Plan;
 
@@ -32,7 +32,7 @@ pub struct Runtime {
 
 #[derive(Clone, Debug)]
 enum Broker {
-    Directory(PathBuf),
+    Directory(DirectoryConfig),
     Shared(Client),
     #[cfg(feature = "kafka")]
     Kafka(semel_client::KafkaConfig),
@@ -42,7 +42,7 @@ impl Broker {
     /// Also says whether the job is the client's only user.
     async fn reach(self) -> Result<(Client, bool), Error> {
         Ok(match self {
-            Self::Directory(dir) => (Client::open(dir).await?, true),
+            Self::Directory(config) => (Client::open_with(config).await?, true),
             Self::Shared(client) => (client, false),
             #[cfg(feature = "kafka")]
             Self::Kafka(config) => (Client::kafka(config).await.map_err(Error::of_settings)?, true),
@@ -65,7 +65,7 @@ impl Runtime {
     pub fn embedded(data_dir: impl Into<PathBuf>) -> Self {
         let data_dir = data_dir.into();
         let settings = Settings { state_dir: Some(data_dir.join("state")), ..Settings::default() };
-        Self::new(Broker::Directory(data_dir), settings)
+        Self::new(Broker::Directory(DirectoryConfig::new(data_dir)), settings)
     }
 
     /// Runs on Apache Kafka, or on a Semel broker in another process, as one of any number of instances.
@@ -135,7 +135,18 @@ impl Runtime {
         self
     }
 
-    /// Where state spills to, and is saved for a quick restart. It is a cache, and may be deleted while the job is not running.
+    /// Caps the size of the data directory of an [`embedded`](Self::embedded) job, its local state included.
+    /// Near the cap the job waits, and calls that write fail with [`ErrorKind::DiskFull`]. Any other broker
+    /// has limits of its own, and this does nothing.
+    pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
+        if let Broker::Directory(config) = self.broker {
+            self.broker = Broker::Directory(config.max_disk_bytes(bytes));
+        }
+        self
+    }
+
+    /// Where state spills to, and is saved for a quick restart. It is a cache, and may be deleted while the
+    /// job is not running.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.settings.state_dir = Some(dir.into());
         self

@@ -19,6 +19,20 @@ pub enum StorageError {
         /// What the operating system said.
         cause: io::Error,
     },
+    /// A write found no room. Unlike a sync, it may be made again.
+    #[error(
+        "the disk is full: cannot {action} {}: {cause}. Nothing is lost; free some space, and work \
+         goes on",
+        path.display()
+    )]
+    Full {
+        /// What was being done.
+        action: &'static str,
+        /// To which file.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: io::Error,
+    },
     /// Data that was acknowledged is no longer what was written.
     #[error(
         "{} is damaged at byte {position}: {reason}; restore the data directory from a backup",
@@ -66,6 +80,11 @@ pub enum StorageError {
 }
 
 impl StorageError {
+    /// Whether this is [`Full`](Self::Full).
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::Full { .. })
+    }
+
     pub(crate) fn damaged(
         disk: &dyn Disk,
         path: &str,
@@ -85,6 +104,19 @@ pub(crate) trait Doing<T> {
 
 impl<T> Doing<T> for io::Result<T> {
     fn doing(self, action: &'static str, disk: &dyn Disk, path: &str) -> Result<T> {
-        self.map_err(|cause| StorageError::Io { action, path: disk.root().join(path), cause })
+        self.map_err(|cause| {
+            let path = disk.root().join(path);
+            // A sync may have dropped its data, whatever it gives as the cause.
+            match action != "sync" && is_lack_of_room(&cause) {
+                true => StorageError::Full { action, path, cause },
+                false => StorageError::Io { action, path, cause },
+            }
+        })
     }
+}
+
+/// Whether the disk, the user's quota or the process's limit on a file's size is used up.
+pub fn is_lack_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

@@ -1,10 +1,14 @@
 //! Refusals, under Kafka's numbers.
 
-/// Why a request was refused. The numbers are Kafka's.
+/// Why a request was refused. The numbers are Kafka's, but for those of a full disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(i16)]
 #[non_exhaustive]
 pub enum ErrorCode {
+    /// The disk filled up while the request was being written. It may take effect later.
+    DiskFilled = -3,
+    /// The disk is full, or the directory is at its cap. Nothing was written.
+    DiskFull = -2,
     /// A fault with no better code.
     UnknownServerError = -1,
     /// The offset is before the start of the log or past its end.
@@ -92,7 +96,10 @@ pub enum ErrorCode {
 impl ErrorCode {
     /// Kafka's number for this error.
     pub fn number(self) -> i16 {
-        self as i16
+        match self {
+            Self::DiskFull | Self::DiskFilled => Self::StorageError as i16,
+            code => code as i16,
+        }
     }
 
     /// Whether the same request may succeed if it is sent again.

@@ -58,12 +58,12 @@ impl Work {
         self.pass.as_ref().is_some_and(|pass| pass.subject.id == log)
     }
 
-    fn should_swap(&self) -> bool {
+    fn should_swap(&self, max_bytes: u64) -> bool {
         let bytes = self.swaps.iter().map(|it| it.segment.extent().size).sum::<u64>();
         // What follows a swap must see its result.
         let is_last = self.check_again || self.pass.is_none() && self.queue.is_empty();
         !self.swaps.is_empty()
-            && (is_last || self.swaps.len() >= MAX_WAITING_SWAPS || bytes >= MAX_WAITING_BYTES)
+            && (is_last || self.swaps.len() >= MAX_WAITING_SWAPS || bytes >= max_bytes)
     }
 }
 
@@ -71,8 +71,10 @@ impl Engine {
     /// Does one bounded piece of the work. This may block.
     pub(super) fn clean_step(&self, work: &mut Work) {
         if self.front.lock().refusal().is_some() {
+            // On a full disk this frees the files of a pass. The next commit brings another check.
             *work = Work::default();
-        } else if work.should_swap() {
+            self.schedule.begin_check(self.clock.now_ms());
+        } else if work.should_swap(MAX_WAITING_BYTES.min(self.config.max_file_bytes())) {
             self.swap(work);
         } else if std::mem::take(&mut work.check_again) {
             self.check(work);
@@ -218,7 +220,7 @@ impl Engine {
             subject: &subject,
             segments: &segments,
             stable_offset: readable.watermarks.stable,
-            min_roll_bytes: self.config.min_compaction_bytes,
+            min_roll_bytes: self.config.min_compaction_bytes.min(self.config.max_file_bytes() / 4),
             now_ms,
         };
         let verdict = facts.verdict();

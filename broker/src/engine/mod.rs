@@ -9,11 +9,13 @@ mod park;
 mod produce;
 mod read;
 mod schedule;
+mod room;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use semel_storage::disk::Disk;
 use semel_storage::store::Store;
 use tokio::sync::oneshot;
 
@@ -29,6 +31,7 @@ use crate::{BrokerConfig, Driver, Reply};
 
 pub(crate) struct Engine {
     clock: Arc<dyn Clock>,
+    disk: Arc<dyn Disk>,
     driver: Driver,
     front: Mutex<Front>,
     /// Wakes the flusher thread.
@@ -53,11 +56,18 @@ struct Front {
     /// Once set, the state may hold what the disk never will, and is not looked at again.
     failure: Option<BrokerError>,
     closed: bool,
+    stall: Option<flush::Stall>,
+    room: room::Room,
 }
 
 impl Front {
     fn refusal(&self) -> Option<BrokerError> {
-        if self.closed { Some(closed()) } else { self.failure.clone() }
+        let stall = || self.stall.as_ref().map(|stall| stall.refusal.clone());
+        if self.closed { Some(closed()) } else { self.failure.clone().or_else(stall) }
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.closed && self.failure.is_none()
     }
 
     fn has_work(&self) -> bool {
@@ -83,6 +93,7 @@ impl Front {
 
 impl Engine {
     pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
+        self.resume_if_inline();
         match request {
             Request::Fetch(request) => Reply::read(self.clone().fetch(request)),
             Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request)),
@@ -91,15 +102,18 @@ impl Engine {
                 appended.expect("it was no trial").reply
             }
             Request::Transact(request) => {
+                let (sizes, is_round) = (room::sizes(&request.batches), request.offsets.is_some());
                 match inspect_transact(request, |it| self.needs_keys(it)) {
-                    Ok(sent) => self.apply(|state| state.transact(sent).map(Response::Transact)),
+                    Ok(sent) => self.apply_if_room(&sizes, is_round, |state, room| {
+                        room.and_then(|()| state.transact(sent)).map(Response::Transact)
+                    }),
                     Err(refusal) => Reply::ready(Err(refusal)),
                 }
             }
             Request::JoinGroup(it) => self.park(|state, ticket| state.join_group(&it, ticket)),
             Request::SyncGroup(it) => self.park(|state, ticket| state.sync_group(&it, ticket)),
             // Readers need it, and reads go on after the disk has failed.
-            Request::Metadata(request) if self.front.lock().failure.is_some() => {
+            Request::Metadata(request) if self.front.lock().refusal().is_some() => {
                 Reply::ready(self.view.describe(&request).map(Response::Metadata))
             }
             Request::DescribeStorage(_) if !self.front.lock().closed => {
@@ -136,7 +150,14 @@ impl Engine {
     /// Runs a request on the state. Its outcome, even a refusal, may reflect any change so far,
     /// so it is held until they are all durable.
     fn apply(&self, request: impl FnOnce(&mut State) -> Outcome) -> Reply {
-        let mut front = self.front.lock();
+        self.apply_to(self.front.lock(), request)
+    }
+
+    fn apply_to(
+        &self,
+        mut front: MutexGuard<'_, Front>,
+        request: impl FnOnce(&mut State) -> Outcome,
+    ) -> Reply {
         if let Some(refusal) = front.refusal() {
             return Reply::ready(Err(refusal));
         }

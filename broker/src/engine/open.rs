@@ -5,8 +5,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 use semel_storage::disk::Disk;
-use semel_storage::store::{Recovery, StoreConfig};
+use semel_storage::store::Recovery;
 
+use super::flush::Stall;
+use super::room::Room;
 use super::{Engine, Front, Schedule};
 use crate::api::Clock;
 use crate::state::State;
@@ -19,23 +21,32 @@ impl Engine {
         clock: Arc<dyn Clock>,
         config: &BrokerConfig,
     ) -> Result<Self, OpenError> {
-        let mut seeds = Rng::with_seed(config.seed.unwrap_or_else(fresh_seed));
-        let BrokerConfig { bulk_bytes, journal_bytes, driver, .. } = *config;
-        let store_config = StoreConfig { bulk_bytes, journal_bytes, seed: seeds.u64(..) };
-        let recovery = Recovery::begin(disk, store_config)?;
+        let mut seeds = config.rng();
+        let recovery = Recovery::begin(disk.clone(), config.for_store(seeds.u64(..)))?;
 
         // A fixed seed must not give the same incarnations again after a restart.
         let rng = Rng::with_seed(seeds.u64(..) ^ recovery.generation());
         let mut state = State::restore(&recovery, config.clone(), rng, clock.now_ms())?;
-        let mut store = recovery.finish(state.save())?;
+        let (mut store, mut full) = recovery.finish_for_reading(|| state.save())?;
 
         state.resume();
-        state.advance(clock.now_ms());
+        if full.is_none() {
+            state.advance(clock.now_ms());
+        }
         let mut changes = state.take_changes();
+        if let Some(error) = full.take_if(|_| !changes.group.is_empty()) {
+            return Err(error);
+        }
+        if let Some(error) = &full {
+            tracing::warn!(%error, "the broker serves only reads until there is room");
+        }
         store.commit(&changes.group)?;
         let view = View::new(state.cluster());
         view.publish(&mut changes, &store);
 
+        if full.is_none() {
+            store.keep_reserve();
+        }
         let front = Front {
             state,
             waiting: Vec::new(),
@@ -44,14 +55,12 @@ impl Engine {
             flushing: false,
             failure: None,
             closed: false,
+            stall: full.map(|error| Stall::new(None, &error)),
+            room: Room::new(config),
         };
         let (front, writer) = (Mutex::new(front), Mutex::new(Some(store)));
         let (config, schedule) = (config.clone(), Schedule::new(config.cleaning_interval));
-        Ok(Self { clock, driver, front, work: Condvar::new(), writer, view, config, schedule })
+        let driver = config.driver;
+        Ok(Self { clock, disk, driver, front, work: Condvar::new(), writer, view, config, schedule })
     }
-}
-
-/// The standard library keys its hasher from the operating system's randomness.
-fn fresh_seed() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0u8)
 }

@@ -1,6 +1,7 @@
 //! Running a produce request: inspecting its batches, then appending them.
 
 use super::Engine;
+use super::room::sizes;
 use crate::Reply;
 use crate::api::{ProduceRequest, Response};
 use crate::inspect::{Allowance, Inspected, check_request_size, inspect};
@@ -34,10 +35,10 @@ impl Engine {
                 return None;
             }
         }
-        let reply = self.apply(|state| {
+        let reply = self.apply_if_room(&sizes(&request.batches), false, |state, room| {
             destinations.extend(batches.iter().map(|it| state.destination(&it.partition)));
             let id = request.transactional_id.as_ref();
-            Ok(Response::Produce(state.produce(id, joining, batches)))
+            Ok(Response::Produce(state.produce(id, joining, batches, room)))
         });
         Some(Appended { reply, destinations })
     }

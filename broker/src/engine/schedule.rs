@@ -191,7 +191,7 @@ impl Engine {
 
     /// Sleeps until a check is due, and says whether to go on.
     fn wait_for_check(&self) -> bool {
-        if self.front.lock().refusal().is_some() {
+        if !self.front.lock().is_alive() {
             return false;
         }
         let mut times = self.schedule.times.lock();

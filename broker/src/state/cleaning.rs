@@ -108,7 +108,8 @@ impl State {
         Ok(())
     }
 
-    fn describe_log(&self, partition: TopicPartition, id: LogId, rules: Rules) -> Subject {
+    fn describe_log(&self, partition: TopicPartition, id: LogId, mut rules: Rules) -> Subject {
+        rules.segment_bytes = rules.segment_bytes.min(self.config.max_file_bytes());
         Subject {
             id,
             rules,

@@ -45,8 +45,9 @@ impl State {
         id: Option<&Arc<str>>,
         joining: Joining,
         batches: Vec<Inspected>,
+        disk_room: Result<(), BrokerError>,
     ) -> ProduceResponse {
-        let room = self.check_room();
+        let room = disk_room.and(self.check_room());
         let mut joined = false;
         let produce = |Inspected { partition, header, batch }| {
             let found = room.clone().and(batch).and_then(|batch| {

@@ -79,26 +79,24 @@ fn an_idle_broker_writes_nothing() {
 }
 
 #[test]
-fn after_a_failed_write_or_sync_the_disk_is_left_alone_and_reads_go_on() {
-    for fail in [SimDisk::fail_sync_after, SimDisk::fail_write_after] {
-        let rig = Rig::new();
-        rig.produce(0, plain(&["safe"])).unwrap();
-        fail(&rig.disk, 0);
-        let error = rig.produce(0, plain(&["unknown"])).unwrap_err();
-        assert!(error.code == ErrorCode::StorageError && error.message.contains("semel.journal"));
+fn after_a_failed_sync_the_disk_is_left_alone_and_reads_go_on() {
+    let rig = Rig::new();
+    rig.produce(0, plain(&["safe"])).unwrap();
+    rig.disk.fail_sync_after(0);
+    let error = rig.produce(0, plain(&["unknown"])).unwrap_err();
+    assert!(error.code == ErrorCode::StorageError && error.message.contains("semel.journal"));
 
-        let operations = rig.disk.operations();
-        assert_eq!(code(rig.produce(0, plain(&["refused"]))), 56);
-        assert_eq!(code(rig.call(init(ID, None))), 56);
-        assert_eq!(rig.uncommitted(0), ["safe"]);
-        assert_eq!(rig.call(MetadataRequest::default()).unwrap().topics.len(), 3);
-        assert_eq!(code(rig.broker.close()), 56);
-        assert_eq!(rig.disk.operations(), operations);
+    let operations = rig.disk.operations();
+    assert_eq!(code(rig.produce(0, plain(&["refused"]))), 56);
+    assert_eq!(code(rig.call(init(ID, None))), 56);
+    assert_eq!(rig.uncommitted(0), ["safe"]);
+    assert_eq!(rig.call(MetadataRequest::default()).unwrap().topics.len(), 3);
+    assert_eq!(code(rig.broker.close()), 56);
+    assert_eq!(rig.disk.operations(), operations);
 
-        let rig = open(&rig.disk, &config()).unwrap();
-        assert_eq!(rig.committed(0)[0], "safe");
-        rig.produce(0, plain(&["again"])).unwrap();
-    }
+    let rig = open(&rig.disk, &config()).unwrap();
+    assert_eq!(rig.committed(0)[0], "safe");
+    rig.produce(0, plain(&["again"])).unwrap();
 }
 
 #[test]

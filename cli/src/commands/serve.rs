@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use semel::cli::ListenArgs;
 use semel::cli::process::{Failure, WrongUsage, say, stop_signal};
-use semel::client::{Client, ErrorKind};
+use semel::cli::{DiskArgs, ListenArgs};
+use semel::client::{Client, DirectoryConfig, ErrorKind};
 
 #[derive(Args)]
 #[command(mut_arg("listen", |listen| listen.default_value("127.0.0.1:9092")))]
@@ -15,6 +15,9 @@ pub struct Serve {
     data_dir: PathBuf,
 
     #[command(flatten)]
+    disk: DiskArgs,
+
+    #[command(flatten)]
     listener: ListenArgs,
 }
 
@@ -22,7 +25,11 @@ impl Serve {
     pub async fn run(self) -> Result<(), Failure> {
         let signal = stop_signal()?;
         let config = self.listener.config().expect("--listen has a default");
-        let broker = Client::open(&self.data_dir).await?;
+        let mut directory = DirectoryConfig::new(&self.data_dir);
+        if let Some(bytes) = self.disk.max_disk_bytes() {
+            directory = directory.max_disk_bytes(bytes);
+        }
+        let broker = Client::open_with(directory).await?;
         let served = async {
             let listener = broker.listen(config).await.map_err(|error| match error.kind() {
                 ErrorKind::Config => Failure::from(WrongUsage(error.to_string())),

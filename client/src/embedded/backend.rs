@@ -1,4 +1,3 @@
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,6 +9,7 @@ use super::producer::EmbeddedWriter;
 use super::reader::EmbeddedReader;
 use crate::backend::{Administrator, Backend, Reader, Writer};
 use crate::consumer::ConsumerConfig;
+use crate::directory::DirectoryConfig;
 use crate::error::Result;
 use crate::producer::ProducerSettings;
 
@@ -20,8 +20,8 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
-    pub async fn open(dir: PathBuf) -> Result<Self> {
-        Host::open(dir).await.map(Self::direct)
+    pub async fn open(config: DirectoryConfig) -> Result<Self> {
+        Host::open(config).await.map(Self::direct)
     }
 
     pub fn in_memory(disk_seed: u64, id_seed: u64) -> Self {

@@ -54,7 +54,10 @@ pub(super) fn topic_info(topic: api::TopicMetadata) -> TopicInfo {
 /// Whether a request that failed like this may have taken effect all the same.
 pub(super) fn leaves_doubt(error: &BrokerError) -> bool {
     use ErrorCode::*;
-    matches!(error.code, RequestTimedOut | NetworkException | StorageError | UnknownServerError)
+    matches!(
+        error.code,
+        RequestTimedOut | NetworkException | StorageError | DiskFilled | UnknownServerError
+    )
 }
 
 pub(super) fn mismatched_reply() -> BrokerError {
@@ -95,6 +98,7 @@ pub(super) fn error(error: BrokerError) -> Error {
         PolicyViolation => ErrorKind::Protected,
         InvalidProducerEpoch | InvalidProducerIdMapping | ProducerFenced => ErrorKind::Fenced,
         StorageError => ErrorKind::Storage,
+        DiskFull | DiskFilled => ErrorKind::DiskFull,
         _ => ErrorKind::Other,
     };
     Error::new(kind, error.message)

@@ -1,6 +1,5 @@
 //! Starting and stopping the broker that lives in this process.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use semel_broker::api::{Clock, Request, SystemClock, TokioClock};
@@ -8,6 +7,7 @@ use semel_broker::{Broker, BrokerConfig, Driver};
 use semel_storage::disk::SimDisk;
 
 use super::{Reply, Transport, convert};
+use crate::directory::DirectoryConfig;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Host {
@@ -23,8 +23,8 @@ struct Simulation {
 }
 
 impl Host {
-    pub async fn open(dir: PathBuf) -> Result<Self> {
-        let broker = blocking(|| Broker::open(dir, BrokerConfig::default())).await?;
+    pub async fn open(config: DirectoryConfig) -> Result<Self> {
+        let broker = blocking(|| Broker::open(config.dir, config.broker)).await?;
         Ok(Self {
             broker: broker.map_err(storage)?,
             clock: Arc::new(SystemClock),
@@ -91,6 +91,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
     })
 }
 
-fn storage(error: impl ToString) -> Error {
-    Error::new(ErrorKind::Storage, error.to_string())
+fn storage(error: semel_broker::OpenError) -> Error {
+    let kind = if error.is_full() { ErrorKind::DiskFull } else { ErrorKind::Storage };
+    Error::new(kind, error.to_string())
 }

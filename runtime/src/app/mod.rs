@@ -1,5 +1,6 @@
 //! The handle to a running job.
 
+mod disk;
 mod query;
 pub(crate) mod records;
 pub(crate) mod send;
@@ -155,8 +156,10 @@ impl App {
 
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the
     /// timers that are due, and had the result of every call; and until its sinks have stored all of that.
+    ///
+    /// It fails with [`ErrorKind::DiskFull`] if the job finds no room meanwhile. The job keeps trying.
     pub async fn drain(&self) -> Result<(), Error> {
-        self.while_running(self.rest(0)).await?;
+        self.while_room(self.rest(0)).await?;
         self.while_running(self.0.sinks.drain()).await
     }
 
@@ -164,7 +167,7 @@ impl App {
     /// fires, on every instance. This is stored, and from then on all records with event time are late.
     pub async fn finish(&self) -> Result<(), Error> {
         let job = &self.0.control.job;
-        self.while_running(async {
+        self.while_room(async {
             // Records that wait behind an open transaction came before the end, too.
             self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?).await?;
             self.rest(0).await?;

@@ -14,6 +14,7 @@ use crate::{Guarantee, Runtime, StateStore};
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Job options")]
 #[cfg_attr(feature = "listen", command(mut_group("ListenArgs", |flags| flags.requires("listen").conflicts_with("brokers"))))]
+#[command(mut_group("DiskArgs", |flags| flags.conflicts_with("brokers")))]
 pub struct JobArgs {
     /// Where the state is kept, and without --brokers the built-in broker's data [default: semel-data/JOB]
     #[arg(long, value_name = "DIR")]
@@ -56,6 +57,9 @@ pub struct JobArgs {
     max_round_size: Option<usize>,
 
     #[command(flatten)]
+    disk: super::DiskArgs,
+
+    #[command(flatten)]
     kafka: KafkaArgs,
 
     #[cfg(feature = "listen")]
@@ -89,6 +93,9 @@ impl JobArgs {
         }
         if let Some(bytes) = self.state_memory {
             runtime = runtime.state_memory(bytes);
+        }
+        if let Some(bytes) = self.disk.max_disk_bytes() {
+            runtime = runtime.max_disk_bytes(bytes);
         }
         if let Some(bytes) = self.max_round_size {
             runtime = runtime.max_round_bytes(bytes);

@@ -14,6 +14,7 @@
 //! ```
 
 mod args;
+mod disk;
 mod duration;
 mod escape;
 mod files;
@@ -26,6 +27,7 @@ mod program;
 mod size;
 
 pub use args::JobArgs;
+pub use disk::DiskArgs;
 pub use duration::parse_duration;
 pub use escape::escaped;
 pub use files::{FileArgs, FormatArgs};

@@ -40,7 +40,10 @@ pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) 
         .try_init();
 
     let outcome = tokio.enable_all().build().map_err(Failure::from).and_then(|tokio| {
-        let outcome = tokio.block_on(main);
+        let outcome = tokio.block_on(async {
+            super::disk::survive_file_size_limit();
+            main.await
+        });
         // Opening a named pipe may still be blocking one of its threads.
         tokio.shutdown_background();
         outcome

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use semel_operators::{Job, Topic};
 
+use super::disk::until_room;
 use super::process::{self, Failure, say, stop_signal};
 use crate::files::Load;
 use crate::sink::{Planned, Sink};
@@ -82,8 +83,9 @@ impl Program {
             return Err(process::WrongUsage(cause.into()).into());
         }
         let mut signal = std::pin::pin!(stop_signal()?);
+        let runs_on = !self.drains && self.files.iter().all(Load::follows);
         let app = tokio::select! {
-            app = self.runtime.clone().start(&self.job) => app?,
+            app = until_room(runs_on, async || self.runtime.clone().start(&self.job).await) => app?,
             () = &mut signal => return Ok(()),
         };
         #[cfg(feature = "listen")]
@@ -115,7 +117,9 @@ impl Program {
             app.run_load(load.clone()).await?;
         }
         let followed = self.files.iter().filter(|load| load.follows());
-        futures::future::try_join_all(followed.map(|load| app.run_load(load.clone()))).await?;
+        let follow =
+            async |load: &Load| until_room(true, async || app.run_load(load.clone()).await).await;
+        futures::future::try_join_all(followed.map(follow)).await?;
         if self.finishes {
             app.finish().await?
         } else {

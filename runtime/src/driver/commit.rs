@@ -84,7 +84,7 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub async fn connect(job: &Deployment) -> Result<Self, Error> {
+    pub async fn connect(job: &Deployment, has_met_full_disk: bool) -> Result<Self, Error> {
         // Under every guarantee this ends a transaction that an earlier run left open.
         let producer = job.rounds_producer().await?;
         // Idempotent even for at most once: a request that the network repeats must not write twice.
@@ -92,6 +92,8 @@ impl Committer {
         let writer = match job.settings.guarantee {
             // Only a transaction keeps an instance that has lost its shards from overwriting their state.
             _ if job.cluster.is_some() => Writer::InTransactions(producer),
+            // Otherwise each attempt to go on would lose a round, or write a part of it again.
+            _ if has_met_full_disk => Writer::InTransactions(producer),
             Guarantee::ExactlyOnce => Writer::InTransactions(producer),
             Guarantee::AtLeastOnce => {
                 Writer::AtLeastOnce(plain().await?, job.group_consumer().await?)

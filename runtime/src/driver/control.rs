@@ -94,6 +94,8 @@ pub(crate) struct Progress {
     pub waiting: Vec<Waiting>,
     pub committed: BTreeMap<TopicPartition, i64>,
     pub stats: Stats,
+    /// How often the job has found the disk full, and the latest such error.
+    pub disk_full: Option<(u64, crate::Error)>,
 }
 
 /// The handles' ends. Dropping it stops the job.
@@ -167,6 +169,16 @@ impl Inbox {
             progress.waiting = waiting;
             false
         });
+    }
+
+    pub fn publish_disk_full(&self, error: &crate::Error) {
+        self.progress.send_modify(|Progress { disk_full, .. }| {
+            *disk_full = Some((disk_full.as_ref().map_or(0, |it| it.0) + 1, error.clone()));
+        });
+    }
+
+    pub fn has_met_full_disk(&self) -> bool {
+        self.progress.borrow().disk_full.is_some()
     }
 
     /// Tells the handles of newly committed positions, and adds to the statistics.

@@ -120,7 +120,11 @@ impl Driver {
     pub async fn run(mut self) -> Result<(), Error> {
         while !(self.inbox.is_stopping() && self.is_settled()) {
             if let Err(setback) = self.advance().await {
-                self.recover(setback, None).await?;
+                match self.recover(setback, None).await {
+                    // Only a stop ends the wait for room, and the input waits for the next start.
+                    Err(error) if error.kind() == crate::ErrorKind::DiskFull => return Ok(()),
+                    recovered => recovered?,
+                }
             }
         }
         if let Some(member) = self.ownership.as_ref().map(|ownership| ownership.member.clone())

@@ -32,6 +32,14 @@ impl Driver {
             self.resume_at = Instant::now() + self.pause;
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
 
+            let is_full = setback.error().kind() == ErrorKind::DiskFull;
+            if is_full {
+                self.inbox.publish_disk_full(setback.error());
+                if deadline.is_some() || self.inbox.is_stopping() {
+                    return Err(setback.into_error());
+                }
+            }
+
             let recovered = match setback {
                 Setback::Replay(error) if self.committer.is_ready() => {
                     tracing::warn!(%error, "aborted a round; replaying it");
@@ -42,12 +50,15 @@ impl Driver {
                     sleep_until(self.resume_at).await;
                     self.rebuild().await
                 }
-                Setback::LocalCopy(error) if self.shards.may_discard_local() => {
+                Setback::LocalCopy(error) if is_full || self.shards.may_discard_local() => {
                     tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
                     if let Some(ownership) = &mut self.ownership {
                         ownership.restore_all(&mut self.shards).await;
                     }
                     self.shards.discard_local().await?;
+                    if is_full {
+                        sleep_until(self.resume_at).await;
+                    }
                     self.rebuild().await
                 }
                 Setback::LocalCopy(error) => {
@@ -96,7 +107,7 @@ impl Driver {
         // An older version of the job must not fence the one that has replaced it, nor run after it.
         self.job.check_manifest().await?;
         // Fencing comes first: after it, no earlier producer can change what is read below.
-        let committer = Committer::connect(&self.job).await?;
+        let committer = Committer::connect(&self.job, self.inbox.has_met_full_disk()).await?;
         self.job.check_manifest().await?;
         self.intake.forget();
         if let Some(ownership) = &mut self.ownership {

@@ -50,6 +50,14 @@ impl Setback {
         earlier.filter(|earlier| earlier.gravity() >= later.gravity()).unwrap_or(later)
     }
 
+    pub fn error(&self) -> &Error {
+        let (Self::Replay(error)
+        | Self::Rebuild(error)
+        | Self::LocalCopy(error)
+        | Self::Fatal(error)) = self;
+        error
+    }
+
     pub fn into_error(self) -> Error {
         let (Self::Replay(error)
         | Self::Rebuild(error)

@@ -42,6 +42,26 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     /// Makes the names in a directory durable.
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
+
+    /// The size of the device and what is left of it, if it says.
+    fn space(&self) -> Option<Space> {
+        None
+    }
+
+    /// The size of all files in the directory and below it.
+    fn used_bytes(&self) -> io::Result<u64> {
+        let files = self.list("")?.into_iter().chain(self.list(crate::log::SEGMENTS_DIR)?);
+        Ok(files.map(|(_, size)| size).sum())
+    }
+}
+
+/// The room on a device, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// All of it.
+    pub total: u64,
+    /// What a user without privileges can still write.
+    pub free: u64,
 }
 
 /// An open file. Its contents and length survive a power cut only after [`DiskFile::sync`].
@@ -60,4 +80,16 @@ pub trait DiskFile: Send + Sync {
 
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;
+
+    /// Extends the file with zeros that take up room on the device.
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        write_zeros(self, size)
+    }
+}
+
+fn write_zeros(file: &(impl DiskFile + ?Sized), size: u64) -> io::Result<()> {
+    let zeros = vec![0; 128 << 10];
+    (file.size()?..size).step_by(zeros.len()).try_for_each(|position| {
+        file.write_at(&zeros[..zeros.len().min((size - position) as usize)], position)
+    })
 }

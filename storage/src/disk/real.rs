@@ -82,6 +82,29 @@ impl Disk for RealDisk {
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
         sync_dir(&self.root.join(dir))
     }
+
+    #[cfg(unix)]
+    fn space(&self) -> Option<super::Space> {
+        let found = rustix::fs::statvfs(&self.root).ok().filter(|it| it.f_blocks > 0)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
+        Some(super::Space { total: bytes(found.f_blocks), free: bytes(found.f_bavail) })
+    }
+
+    fn used_bytes(&self) -> io::Result<u64> {
+        bytes_below(&self.root)
+    }
+}
+
+fn bytes_below(dir: &Path) -> io::Result<u64> {
+    let mut bytes = 0;
+    for entry in fs::read_dir(dir)? {
+        // What has gone since it was listed, or may not be read, is none of ours.
+        let Ok((metadata, path)) = entry.and_then(|it| Ok((it.metadata()?, it.path()))) else {
+            continue;
+        };
+        bytes += if metadata.is_dir() { bytes_below(&path).unwrap_or(0) } else { metadata.len() };
+    }
+    Ok(bytes)
 }
 
 struct Locked(File);
@@ -129,6 +152,14 @@ impl DiskFile for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.0, rustix::fs::FallocateFlags::empty(), 0, size) {
+            Err(rustix::io::Errno::OPNOTSUPP) => super::write_zeros(self, size),
+            allocated => Ok(allocated?),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::frame::{ALIGNMENT, FrameHeader, Generation, HEADER_BYTES};
 use super::{Entry, JOURNAL};
 use crate::disk::{Disk, DiskFile};
 use crate::encoding;
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Result, is_lack_of_room};
 
 /// The file grows by writing zeros, up to this many at a time. Overwriting them later needs no
 /// sync of the file system's own metadata.
@@ -24,6 +24,8 @@ pub(crate) struct Journal {
     position: u64,
     /// The frame being built, with room for its header.
     frame: Vec<u8>,
+    /// The disk is short of room, so the file grows only as far as it must.
+    pub is_frugal: bool,
 }
 
 impl Journal {
@@ -31,7 +33,12 @@ impl Journal {
     pub fn open(disk: Arc<dyn Disk>, generation: Generation) -> Result<Self> {
         let file = disk.open_writable(JOURNAL).doing("open", &*disk, JOURNAL)?;
         let file_size = file.size().doing("open", &*disk, JOURNAL)?;
-        Ok(Self { disk, file, file_size, generation, position: 0, frame: vec![0; HEADER_BYTES] })
+        let frame = vec![0; HEADER_BYTES];
+        Ok(Self { disk, file, file_size, generation, position: 0, frame, is_frugal: false })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync().doing("sync", &*self.disk, JOURNAL)
     }
 
     pub fn generation(&self) -> Generation {
@@ -48,19 +55,28 @@ impl Journal {
         following.iter().for_each(|bytes| self.frame.extend_from_slice(bytes));
     }
 
-    /// Makes the entries pushed so far durable, all or none.
+    /// Makes the entries pushed so far durable, all or none. On a full disk they stay pushed.
     pub fn commit(&mut self) -> Result<()> {
         let header = FrameHeader::new(self.generation, self.position, &self.frame[HEADER_BYTES..]);
         self.frame[..HEADER_BYTES].copy_from_slice(&header.encode());
         let end = self.position + self.frame.len().next_multiple_of(ALIGNMENT) as u64;
         let needed = end + HEADER_BYTES as u64;
+        let (frame_bytes, old_size) = (self.frame.len(), self.file_size);
         if needed > self.file_size {
-            let growth = self.file_size.clamp(MIN_GROWTH_BYTES, MAX_GROWTH_BYTES);
+            let most = if self.is_frugal { MIN_GROWTH_BYTES } else { MAX_GROWTH_BYTES };
+            let growth = self.file_size.clamp(MIN_GROWTH_BYTES, most);
             self.file_size = (needed + growth).next_multiple_of(MIN_GROWTH_BYTES);
             self.frame.resize((self.file_size - self.position) as usize, 0);
         }
-        self.file.write_at(&self.frame, self.position).doing("write", &*self.disk, JOURNAL)?;
-        self.file.sync().doing("sync", &*self.disk, JOURNAL)?;
+        let written = self.file.write_at(&self.frame, self.position);
+        if written.as_ref().is_err_and(is_lack_of_room) {
+            self.frame.truncate(frame_bytes);
+            self.file_size = old_size;
+            // What is left of the disk is of more use to others than as half a frame.
+            let _ = self.file.set_size(old_size);
+        }
+        written.doing("write", &*self.disk, JOURNAL)?;
+        self.sync()?;
         self.position = end;
         self.frame.truncate(HEADER_BYTES);
         self.frame.shrink_to(KEPT_BUFFER_BYTES);
@@ -68,14 +84,20 @@ impl Journal {
         // With this behind it, damage to the newest group cannot pass for a torn write. It costs
         // no sync, and so may itself be lost to a power cut.
         let confirmation = FrameHeader::new(self.generation, end, &[]).encode();
-        self.file.write_at(&confirmation, end).doing("write", &*self.disk, JOURNAL)
+        match self.file.write_at(&confirmation, end) {
+            Err(error) if is_lack_of_room(&error) => Ok(()),
+            written => written.doing("write", &*self.disk, JOURNAL),
+        }
     }
 
     /// Starts again at the front, once a durable checkpoint names `generation`.
     pub fn restart(&mut self, generation: Generation, usual_size: u64) -> Result<()> {
         (self.generation, self.position) = (generation, 0);
         if self.file_size > 2 * usual_size.max(MAX_GROWTH_BYTES) {
-            self.file.set_size(usual_size).doing("shrink", &*self.disk, JOURNAL)?;
+            match self.file.set_size(usual_size) {
+                Err(error) if is_lack_of_room(&error) => return Ok(()),
+                shrunk => shrunk.doing("shrink", &*self.disk, JOURNAL)?,
+            }
             self.file_size = usual_size;
         }
         Ok(())

@@ -26,10 +26,11 @@ pub(crate) fn stored_prefix(batch: &RecordBatch, base_offset: i64) -> [u8; 16] {
 
 impl Log {
     /// Whether a batch of this size belongs in a new segment.
-    pub(crate) fn should_roll(&self, batch_bytes: usize) -> bool {
+    pub(crate) fn should_roll(&self, batch_bytes: usize, max_segment_bytes: u64) -> bool {
         let state = self.state.read();
         let size = state.segments.last().map(|last| last.extent.size);
-        size.is_none_or(|size| size > 0 && size + batch_bytes as u64 > state.segment_bytes)
+        let limit = state.segment_bytes.min(max_segment_bytes);
+        size.is_none_or(|size| size > 0 && size + batch_bytes as u64 > limit)
     }
 
     pub(crate) fn size_segments(&self, bytes: u64) {

@@ -10,6 +10,7 @@ mod group;
 mod manifest;
 mod recovery;
 mod replace;
+mod reserve;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -29,13 +30,16 @@ pub struct StoreConfig {
     pub bulk_bytes: usize,
     /// A checkpoint is due when the journal holds this much.
     pub journal_bytes: u64,
+    /// No segment grows past this, whatever its log allows.
+    pub max_segment_bytes: u64,
     /// Seeds the journal's salts.
     pub seed: u64,
 }
 
 /// The writer of a data directory, which it keeps locked.
 ///
-/// After any error it must be dropped: what reached the disk is unknown until recovery.
+/// After any error but a full disk it must be dropped: what reached the disk is unknown until
+/// recovery.
 pub struct Store {
     disk: Arc<dyn Disk>,
     config: StoreConfig,
@@ -44,6 +48,9 @@ pub struct Store {
     files: OpenFiles,
     /// Files to remove once a checkpoint no longer names them.
     garbage: Vec<String>,
+    /// How many steps of a commit were made before it found the disk full.
+    steps_done: usize,
+    reserve: reserve::Reserve,
     /// Last, so that it is released after the files are closed.
     _lock: Box<dyn Any + Send>,
 }

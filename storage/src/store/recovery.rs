@@ -16,7 +16,7 @@ use crate::log::{Log, LogId, OpenFiles, SEGMENTS_DIR};
 
 /// A store whose logs are whole again, waiting for its owner to catch up.
 pub struct Recovery {
-    store: Store,
+    pub(super) store: Store,
     /// The owner's catalog at the last checkpoint; `None` in a new directory.
     pub catalog: Option<Vec<u8>>,
     /// The owner's snapshot at the last checkpoint, if it is intact.
@@ -59,7 +59,17 @@ impl Recovery {
         // No manifest may outlive the names that it relies on.
         disk.sync_dir("").doing("sync", &*disk, "")?;
         let files = OpenFiles::new(disk.clone());
-        let store = Store { disk, config, journal, logs, files, garbage: Vec::new(), _lock: lock };
+        let store = Store {
+            disk,
+            config,
+            journal,
+            logs,
+            files,
+            garbage: Vec::new(),
+            steps_done: 0,
+            reserve: Default::default(),
+            _lock: lock,
+        };
 
         let mut recovery = Self { store, catalog, snapshot, replayed: Vec::new() };
         for (position, mut payload) in frames {

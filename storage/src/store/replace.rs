@@ -7,8 +7,9 @@ use crate::log::LogId;
 
 impl Store {
     pub(super) fn roll(&mut self, id: LogId) -> Result<()> {
+        self.logs[&id].roll(&mut self.files)?;
         self.journal.push(&Entry::Roll(id), &[]);
-        self.logs[&id].roll(&mut self.files)
+        Ok(())
     }
 
     /// Makes the names of the group's rewritten segments durable, and adds them to the frame.

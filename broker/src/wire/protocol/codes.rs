@@ -21,9 +21,10 @@ pub(crate) fn leader(error: &BrokerError) -> i16 {
 /// For requests to a group's or a transaction's coordinator.
 pub(crate) fn coordinator(error: &BrokerError) -> i16 {
     match error.code {
-        ErrorCode::BrokerNotAvailable | ErrorCode::StorageError => {
-            ResponseError::CoordinatorNotAvailable.code()
-        }
+        ErrorCode::BrokerNotAvailable
+        | ErrorCode::StorageError
+        | ErrorCode::DiskFull
+        | ErrorCode::DiskFilled => ResponseError::CoordinatorNotAvailable.code(),
         ErrorCode::ThrottlingQuotaExceeded => ResponseError::CoordinatorLoadInProgress.code(),
         code => code.number(),
     }

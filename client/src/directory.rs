@@ -1,0 +1,27 @@
+//! How the built-in broker uses its data directory.
+
+use std::path::PathBuf;
+
+use semel_broker::BrokerConfig;
+
+/// A data directory and its limits, for [`Client::open_with`](crate::Client::open_with).
+#[derive(Clone, Debug)]
+#[must_use = "a config does nothing until a client is opened with it"]
+pub struct DirectoryConfig {
+    pub(crate) dir: PathBuf,
+    pub(crate) broker: BrokerConfig,
+}
+
+impl DirectoryConfig {
+    /// Uses `dir`, with no limit but its disk's.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), broker: BrokerConfig::default() }
+    }
+
+    /// Caps the size of everything in the directory. Near the cap, records are refused with
+    /// [`ErrorKind::DiskFull`](crate::ErrorKind::DiskFull); all other calls go on working.
+    pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
+        self.broker = self.broker.max_disk_bytes(bytes);
+        self
+    }
+}
