@@ -10,6 +10,13 @@ pub fn tokio() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
 }
 
+/// A figure of this process from Linux's `/proc`: `VmRSS` for its memory now, `VmHWM` for its peak.
+pub fn memory_bytes(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let figure = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    figure.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() << 10
+}
+
 /// A broker in a directory that is deleted with it.
 #[derive(Debug)]
 pub struct Rig {

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use semel_storage::disk::{Disk, RealDisk};
+use semel_storage::disk::Disk;
 
 use crate::api::{BrokerError, Call, Clock, ErrorCode, Request, SystemClock};
 use crate::engine::Engine;
+use crate::maintenance::Directory;
 use crate::{BrokerConfig, Driver, OpenError, Reply};
 
 /// A running broker. Clones share it, and dropping the last one [closes](Self::close) it.
@@ -23,13 +24,7 @@ struct Handle {
 impl Broker {
     /// Opens or creates a data directory, locks it, and recovers it. This blocks.
     pub fn open(dir: impl AsRef<Path>, config: BrokerConfig) -> Result<Self, OpenError> {
-        let dir = dir.as_ref();
-        let disk = RealDisk::new(dir).map_err(|cause| OpenError::Io {
-            action: "create the data directory",
-            path: dir.into(),
-            cause,
-        })?;
-        Self::open_with(Arc::new(disk), Arc::new(SystemClock), config)
+        Self::open_with(Directory::create(dir)?.disk, Arc::new(SystemClock), config)
     }
 
     /// As [`open`](Self::open), on any disk and clock.
@@ -80,6 +75,11 @@ impl Broker {
     /// acknowledged. It takes no lock, so a cache of metadata can check it at every use.
     pub fn topics_version(&self) -> u64 {
         self.0.engine.topics_version()
+    }
+
+    /// Its data directory, which can be checked and copied while it runs.
+    pub fn directory(&self) -> Directory {
+        Directory::on(self.0.engine.disk.clone(), self.0.engine.config.clone())
     }
 
     #[cfg(feature = "listen")]

@@ -23,6 +23,7 @@ mod cleaner;
 mod config;
 mod engine;
 mod inspect;
+pub mod maintenance;
 mod reply;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]

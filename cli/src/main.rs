@@ -29,6 +29,14 @@ enum Command {
     Txn(commands::txn::Txn),
     /// See what a job has stored, and start it afresh
     Job(commands::job::Job),
+    /// Verify every checksum in a data directory, which may be in use
+    Check(commands::check::Check),
+    /// Say what mending a damaged data directory would drop, and with --force mend it
+    Salvage(commands::check::Salvage),
+    /// Copy a data directory, which may be in use, as it is at one instant
+    Backup(commands::backup::Backup),
+    /// Make a data directory from a backup
+    Restore(commands::backup::Restore),
     /// Print the script that completes this command in a shell
     Completions(commands::completions::Completions),
 }
@@ -43,6 +51,10 @@ impl Command {
             Self::Group(group) => group.run().await,
             Self::Txn(txn) => txn.run().await,
             Self::Job(job) => job.run().await,
+            Self::Check(check) => check.run(),
+            Self::Salvage(salvage) => salvage.run(),
+            Self::Backup(backup) => backup.run(),
+            Self::Restore(restore) => restore.run(),
             Self::Completions(completions) => completions.run(Self::command()),
         }
     }

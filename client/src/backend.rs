@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -36,6 +37,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// instances.
     fn is_remote(&self) -> bool {
         false
+    }
+    async fn back_up(&self, _to: PathBuf) -> Result<()> {
+        Err(built_in_only("be backed up"))
     }
     async fn close(&self) -> Result<()>;
 }

@@ -57,6 +57,12 @@ impl Client {
         Admin::new(self.backend.administrator())
     }
 
+    /// Copies the built-in broker's data, as of one instant, into a new or empty directory, while the
+    /// broker goes on. The copy holds all that was acknowledged before the call, and is a data directory.
+    pub async fn back_up(&self, to: impl AsRef<Path>) -> Result<()> {
+        self.backend.back_up(to.as_ref().into()).await
+    }
+
     /// The wall clock in milliseconds since the Unix epoch. In memory it follows tokio's clock.
     #[doc(hidden)]
     pub fn now_ms(&self) -> i64 {

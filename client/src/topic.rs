@@ -122,6 +122,9 @@ pub struct TopicInfo {
     pub max_batch_bytes: usize,
     /// Whether it may forget all but the latest record of each key.
     pub compacted: bool,
+    /// When it was restored or salvaged. Only a broker in this process says.
+    #[doc(hidden)]
+    pub history: Option<semel_broker::api::History>,
 }
 
 impl TopicInfo {

@@ -34,18 +34,8 @@ pub enum StorageError {
         cause: io::Error,
     },
     /// Data that was acknowledged is no longer what was written.
-    #[error(
-        "{} is damaged at byte {position}: {reason}; restore the data directory from a backup",
-        path.display()
-    )]
-    Damaged {
-        /// The file.
-        path: PathBuf,
-        /// Where the damaged part starts.
-        position: u64,
-        /// How it shows.
-        reason: String,
-    },
+    #[error("{0}; restore a backup, or see what `semel salvage` would drop")]
+    Damaged(Damage),
     /// Another broker is using the directory.
     #[error(
         "the data directory {} is locked by a running broker; stop it or use another directory",
@@ -66,6 +56,20 @@ pub enum StorageError {
         /// One of those files.
         entry: String,
     },
+    /// There is no data where some was expected.
+    #[error("there is no Semel data in {}", dir.display())]
+    Empty {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// A copy would overwrite something.
+    #[error("{} holds {entry:?}; copy into a new or empty directory", dir.display())]
+    NotEmpty {
+        /// The directory.
+        dir: PathBuf,
+        /// One of its files.
+        entry: String,
+    },
     /// A later release wrote the data.
     #[error(
         "{} has format version {version}, which is newer than this program; upgrade Semel",
@@ -79,7 +83,35 @@ pub enum StorageError {
     },
 }
 
+/// A place where a file is not what was written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is damaged at byte {position}: {reason}", path.display())]
+pub struct Damage {
+    /// The file.
+    pub path: PathBuf,
+    /// Where the damaged part starts.
+    pub position: u64,
+    /// How it shows.
+    pub reason: String,
+    /// The file's path within its data directory.
+    pub(crate) name: String,
+}
+
+impl Damage {
+    pub(crate) fn new(disk: &dyn Disk, name: &str, position: u64, reason: impl ToString) -> Self {
+        let (path, reason) = (disk.root().join(name), reason.to_string());
+        Self { path, position, reason, name: name.into() }
+    }
+}
+
 impl StorageError {
+    pub(crate) fn into_damage(self) -> Result<Damage> {
+        match self {
+            Self::Damaged(damage) => Ok(damage),
+            other => Err(other),
+        }
+    }
+
     /// Whether this is [`Full`](Self::Full).
     pub fn is_full(&self) -> bool {
         matches!(self, Self::Full { .. })
@@ -91,7 +123,7 @@ impl StorageError {
         position: u64,
         reason: impl ToString,
     ) -> Self {
-        Self::Damaged { path: disk.root().join(path), position, reason: reason.to_string() }
+        Self::Damaged(Damage::new(disk, path, position, reason))
     }
 }
 

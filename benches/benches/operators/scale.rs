@@ -69,19 +69,13 @@ async fn child(case: &str, keys: u64, dir: &str) {
     let started = Instant::now();
     let app = Runtime::on(&client).threads(2).start(&job(case, keys)).await.unwrap();
     app.finish().await.unwrap();
-    println!("{} {}", started.elapsed().as_nanos(), peak_bytes());
+    println!("{} {}", started.elapsed().as_nanos(), rig::memory_bytes("VmHWM"));
 
     assert_eq!(app.stats().records_read, keys * RECORDS_PER_KEY);
     let results = app.records(&results()).await.unwrap();
     let written: foldhash::HashSet<_> = results.into_iter().map(|(key, _)| key).collect();
     assert_eq!(written.len() as u64, keys);
     app.shutdown().await.unwrap();
-}
-
-fn peak_bytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
 
 /// The nanoseconds and the peak bytes of one run.

@@ -8,6 +8,7 @@ mod error;
 mod fetch;
 mod group;
 mod group_admin;
+mod history;
 mod offsets;
 mod produce;
 mod request;
@@ -32,6 +33,7 @@ pub use group_admin::{
     DeleteGroupRequest, DeleteOffsetsRequest, DeleteOffsetsResponse, DescribeGroupRequest,
     GroupDescription, GroupState, GroupSummary, ListGroupsRequest,
 };
+pub use history::History;
 pub use offsets::{
     CommittedOffset, GroupMember, GroupOffsets, OffsetCommitRequest, OffsetFetchRequest,
     OffsetFetchResponse,

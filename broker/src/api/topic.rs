@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::History;
 use super::{BrokerError, TopicConfig};
 
 /// The internal topic that holds the state of every transactional id.
@@ -54,6 +55,8 @@ pub struct TopicMetadata {
     pub config: TopicConfig,
     /// Chosen when it was created.
     pub incarnation: Incarnation,
+    /// When it was restored or salvaged.
+    pub history: History,
     /// Whether only the broker may write to it.
     pub internal: bool,
 }

@@ -4,7 +4,7 @@
 //! log's start. Every transaction there is decided, so committed records become plain ones, and
 //! aborted records go together with the markers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
@@ -174,7 +174,7 @@ impl Source {
         for batch in RecordBatch::split(slice.batches) {
             let batch = batch.map_err(|error| self.log.unreadable(from, error))?;
             let header = batch.header();
-            if header.is_control() || is_aborted(header, &aborted) {
+            if header.is_control() || aborted.cover(header) {
                 continue;
             }
             let unreadable = |error| self.log.unreadable(header.base_offset, error);
@@ -187,10 +187,4 @@ impl Source {
         }
         Ok(slice.next_offset)
     }
-}
-
-fn is_aborted(header: &BatchHeader, spans: &BTreeMap<(i64, i64), i64>) -> bool {
-    let (producer, offset) = (header.producer_id, header.base_offset);
-    let latest = spans.range((producer, i64::MIN)..=(producer, offset)).next_back();
-    header.is_transactional() && latest.is_some_and(|(_, marker_offset)| *marker_offset > offset)
 }

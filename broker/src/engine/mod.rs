@@ -8,8 +8,8 @@ mod open;
 mod park;
 mod produce;
 mod read;
-mod schedule;
 mod room;
+mod schedule;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use crate::{BrokerConfig, Driver, Reply};
 
 pub(crate) struct Engine {
     clock: Arc<dyn Clock>,
-    disk: Arc<dyn Disk>,
+    pub disk: Arc<dyn Disk>,
     driver: Driver,
     front: Mutex<Front>,
     /// Wakes the flusher thread.

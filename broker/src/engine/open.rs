@@ -61,6 +61,16 @@ impl Engine {
         let (front, writer) = (Mutex::new(front), Mutex::new(Some(store)));
         let (config, schedule) = (config.clone(), Schedule::new(config.cleaning_interval));
         let driver = config.driver;
-        Ok(Self { clock, disk, driver, front, work: Condvar::new(), writer, view, config, schedule })
+        Ok(Self {
+            clock,
+            disk,
+            driver,
+            front,
+            work: Condvar::new(),
+            writer,
+            view,
+            config,
+            schedule,
+        })
     }
 }

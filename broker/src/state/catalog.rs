@@ -10,8 +10,8 @@ use super::compacted::Compacted;
 use super::holds::Hold;
 use super::partition::Remembered;
 use crate::api::{
-    BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, Incarnation, MetadataRequest, MetadataResponse,
-    TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
+    BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, History, Incarnation, MetadataRequest,
+    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
 };
 
 /// The internal topics come first, in this order, with one partition each.
@@ -30,6 +30,8 @@ pub(super) struct Catalog {
     pub compacted: BTreeMap<LogId, Compacted>,
     /// By group.
     pub holds: BTreeMap<Arc<str>, Hold>,
+    /// The directory is a backup or was salvaged, and has not been opened since.
+    pub must_branch: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +40,7 @@ pub(super) struct Topic {
     /// One for each partition.
     pub logs: Vec<LogId>,
     pub config: TopicConfig,
+    pub history: History,
 }
 
 /// A change to the catalog, as the journal holds it.
@@ -51,6 +54,7 @@ pub(super) enum Note {
     Trimmed(LogId, i64, Remembered),
     Compacted(LogId, Compacted, Remembered),
     Held(Arc<str>, Option<Hold>),
+    Branched,
 }
 
 impl Catalog {
@@ -113,6 +117,7 @@ impl Topic {
             partitions: self.logs.len() as i32,
             config: self.config.clone(),
             incarnation: Incarnation(self.incarnation),
+            history: self.history.clone(),
             internal: INTERNAL_TOPICS.contains(&&**name),
         }
     }

@@ -229,6 +229,7 @@ impl Logs {
                 self.catalog.compacted.insert(log, compacted);
                 self.catalog.trimmed.insert(log, remembered);
             }
+            Note::Branched => self.catalog.must_branch = false,
             Note::Held(group, Some(hold)) => drop(self.catalog.holds.insert(group, hold)),
             Note::Held(group, None) => drop(self.catalog.holds.remove(&group)),
         }
@@ -239,7 +240,7 @@ impl Logs {
         self.apply_at_end(log, header, marker)
     }
 
-    fn note(&mut self, note: Note) {
+    pub fn note(&mut self, note: Note) {
         self.changes.group.note(encoding::encode(&note));
         self.apply_note(note);
     }

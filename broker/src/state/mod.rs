@@ -1,6 +1,7 @@
 //! The broker's state machines. They do no I/O: time comes in as an argument, and what must be
 //! written goes out through [`State::take_changes`]. They run ahead of the disk.
 
+mod branch;
 mod catalog;
 mod cleaning;
 mod compacted;
@@ -16,6 +17,7 @@ mod partition_requests;
 mod produce;
 mod record;
 mod restore;
+mod salvage;
 mod topics;
 
 use std::time::Duration;

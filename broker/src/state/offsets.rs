@@ -143,6 +143,15 @@ impl Offsets {
         self.committed.get(&(group.clone(), log)).map(|position| position.offset)
     }
 
+    /// Every committed offset, one at a time, to be logged again.
+    pub fn copies(&self) -> Vec<CheckedOffsets> {
+        let copy = |((group, log), it): (&(Arc<str>, LogId), &Position)| {
+            let committed = CommittedOffset { offset: it.offset, metadata: it.metadata.clone() };
+            CheckedOffsets { group: group.clone(), offsets: vec![(*log, committed)] }
+        };
+        self.committed.iter().map(copy).collect()
+    }
+
     /// The group and time of each offset. One in an open transaction is still in use.
     pub fn last_used(&self) -> impl Iterator<Item = (&Arc<str>, i64)> {
         let pending = self.pending.values().flat_map(|positions| positions.keys());

@@ -80,6 +80,9 @@ impl State {
         self.create_internal_topics();
         self.coordinator.resume(&mut self.logs);
         self.logs.groups.resume(self.logs.now_ms);
+        if self.logs.catalog.must_branch {
+            self.branch();
+        }
         self.sweep_producers();
         self.logs.announce_all();
     }
@@ -89,6 +92,10 @@ impl State {
         let ids: Vec<LogId> = topics.flat_map(|topic| topic.logs.iter().copied()).collect();
         for id in ids {
             let log = recovery.log(id).ok_or_else(|| recovery.unreadable_catalog(NO_SUCH_LOG))?;
+            if recovery.tolerates_damage() {
+                self.rebuild_despite_damage(id, log, recovery)?;
+                continue;
+            }
             let mut batches = log.scan(log.start_offset(), log.end_offset()).peekable();
             // The start may lie inside the first batch.
             let first = batches.peek().and_then(|it| it.as_ref().ok()).map(RecordBatch::header);
@@ -104,7 +111,7 @@ impl State {
         Ok(())
     }
 
-    fn recall_producers(&mut self, id: LogId) {
+    pub(super) fn recall_producers(&mut self, id: LogId) {
         let Logs { catalog, partitions, .. } = &mut self.logs;
         if let Some((remembered, partition)) = catalog.trimmed.get(&id).zip(partitions.get_mut(&id))
         {
@@ -112,7 +119,7 @@ impl State {
         }
     }
 
-    fn replay(
+    pub(super) fn replay(
         &mut self,
         id: LogId,
         batch: &RecordBatch,

@@ -92,6 +92,7 @@ impl State {
             incarnation: self.rng.u128(..),
             logs: self.unused_logs(count).collect(),
             config: config.clone(),
+            history: Default::default(),
         };
         let metadata = topic.metadata(&name);
         self.logs.set_topic(name, topic);

@@ -31,12 +31,6 @@ fn observe(disk: &SimDisk) -> Result<String, String> {
     look().map_err(|error| error.message)
 }
 
-fn copy(files: &[(String, Vec<u8>)]) -> SimDisk {
-    let disk = SimDisk::new(1);
-    files.iter().for_each(|(path, bytes)| disk.put(path, bytes));
-    disk
-}
-
 #[test]
 fn a_flipped_bit_in_any_byte_of_any_file_is_harmless_or_reported() {
     let mut rig = Rig::with(config().bulk_bytes(150), TopicConfig::default());
@@ -49,13 +43,13 @@ fn a_flipped_bit_in_any_byte_of_any_file_is_harmless_or_reported() {
         rig.call(end_and_raise(next, false)).unwrap();
     }
     let files = rig.disk.files();
-    let expected = observe(&copy(&files)).unwrap();
+    let expected = observe(&disk_with(&files)).unwrap();
 
     let (mut rng, mut reported) = (fastrand::Rng::with_seed(1), 0);
     for (path, bytes) in &files {
         let used = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 16);
         for at in 0..used.min(bytes.len()) {
-            let (disk, mut flipped) = (copy(&files), bytes.clone());
+            let (disk, mut flipped) = (disk_with(&files), bytes.clone());
             flipped[at] ^= 1 << rng.u8(..8);
             disk.put(path, &flipped);
             match observe(&disk) {

@@ -1,17 +1,21 @@
 //! The broker, through its public interface.
 
+mod backup;
 mod cleaning;
 mod compound;
 mod damage;
 mod durability;
+mod full_disk;
 mod groups;
 mod idempotence;
+mod meddled;
 mod offsets;
 mod operator;
 mod power_cuts;
 mod reading;
 mod real_disk;
 mod recovery;
+mod salvage;
 mod support;
 mod topics;
 mod transactions;

@@ -2,6 +2,7 @@
 
 use semel_broker::OpenError;
 use semel_broker::api::*;
+use semel_broker::maintenance::Damage;
 use semel_storage::disk::{Disk, SimDisk};
 
 use crate::support::*;
@@ -159,7 +160,7 @@ fn each_case_ends_as_the_table_says_and_the_same_way_a_second_time() {
                     let error = rig.read(0, IsolationLevel::ReadCommitted).unwrap_err().message;
                     assert!(error.contains(file) && error.contains("at offset"), "{case}: {error}");
                 }
-                (Err(OpenError::Damaged { path, .. }), Outcome::Refuses(file)) => {
+                (Err(OpenError::Damaged(Damage { path, .. })), Outcome::Refuses(file)) => {
                     assert!(path.ends_with(file), "{case}: {path:?}");
                 }
                 (opened, _) => panic!("{case}: {:?}", opened.map(|rig| rig.broker)),

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use semel_broker::api::*;
+use semel_broker::maintenance::Directory;
 use semel_broker::{Broker, BrokerConfig, Driver, OpenError};
 use semel_storage::batch::{BatchBuilder, Compression, Marker, ProducerStamp, RecordBatch};
-use semel_storage::disk::SimDisk;
+use semel_storage::disk::{Disk, SimDisk};
 
 pub const TOPIC: &str = "t";
 pub const ID: &str = "writer";
@@ -218,6 +219,16 @@ pub fn visible_records(fetched: FetchedPartition, records: &mut Vec<(i64, String
         }
     }
     position
+}
+
+pub fn directory(disk: impl Disk) -> Directory {
+    Directory::on(Arc::new(disk), config())
+}
+
+pub fn disk_with(files: &[(String, Vec<u8>)]) -> SimDisk {
+    let disk = SimDisk::new(1);
+    files.iter().for_each(|(path, bytes)| disk.put(path, bytes));
+    disk
 }
 
 pub fn spoil_caches(disk: &SimDisk) {

@@ -1,5 +1,7 @@
 //! A module for each subcommand: its flags, its work and its report.
 
+pub mod backup;
+pub mod check;
 pub mod completions;
 pub mod consume;
 pub mod group;

@@ -5,6 +5,7 @@ mod faults;
 mod groups;
 mod jobs;
 mod produce;
+mod recovery;
 mod security;
 mod support;
 mod topics;

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -77,6 +78,10 @@ impl Backend for Embedded {
 
     fn now_ms(&self) -> i64 {
         self.host.clock.now_ms()
+    }
+
+    async fn back_up(&self, to: PathBuf) -> Result<()> {
+        self.host.back_up(to).await
     }
 
     async fn close(&self) -> Result<()> {

@@ -46,6 +46,7 @@ pub(super) fn topic_info(topic: api::TopicMetadata) -> TopicInfo {
         partitions: topic.partitions.unsigned_abs(),
         replication_factor: 1,
         incarnation: topic.incarnation.0,
+        history: Some(topic.history),
         max_batch_bytes: topic.config.max_batch_bytes,
         compacted: topic.config.cleanup_policy.compacts(),
     }

@@ -1,8 +1,10 @@
 //! Starting and stopping the broker that lives in this process.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use semel_broker::api::{Clock, Request, SystemClock, TokioClock};
+use semel_broker::maintenance::Directory;
 use semel_broker::{Broker, BrokerConfig, Driver};
 use semel_storage::disk::SimDisk;
 
@@ -58,6 +60,11 @@ impl Host {
         Ok(self.simulation()?.disk.syncs())
     }
 
+    pub async fn back_up(&self, to: PathBuf) -> Result<()> {
+        let source = self.broker.directory();
+        blocking(move || source.copy_to(&Directory::create(to)?)).await?.map(drop).map_err(storage)
+    }
+
     pub async fn close(&self) -> Result<()> {
         let broker = self.broker.clone();
         let closed = match self.simulation {
@@ -87,7 +94,7 @@ impl Transport for Host {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| {
-        Error::new(ErrorKind::Other, format!("the broker could not start or stop: {error}"))
+        Error::new(ErrorKind::Other, format!("the broker's work was cut short: {error}"))
     })
 }
 

@@ -250,6 +250,7 @@ pub(super) fn topic_info(name: &str, shape: Shape, settings: &[TopicSetting]) ->
         partitions: shape.partitions,
         replication_factor: shape.replicas,
         incarnation: shape.id,
+        history: None,
         max_batch_bytes: max_batch_bytes.unwrap_or(usize::MAX).min(64 << 20),
         compacted: value(settings, "cleanup.policy").is_some_and(|it| it.contains("compact")),
     }

@@ -87,6 +87,7 @@ fn refusal(kind: ErrorKind) -> BrokerError {
         ErrorKind::TimedOut => ErrorCode::RequestTimedOut,
         ErrorKind::Unavailable => ErrorCode::ThrottlingQuotaExceeded,
         ErrorKind::Corrupt => ErrorCode::CorruptMessage,
+        ErrorKind::DiskFull => ErrorCode::DiskFull,
         ErrorKind::Storage => ErrorCode::StorageError,
         ErrorKind::Closed => ErrorCode::BrokerNotAvailable,
         ErrorKind::NoCommittedOffset

@@ -1,5 +1,6 @@
 //! The example programs, as real processes on real files.
 
+mod full_disk;
 mod kills;
 mod models;
 mod payments;

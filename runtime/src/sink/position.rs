@@ -10,6 +10,9 @@ pub(super) struct Position {
     pub topic: String,
     /// In hexadecimal, since few readers of JSON keep 128 bits of a number.
     pub incarnation: String,
+    /// Which restore of the broker's data the offsets came after. 0 before any, and on Kafka.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub branch: u32,
     /// The next offset of each partition. One that is not listed yet starts at 0.
     pub offsets: Vec<i64>,
 }
@@ -17,7 +20,7 @@ pub(super) struct Position {
 impl Position {
     pub fn new(topic: &str, incarnation: u128, offsets: Vec<i64>) -> Self {
         let incarnation = format!("{incarnation:032x}");
-        Self { format: FORMAT, topic: topic.into(), incarnation, offsets }
+        Self { format: FORMAT, topic: topic.into(), incarnation, branch: 0, offsets }
     }
 
     pub fn encode(&self) -> String {
@@ -38,6 +41,10 @@ impl Position {
             )),
         }
     }
+}
+
+fn is_first(branch: &u32) -> bool {
+    *branch == 0
 }
 
 /// Whether `offsets` are at or past `ends` in every partition.

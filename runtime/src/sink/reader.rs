@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use semel_client::{
-    Client, Consumer, ErrorKind as ClientErrorKind, FetchedBatch, Offsets, TopicPartition,
+    Client, Consumer, ErrorKind as ClientErrorKind, FetchedBatch, Offsets, TopicInfo,
+    TopicPartition,
 };
 use semel_operators::engine::{InputId, InputRecord, Inputs};
 use semel_operators::{Header, Origin, Topic};
@@ -65,10 +66,14 @@ impl<K: 'static, V: 'static> Reader<K, V> {
                 let stored = Position::decode(stored).map_err(misfit)?;
                 let ends = by_partition(&true_ends(&self.client, &self.partitions).await?);
                 check_fit(&stored, &first, &ends)
+                    .and_then(|()| check_branch(&stored, &info))
                     .map_err(|cause| misfit(format!("{cause}. {START_AFRESH}")))?;
                 stored
             }
         };
+        if let Some(history) = &info.history {
+            self.position.branch = history.branch();
+        }
         self.assign().await
     }
 
@@ -202,6 +207,18 @@ fn check_fit(stored: &Position, first: &Position, ends: &[i64]) -> Result<(), St
         }
     }
     Ok(())
+}
+
+/// After a restore, the same offsets hold other records.
+fn check_branch(stored: &Position, topic: &TopicInfo) -> Result<(), String> {
+    match &topic.history {
+        Some(history) if !history.shares(stored.branch, &stored.offsets) => Err(format!(
+            "it has stored records that topic {} lost when its data was restored from a backup or \
+             salvaged",
+            topic.name
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Gives codecs the headers of a batch's records, whose ids are their byte positions.

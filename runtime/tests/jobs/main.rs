@@ -8,6 +8,7 @@ mod failures;
 mod file_formats;
 mod files;
 mod following;
+mod full_disk;
 mod handle;
 mod operators;
 mod recovery;

@@ -231,3 +231,31 @@ async fn retention_waits_for_a_sink_whose_database_is_down() {
     assert_eq!(start_offset().await, (22, None));
     database.assert_holds(20);
 }
+
+#[tokio::test]
+async fn after_a_restore_a_sink_goes_on_only_if_it_is_not_ahead_of_the_backup() {
+    let (dir, client) = (tempfile::tempdir().unwrap(), Client::in_memory());
+    let (behind, ahead) = (Database::default(), Database::default());
+    let app = start_with(&client, &behind).await;
+    send(&app, 0..10).await;
+    app.drain().await.unwrap();
+    app.shutdown().await.unwrap();
+    let app = start_with(&client, &ahead).await;
+    client.back_up(&dir).await.unwrap();
+    send(&app, 10..12).await;
+    app.drain().await.unwrap();
+    app.shutdown().await.unwrap();
+
+    // The restored log grows past both positions, so its end alone does not tell.
+    let client = Client::open(&dir).await.unwrap();
+    for numbers in [10..30, 30..40] {
+        let app = start_with(&client, &behind).await;
+        send(&app, numbers).await;
+        app.drain().await.unwrap();
+        app.shutdown().await.unwrap();
+    }
+    behind.assert_holds(40);
+    assert_fails(&start_with(&client, &ahead).await, ErrorKind::Incompatible, "from a backup")
+        .await;
+    ahead.assert_holds(12);
+}

@@ -1,5 +1,6 @@
 //! The one way to files: a real directory, or a simulated one that loses power.
 
+mod overlay;
 mod real;
 mod sim;
 
@@ -8,6 +9,7 @@ use std::fmt::Debug;
 use std::io;
 use std::path::Path;
 
+pub(crate) use overlay::Overlay;
 pub use real::RealDisk;
 pub use sim::{DiskFault, Losses, SimDisk, Strike};
 

@@ -9,7 +9,7 @@ mod writer;
 
 pub(crate) use entry::Entry;
 pub(crate) use frame::Generation;
-pub(crate) use reader::read_frames;
+pub(crate) use reader::{Frames, read_frames};
 pub(crate) use writer::Journal;
 
 pub(crate) const JOURNAL: &str = "semel.journal";

@@ -37,6 +37,10 @@ impl Entry {
     }
 }
 
+pub(crate) fn check_index(disk: &dyn Disk, path: &str) -> Result<()> {
+    INDEX_FILE.read(disk, path).map(drop)
+}
+
 impl Index {
     pub fn new(base_offset: i64) -> Self {
         let covered = Extent::empty(base_offset);

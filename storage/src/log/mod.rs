@@ -9,6 +9,7 @@ mod open_files;
 mod read;
 mod rewrite;
 mod segment;
+mod sift;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,12 +18,14 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::append::stored_prefix;
+pub(crate) use self::index::check_index;
 pub(crate) use self::open_files::OpenFiles;
 pub use self::read::{LogSlice, ReadRange};
 pub use self::rewrite::{Rewrite, Rewritten};
 pub use self::segment::Extent;
 pub(crate) use self::segment::SEGMENTS_DIR;
 use self::segment::{Segment, UNDATED};
+pub use self::sift::{Piece, WholeSegment};
 use crate::disk::Disk;
 
 /// How much of a log's name goes into its file names, which may be 255 bytes long.

@@ -15,6 +15,8 @@ pub(crate) struct OpenFiles {
     /// By log and base offset.
     files: BTreeMap<(LogId, i64), OpenFile>,
     unsynced_names: bool,
+    /// Lets a salvage write behind what a file has lost.
+    pub allows_holes: bool,
 }
 
 struct OpenFile {
@@ -26,7 +28,7 @@ struct OpenFile {
 impl OpenFiles {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
         // A killed process may have left names unsynced.
-        Self { disk, files: BTreeMap::new(), unsynced_names: true }
+        Self { disk, files: BTreeMap::new(), unsynced_names: true, allows_holes: false }
     }
 
     pub(super) fn write(
@@ -44,7 +46,7 @@ impl OpenFiles {
             let file = self.disk.open_writable(path).doing("open", &*self.disk, path)?;
             // Writing past the end would hide, behind zeros, that the file has lost data.
             let size = file.size().doing("open", &*self.disk, path)?;
-            if size < position {
+            if size < position && !self.allows_holes {
                 return Err(segment.file.damaged(size, "the file ends too soon"));
             }
             self.files.insert(key, OpenFile { path: path.clone(), file, unsynced: false });

@@ -84,9 +84,9 @@ pub(super) struct SegmentFile {
 
 /// A batch's place in the file.
 #[derive(Clone, Copy)]
-struct Place {
-    position: u64,
-    offset: i64,
+pub(super) struct Place {
+    pub position: u64,
+    pub offset: i64,
 }
 
 impl SegmentFile {
@@ -247,7 +247,7 @@ impl Segment {
     }
 
     /// Checks the fields that a batch's own checksum leaves out.
-    fn check_header(&self, bytes: &[u8], place: Place) -> Result<BatchHeader> {
+    pub fn check_header(&self, bytes: &[u8], place: Place) -> Result<BatchHeader> {
         let header = BatchHeader::parse(bytes).map_err(|error| self.damaged(place, error))?;
         if header.base_offset != place.offset || header.leader_epoch != LEADER_EPOCH {
             return Err(self.damaged(place, "the batch's header is not the one written"));
@@ -258,13 +258,13 @@ impl Segment {
         Ok(header)
     }
 
-    fn damaged(&self, place: Place, reason: impl std::fmt::Display) -> StorageError {
+    pub fn damaged(&self, place: Place, reason: impl std::fmt::Display) -> StorageError {
         self.file.damaged(place.position, format!("at offset {}, {reason}", place.offset))
     }
 }
 
 impl Place {
-    fn step_over(&mut self, header: &BatchHeader) {
+    pub fn step_over(&mut self, header: &BatchHeader) {
         self.position += header.total_size as u64;
         self.offset = header.next_offset();
     }

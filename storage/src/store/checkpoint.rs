@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Store;
-use super::manifest::{Manifest, write_snapshot};
+use super::manifest::Manifest;
 use crate::error::Result;
 use crate::journal::Generation;
 
@@ -37,17 +37,21 @@ impl Store {
         self.files.close_all()?;
         self.files.sync_names()?;
 
-        let number = self.journal.generation().number + 1;
-        let salt = fastrand::Rng::with_seed(self.config.seed ^ number.rotate_left(32)).u64(1..);
-        let generation = Generation { number, salt };
-        write_snapshot(&*self.disk, generation, &owner.snapshot)?;
-        let logs =
-            self.logs.values().map(|log| (log.spec(), log.start_offset(), log.extents())).collect();
-        Manifest { generation, sealed, logs, catalog: owner.catalog }.write(&*self.disk)?;
-        self.journal.restart(generation, self.config.journal_bytes)?;
+        let manifest = self.manifest(sealed, owner.catalog);
+        manifest.write(&*self.disk, &owner.snapshot)?;
+        self.journal.restart(manifest.generation, self.config.journal_bytes)?;
 
         self.tidy();
         Ok(())
+    }
+
+    /// The next generation's manifest.
+    pub(super) fn manifest(&self, sealed: bool, catalog: Vec<u8>) -> Manifest {
+        let number = self.journal.generation().number + 1;
+        let salt = fastrand::Rng::with_seed(self.config.seed ^ number.rotate_left(32)).u64(1..);
+        let logs =
+            self.logs.values().map(|log| (log.spec(), log.start_offset(), log.extents())).collect();
+        Manifest { generation: Generation { number, salt }, sealed, logs, catalog }
     }
 
     /// Nothing depends on these: an index is rebuilt, and recovery finds the garbage again.

@@ -5,15 +5,51 @@ use std::io;
 
 use super::manifest::{MANIFEST, Manifest};
 use crate::disk::Disk;
-use crate::error::{Doing, Result, StorageError};
+use crate::error::{Damage, Doing, Result, StorageError};
 use crate::journal::JOURNAL;
 use crate::log::SEGMENTS_DIR;
 
 const LOCK: &str = "semel.lock";
 
+pub(super) type Lock = Box<dyn Any + Send>;
+
 /// Locks the directory and reads its manifest, which a new directory lacks.
 /// A directory that is refused is left as it was.
-pub(super) fn claim(disk: &dyn Disk) -> Result<(Box<dyn Any + Send>, Option<Manifest>)> {
+pub(super) fn claim(disk: &dyn Disk) -> Result<(Lock, Option<Manifest>)> {
+    claim_by(disk, inspect)
+}
+
+/// As [`claim`], for a directory that has data. The manifest's spare stands in for a damaged one.
+pub(super) fn claim_despite_damage(disk: &dyn Disk) -> Result<(Lock, (Manifest, Option<Damage>))> {
+    claim_by(disk, |disk| match inspect(disk) {
+        Ok(Some(manifest)) => Ok((manifest, None)),
+        Ok(None) => Err(StorageError::Empty { dir: disk.root().into() }),
+        Err(StorageError::Damaged(mut damage)) => match Manifest::read_spare(disk) {
+            Some(spare) => Ok((spare, Some(damage))),
+            None => {
+                damage.reason += ", and no snapshot holds a copy, so nothing can be salvaged";
+                Err(StorageError::Damaged(damage))
+            }
+        },
+        Err(error) => Err(error),
+    })
+}
+
+pub(super) fn claim_empty(disk: &dyn Disk) -> Result<Lock> {
+    let claimed = claim_by(disk, |disk| {
+        let is_unused = |name: &str| match name {
+            SEGMENTS_DIR => disk.list(SEGMENTS_DIR).is_ok_and(|files| files.is_empty()),
+            _ => name == LOCK || is_harmless(name),
+        };
+        match disk.list("").doing("list", disk, "")?.into_iter().find(|it| !is_unused(&it.0)) {
+            Some((entry, _)) => Err(StorageError::NotEmpty { dir: disk.root().into(), entry }),
+            None => Ok(()),
+        }
+    });
+    Ok(claimed?.0)
+}
+
+fn claim_by<T>(disk: &dyn Disk, inspect: impl Fn(&dyn Disk) -> Result<T>) -> Result<(Lock, T)> {
     // Once before the lock, since taking that creates a file, and once under it, for the truth.
     inspect(disk)?;
     let lock = match disk.lock(LOCK) {
@@ -25,13 +61,16 @@ pub(super) fn claim(disk: &dyn Disk) -> Result<(Box<dyn Any + Send>, Option<Mani
     Ok((lock, inspect(disk)?))
 }
 
+fn is_harmless(name: &str) -> bool {
+    name.starts_with('.') || name == "lost+found"
+}
+
 fn inspect(disk: &dyn Disk) -> Result<Option<Manifest>> {
     let entries = disk.list("").doing("list", disk, "")?;
     if let Some(manifest) = Manifest::read(disk)? {
         return Ok(Some(manifest));
     }
     let is_ours = |name: &str| name.starts_with("semel.") || name == SEGMENTS_DIR;
-    let is_harmless = |name: &str| name.starts_with('.') || name == "lost+found";
     let was_used = entries.iter().any(|(name, size)| name == JOURNAL && *size > 0);
     let has_segments = entries.iter().any(|(name, _)| name == SEGMENTS_DIR)
         && !disk.list(SEGMENTS_DIR).doing("list", disk, SEGMENTS_DIR)?.is_empty();

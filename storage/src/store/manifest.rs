@@ -31,9 +31,19 @@ impl Manifest {
         manifest.map_err(|error| StorageError::damaged(disk, MANIFEST, 0, error))
     }
 
-    /// Durably replaces the manifest, in one step.
-    pub fn write(&self, disk: &dyn Disk) -> Result<()> {
-        let file = MANIFEST_FILE.write(disk, NEXT_MANIFEST, &encoding::encode(self))?;
+    /// The newest intact copy that a snapshot holds. It may be one checkpoint ahead of the manifest.
+    pub fn read_spare(disk: &dyn Disk) -> Option<Self> {
+        let spares = (0..2).filter_map(|number| Some(read_with_spare(disk, number)?.0));
+        spares.max_by_key(|spare| spare.generation.number)
+    }
+
+    /// Writes the snapshot, then durably replaces the manifest in one step.
+    pub fn write(&self, disk: &dyn Disk, snapshot: &[u8]) -> Result<()> {
+        let (body, path) = (encoding::encode(self), snapshot_path(self.generation.number));
+        let file = SNAPSHOT_FILE.write(disk, &path, &[&body, snapshot].concat())?;
+        file.sync().doing("sync", disk, &path)?;
+
+        let file = MANIFEST_FILE.write(disk, NEXT_MANIFEST, &body)?;
         file.sync().doing("sync", disk, NEXT_MANIFEST)?;
         drop(file);
         disk.rename(NEXT_MANIFEST, MANIFEST).doing("replace", disk, MANIFEST)?;
@@ -42,18 +52,22 @@ impl Manifest {
 }
 
 /// Two files take turns, so that the one which the manifest needs is never being overwritten.
-fn snapshot_path(generation: Generation) -> String {
-    format!("semel.snapshot.{}", generation.number % 2)
-}
-
-pub(super) fn write_snapshot(disk: &dyn Disk, generation: Generation, state: &[u8]) -> Result<()> {
-    let path = snapshot_path(generation);
-    let body = [&encoding::encode(&generation), state].concat();
-    SNAPSHOT_FILE.write(disk, &path, &body)?.sync().doing("sync", disk, &path)
+fn snapshot_path(generation: u64) -> String {
+    format!("semel.snapshot.{}", generation % 2)
 }
 
 /// The snapshot that was taken with this generation's checkpoint, if it is intact.
 pub(super) fn read_snapshot(disk: &dyn Disk, generation: Generation) -> Option<Vec<u8>> {
-    let body = SNAPSHOT_FILE.read(disk, &snapshot_path(generation)).ok()??;
-    body.strip_prefix(encoding::encode(&generation).as_slice()).map(Vec::from)
+    let (spare, snapshot) = read_with_spare(disk, generation.number)?;
+    (spare.generation == generation).then_some(snapshot)
+}
+
+pub(super) fn check_snapshot(disk: &dyn Disk, generation: u64) -> Result<()> {
+    SNAPSHOT_FILE.read(disk, &snapshot_path(generation)).map(drop)
+}
+
+fn read_with_spare(disk: &dyn Disk, generation: u64) -> Option<(Manifest, Vec<u8>)> {
+    let mut body = SNAPSHOT_FILE.read(disk, &snapshot_path(generation)).ok()??;
+    let (spare, size) = encoding::decode_prefix(&body).ok()?;
+    Some((spare, body.split_off(size)))
 }

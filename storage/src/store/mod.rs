@@ -3,6 +3,7 @@
 //! The store's owner keeps two things with each checkpoint. Its *catalog* is truth, brought up
 //! to date by *notes* in the journal. Its *snapshot* is a cache of what the logs imply.
 
+mod backup;
 mod checkpoint;
 mod commit;
 mod directory;
@@ -11,14 +12,19 @@ mod manifest;
 mod recovery;
 mod replace;
 mod reserve;
+mod salvage;
+mod survey;
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::backup::Backup;
 pub use self::checkpoint::OwnerState;
 pub use self::group::Group;
 pub use self::recovery::{Recovery, Replayed};
+pub use self::salvage::Flaw;
+pub use self::survey::Survey;
 use crate::disk::Disk;
 use crate::journal::Journal;
 use crate::log::{Log, LogId, OpenFiles};

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
-use super::manifest::{MANIFEST, read_snapshot};
-use super::{OwnerState, Store, StoreConfig, directory};
+use super::directory::Lock;
+use super::manifest::{MANIFEST, Manifest, read_snapshot};
+use super::{Flaw, OwnerState, Store, StoreConfig, directory};
 use crate::batch::{BatchHeader, HEADER_SIZE, RecordBatch};
 use crate::disk::Disk;
 use crate::encoding;
 use crate::error::{Doing, Result, StorageError};
-use crate::journal::{self, Entry, Generation, JOURNAL, Journal};
+use crate::journal::{self, Entry, Frames, Generation, JOURNAL, Journal};
 use crate::log::{Log, LogId, OpenFiles, SEGMENTS_DIR};
 
 /// A store whose logs are whole again, waiting for its owner to catch up.
@@ -23,6 +24,8 @@ pub struct Recovery {
     pub snapshot: Option<Vec<u8>>,
     /// What happened since, in order.
     pub replayed: Vec<Replayed>,
+    pub(super) flaws: Vec<Flaw>,
+    pub(super) was_sealed: bool,
 }
 
 /// A change that the journal held.
@@ -40,12 +43,44 @@ impl Recovery {
     /// Locks the directory and brings every log to what the journal vouches for.
     pub fn begin(disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
         let (lock, manifest) = directory::claim(&*disk)?;
+        let frames = frames_since(&*disk, manifest.as_ref())?;
+        if let Some((damage, _)) = frames.damage {
+            return Err(StorageError::Damaged(damage));
+        }
+        Self::replay(disk, config, lock, (manifest, frames.whole), false)
+    }
+
+    /// As [`begin`](Self::begin), for a directory that has data and may be damaged. Whatever a
+    /// segment lacks becomes zeros, and every batch is then in a [whole segment](Log::whole_segments).
+    pub fn despite_damage(disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
+        let (lock, (manifest, damage)) = directory::claim_despite_damage(&*disk)?;
+        let frames = frames_since(&*disk, Some(&manifest))?;
+        let mut recovery = Self::replay(disk, config, lock, (Some(manifest), frames.whole), true)?;
+        recovery.flaws.extend(damage.map(Flaw::Manifest));
+        recovery
+            .flaws
+            .extend(frames.damage.map(|(damage, groups)| Flaw::Journal { damage, groups }));
+        let Store { logs, files, .. } = &mut recovery.store;
+        logs.values().try_for_each(|log| log.spill(files))?;
+        files.close_all()?;
+        Ok(recovery)
+    }
+
+    /// Whether it came from [`despite_damage`](Self::despite_damage).
+    pub fn tolerates_damage(&self) -> bool {
+        self.store.files.allows_holes
+    }
+
+    fn replay(
+        disk: Arc<dyn Disk>,
+        config: StoreConfig,
+        lock: Lock,
+        (manifest, frames): (Option<Manifest>, Vec<(u64, Bytes)>),
+        allows_holes: bool,
+    ) -> Result<Self> {
         let generation =
             manifest.as_ref().map_or(Generation { number: 0, salt: 0 }, |it| it.generation);
-        let frames = match &manifest {
-            Some(manifest) if !manifest.sealed => journal::read_frames(&*disk, generation)?,
-            _ => Vec::new(),
-        };
+        let was_sealed = manifest.as_ref().is_some_and(|it| it.sealed);
         let snapshot = read_snapshot(&*disk, generation);
         let (logs, catalog) = manifest.map(|it| (it.logs, it.catalog)).unzip();
         let logs = (logs.into_iter().flatten())
@@ -58,7 +93,8 @@ impl Recovery {
         let journal = Journal::open(disk.clone(), generation)?;
         // No manifest may outlive the names that it relies on.
         disk.sync_dir("").doing("sync", &*disk, "")?;
-        let files = OpenFiles::new(disk.clone());
+        let mut files = OpenFiles::new(disk.clone());
+        files.allows_holes = allows_holes;
         let store = Store {
             disk,
             config,
@@ -71,7 +107,8 @@ impl Recovery {
             _lock: lock,
         };
 
-        let mut recovery = Self { store, catalog, snapshot, replayed: Vec::new() };
+        let mut recovery =
+            Self { store, catalog, snapshot, replayed: Vec::new(), flaws: Vec::new(), was_sealed };
         for (position, mut payload) in frames {
             while payload.has_remaining() {
                 recovery.replay_entry(&mut payload, position)?;
@@ -154,6 +191,10 @@ impl Recovery {
         for (path, index_path, size) in self.store.logs.values().flat_map(|log| log.files()) {
             found.remove(&index_path);
             match found.remove(&path) {
+                actual if actual.unwrap_or(0) < size && self.tolerates_damage() => {
+                    let grown = disk.open_writable(&path).and_then(|file| file.set_size(size));
+                    grown.doing("extend", disk, &path)?;
+                }
                 None if size > 0 => {
                     return Err(StorageError::damaged(disk, &path, 0, "the file is missing"));
                 }
@@ -176,5 +217,12 @@ impl Recovery {
         let unused = found.into_keys().filter(|it| it.ends_with(".log") || it.ends_with(".index"));
         self.store.garbage.extend(unused);
         Ok(())
+    }
+}
+
+fn frames_since(disk: &dyn Disk, manifest: Option<&Manifest>) -> Result<Frames> {
+    match manifest {
+        Some(manifest) if !manifest.sealed => journal::read_frames(disk, manifest.generation),
+        _ => Ok(Frames::default()),
     }
 }

@@ -93,6 +93,17 @@ impl Coordinator {
         }
     }
 
+    /// Aborts every open transaction and forgets every id.
+    pub fn forget_all(&mut self, logs: &mut Logs) {
+        while let Some((id, transaction)) = self.transactions.first_key_value() {
+            let (id, is_open) = (id.clone(), transaction.is_open());
+            if is_open {
+                self.transition(&id, logs).end(false, Epoch::Fence);
+            }
+            self.forget(&id, logs);
+        }
+    }
+
     pub fn replay(&mut self, record: &RecordRef<'_>) -> Result<(), String> {
         let id = record::decode(record.key)?;
         match record.value {

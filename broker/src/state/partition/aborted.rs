@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use semel_storage::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
 
 use crate::api::AbortedTransaction;
@@ -23,6 +24,19 @@ struct Aborted {
     marker_offset: i64,
     /// No transaction that aborts later began before this.
     stable_offset_after: i64,
+}
+
+/// The offset of each one's marker, by producer and first offset.
+pub(crate) struct Spans(BTreeMap<(i64, i64), i64>);
+
+impl Spans {
+    /// Whether the batch was aborted.
+    pub fn cover(&self, header: &BatchHeader) -> bool {
+        let (producer, offset) = (header.producer_id, header.base_offset);
+        let latest = self.0.range((producer, i64::MIN)..=(producer, offset)).next_back();
+        header.is_transactional()
+            && latest.is_some_and(|(_, marker_offset)| *marker_offset > offset)
+    }
 }
 
 impl AbortedIndex {
@@ -66,9 +80,9 @@ impl AbortedIndex {
         found
     }
 
-    /// The same, as the offset of the marker by producer and first offset.
-    pub fn spans(&self, offsets: Range<i64>) -> BTreeMap<(i64, i64), i64> {
-        self.find(offsets, |it| ((it.producer_id, it.first_offset), it.marker_offset))
+    /// The same, for a reader that judges the batches itself.
+    pub fn spans(&self, offsets: Range<i64>) -> Spans {
+        Spans(self.find(offsets, |it| ((it.producer_id, it.first_offset), it.marker_offset)))
     }
 
     fn find<T, All: Default + Extend<T>>(

@@ -143,6 +143,20 @@ impl Partition {
         base_offset
     }
 
+    /// The producers that have an open transaction.
+    pub fn open_producers(&self) -> Vec<i64> {
+        self.open.keys().copied().collect()
+    }
+
+    /// Passes over batches that are lost. Their markers are too, so whatever is open is aborted.
+    pub fn pass_over(&mut self, end_offset: i64) {
+        while let Some((producer_id, first_offset)) = self.open.pop_first() {
+            let transaction = AbortedTransaction { producer_id, first_offset };
+            self.aborted.push(transaction, self.end_offset, self.watermarks().stable);
+        }
+        self.end_offset = end_offset;
+    }
+
     #[cfg(test)]
     pub fn knows_producer(&self, producer_id: i64) -> bool {
         self.producers.contains_key(&producer_id)

@@ -1,97 +1,26 @@
 //! What happens while a pass or a read is half done.
 
-use std::any::Any;
-use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::{fmt, io};
-
 use semel_broker::api::IsolationLevel::ReadCommitted;
 use semel_broker::api::*;
 use semel_broker::{Broker, BrokerConfig, Driver};
-use semel_storage::disk::{Disk, DiskFile, SimDisk};
+use semel_storage::disk::SimDisk;
 
 use super::support::*;
+use crate::meddled::{Meddled, When};
 use crate::support::*;
-
-#[derive(Clone, Copy, PartialEq)]
-enum When {
-    BeforeOpening,
-    AfterOpening,
-}
-
-/// Lets the cleaner overtake the next reader that opens a segment.
-struct Overtaken {
-    disk: SimDisk,
-    next: Mutex<Option<(When, Broker)>>,
-}
-
-impl Overtaken {
-    fn reach(&self, point: When) {
-        let due = self.next.lock().unwrap().take_if(|(when, _)| *when == point);
-        due.into_iter().for_each(|(_, broker)| broker.clean());
-    }
-}
-
-impl fmt::Debug for Overtaken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.disk.fmt(f)
-    }
-}
-
-impl Disk for Overtaken {
-    fn root(&self) -> &Path {
-        self.disk.root()
-    }
-
-    fn lock(&self, path: &str) -> io::Result<Box<dyn Any + Send>> {
-        self.disk.lock(path)
-    }
-
-    fn create_dir(&self, dir: &str) -> io::Result<()> {
-        self.disk.create_dir(dir)
-    }
-
-    fn list(&self, dir: &str) -> io::Result<Vec<(String, u64)>> {
-        self.disk.list(dir)
-    }
-
-    fn open(&self, path: &str) -> io::Result<Box<dyn DiskFile>> {
-        self.reach(When::BeforeOpening);
-        let file = self.disk.open(path);
-        self.reach(When::AfterOpening);
-        file
-    }
-
-    fn open_writable(&self, path: &str) -> io::Result<Box<dyn DiskFile>> {
-        self.disk.open_writable(path)
-    }
-
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.disk.rename(from, to)
-    }
-
-    fn remove(&self, path: &str) -> io::Result<()> {
-        self.disk.remove(path)
-    }
-
-    fn sync_dir(&self, dir: &str) -> io::Result<()> {
-        self.disk.sync_dir(dir)
-    }
-}
 
 /// A log with an aborted record in a closed segment, whose next reader is overtaken.
 fn about_to_be_overtaken(when: When, topic: TopicConfig) -> Rig {
-    let (disk, clock, config) = (SimDisk::new(1), ManualClock::default(), config());
-    let overtaken = Arc::new(Overtaken { disk: disk.clone(), next: Mutex::default() });
-    let broker = Broker::open_with(overtaken.clone(), Arc::new(clock.clone()), config.clone());
-    let rig = Rig { disk, clock, config, broker: broker.unwrap() };
+    let disk = Meddled::new(SimDisk::new(1));
+    let rig = disk.start(&config()).unwrap();
     rig.create(TOPIC, 1, topic.segment_bytes(1024)).unwrap();
     let writer = rig.init(ID);
     rig.put(&["a=1", "a=2"]);
     rig.transact(ID, writer, &["a=aborted"], false);
     rig.finish(ID, writer, false);
     rig.fill(1);
-    *overtaken.next.lock().unwrap() = Some((when, rig.broker.clone()));
+    let mut cleaner = Some(rig.broker.clone());
+    disk.on_open(move |point, _| cleaner.take_if(|_| point == when).iter().for_each(Broker::clean));
     rig
 }
 

@@ -75,7 +75,7 @@ fn work_until_stopped(rig: &Rig, mut model: Model, rng: &mut Rng) -> Vec<Model> 
 
 fn is_acknowledged(reply: Reply) -> bool {
     match poll(pin!(reply)).expect("a flush answers everything") {
-        Err(error) if error.code == ErrorCode::StorageError => false,
+        Err(error) if error.code.number() == ErrorCode::StorageError.number() => false,
         Ok(Response::Produce(answer)) => answer.base_offsets[0].as_ref().map(|_| true).unwrap(),
         answer => answer.map(|_| true).unwrap(),
     }
@@ -104,7 +104,7 @@ fn start_despite_faults(
         plan_fault(&disk, rng, 40);
         let opened = open_at(&disk, clock, config);
         if let Err(error) = &opened {
-            assert!(matches!(error, OpenError::Io { .. }), "{error}");
+            assert!(matches!(error, OpenError::Io { .. } | OpenError::Full { .. }), "{error}");
         }
         disk = crash(&disk, rng);
     }
