@@ -87,9 +87,12 @@ fn retention_waits_for_an_open_transaction_and_forgets_aborted_ones() {
     rig.broker.clean();
     rig.restart(Restart::Clean);
     assert_eq!((rig.storage().start_offset, rig.storage().aborted_transactions), (401, 0));
-    let snapshots = rig.disk.files().into_iter().filter(|(path, _)| path.contains("snapshot"));
-    // The internal topics have no aborted transactions.
-    assert!(snapshots.map(|(_, bytes)| bytes.len()).max().unwrap() < 400);
+    let size = |name| {
+        let files = rig.disk.files().into_iter().filter(|(path, _)| path.contains(name));
+        files.map(|(_, bytes)| bytes.len()).max().unwrap()
+    };
+    // A snapshot holds a copy of the manifest. The internal topics have no aborted transactions.
+    assert!(size("snapshot") - size("manifest") < 400);
     rig.finish(ID, writer, true);
     assert!(rig.table().starts_with("401:a=open 402:k="));
 }
