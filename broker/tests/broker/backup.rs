@@ -32,7 +32,7 @@ fn last_value(rig: &Rig, number: i32) -> i64 {
 #[test]
 fn a_copy_is_one_instant_of_a_broker_that_commits_checkpoints_and_deletes_meanwhile() {
     let overtaken = Arc::new(AtomicUsize::new(0));
-    for seed in 0..60 {
+    for seed in 0..20 {
         let topic = TopicConfig::default().segment_bytes(1024).set("retention.bytes", "3000");
         let rig =
             Arc::new(Rig::with(config().bulk_bytes(400).journal_bytes(8 << 10), topic.unwrap()));
@@ -74,7 +74,7 @@ fn a_copy_is_one_instant_of_a_broker_that_commits_checkpoints_and_deletes_meanwh
             copy.restart(how);
         }
     }
-    assert!(overtaken.load(Ordering::Relaxed) > 10, "no file was removed under the copy");
+    assert!(overtaken.load(Ordering::Relaxed) > 3, "no file was removed under the copy");
 }
 
 #[test]

@@ -180,5 +180,5 @@ impl BatchHeader {
 
 #[inline(always)]
 fn field<const N: usize>(header: &[u8; HEADER_SIZE], at: usize) -> [u8; N] {
-    std::array::from_fn(|index| header[at + index])
+    *header[at..].first_chunk().expect("the field lies inside the header")
 }

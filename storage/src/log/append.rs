@@ -116,10 +116,10 @@ impl Log {
     }
 
     /// Saves the indexes. All that they cover must be durable, so that they can never be stale.
-    pub(crate) fn save_indexes(&self) -> Result<()> {
+    pub(crate) fn save_indexes(&self, sync: bool) -> Result<()> {
         let state = self.state.read();
         let mut newest_first = state.segments.iter().rev().enumerate();
-        newest_first.try_for_each(|(age, segment)| segment.file.save_index(age == 0))
+        newest_first.try_for_each(|(age, segment)| segment.file.save_index(age == 0, sync))
     }
 
     fn last_segment(&self) -> Segment {

@@ -6,7 +6,7 @@ use super::Extent;
 use crate::batch::BatchHeader;
 use crate::disk::Disk;
 use crate::encoding::{self, FileKind};
-use crate::error::Result;
+use crate::error::{Doing, Result};
 
 const INDEX_FILE: FileKind = FileKind(*b"SEMELIDX");
 
@@ -58,8 +58,9 @@ impl Index {
             .unwrap_or_else(|| Self::new(segment.base_offset))
     }
 
-    pub fn save(&self, disk: &dyn Disk, path: &str) -> Result<()> {
-        INDEX_FILE.write(disk, path, &encoding::encode(self)).map(drop)
+    pub fn save(&self, disk: &dyn Disk, path: &str, sync: bool) -> Result<()> {
+        let file = INDEX_FILE.write(disk, path, &encoding::encode(self))?;
+        if sync { file.sync().doing("sync", disk, path) } else { Ok(()) }
     }
 
     /// A copy to save, if the index has grown since the last.

@@ -95,10 +95,10 @@ impl SegmentFile {
     }
 
     /// Writes the index if it has grown, and frees it unless the segment is still being written.
-    pub fn save_index(&self, keep_loaded: bool) -> Result<()> {
+    pub fn save_index(&self, keep_loaded: bool, sync: bool) -> Result<()> {
         let unsaved = self.index.lock().as_mut().and_then(Index::take_unsaved);
         if let Some(index) = unsaved {
-            index.save(&*self.disk, &self.index_path())?;
+            index.save(&*self.disk, &self.index_path(), sync)?;
         }
         if !keep_loaded {
             *self.index.lock() = None;

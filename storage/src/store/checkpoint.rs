@@ -41,7 +41,7 @@ impl Store {
         manifest.write(&*self.disk, &owner.snapshot)?;
         self.journal.restart(manifest.generation, self.config.journal_bytes)?;
 
-        self.tidy();
+        self.tidy(sealed);
         Ok(())
     }
 
@@ -55,8 +55,9 @@ impl Store {
     }
 
     /// Nothing depends on these: an index is rebuilt, and recovery finds the garbage again.
-    fn tidy(&mut self) {
-        if let Err(error) = self.logs.values().try_for_each(|log| log.save_indexes()) {
+    fn tidy(&mut self, sealed: bool) {
+        // A check takes a torn index in a sealed directory for damage.
+        if let Err(error) = self.logs.values().try_for_each(|log| log.save_indexes(sealed)) {
             tracing::warn!(%error, "an index was not saved");
         }
         for path in self.garbage.drain(..) {

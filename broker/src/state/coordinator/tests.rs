@@ -19,7 +19,7 @@ use crate::state::{State, Watermarks, record};
 const LOGS: [LogId; 2] = [LogId(2), LogId(3)];
 
 fn start(disk: &SimDisk, now_ms: i64) -> (State, Store) {
-    let config = StoreConfig { bulk_bytes: 1 << 20, journal_bytes: 1 << 20, seed: 1 };
+    let config = BrokerConfig::default().for_store(1);
     let recovery = Recovery::begin(Arc::new(disk.clone()), config).unwrap();
     let mut state =
         State::restore(&recovery, BrokerConfig::default(), Rng::with_seed(1), now_ms).unwrap();

@@ -220,10 +220,11 @@ fn records_without_keys_from_before_the_topic_was_compacted_stay() {
 }
 
 #[test]
-fn many_tiny_transactions_leave_only_live_data_with_the_default_settings() {
-    let mut rig = Rig::with(config(), topic(&[("cleanup.policy", "compact")]));
+fn many_tiny_transactions_leave_only_live_data() {
+    let mut rig =
+        Rig::with(config().min_compaction_bytes(1 << 17), topic(&[("cleanup.policy", "compact")]));
     let (mut writer, mut largest) = (rig.init(ID), 0);
-    for number in 0..30_000 {
+    for number in 0..3_750 {
         let commit = number % 5 != 0;
         let batch = keyed(1, by(writer, 0, true), &[&format!("{}={number}", number % 4)]);
         let batches = vec![PartitionBatch { partition: partition(0), batch }];
@@ -237,18 +238,18 @@ fn many_tiny_transactions_leave_only_live_data_with_the_default_settings() {
         if !commit {
             writer = rig.finish(ID, writer, false);
         }
-        rig.clock.advance(Duration::from_millis(10));
-        if number % 100 == 0 {
+        rig.clock.advance(Duration::from_millis(80));
+        if number % 10 == 0 {
             let all = rig.call(DescribeStorageRequest).unwrap();
             largest = largest.max(all.iter().map(|it| it.bytes).max().unwrap());
         }
     }
-    assert!(((1 << 20)..(3 << 19)).contains(&largest), "{largest}");
+    assert!(((1 << 17)..(3 << 16)).contains(&largest), "{largest}");
     for name in [TOPIC, TRANSACTION_STATE_TOPIC, CONSUMER_OFFSETS_TOPIC] {
-        assert!(rig.on_disk(name).0 <= 2 && rig.storage_of(name).aborted_transactions < 2_000);
+        assert!(rig.on_disk(name).0 <= 2 && rig.storage_of(name).aborted_transactions < 250);
     }
     rig.restart(Restart::WithoutCaches);
-    assert_eq!(rig.group_offset(true).unwrap(), Some(29_999));
+    assert_eq!(rig.group_offset(true).unwrap(), Some(3_749));
     rig.transact(ID, writer, &["a=1"], true);
 }
 

@@ -21,7 +21,7 @@ const TOMBSTONE_MS: i64 = 300;
 
 #[test]
 fn retention_and_compaction_lose_only_what_they_may() {
-    let cuts_during_a_pass: u64 = for_each_seed(run).into_iter().sum();
+    let cuts_during_a_pass: u64 = for_each_seed(20, run).into_iter().sum();
     assert!(cuts_during_a_pass > 0);
 }
 

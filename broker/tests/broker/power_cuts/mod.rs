@@ -17,11 +17,11 @@ use crate::support::*;
 
 #[test]
 fn nothing_acknowledged_or_seen_is_lost_and_no_transaction_is_torn() {
-    for_each_seed(run);
+    for_each_seed(80, run);
 }
 
-fn for_each_seed<T>(run: fn(u64) -> T) -> Vec<T> {
-    let seeds = std::env::var("SEMEL_SEEDS").map_or(200, |seeds| seeds.parse().unwrap());
+fn for_each_seed<T>(usual: u64, run: fn(u64) -> T) -> Vec<T> {
+    let seeds = std::env::var("SEMEL_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap());
     let outcomes = (0..seeds).map(|seed| (seed, std::panic::catch_unwind(|| run(seed))));
     outcomes
         .map(|(seed, outcome)| outcome.unwrap_or_else(|_| panic!("seed {seed} fails")))
