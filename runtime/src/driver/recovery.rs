@@ -32,8 +32,7 @@ impl Driver {
             self.resume_at = Instant::now() + self.pause;
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
 
-            let is_full = setback.error().kind() == ErrorKind::DiskFull;
-            if is_full {
+            if setback.error().kind() == ErrorKind::DiskFull {
                 self.inbox.publish_disk_full(setback.error());
                 if deadline.is_some() || self.inbox.is_stopping() {
                     return Err(setback.into_error());
@@ -50,15 +49,12 @@ impl Driver {
                     sleep_until(self.resume_at).await;
                     self.rebuild().await
                 }
-                Setback::LocalCopy(error) if is_full || self.shards.may_discard_local() => {
+                Setback::LocalCopy(error) if self.shards.may_discard_local() => {
                     tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
                     if let Some(ownership) = &mut self.ownership {
                         ownership.restore_all(&mut self.shards).await;
                     }
                     self.shards.discard_local().await?;
-                    if is_full {
-                        sleep_until(self.resume_at).await;
-                    }
                     self.rebuild().await
                 }
                 Setback::LocalCopy(error) => {

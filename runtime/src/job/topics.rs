@@ -18,6 +18,8 @@ pub(crate) struct JobTopic {
     /// Never empty.
     pub partitions: Vec<TopicPartition>,
     pub incarnation: u128,
+    /// Changes when the broker's data is restored or salvaged.
+    branch: u32,
     pub max_batch_bytes: usize,
     pub compacted: bool,
     /// Looked up only for a job's own topics.
@@ -72,11 +74,17 @@ impl JobTopic {
         Ok(Self {
             partitions: info.topic_partitions(),
             incarnation: info.incarnation,
+            branch: info.history.as_ref().map_or(0, |history| history.branch()),
             max_batch_bytes: info.max_batch_bytes,
             compacted: info.compacted,
             tombstones_kept_ms: USUAL_TOMBSTONES_KEPT_MS,
             replicas: info.replication_factor,
         })
+    }
+
+    /// What an offset that is kept outside the broker must be stored with.
+    pub fn lineage(&self) -> u128 {
+        self.incarnation ^ u128::from(self.branch)
     }
 
     pub fn name(&self) -> &str {

@@ -103,7 +103,8 @@ impl From<StateError> for Setback {
     fn from(error: StateError) -> Self {
         match error {
             // Deleting the state would cure neither.
-            StateError::Full { .. } | StateError::Locked { .. } => Self::Fatal(unusable(error)),
+            StateError::Full { .. } => Self::Rebuild(Error::new(ErrorKind::DiskFull, error)),
+            StateError::Locked { .. } => Self::Fatal(unusable(error)),
             _ => Self::LocalCopy(unusable(error)),
         }
     }

@@ -45,7 +45,7 @@ pub(super) struct StoreLog {
 impl StoreLog {
     pub fn new(changelog: &JobTopic, shard: u32) -> Self {
         let partition = changelog.partitions[shard as usize].clone();
-        let position = Position { incarnation: changelog.incarnation, offset: 0, as_of_ms: 0 };
+        let position = Position { incarnation: changelog.lineage(), offset: 0, as_of_ms: 0 };
         Self { partition, position, copy: None, paused_until: None, sealed_ms: None }
     }
 
@@ -230,7 +230,7 @@ impl Shard {
             let oldest_ms = kept_ms.map_or(i64::MIN, |kept_ms| job.client.now_ms() - kept_ms / 2);
             let [start, end] = [starts, ends].map(|it| it.get(&log.partition).unwrap_or(0));
             let continues = |at: &Position| {
-                at.incarnation == changelog.incarnation
+                at.incarnation == changelog.lineage()
                     && at.as_of_ms >= oldest_ms
                     && (start..=end).contains(&at.offset)
             };

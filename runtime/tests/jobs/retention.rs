@@ -25,7 +25,7 @@ async fn storage(client: &Client, topic: &str) -> PartitionStorage {
     all.into_iter().find(|it| it.partition.topic() == topic).unwrap()
 }
 
-async fn write_input(client: &Client, values: &[&str]) {
+pub async fn write_input(client: &Client, values: &[&str]) {
     produce(client, values.iter().map(|value| ProducerRecord::new("in").value(value))).await;
 }
 
@@ -168,4 +168,19 @@ async fn a_restore_keeps_the_tombstones_however_long_it_takes() {
     let (rows, ()) = tokio::join!(change(slow, false, false), compact_meanwhile);
     assert_eq!(rows, KEYS as usize - 10);
     assert_eq!(storage(&client, CHANGELOG).await.holders, []);
+}
+
+#[tokio::test]
+async fn local_state_from_after_a_backup_is_not_used_with_its_restore() {
+    let (client, [state, backup]) =
+        (Client::in_memory(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
+    let with_dir = |client| inline(client).state_dir(state.path()).state_memory(16 << 10);
+    change(with_dir(&client), true, false).await;
+    client.back_up(&backup).await.unwrap();
+    assert_eq!(change(with_dir(&client), false, true).await, KEYS as usize - 10);
+
+    // The restored changelog grows past the local state, so its end alone does not tell.
+    let restored = Client::open(&backup).await.unwrap();
+    change(inline(&restored), true, false).await;
+    assert_eq!(change(with_dir(&restored), false, false).await, KEYS as usize);
 }

@@ -21,7 +21,7 @@ pub enum StateError {
     },
     /// The disk has no room, or the user's quota is spent.
     #[error(
-        "the disk of the local state in {} is full; nothing is lost: make room and start the job again",
+        "the disk of the local state in {} is full; nothing is lost: free some space, and work goes on",
         .dir.display()
     )]
     Full {
@@ -41,7 +41,7 @@ pub enum StateError {
 impl StateError {
     pub(super) fn io(dir: &Path, source: io::Error) -> Self {
         match source.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::Full { dir: dir.into() },
+            _ if crate::error::is_lack_of_room(&source) => Self::Full { dir: dir.into() },
             ErrorKind::UnexpectedEof => Self::damaged(dir, source),
             _ => Self::Io { dir: dir.into(), source },
         }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use semel_storage::batch::{BatchBuilder, Compression, Marker, ProducerStamp};
 use semel_storage::disk::SimDisk;
 use semel_storage::log::LogId;
-use semel_storage::store::{Recovery, Store, StoreConfig};
+use semel_storage::store::{Recovery, Store};
 
 use super::phases::Epoch;
 use super::transaction::Phase;
