@@ -174,7 +174,7 @@ async fn a_restore_keeps_the_tombstones_however_long_it_takes() {
 async fn local_state_from_after_a_backup_is_not_used_with_its_restore() {
     let (client, [state, backup]) =
         (Client::in_memory(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
-    let with_dir = |client| inline(client).state_dir(state.path()).state_memory(16 << 10);
+    let with_dir = |client| inline(client).state_dir(state.path()).state_memory(64 << 10);
     change(with_dir(&client), true, false).await;
     client.back_up(&backup).await.unwrap();
     assert_eq!(change(with_dir(&client), false, true).await, KEYS as usize - 10);

@@ -135,7 +135,7 @@ async fn damage_that_a_running_job_meets_is_rebuilt_however_often_it_comes() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test(start_paused = true)]
-async fn a_full_disk_stops_only_a_job_that_needs_it_and_loses_nothing() {
+async fn a_full_disk_holds_up_only_a_job_that_needs_it_and_loses_nothing() {
     let all = random_values(7, 5000, 2500);
     for needs_disk in [true, false] {
         let (client, dir, (job, _)) =
@@ -153,14 +153,14 @@ async fn a_full_disk_stops_only_a_job_that_needs_it_and_loses_nothing() {
         links.retain(|link| std::os::unix::fs::symlink("/dev/full", link).is_ok());
 
         send(&app, &refs(&all[2000..4000])).await;
-        match app.drain().await.and(app.shutdown().await) {
-            Ok(()) => assert!(!needs_disk && links.iter().all(|link| !link.is_symlink())),
-            Err(error) => {
-                assert!(needs_disk && error.kind() == ErrorKind::LocalState, "{error}");
-                assert!(error.to_string().contains("is full; nothing is lost"), "{error}");
-                links.iter().for_each(|link| fs::remove_file(link).unwrap());
-            }
+        if needs_disk {
+            let error = app.drain().await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::DiskFull, "{error}");
+            assert!(error.to_string().contains("is full; nothing is lost"), "{error}");
+            links.iter().for_each(|link| drop(fs::remove_file(link)));
         }
+        app.drain().await.and(app.shutdown().await).unwrap();
+        assert!(links.iter().all(|link| !link.is_symlink()));
         assert!(count(cramped(&client, dir.path()), &all[4000..]).await == tally(&all));
     }
 }
