@@ -3,6 +3,8 @@
 mod contents;
 mod machine;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::fmt;
