@@ -55,7 +55,12 @@ pub(crate) struct State {
 impl State {
     /// Sets the time for the requests that follow, and fires what is due by then.
     pub fn advance(&mut self, now_ms: i64) {
-        self.logs.now_ms = now_ms;
+        let back_ms = std::mem::replace(&mut self.logs.now_ms, now_ms).saturating_sub(now_ms);
+        if back_ms > 0 {
+            // Or a dead producer or member would hold everyone up for as long as the clock went back.
+            self.coordinator.schedule_timeouts(now_ms);
+            self.logs.groups.set_back(back_ms, now_ms);
+        }
         // Those that do not fit follow after the next flush; until then their owners are refused.
         while self.has_room() && self.coordinator.abort_one_overdue(&mut self.logs) {}
         self.logs.groups.advance(now_ms);

@@ -188,6 +188,18 @@ fn a_silent_member_is_dropped_when_its_session_ends_and_no_sooner() {
 }
 
 #[test]
+fn a_clock_that_goes_back_does_not_prolong_a_session() {
+    let rig = Rig::new();
+    let (a, b) = rig.pair([None, None]);
+    rig.clock.set(rig.clock.now_ms() - 7 * 3_600_000);
+    rig.broker.tick();
+    rig.pass(SESSION - Duration::from_millis(1));
+    assert_eq!(rig.beat(&a), 0);
+    rig.pass(Duration::from_millis(1));
+    assert_eq!((rig.beat(&a), rig.beat(&b)), (27, 25));
+}
+
+#[test]
 fn a_rebalance_gives_up_on_a_live_member_that_does_not_join_unless_it_is_static() {
     for (name, members) in [(None, 1), (Some("slow"), 2)] {
         let rig = Rig::new();

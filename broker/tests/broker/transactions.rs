@@ -134,6 +134,26 @@ fn a_transaction_that_outlives_its_timeout_is_aborted_and_its_owner_fenced() {
 }
 
 #[test]
+fn a_clock_that_goes_back_does_not_put_off_a_timeout() {
+    for how in RESTARTS.map(Some).into_iter().chain([None]) {
+        let mut rig = Rig::new();
+        let producer = rig.init(ID);
+        rig.write(ID, producer, 0, 0, "abandoned");
+        rig.produce(0, plain(&["behind"])).unwrap();
+        rig.clock.set(rig.clock.now_ms() - 7 * 3_600_000);
+        how.into_iter().for_each(|how| rig.restart(how));
+        rig.broker.tick();
+
+        rig.clock.advance(TIMEOUT - Duration::from_millis(1));
+        rig.broker.tick();
+        assert_eq!(rig.watermarks(0), (0, 2));
+        rig.clock.advance(Duration::from_millis(1));
+        rig.broker.tick();
+        assert_eq!(rig.committed(0), ["behind"]);
+    }
+}
+
+#[test]
 fn a_timeout_of_nothing_or_over_fifteen_minutes_is_refused() {
     let rig = Rig::new();
     let with = |transaction_timeout| {

@@ -118,10 +118,19 @@ impl Coordinator {
     pub fn resume(&mut self, logs: &mut Logs) {
         for (id, transaction) in &mut self.transactions {
             self.lookups.by_producer_id.insert(transaction.owner.id, id.clone());
-            if let Phase::Ongoing { deadline_ms } = transaction.phase {
-                self.lookups.deadlines.insert((deadline_ms, id.clone()));
-            }
             Transition { id, transaction, lookups: &mut self.lookups, logs }.complete();
+        }
+        self.schedule_timeouts(logs.now_ms);
+    }
+
+    /// Leaves no open transaction more than its timeout from now, whatever the clock read at its start.
+    pub fn schedule_timeouts(&mut self, now_ms: i64) {
+        self.lookups.deadlines.clear();
+        for (id, transaction) in &mut self.transactions {
+            if let Phase::Ongoing { deadline_ms } = &mut transaction.phase {
+                *deadline_ms = now_ms.saturating_add(transaction.timeout_ms).min(*deadline_ms);
+                self.lookups.deadlines.insert((*deadline_ms, id.clone()));
+            }
         }
     }
 

@@ -60,6 +60,13 @@ impl Groups {
         self.wake_ups.first().map(|(at_ms, _)| *at_ms)
     }
 
+    /// Moves every deadline along with a clock that has gone back.
+    pub fn set_back(&mut self, by_ms: i64, now_ms: i64) {
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.change(&id, now_ms, |group, _| group.set_back(by_ms));
+        }
+    }
+
     pub fn advance(&mut self, now_ms: i64) {
         let due = self.wake_ups.iter().take_while(|(at_ms, _)| *at_ms <= now_ms);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {

@@ -51,6 +51,17 @@ impl Group {
         members.chain(promised).chain(rebalance).chain(self.live.hold_until_ms).min()
     }
 
+    pub fn set_back(&mut self, by_ms: i64) {
+        let live = &mut self.live;
+        let of_members = self.members.values_mut().flat_map(|member| {
+            std::iter::once(&mut member.heard_at_ms).chain(&mut member.sync_by_ms)
+        });
+        let of_group = live.promised.values_mut().chain(&mut live.hold_until_ms);
+        for at_ms in of_members.chain(of_group).chain([&mut live.join_by_ms]) {
+            *at_ms = at_ms.saturating_sub(by_ms);
+        }
+    }
+
     /// Acts on every deadline that has passed, and leaves none that has.
     pub fn expire(&mut self) {
         let now_ms = self.live.now_ms;
