@@ -12,6 +12,7 @@ mod control;
 mod copies;
 mod dead_letters;
 mod intake;
+mod overtaken;
 mod ownership;
 mod peers;
 mod queries;

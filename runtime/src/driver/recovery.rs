@@ -5,6 +5,7 @@ use std::time::Duration;
 use semel_client::Offsets;
 use tokio::time::{Instant, sleep_until};
 
+use super::overtaken::is_out_of_range;
 use super::{Calls, Committer, Driver, Round, Stats, Told, restore};
 use crate::shard::{Setback, Shard};
 use crate::{Error, ErrorKind};
@@ -64,6 +65,12 @@ impl Driver {
                 // Nobody else has an instance's transactional id, so its transaction has timed out.
                 Setback::Fatal(error) if self.ownership.is_some() && is_fenced_producer(&error) => {
                     Err(Setback::Rebuild(error))
+                }
+                Setback::Fatal(error) if is_out_of_range(&error) => {
+                    match self.explain_gap().await {
+                        Ok(explained) => Err(explained.ok_or(error)?),
+                        Err(error) => Err(error.into()),
+                    }
                 }
                 Setback::Fatal(error) => return Err(error),
             };

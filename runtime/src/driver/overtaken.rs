@@ -1,0 +1,52 @@
+//! Tells input that is lost from input that another instance has dealt with.
+//!
+//! Retention and the trimming of shuffles follow the job's commits. So an instance that has been replaced,
+//! and has not heard of it yet, can find its next records deleted.
+
+use std::collections::BTreeSet;
+
+use semel_client::{ErrorKind as ClientErrorKind, Offsets};
+
+use super::Driver;
+use crate::cluster::positions;
+use crate::job::{Deployment, Layout};
+use crate::shard::Setback;
+use crate::{Error, ErrorKind};
+
+pub(super) fn is_out_of_range(error: &Error) -> bool {
+    error.client_error().is_some_and(|error| error.kind() == ClientErrorKind::OffsetOutOfRange)
+}
+
+impl Driver {
+    /// What it means that the next records are gone, or `None` if nobody has read them.
+    pub(super) async fn explain_gap(&mut self) -> Result<Option<Setback>, Error> {
+        let layout = self.intake.layout.clone();
+        let stored = stored_positions(&self.job, &layout).await?;
+        let is_passed = |slot: usize| {
+            stored.get(&layout.slots[slot].partition) > Some(self.intake.backlog.position(slot))
+        };
+        if !layout.own_indexes().any(is_passed) {
+            return Ok(None);
+        }
+        let message =
+            format!("another instance of job `{}` has read on past this one", self.job.id);
+        let error = Error::new(ErrorKind::Fenced, message);
+        Ok(Some(match self.job.cluster {
+            Some(_) => Setback::Rebuild(error),
+            None => Setback::Fatal(error),
+        }))
+    }
+}
+
+/// Where a restart would take up this instance's partitions.
+async fn stored_positions(job: &Deployment, layout: &Layout) -> Result<Offsets, Error> {
+    let Some(cluster) = &job.cluster else {
+        return Ok(job.group_consumer().await?.committed(&layout.own_partitions()).await?);
+    };
+    let (sources, mut stored) = (Vec::from_iter(job.sources().cloned()), Offsets::new());
+    for shard in BTreeSet::from_iter(layout.own().map(|slot| slot.shard)) {
+        let read = positions::read(&job.client, &cluster.positions, shard, &sources).await?;
+        stored.extend(read.iter().map(|(partition, offset)| (partition.clone(), offset)));
+    }
+    Ok(stored)
+}
