@@ -30,7 +30,7 @@ pub(crate) async fn restore(
     }
     let mut consumer = job.client.consumer(committed_from_start()).await?;
     let mut starts = consumer.start_offsets(&partitions).await?;
-    job.hold_tombstones(&mut starts).await?;
+    let gone = job.hold_tombstones(&mut starts).await?;
     // A transaction that some earlier owner left open hides committed records behind it until it is aborted.
     let written = true_ends(&job.client, &partitions).await?;
     // Unlike those ends, the readable ones never lie within a transaction.
@@ -70,7 +70,11 @@ pub(crate) async fn restore(
         records += restored.into_iter().sum::<u64>();
         shards.fit_memory().await?;
     }
-    job.release_tombstones().await?;
+    if !job.release_tombstones(&gone).await? {
+        // Local state may have taken in what was read.
+        let cause = "compaction removed tombstones while the state was restored";
+        return Err(Setback::LocalCopy(crate::Error::new(crate::ErrorKind::Broker, cause)));
+    }
     shards.load_copies(LOAD_AT_START_BYTES).await?;
     shards.upkeep.look_again();
     tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");

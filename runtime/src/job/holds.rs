@@ -34,18 +34,25 @@ impl Deployment {
 
     /// Keeps the changelogs' tombstones until they are [released](Self::release_tombstones), and
     /// raises `starts` to the offsets that a local state must have reached to have missed none.
-    pub async fn hold_tombstones(&self, starts: &mut Offsets) -> Result<(), Error> {
+    /// Gives how far they were gone already.
+    pub async fn hold_tombstones(&self, starts: &mut Offsets) -> Result<Offsets, Error> {
         let hold = Hold::topics(self.changelogs.iter().map(JobTopic::name)).only_tombstones();
+        let mut gone = Offsets::new();
         for held in self.hold_for_restore(hold).await? {
             if starts.get(&held.partition).is_some_and(|start| start < held.tombstones_from) {
-                starts.insert(held.partition, held.tombstones_from);
+                starts.insert(held.partition.clone(), held.tombstones_from);
             }
+            gone.insert(held.partition, held.tombstones_from);
         }
-        Ok(())
+        Ok(gone)
     }
 
-    pub async fn release_tombstones(&self) -> Result<(), Error> {
-        self.hold_for_restore(Hold::default()).await.map(drop)
+    /// Says whether no more have gone meanwhile. The hold is the job's and not the instance's, so
+    /// one that this has replaced may have released it.
+    pub async fn release_tombstones(&self, gone: &Offsets) -> Result<bool, Error> {
+        let were_kept = self.hold_tombstones(&mut Offsets::new()).await? == *gone;
+        self.hold_for_restore(Hold::default()).await?;
+        Ok(were_kept)
     }
 
     /// A cluster goes by time instead: its instances restore side by side, and mostly on Kafka.
