@@ -27,6 +27,7 @@ const FAULTS: &[&str] = &[
     "fault in a snapshot",
     "fault in the manifest",
     "fault in the data directory",
+    "broker that waits for room",
     "disk fault that the broker outlives",
     "fault during recovery",
     "crash between verdict and markers",
@@ -65,6 +66,14 @@ fn chosen_seeds() -> Option<Range<u64>> {
 #[test]
 fn no_seed_finds_a_violation() {
     let seeds = chosen_seeds().unwrap_or(USUAL_SEEDS);
+    // One seed is a replay, which tells of every request.
+    let log = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_target(false)
+        .without_time()
+        .with_max_level(tracing::Level::TRACE);
+    let _log =
+        (seeds.end - seeds.start == 1).then(|| tracing::subscriber::set_default(log.finish()));
     let (mut next, mut faults, mut failed) = (seeds.start, BTreeMap::new(), Vec::new());
     while next < seeds.end && failed.len() < 10 {
         let end = (next + 1).next_multiple_of(BLOCK).min(seeds.end);

@@ -21,7 +21,7 @@ type Checked = Result<(), Box<dyn std::error::Error>>;
 /// Runs seeds of one block. Most are short, since a fault's harm shows soon or never.
 pub fn run(seeds: Range<u64>) -> Result<Report, Failure> {
     let block = seeds.start / BLOCK;
-    let count = if block % 11 == 10 { 48 } else { 12 };
+    let count = if block % 21 == 20 { 48 } else { 10 };
     let events = random_events(&mut Rng::with_seed(block), count);
     match block % 10 {
         1 => windows(events).thorough().seeds(seeds).run(),

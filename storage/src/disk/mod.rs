@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub(crate) use overlay::Overlay;
 pub use real::RealDisk;
-pub use sim::{DiskFault, Losses, SimDisk, Strike};
+pub use sim::{DiskFault, Losses, SimDisk, Strike, WriteFailure};
 
 /// A data directory. Paths are relative to it and use `/`; the directory itself is `""`.
 ///

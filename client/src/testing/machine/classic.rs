@@ -96,6 +96,7 @@ impl ClassicProducer {
 fn failure(error: BrokerError) -> Error {
     let kind = match error.code {
         ErrorCode::ProducerFenced | ErrorCode::InvalidProducerEpoch => ErrorKind::Fenced,
+        ErrorCode::DiskFull | ErrorCode::DiskFilled => ErrorKind::DiskFull,
         ErrorCode::StorageError => ErrorKind::Storage,
         code if code.is_retriable() => ErrorKind::Unavailable,
         _ => ErrorKind::Other,

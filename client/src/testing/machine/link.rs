@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use semel_broker::api::{BrokerError, ErrorCode, Request};
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use crate::embedded::{Embedded, Reply, Transport};
 use crate::error::ErrorKind;
 use crate::testing::transport::{inflict, lost};
 use crate::testing::{Fault, Target};
+
+const MAX_LOGGED_CHARS: usize = 600;
 
 /// Whoever uses one client of a [`Machine`]. It outlives the machine's broker, as a remote one would.
 ///
@@ -29,6 +32,8 @@ struct Link {
     port: Arc<dyn Transport>,
     life: Arc<Mutex<Life>>,
     has_strays: bool,
+    /// Names its process in the log.
+    number: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -50,11 +55,13 @@ impl Machine {
     /// # Panics
     /// If the machine has never been up.
     pub fn process(&self) -> Process {
-        let state = self.state();
+        let mut state = self.state();
+        state.processes += 1;
         let broker = state.broker.clone().expect("the machine has been up");
         let port = Arc::new(Port { machine: self.clone(), era: state.era });
         let life = Arc::new(Mutex::new(Life::Running));
-        let link = Link { machine: self.clone(), port, life, has_strays: true };
+        let link =
+            Link { machine: self.clone(), port, life, has_strays: true, number: state.processes };
         let backend = Embedded::borrowed(broker, self.clock()).through(|_| Arc::new(link.clone()));
         Process { client: Client::new(backend), link }
     }
@@ -137,7 +144,17 @@ impl Transport for Link {
             _ => self.choose_fault(target),
         };
         self.machine.trace(|trace| trace.note(&(target, fault)));
-        inflict(fault, &self.port, request)
+        if !tracing::enabled!(tracing::Level::TRACE) {
+            return inflict(fault, &self.port, request);
+        }
+        let (machine, process) = (self.machine.clone(), self.number);
+        let log = move |what: String| {
+            let seconds = machine.trace(|trace| trace.seconds());
+            tracing::trace!("{seconds:8.3} s  process {process} {what:.MAX_LOGGED_CHARS$}");
+        };
+        log(format!("sends, with fault {fault:?}, {request:?}"));
+        let reply = inflict(fault, &self.port, request);
+        Box::pin(reply.inspect(move |reply| log(format!("gets {reply:?}"))))
     }
 }
 

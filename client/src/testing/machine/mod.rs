@@ -18,6 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use semel_broker::Broker;
 use semel_broker::api::{Clock, Request};
 use semel_storage::disk::SimDisk;
+pub use semel_storage::disk::WriteFailure;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -59,6 +60,7 @@ struct State {
     life: u64,
     /// Processes of an earlier era reach the broker no more.
     era: u64,
+    processes: u64,
     /// The share of requests that meet a fault.
     fault_share: f64,
     /// How the broker stops when the power fault that is due strikes.
@@ -92,6 +94,7 @@ impl Machine {
             condition: Condition::Down,
             life: 0,
             era: 0,
+            processes: 0,
             fault_share: 0.0,
             power_stop: Stop::PowerCut,
             stops_at_prepare: false,
@@ -119,6 +122,11 @@ impl Machine {
     /// From now on this share of requests, from 0 to 1, is lost, repeated, delayed or refused.
     pub fn disturb_requests(&self, share: f64) {
         self.state().fault_share = share;
+    }
+
+    /// Has the broker write what waits, such as a group that found no room.
+    pub fn flush(&self) {
+        self.with_broker(Broker::flush);
     }
 
     /// From its next start on the broker does at once all the retention and compaction that is due,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use semel_broker::api::{ListGroupsRequest, Request};
+use semel_broker::api::{ErrorCode, ListGroupsRequest, Request};
 use semel_broker::simulation::without_markers;
 use semel_broker::{Broker, OpenError};
-use semel_storage::disk::{Disk, DiskFault, Strike};
+use semel_storage::disk::{Disk, DiskFault, Strike, WriteFailure};
 
 use super::{Condition, Machine, Place};
 
@@ -33,7 +33,7 @@ pub enum Planned {
     /// The broker ends before a sync.
     StopAtSync(Stop),
     /// A write fails part-way.
-    FailedWrite,
+    FailedWrite(WriteFailure),
     /// A sync fails, and forgets what it has not written.
     FailedSync,
 }
@@ -61,6 +61,7 @@ impl Machine {
                 }
             }
             Some(Err(OpenError::Io { .. })) if strike.is_some() => {}
+            Some(Err(error)) if strike.is_some() && error.is_full() => {}
             Some(Err(error)) => self.break_down(format!("the broker does not start: {error}")),
             None => {}
         }
@@ -96,7 +97,7 @@ impl Machine {
         match fault {
             Planned::Stop(_) => state.disk.cut_power_after(after),
             Planned::StopAtSync(_) => state.disk.cut_power_after_syncs(after),
-            Planned::FailedWrite => state.disk.fail_write_after(after),
+            Planned::FailedWrite(failure) => state.disk.fail_write_as(failure, after),
             Planned::FailedSync => state.disk.fail_sync_after(after),
         }
         if let Planned::Stop(stop) | Planned::StopAtSync(stop) = fault {
@@ -109,7 +110,7 @@ impl Machine {
         self.state().stops_at_prepare = true;
     }
 
-    /// Forgets the faults that are planned.
+    /// Forgets the faults that are planned, and makes room on a full disk.
     pub fn cancel_plans(&self) {
         let mut state = self.state();
         state.disk.clear_faults();
@@ -178,6 +179,9 @@ impl Machine {
         } else if let Some(broker) = broker {
             // It goes on if only a cache or a pass of compaction has suffered.
             match broker.submit(ListGroupsRequest).now_or_never() {
+                Some(Err(error)) if error.code == ErrorCode::DiskFull => {
+                    self.state().trace.count("broker that waits for room", 1);
+                }
                 Some(Err(_)) => self.state().condition = Condition::Failing,
                 _ => self.state().trace.count("disk fault that the broker outlives", 1),
             }

@@ -27,7 +27,8 @@ impl Trace {
     /// Counts a fault, and adds it to the story.
     pub fn tell(&mut self, kind: &'static str, detail: impl Display) {
         self.count(kind, 1);
-        let line = format!("{:8.3} s  {kind} {detail}", self.start.elapsed().as_secs_f64());
+        let line = format!("{:8.3} s  {kind} {detail}", self.seconds());
+        tracing::debug!("{line}");
         self.note(&line);
         self.story.push(line.trim_end().into());
     }
@@ -40,6 +41,10 @@ impl Trace {
     /// A hash of every request, fault and observation, each with its moment, and of every file.
     pub fn digest(&self) -> u64 {
         self.hasher.finish()
+    }
+
+    pub(super) fn seconds(&self) -> f64 {
+        self.start.elapsed().as_secs_f64()
     }
 
     pub(super) fn count(&mut self, kind: &'static str, count: u64) {

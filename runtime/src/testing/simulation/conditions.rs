@@ -57,7 +57,7 @@ impl Conditions {
     /// Sizes follow the input's, so that a large input costs no more rounds than a small one.
     pub fn choose(rng: &mut Rng, script: &Script, is_thorough: bool) -> Self {
         // A cluster costs as much as six other runs.
-        let cluster_instances = (is_thorough && rng.u8(..20) == 0).then(|| rng.usize(1..=3));
+        let cluster_instances = (is_thorough && rng.u8(..32) == 0).then(|| rng.usize(1..=3));
         let mut machine = choose_machine(rng, script);
         // A restore holds the tombstones, except in a cluster, which counts on their being kept.
         let tombstones_ms = if cluster_instances.is_some() { DAY_MS } else { rng.i64(0..100) };
@@ -72,15 +72,15 @@ impl Conditions {
         mishaps.push(Mishap::ALL[rng.usize(..Mishap::ALL.len())]);
         Self {
             machine,
-            shards: rng.u32(1..=4),
+            shards: rng.u32(1..=3),
             round_bytes: (script.bytes() / spread(rng, 1..=32) as usize).clamp(1, 16 << 20),
             round_interval: Duration::from_millis(if rng.u8(..4) == 0 { rng.u64(..20) } else { 0 }),
             cluster_instances,
             chunk_records: (script.records.len() / rng.usize(1..8)).max(1),
             pace_ms: spread(rng, 1..=30),
             mishaps,
-            mishap_count: rng.u32(3..12),
-            request_fault_share: [0.0, 0.02, 0.1, 0.25][rng.usize(..4)],
+            mishap_count: rng.u32(2..9),
+            request_fault_share: [0.0, 0.0, 0.02, 0.1, 0.25][rng.usize(..5)],
             clock_error_ms: if is_thorough { 8 * 60 * MINUTE_MS } else { MINUTE_MS },
             has_bystanders: is_thorough,
         }

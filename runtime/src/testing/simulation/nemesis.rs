@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use semel_client::testing::machine::{Condition, Place, Planned, Stop};
+use semel_client::testing::machine::{Condition, Place, Planned, Stop, WriteFailure};
 use tokio::time::{sleep, timeout};
 
 use super::conditions::spread;
@@ -80,6 +80,7 @@ impl Nemesis<'_> {
         self.world.set(&self.world.is_calm, true);
         machine.disturb_requests(0.0);
         machine.cancel_plans();
+        machine.flush();
         if machine.condition() == Condition::Failing {
             machine.stop(Stop::Kill);
         }
@@ -98,15 +99,16 @@ impl Nemesis<'_> {
             if world.mischief(12) {
                 machine.lose_caches();
             }
-            if world.mischief(2) {
+            if world.mischief(3) {
                 self.plan(match world.pick(0..6) {
-                    0 => Planned::FailedWrite,
+                    0 => self.failed_write(),
                     1 => Planned::FailedSync,
                     _ => Planned::Stop(self.crash()),
                 });
             }
             machine.boot();
             machine.cancel_plans();
+            machine.flush();
         }
     }
 
@@ -115,7 +117,7 @@ impl Nemesis<'_> {
         match mishap {
             Mishap::PowerCut => self.plan(Planned::Stop(Stop::PowerCut)),
             Mishap::BrokerKill => self.plan(Planned::Stop(Stop::Kill)),
-            Mishap::FailedWrite => self.plan(Planned::FailedWrite),
+            Mishap::FailedWrite => self.plan(self.failed_write()),
             Mishap::FailedSync => self.plan(Planned::FailedSync),
             Mishap::CrashAfterPrepare => machine.plan_crash_after_prepare(),
             Mishap::Restart if world.one_in(2) => machine.stop(self.crash()),
@@ -139,11 +141,11 @@ impl Nemesis<'_> {
                 return machine.disturb_requests(world.conditions.request_fault_share);
             }
         }
-        self.see_through().await;
+        self.see_through(mishap).await;
     }
 
     /// Waits for the planned fault, if any, and brings the broker back.
-    async fn see_through(&self) {
+    async fn see_through(&self, mishap: Mishap) {
         let (world, machine) = (self.world, &self.world.machine);
         let struck = async {
             // A fault that waits for a rare file must not use up the run.
@@ -154,12 +156,14 @@ impl Nemesis<'_> {
             }
         };
         _ = timeout(QUIET, struck).await;
-        machine.cancel_plans();
-        if machine.condition() == Condition::Failing {
+        // A broker that waits for room may also be restarted before it has any.
+        let is_impatient = mishap == Mishap::FailedWrite && world.one_in(4);
+        if machine.condition() == Condition::Failing || is_impatient {
             // It still serves reads, which must show nothing that the restart takes back.
             world.pause().await;
             machine.stop([Stop::PowerCut, Stop::Kill, Stop::Clean][world.pick(0..3)]);
         }
+        machine.cancel_plans();
         if machine.condition() == Condition::Down {
             // The built-in broker is usually in the job's process.
             if !world.one_in(3) {
@@ -204,6 +208,11 @@ impl Nemesis<'_> {
         // The first is the job.
         let index = if self.world.one_in(3) { 0 } else { self.world.pick(0..fit.len()) };
         self.world.set(&fit[index].blow, Some(blow));
+    }
+
+    fn failed_write(&self) -> Planned {
+        let failures = [WriteFailure::NoRoom, WriteFailure::Full, WriteFailure::Error];
+        Planned::FailedWrite(failures[self.world.pick(0..failures.len())])
     }
 
     fn crash(&self) -> Stop {

@@ -76,7 +76,7 @@ impl Role {
     /// Never ends; dropping it kills the role's processes.
     pub async fn supervise(&self, world: &World<'_>) {
         let (mut zombies, mut pause) = (FuturesUnordered::new(), FIRST_PAUSE);
-        let mut wait = Duration::ZERO;
+        let (mut wait, is_job) = (Duration::ZERO, self.part == Part::Job);
         loop {
             let process = Rc::new(world.machine.process());
             let mut running = self.play(world, process.clone(), wait);
@@ -84,6 +84,12 @@ impl Role {
                 let blow = tokio::select! {
                     biased;
                     blow = world.until(|| self.blow.take()) => blow,
+                    () = world.until(|| (is_job && world.ousts_zombies.get()).then_some(())) => {
+                        zombies.clear();
+                        world.has_had_zombie_job.set(false);
+                        world.set(&world.ousts_zombies, false);
+                        break;
+                    }
                     Some(()) = zombies.next() => continue,
                     () = &mut running => {
                         (wait, pause) = (pause, (pause * 2).min(LONGEST_PAUSE));
@@ -91,7 +97,6 @@ impl Role {
                     }
                 };
                 let tell = |kind, detail: &str| world.machine.trace(|it| it.tell(kind, detail));
-                let is_job = self.part == Part::Job;
                 match blow {
                     Blow::Kill if is_job => tell("killed job", ""),
                     Blow::Kill => tell("killed client", &format!("({})", self.part.name())),
@@ -105,6 +110,7 @@ impl Role {
                         tell(kind, &format!("for {time:?}"));
                         process.stall(time);
                         zombies.push(running);
+                        world.has_had_zombie_job.update(|had| had || is_job);
                     }
                 }
                 (wait, pause) = (Duration::ZERO, FIRST_PAUSE);
@@ -145,10 +151,10 @@ impl Role {
     fn expects(&self, error: &Error) -> bool {
         use ClientErrorKind::*;
         match error.client_error().map(semel_client::Error::kind) {
-            Some(TimedOut | Unavailable | Storage | Fenced | Aborted) => true,
+            Some(TimedOut | Unavailable | Storage | DiskFull | Fenced | Aborted) => true,
             // Retention has passed it. If the log has shrunk instead, the checker sees that.
             Some(OffsetOutOfRange) => matches!(self.part, Part::Reader(_)),
-            _ => error.kind() == ErrorKind::Fenced,
+            _ => matches!(error.kind(), ErrorKind::Fenced | ErrorKind::DiskFull),
         }
     }
 }

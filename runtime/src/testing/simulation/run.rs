@@ -67,6 +67,8 @@ impl Run {
 
     /// `number` seeds all that is random in a run that has no faults.
     pub fn clean(scenario: &Scenario, number: u64) -> Self {
+        // The log of a replay should show the seed's run alone.
+        let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
         Self::under(scenario, Conditions::clean(), Rng::with_seed(number))
     }
 

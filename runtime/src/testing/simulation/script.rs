@@ -95,8 +95,17 @@ impl Script {
                 Step::Finish => {}
             }
             let goal = Goal { number, finishes: matches!(step, Step::Finish) };
-            world.set(&world.goal, Some(goal));
-            world.until(|| world.goal.get().is_none().then_some(())).await;
+            loop {
+                world.set(&world.goal, Some(goal));
+                world.until(|| world.goal.get().is_none().then_some(())).await;
+                // An instance that was fenced unawares knows how far the input is read, but not of
+                // the timers that its rival has set.
+                if matches!(step, Step::FeedUpTo(_)) || !world.has_had_zombie_job.get() {
+                    break;
+                }
+                world.set(&world.ousts_zombies, true);
+                world.until(|| (!world.ousts_zombies.get()).then_some(())).await;
+            }
         }
     }
 }

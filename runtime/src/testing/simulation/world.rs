@@ -57,6 +57,9 @@ pub(super) struct World<'a> {
     pub released: Cell<usize>,
     pub fed: Cell<usize>,
     pub goal: Cell<Option<Goal>>,
+    pub has_had_zombie_job: Cell<bool>,
+    /// The job's processes are to give way to a single new one.
+    pub ousts_zombies: Cell<bool>,
     /// Whether the faults have stopped.
     pub is_calm: Cell<bool>,
     /// Why the run cannot go on.
@@ -82,6 +85,8 @@ impl<'a> World<'a> {
             released: Cell::new(0),
             fed: Cell::new(0),
             goal: Cell::new(None),
+            has_had_zombie_job: Cell::new(false),
+            ousts_zombies: Cell::new(false),
             problem: OnceCell::new(),
             last_error: RefCell::default(),
             deleted_keys: Cell::new(0),

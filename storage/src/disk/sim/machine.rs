@@ -8,7 +8,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::contents::Contents;
-use super::{DiskFault, Losses, Strike};
+use super::{DiskFault, Losses, Strike, WriteFailure};
 
 type File = Arc<Mutex<Contents>>;
 type PathFilter = Box<dyn Fn(&str) -> bool + Send>;
@@ -44,6 +44,9 @@ pub(super) struct Faults {
     /// Whether `power` counts syncs alone.
     pub power_at_sync: bool,
     pub write: Option<u64>,
+    pub write_failure: WriteFailure,
+    /// No file can grow.
+    is_full: bool,
     pub sync: Option<u64>,
     /// Nothing is counted before an operation on a path that this accepts.
     pub from_path: Option<PathFilter>,
@@ -99,10 +102,23 @@ impl Machine {
         self.check_alive(self.process)
     }
 
-    /// Says how much of a write goes through.
-    pub fn count_write(&mut self, path: &str, bytes: usize) -> (usize, io::Result<()>) {
+    /// Says how much of a write goes through, of which `inside` bytes would not make its file grow.
+    pub fn count_write(
+        &mut self,
+        path: &str,
+        bytes: usize,
+        inside: usize,
+    ) -> (usize, io::Result<()>) {
         if self.strikes(DiskFault::Write, path) {
-            return (self.rng.usize(..=bytes), Err(io::ErrorKind::StorageFull.into()));
+            self.faults.is_full = self.faults.write_failure == WriteFailure::Full;
+            let error = match self.faults.write_failure {
+                WriteFailure::NoRoom | WriteFailure::Full => io::ErrorKind::StorageFull.into(),
+                WriteFailure::Error => io::Error::other("simulated write failure"),
+            };
+            return (self.rng.usize(..=bytes), Err(error));
+        }
+        if self.faults.is_full && inside < bytes {
+            return (inside, Err(io::ErrorKind::StorageFull.into()));
         }
         self.bytes_written += bytes as u64;
         (bytes, Ok(()))

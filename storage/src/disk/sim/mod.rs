@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::contents::Contents;
 use self::machine::Machine;
-pub use self::report::{DiskFault, Losses, Strike};
+pub use self::report::{DiskFault, Losses, Strike, WriteFailure};
 use super::{Disk, DiskFile};
 
 /// A simulated [`Disk`], as one process sees it. Clones are the same process.
@@ -80,7 +80,13 @@ impl SimDisk {
 
     /// Lets this many more writes succeed, then fails one part-way, as a full disk does.
     pub fn fail_write_after(&self, writes: u64) {
-        self.machine.lock().faults.write = Some(writes);
+        self.fail_write_as(WriteFailure::NoRoom, writes);
+    }
+
+    /// As [`fail_write_after`](Self::fail_write_after), in the given way.
+    pub fn fail_write_as(&self, failure: WriteFailure, after_writes: u64) {
+        let faults = &mut self.machine.lock().faults;
+        (faults.write, faults.write_failure) = (Some(after_writes), failure);
     }
 
     /// Lets this many more syncs succeed, then fails one. As on Linux, the data stays readable
@@ -95,7 +101,7 @@ impl SimDisk {
         self.machine.lock().faults.from_path = Some(Box::new(accepts));
     }
 
-    /// Forgets the faults that are due.
+    /// Forgets the faults that are due, and makes room on a full disk.
     pub fn clear_faults(&self) {
         self.machine.lock().faults = Default::default();
     }
@@ -264,8 +270,10 @@ impl DiskFile for SimFile {
 
     fn write_at(&self, data: &[u8], position: u64) -> io::Result<()> {
         let mut machine = self.disk.operate(&self.path)?;
-        let (written, result) = machine.count_write(&self.path, data.len());
-        self.contents.lock().write(&data[..written], position as usize);
+        let mut contents = self.contents.lock();
+        let inside = contents.read().len().saturating_sub(position as usize);
+        let (written, result) = machine.count_write(&self.path, data.len(), inside);
+        contents.write(&data[..written], position as usize);
         result
     }
 

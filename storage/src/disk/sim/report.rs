@@ -1,4 +1,4 @@
-//! What the simulated disk tells of the faults that it has had.
+//! The simulated disk's faults, and what it tells of those that it has had.
 
 /// A fault that was due, and has happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,18 @@ pub enum DiskFault {
     Write,
     /// A sync fails.
     Sync,
+}
+
+/// How a write fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WriteFailure {
+    /// It finds no room, and the next does.
+    #[default]
+    NoRoom,
+    /// It finds no room, and no file can grow until the faults are cleared or the process ends.
+    Full,
+    /// The device reports an error.
+    Error,
 }
 
 /// What became of unsynced changes, in power cuts and failed syncs.

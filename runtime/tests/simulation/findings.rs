@@ -1,0 +1,56 @@
+//! What the simulator has found in the runtime, kept apart from any seed.
+
+use std::time::Duration;
+
+use semel::client::testing::{Fault, Faults, Target};
+use semel::client::{Client, ProducerConfig, ProducerRecord, TopicPartition};
+use semel::{App, ErrorKind, Job, Runtime, Text, Topic};
+use tokio::time::{sleep, timeout};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn input() -> Topic<(), Text> {
+    Topic::text("in").partitions(1)
+}
+
+async fn start(runtime: Runtime) -> App {
+    let job = Job::new("copy");
+    job.read(&input()).write(&Topic::text("out").partitions(1));
+    runtime.threads(0).shards(1).start(&job).await.unwrap()
+}
+
+/// Starts an instance whose fetch is then held up, while a record is written, perhaps read by a second
+/// instance, and deleted.
+async fn left_behind(runtime: fn(&Client) -> Runtime, is_replaced: bool) -> App {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    let first = start(runtime(&faults.wrap(&client).unwrap())).await;
+    first.drain().await.unwrap();
+    faults.inject(Target::Fetch, Fault::DelayRequest(SECOND * 28));
+    while faults.injected() == 0 {
+        sleep(SECOND / 10).await;
+    }
+    let producer = client.producer(ProducerConfig::new()).await.unwrap();
+    producer.send(ProducerRecord::new("in").value("a")).await.unwrap().await.unwrap();
+    if is_replaced {
+        let second = start(runtime(&client)).await;
+        second.drain().await.unwrap();
+        second.shutdown().await.unwrap();
+    }
+    client.admin().delete_records(&TopicPartition::new("in", 0), None).await.unwrap();
+    first
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_whose_successor_has_read_what_is_deleted_is_told_that_it_is_fenced() {
+    let error = left_behind(Runtime::on, true).await.stopped().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Fenced, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_that_is_deleted_unread_stops_a_job_alone_or_in_a_cluster() {
+    for runtime in [Runtime::on, |client: &Client| Runtime::on(client).as_cluster()] {
+        let app = left_behind(runtime, false).await;
+        let error = timeout(SECOND * 60, app.stopped()).await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("has been deleted"), "{error}");
+    }
+}
