@@ -23,7 +23,7 @@ fn fill(rig: &Rig) -> (BrokerError, Vec<String>) {
             Ok(_) => written.push(next),
             Err(refusal) => return (refusal, written),
         }
-        assert!(written.len() < 10_000, "nothing is ever refused");
+        assert!(written.len() < 1_000, "nothing is ever refused");
     }
 }
 
