@@ -144,6 +144,15 @@ async fn local_state_is_kept_however_old_unless_it_has_missed_a_tombstone_that_i
 
 #[tokio::test(start_paused = true)]
 async fn a_restore_keeps_the_tombstones_however_long_it_takes() {
+    restore_slowly(false).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_starts_again_if_a_zombie_has_released_its_tombstones() {
+    restore_slowly(true).await;
+}
+
+async fn restore_slowly(is_released: bool) {
     let (client, dir, faults) = (Client::in_memory(), tempfile::tempdir().unwrap(), Faults::new());
     change(inline(&client).state_dir(dir.path()), true, false).await;
     change(inline(&client), false, true).await;
@@ -155,6 +164,9 @@ async fn a_restore_keeps_the_tombstones_however_long_it_takes() {
         let is_restoring = async || !storage(&client, CHANGELOG).await.holders.is_empty();
         while !is_restoring().await {
             sleep(Duration::from_millis(100)).await;
+        }
+        if is_released {
+            client.admin().hold("job:restore", semel::client::Hold::default()).await.unwrap();
         }
         let settings = [&hasty[..], &[("max.compaction.lag.ms", Some("1"))]].concat();
         for _ in 0..2 {
