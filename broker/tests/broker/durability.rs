@@ -152,3 +152,19 @@ fn the_same_seed_and_requests_give_the_same_files() {
     };
     assert!(run() == run());
 }
+
+#[test]
+fn a_start_without_room_shows_nothing_that_a_failed_sync_has_left_only_in_the_cache() {
+    let mut rig = Rig::new();
+    for count in 1..10 {
+        rig.disk.fail_sync_after(0);
+        rig.produce(0, plain(&["in doubt"])).unwrap_err();
+        let full = rig.disk.kill_process();
+        full.fail_write_as(semel_storage::disk::WriteFailure::Full, 0);
+        let reading = open(&full, &config()).unwrap();
+        assert_eq!(reading.committed(0).len(), count);
+
+        rig = open(&full.reboot(), &config()).unwrap();
+        assert_eq!(rig.committed(0).len(), count);
+    }
+}

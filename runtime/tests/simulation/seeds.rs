@@ -27,6 +27,7 @@ const FAULTS: &[&str] = &[
     "fault in a snapshot",
     "fault in the manifest",
     "fault in the data directory",
+    "start without room",
     "broker that waits for room",
     "disk fault that the broker outlives",
     "fault during recovery",

@@ -37,7 +37,19 @@ impl Journal {
         Ok(Self { disk, file, file_size, generation, position: 0, frame, is_frugal: false })
     }
 
-    pub fn sync(&self) -> Result<()> {
+    /// Makes the file durable as it reads now. A sync alone would not: after one that failed, the
+    /// system may go on showing bytes that it will never write.
+    pub fn rewrite(&self) -> Result<()> {
+        let mut buffer = vec![0; self.file_size.min(MAX_GROWTH_BYTES) as usize];
+        for position in (0..self.file_size).step_by(MAX_GROWTH_BYTES as usize) {
+            let piece = &mut buffer[..(self.file_size - position).min(MAX_GROWTH_BYTES) as usize];
+            self.file.read_at(piece, position).doing("read", &*self.disk, JOURNAL)?;
+            self.file.write_at(piece, position).doing("write", &*self.disk, JOURNAL)?;
+        }
+        self.sync()
+    }
+
+    fn sync(&self) -> Result<()> {
         self.file.sync().doing("sync", &*self.disk, JOURNAL)
     }
 

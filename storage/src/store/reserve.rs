@@ -117,8 +117,8 @@ impl Recovery {
                 Err(error) if !error.is_full() => return Err(error),
                 Err(_) if store.spend_reserve() => {}
                 Err(error) => {
-                    // A killed process may have left its last group unsynced.
-                    store.journal.sync()?;
+                    // Readers will see the last group, which may not be durable yet.
+                    store.journal.rewrite()?;
                     store.reserve.recovered = Some(store.journal.generation().number);
                     return Ok((store, Some(error)));
                 }

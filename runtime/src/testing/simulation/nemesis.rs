@@ -175,8 +175,27 @@ impl Nemesis<'_> {
             } else {
                 world.pause().await
             }
+            let leaves_cache = matches!(mishap, Mishap::BrokerKill | Mishap::FailedSync);
+            if world.one_in(if leaves_cache { 3 } else { 12 }) {
+                self.start_without_room().await;
+            }
             self.boot();
         }
+    }
+
+    /// Such a broker shows readers what it has recovered, and cannot take a checkpoint of it.
+    async fn start_without_room(&self) {
+        let (world, machine) = (self.world, &self.world.machine);
+        machine.plan_disk_fault(Planned::FailedWrite(WriteFailure::Full), 0, Some(Place::Snapshot));
+        machine.boot();
+        if machine.condition() == Condition::Up {
+            world.count("start without room");
+            sleep(Duration::from_millis(world.pick(0..40) as u64)).await;
+            if world.one_in(2) {
+                machine.stop(Stop::PowerCut);
+            }
+        }
+        machine.cancel_plans();
     }
 
     fn plan(&self, fault: Planned) {
