@@ -25,6 +25,8 @@ mod manual {
     struct Kafka;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
+    #[doc = include_str!("../../docs/reliability.md")]
+    struct Reliability;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
 }
