@@ -71,6 +71,16 @@ impl Broker {
         }
     }
 
+    /// What it has measured of itself since it was opened.
+    pub fn readings(&self) -> crate::Readings {
+        self.0.engine.readings()
+    }
+
+    /// Measures the data directory. This blocks.
+    pub fn disk_readings(&self) -> crate::DiskReadings {
+        self.0.engine.disk_readings()
+    }
+
     /// A number that rises whenever a topic is created, changed or deleted, before that is
     /// acknowledged. It takes no lock, so a cache of metadata can check it at every use.
     pub fn topics_version(&self) -> u64 {

@@ -24,6 +24,7 @@ mod config;
 mod engine;
 mod inspect;
 pub mod maintenance;
+mod readings;
 mod reply;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
@@ -35,5 +36,6 @@ pub mod wire;
 
 pub use broker::Broker;
 pub use config::{BrokerConfig, Driver};
+pub use readings::{DiskReadings, Histogram, Readings};
 pub use reply::Reply;
 pub use semel_storage::error::StorageError as OpenError;

@@ -8,7 +8,7 @@ mod target;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use semel::cli::process::{self, Failure};
+use semel::cli::process::{self, Failure, Verbosity};
 use tokio::runtime::Builder;
 
 /// Serves Semel's built-in broker, and manages it or a Kafka cluster.
@@ -37,6 +37,8 @@ enum Command {
     Backup(commands::backup::Backup),
     /// Make a data directory from a backup
     Restore(commands::backup::Restore),
+    /// See a job's dead letters, and send them back to its input
+    DeadLetters(commands::dead_letters::DeadLetters),
     /// Print the script that completes this command in a shell
     Completions(commands::completions::Completions),
 }
@@ -55,6 +57,7 @@ impl Command {
             Self::Salvage(salvage) => salvage.run(),
             Self::Backup(backup) => backup.run(),
             Self::Restore(restore) => restore.run(),
+            Self::DeadLetters(letters) => letters.run().await,
             Self::Completions(completions) => completions.run(Self::command()),
         }
     }
@@ -62,9 +65,9 @@ impl Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let tokio = match command {
-        Command::Serve(_) => Builder::new_multi_thread(),
-        _ => Builder::new_current_thread(),
+    let (tokio, verbosity) = match command {
+        Command::Serve(_) => (Builder::new_multi_thread(), Verbosity::Service),
+        _ => (Builder::new_current_thread(), Verbosity::Command),
     };
-    process::run(tokio, command.run())
+    process::run(tokio, verbosity, command.run())
 }

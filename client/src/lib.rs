@@ -47,6 +47,8 @@ pub use consumer::{
 #[doc(hidden)]
 pub use consumer::{FetchedBatch, FetchedRecords, Member, MemberChange};
 pub use directory::DirectoryConfig;
+#[doc(hidden)]
+pub use embedded::Fate;
 pub use error::{Action, Error, ErrorKind};
 #[cfg(feature = "kafka")]
 pub use kafka::{KafkaConfig, OAuthToken};
@@ -56,6 +58,8 @@ pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, Producer
 pub use producer::{RecordBuffer, partition_for_key};
 #[cfg(feature = "listen")]
 pub use semel_broker::wire::{ListenConfig, Listener};
+#[doc(hidden)]
+pub use semel_broker::{DiskReadings, Histogram, Readings as BrokerReadings};
 pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};

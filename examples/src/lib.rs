@@ -23,6 +23,8 @@ mod manual {
     struct Jobs;
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
     #[doc = include_str!("../../docs/reliability.md")]

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::call::CallSpec;
+use crate::engine::Exposed;
 use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::steps::{Edge, EdgeSpec, Input, Step, TableEdges};
@@ -16,7 +17,7 @@ use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
 use crate::time::MAX_SPAN;
 use crate::timers::{IDENTITY_AT, TimerStores};
 use crate::topic::TopicSpec;
-use crate::{Key, OnError};
+use crate::{Key, OnError, Queryable};
 
 /// Leaves room for the job's name in a topic name of 249 characters.
 const MAX_STORE_NAME_BYTES: usize = 90;
@@ -29,7 +30,10 @@ pub(crate) struct Graph {
     /// In the order of creation, so each step comes after those that feed it.
     pub nodes: Vec<Node>,
     pub edges: Vec<EdgeSpec>,
+    /// Each use of an edge, and the step that reads it.
+    pub readings: Vec<(usize, usize)>,
     pub stores: Vec<StoreSpec>,
+    pub exposed: Vec<Exposed>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
     /// The outputs that a table feeds with what it holds when each round closes.
@@ -88,6 +92,8 @@ pub(crate) struct Node {
     pub on_error: Option<OnError>,
     /// The index in `inputs` of the topic that this step reads.
     pub source: Option<usize>,
+    /// The index in `outputs` of the topic that it writes.
+    pub target: Option<usize>,
     /// That of its input, if it has timers or calls.
     pub waits: Option<Arc<Lineage>>,
     /// The edges of its side outputs, if it can have any.
@@ -102,7 +108,8 @@ impl Node {
         build: impl Fn(&Graph) -> S + Send + Sync + 'static,
     ) -> Self {
         let build = Arc::new(move |graph: &Graph| Box::new(build(graph)) as Box<dyn Step>);
-        Self { name, wave, on_error: None, source: None, waits: None, sides: None, build }
+        let (source, target) = (None, None);
+        Self { name, wave, on_error: None, source, target, waits: None, sides: None, build }
     }
 }
 
@@ -122,7 +129,9 @@ impl Graph {
             on_error: OnError::default(),
             nodes: Vec::new(),
             edges: Vec::new(),
+            readings: Vec::new(),
             stores: Vec::new(),
+            exposed: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
             sampled_outputs: BTreeSet::new(),
@@ -159,7 +168,10 @@ impl Graph {
         self.edges[edge.index].readers > 0
     }
 
-    pub fn add_reader<T>(&mut self, edge: Edge<T>) -> Input<T> {
+    /// Lets the next step that is added read an edge, which `writer` fills unless another is known to.
+    pub fn add_reader<T>(&mut self, edge: Edge<T>, writer: usize) -> Input<T> {
+        self.edges[edge.index].writer.get_or_insert(writer);
+        self.readings.push((edge.index, self.nodes.len()));
         let readers = &mut self.edges[edge.index].readers;
         *readers += 1;
         Input { edge, reader: *readers }
@@ -174,6 +186,12 @@ impl Graph {
     ) -> StoreId {
         self.check_store_name(name);
         self.push_store::<K, V>(name.into(), kind, layout)
+    }
+
+    /// Lets a store be queried by its name, as a `Q`.
+    pub fn expose<Q: Queryable>(&mut self, store: StoreId) -> StoreId {
+        self.exposed.push(Exposed::of::<Q>(store));
+        store
     }
 
     /// Declares a further store of the step whose first is `name`.

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     /// The disk is full, or the data directory is at its cap. A job that has started keeps
     /// running, and goes on when there is room.
     DiskFull,
+    /// The address for HTTP is in use, or may not be used.
+    Listen,
     /// The job has been shut down.
     Stopped,
     /// The job did not stop by its deadline.

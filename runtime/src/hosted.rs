@@ -5,21 +5,23 @@ use semel_client::Client;
 use semel_client::{ListenConfig, Listener};
 
 use crate::Error;
+#[cfg(feature = "http")]
+use crate::HttpServer;
 
+#[derive(Default)]
 pub(crate) struct Hosted {
     /// The broker, unless it is shared.
-    broker: Option<Client>,
+    pub broker: Option<Client>,
+    #[cfg(feature = "http")]
+    pub http: Option<HttpServer>,
     #[cfg(feature = "listen")]
     listener: Option<Listener>,
 }
 
 impl Hosted {
-    pub fn new(broker: Option<Client>) -> Self {
-        Self {
-            broker,
-            #[cfg(feature = "listen")]
-            listener: None,
-        }
+    #[cfg(feature = "http")]
+    pub fn http_addr(&self) -> Option<std::net::SocketAddr> {
+        self.http.as_ref().map(HttpServer::local_addr)
     }
 
     #[cfg(feature = "listen")]
@@ -38,6 +40,10 @@ impl Hosted {
         #[cfg(feature = "listen")]
         if let Some(listener) = self.listener {
             listener.close().await;
+        }
+        #[cfg(feature = "http")]
+        if let Some(server) = self.http {
+            server.close().await;
         }
         match self.broker {
             Some(broker) => Ok(broker.close().await?),

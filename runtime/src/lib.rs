@@ -41,8 +41,10 @@ mod cluster;
 mod driver;
 mod error;
 mod files;
+mod hidden;
 mod hosted;
 mod job;
+mod monitor;
 mod pool;
 mod runtime;
 mod settings;
@@ -65,6 +67,14 @@ pub use error::{Error, ErrorKind};
 pub use files::Column;
 pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Loaded, Zone};
 pub use job::{Import, InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
+#[cfg(feature = "http")]
+pub use monitor::HttpConfig;
+#[cfg(feature = "http")]
+#[doc(hidden)]
+pub use monitor::HttpServer;
+#[doc(hidden)]
+pub use monitor::Resent;
+pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
 pub use runtime::Runtime;
 pub use settings::{Guarantee, StateStore};
 pub use source::{Source, SourceBatch};

@@ -7,12 +7,13 @@ use std::time::Duration;
 use semel_client::{Client, DirectoryConfig};
 use semel_operators::Job;
 use semel_operators::engine::Plan;
+use tracing::Instrument;
 
 use crate::driver::Driver;
 use crate::hosted::Hosted;
 use crate::job::{Deployment, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
-use crate::{App, Error, ErrorKind, Guarantee, StateStore};
+use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
 
 /// Where and how a job runs.
 ///
@@ -26,6 +27,9 @@ use crate::{App, Error, ErrorKind, Guarantee, StateStore};
 pub struct Runtime {
     broker: Broker,
     settings: Settings,
+    monitor: Option<Monitor>,
+    #[cfg(feature = "http")]
+    http: Option<crate::HttpConfig>,
     #[cfg(feature = "listen")]
     listen: Option<semel_client::ListenConfig>,
 }
@@ -89,6 +93,9 @@ impl Runtime {
         Self {
             broker,
             settings,
+            monitor: None,
+            #[cfg(feature = "http")]
+            http: None,
             #[cfg(feature = "listen")]
             listen: None,
         }
@@ -99,6 +106,20 @@ impl Runtime {
     #[cfg(feature = "listen")]
     pub fn listen(mut self, config: semel_client::ListenConfig) -> Self {
         self.listen = Some(config);
+        self
+    }
+
+    /// Serves the console, metrics, health and state over HTTP, from before the job opens its broker
+    /// until it stops. [`App::http_addr`] gives the address. The tokio runtime needs its I/O enabled.
+    #[cfg(feature = "http")]
+    pub fn http(mut self, config: crate::HttpConfig) -> Self {
+        self.http = Some(config);
+        self
+    }
+
+    /// Lets a monitor watch the job from the beginning of [`start`](Self::start), through its restore.
+    pub fn monitor(mut self, monitor: &Monitor) -> Self {
+        self.monitor = Some(monitor.clone());
         self
     }
 
@@ -218,21 +239,30 @@ impl Runtime {
             let message = "a job on Kafka has no built-in broker to serve: leave out `listen`";
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let (client, owns_broker) = self.broker.reach().await?;
-        #[cfg_attr(not(feature = "listen"), expect(unused_mut))]
-        let mut hosted = Hosted::new(owns_broker.then(|| client.clone()));
+        let (monitor, mut hosted) = (self.monitor.unwrap_or_default(), Hosted::default());
+        let _starting = monitor.starting(&id);
+        let span = tracing::info_span!("job", id);
         let started = async {
+            #[cfg(feature = "http")]
+            if let Some(config) = self.http {
+                hosted.http = Some(monitor.serve(config).await?);
+            }
+            let (client, owns_broker) = self.broker.reach().await?;
+            hosted.broker = owns_broker.then(|| client.clone());
             let deployment = Deployment::prepare(id, plan, self.settings, client.clone()).await?;
+            let deployment = Arc::new(deployment);
+            monitor.deployed(&deployment);
             // Not earlier, or a client could create the job's topics with other settings.
             #[cfg(feature = "listen")]
             if let Some(config) = self.listen {
                 hosted.listen(&client, config).await?;
             }
-            Driver::start(Arc::new(deployment)).await
+            Driver::start(deployment).await
         };
-        match started.await {
-            Ok((driver, control)) => Ok(App::supervise(driver, control, hosted)),
+        match started.instrument(span).await {
+            Ok((driver, control)) => Ok(App::supervise(driver, control, hosted, monitor)),
             Err(error) => {
+                monitor.ended(Some(&error));
                 // The first error is the one that explains the failure.
                 let _ = hosted.close().await;
                 Err(error)

@@ -167,7 +167,7 @@ impl Engine {
         mut changes: Changes,
         release: &mut Release,
     ) -> Result<(), (Box<Changes>, StorageError)> {
-        while let Err(error) = store.commit(&changes.group) {
+        while let Err(error) = self.meter.commit(store, &changes.group) {
             if !(error.is_full() && store.spend_reserve()) {
                 return Err((Box::new(changes), error));
             }

@@ -4,6 +4,7 @@
 
 mod clean;
 mod flush;
+mod meter;
 mod open;
 mod park;
 mod produce;
@@ -41,6 +42,7 @@ pub(crate) struct Engine {
     view: View,
     pub config: BrokerConfig,
     schedule: Schedule,
+    meter: meter::Meter,
 }
 
 /// What requests touch.

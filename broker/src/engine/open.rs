@@ -71,6 +71,7 @@ impl Engine {
             view,
             config,
             schedule,
+            meter: Default::default(),
         })
     }
 }

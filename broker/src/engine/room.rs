@@ -212,6 +212,7 @@ impl Engine {
             return Reply::ready(request(&mut front.state, Err(refusal)));
         }
         let room = front.room.admit(need, self.disk.root());
+        let room = room.inspect_err(|refusal| self.meter.refused(refusal, self.clock.now_ms()));
         self.apply_to(front, |state| request(state, room))
     }
 }

@@ -4,6 +4,7 @@ pub mod backup;
 pub mod check;
 pub mod completions;
 pub mod consume;
+pub mod dead_letters;
 pub mod group;
 pub mod job;
 pub mod produce;

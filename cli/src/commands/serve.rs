@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use semel::Monitor;
 use semel::cli::process::{Failure, WrongUsage, say, stop_signal};
-use semel::cli::{DiskArgs, ListenArgs};
+use semel::cli::{DiskArgs, HttpArgs, ListenArgs};
 use semel::client::{Client, DirectoryConfig, ErrorKind};
 
 #[derive(Args)]
@@ -19,6 +20,9 @@ pub struct Serve {
 
     #[command(flatten)]
     listener: ListenArgs,
+
+    #[command(flatten)]
+    http: HttpArgs,
 }
 
 impl Serve {
@@ -29,12 +33,19 @@ impl Serve {
         if let Some(bytes) = self.disk.max_disk_bytes() {
             directory = directory.max_disk_bytes(bytes);
         }
+        // First, so that it answers for a broker that is still recovering.
+        let monitor = Monitor::new();
+        let _console = match self.http.config() {
+            Some(config) => Some(monitor.serve(config).await?),
+            None => None,
+        };
         let broker = Client::open_with(directory).await?;
         let served = async {
             let listener = broker.listen(config).await.map_err(|error| match error.kind() {
                 ErrorKind::Config => Failure::from(WrongUsage(error.to_string())),
                 _ => error.into(),
             })?;
+            monitor.watch_broker(&broker);
             say(&format!("listening on {}", listener.local_addr()));
             signal.await;
             listener.close().await;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use semel::cli::is_hidden;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
@@ -11,7 +12,7 @@ pub fn write_json_line(out: &mut Vec<u8>, value: &impl Serialize) {
     out.push(b'\n');
 }
 
-/// Also escapes the control characters that JSON allows: DEL, and U+0080 to U+009F.
+/// Also escapes what JSON allows and a terminal acts on: DEL, U+0080 to U+009F, and marks that reorder text.
 struct Inert;
 
 impl Formatter for Inert {
@@ -21,7 +22,7 @@ impl Formatter for Inert {
         text: &str,
     ) -> io::Result<()> {
         let mut rest = text;
-        while let Some((at, control)) = rest.char_indices().find(|(_, it)| it.is_control()) {
+        while let Some((at, control)) = rest.char_indices().find(|(_, it)| is_hidden(*it)) {
             write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
             rest = &rest[at + control.len_utf8()..];
         }

@@ -1,6 +1,7 @@
 //! Runs the `semel` program as a user would.
 
 mod consume;
+mod dead_letters;
 mod faults;
 mod groups;
 mod jobs;

@@ -41,7 +41,6 @@ impl Embedded {
         self.host.power_cut().map(Self::direct)
     }
 
-    #[cfg(feature = "listen")]
     pub fn broker(&self) -> semel_broker::Broker {
         self.host.broker.clone()
     }

@@ -6,9 +6,11 @@ mod connection;
 mod convert;
 mod group;
 mod host;
+mod inspect;
 mod producer;
 mod reader;
 mod transport;
 
 pub(crate) use backend::Embedded;
+pub use inspect::Fate;
 pub(crate) use transport::{Reply, Transport};

@@ -9,6 +9,8 @@ from confluent_kafka.admin import AdminClient
 from harness import programs
 from harness.brokers import HOST, free_port
 from harness.cluster import PASSWORD, USER
+from harness.console import Console
+from harness.processes import wait_until
 from harness.tools import KafkaTools
 from harness.wire.topic import Topic
 
@@ -77,7 +79,9 @@ def test_a_topic_that_one_failure_could_cut_short_is_reported(cluster, word_coun
     settings = {"cleanup.policy": "compact", "min.insync.replicas": "1"}
     with cluster.connect() as connection:
         assert not Topic(connection, f"{name}-positions").try_create(2, settings)
-    job = word_count(f"--brokers={cluster.brokers}", "--drain")
+    job = word_count(f"--brokers={cluster.brokers}", f"--http={HOST}:0")
+    check_console(cluster, Console(job).wait_until_ready(), name)
+    job.terminate()
     job.finish()
     [warning] = [line for line in job.log.read_text().splitlines() if "min.insync" in line]
     assert f"{name}-positions has 3 replicas but min.insync.replicas=1" in warning
@@ -86,6 +90,33 @@ def test_a_topic_that_one_failure_could_cut_short_is_reported(cluster, word_coun
 def test_an_unreachable_cluster_is_named(word_count):
     address = f"{HOST}:{free_port()}"
     assert address in word_count(f"--brokers={address}").failure()
+
+
+def check_console(cluster, console, name):
+    produce(cluster, "kept")
+    producer = Producer({"bootstrap.servers": cluster.brokers, "transactional.id": name})
+    producer.init_transactions(60)
+    for value in ("dropped", "pending"):
+        producer.begin_transaction()
+        producer.produce("lines", value, partition=0)
+        producer.flush(60)
+        if value == "dropped":
+            producer.abort_transaction(60)
+    produce(cluster, "behind")
+
+    def is_told():
+        names = ("records_read_total", "input_lag_records", "input_held_records")
+        return [console.metric(f"semel_{it}") for it in names] == [1, 0, 2]
+
+    wait_until("the hold to show", is_told, console.process, interval=0.1)
+    assert console.metric("semel_oldest_open_transaction_age_seconds") > 0
+    records = console.json("/api/records?topic=lines")["records"]
+    assert [it["fate"] for it in records] == ["undecided", "open", "aborted", "committed"]
+    assert "lines" in [it["name"] for it in console.json("/api/topics")]
+    assert name in [it["name"] for it in console.json("/api/groups")]
+    wait_until("a count", lambda: console.get("/state/counts/kept") == (200, "1\n"), interval=0.1)
+    assert console.get("/state/counts/dropped")[0] == 404
+    producer.abort_transaction(60)
 
 
 def produce(cluster, line):

@@ -7,11 +7,17 @@
 //!
 //! Timers [fire](Engine::fire) and calls [complete](Engine::complete) in wave 0 of a pass without input.
 
+mod exposed;
+mod key_text;
 mod plan;
 mod shard;
+mod topology;
 
+pub use exposed::{Exposed, JsonValue};
+pub use key_text::{KeyPart, encode_key};
 pub use plan::{Known, Plan};
 pub use shard::{Engine, Io};
+pub use topology::{Link, Role, StepView, Topology};
 
 pub use crate::call::{Answer, CallOrigin, CallPolicy, CallSpec, Completion, Request};
 pub use crate::error::Cause;

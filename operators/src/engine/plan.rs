@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::{Exposed, Topology};
 use crate::call::CallSpec;
 use crate::graph::{DeclaredChanges, Graph, Node, ShuffleSpec};
 use crate::lineage::Lineage;
@@ -137,6 +138,21 @@ impl Plan {
     /// The job's stores.
     pub fn stores(&self) -> &[StoreSpec] {
         &self.stores
+    }
+
+    /// The stores that can be queried by name.
+    pub fn exposed(&self) -> &[Exposed] {
+        &self.graph.exposed
+    }
+
+    /// How many [counts](super::Engine::take_counts) an engine keeps: one for each edge, then each input.
+    pub fn counts(&self) -> usize {
+        self.graph.edges.len() + self.graph.inputs.len()
+    }
+
+    /// The steps and what flows between them.
+    pub fn topology(&self) -> Topology {
+        Topology::of(&self.graph)
     }
 
     /// Whether a handle's store is one of this plan's.

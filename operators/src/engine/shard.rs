@@ -35,6 +35,8 @@ pub struct Engine {
     steps: Vec<Box<dyn Step>>,
     edges: Edges,
     stores: Stores,
+    /// For each input, the records fed since the counts were last taken.
+    fed: Vec<u64>,
 }
 
 impl Engine {
@@ -42,7 +44,8 @@ impl Engine {
     pub fn new(plan: Arc<Plan>, shard: u32, shards: u32) -> Self {
         let (steps, edges) = instantiate(&plan);
         let stores = Stores::new(plan.graph.id, plan.stores.clone());
-        Self { plan, shard, shards, steps, edges, stores }
+        let fed = vec![0; plan.inputs().len()];
+        Self { plan, shard, shards, steps, edges, stores, fed }
     }
 
     /// Runs records from a partition of the plan's input with this index, as far as the shuffles, and
@@ -54,6 +57,7 @@ impl Engine {
         records: &[InputRecord<'_>],
         io: &mut Io<'_>,
     ) -> Result<(), Failure> {
+        self.fed[input] += records.len() as u64;
         self.each_step_in(partition, watermark, io, |step, node, run| match node.source {
             Some(source) if source == input => step.read(records, run),
             _ => step.run(run),
@@ -142,6 +146,12 @@ impl Engine {
         parcels
     }
 
+    /// Adds what has flowed since this was last asked to the [topology's](super::Topology) counts.
+    pub fn take_counts(&mut self, counts: &mut [u64]) {
+        let own = self.edges.taken().iter_mut().chain(&mut self.fed);
+        counts.iter_mut().zip(own).for_each(|(count, own)| *count += std::mem::take(own));
+    }
+
     /// Whether [`close`](Self::close) has work to do for a wave.
     pub fn holds_back(&self, wave: usize) -> bool {
         let mut steps = self.steps.iter().zip(&self.plan.graph.nodes);
@@ -157,6 +167,7 @@ impl Engine {
     /// Forgets all work that is not confirmed. The cost follows that work, not the size of the state.
     pub fn undo(&mut self) {
         (self.steps, self.edges) = instantiate(&self.plan);
+        self.fed.fill(0);
         self.stores.slices.iter_mut().for_each(|slice| slice.undo());
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Keyed, Lookup, Stream, Table};
+use crate::engine::Topology;
 use crate::graph::{Graph, Node, topic_index};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
@@ -43,6 +44,11 @@ impl Job {
     /// The job's name.
     pub fn name(&self) -> String {
         self.graph.lock().name.clone()
+    }
+
+    /// The pipeline as a [Mermaid](https://mermaid.js.org) flowchart.
+    pub fn to_mermaid(&self) -> String {
+        Topology::of(&self.graph.lock()).mermaid()
     }
 
     /// Sets what happens when a step fails, for the steps that do not say so themselves.

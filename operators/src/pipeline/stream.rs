@@ -135,7 +135,7 @@ impl<T: Send + 'static> Stream<T> {
         if !self.shares_job(&other.job, &name) {
             return self;
         }
-        let first = self.job.graph.lock().add_reader(self.edge);
+        let first = self.job.graph.lock().add_reader(self.edge, self.node);
         let lineage = Arc::new(self.lineage.union(&other.lineage));
         let later = Self { wave: self.wave.max(other.wave), lineage, ..other };
         later.then(name, move |_, second, output| Merge { inputs: [first, second], output })
@@ -254,7 +254,7 @@ impl<T: Send + 'static> Stream<T> {
         build: impl Fn(&Graph, Input<T>, Edge<U>) -> S + Send + Sync + 'static,
     ) -> Stream<U> {
         let mut graph = self.job.graph.lock();
-        let (input, output) = (graph.add_reader(self.edge), graph.add_edge());
+        let (input, output) = (graph.add_reader(self.edge, self.node), graph.add_edge());
         let node =
             graph.add_node(Node::new(name, self.wave, move |graph| build(graph, input, output)));
         Stream { node, ..self.beside(output) }
@@ -267,20 +267,21 @@ impl<T: Send + 'static> Stream<T> {
         decorate: Option<Arc<Decorate<T>>>,
     ) {
         let mut graph = self.job.graph.lock();
-        let input = graph.add_reader(self.edge);
+        let input = graph.add_reader(self.edge, self.node);
         let topic_index = topic_index(&mut graph.outputs, topic.spec());
         if !self.lineage.late_tables.is_empty() {
             graph.sampled_outputs.insert(topic_index);
         }
         let topic = topic.clone();
-        graph.add_node(Node::new(format!("write {}", topic.name()), self.wave, move |_| Write {
+        let node = Node::new(format!("write {}", topic.name()), self.wave, move |_| Write {
             input,
             topic: topic.clone(),
             topic_index,
             key_and_value,
             decorate: decorate.clone(),
             record: Default::default(),
-        }));
+        });
+        graph.add_node(Node { target: Some(topic_index), ..node });
     }
 }
 
@@ -291,6 +292,9 @@ impl<A: Send + 'static, B: Send + 'static> Stream<Result<A, B>> {
         let err = self.job.graph.lock().add_edge();
         let errors = self.beside(err);
         let ok = self.then(located("split"), move |_, input, ok| Split { input, ok, err });
+        for edge in [ok.edge.index, err.index] {
+            ok.job.graph.lock().edges[edge].writer = Some(ok.node);
+        }
         // A split cannot fail, so names and policies go to the step before it.
         (Stream { node: errors.node, ..ok }, errors)
     }

@@ -109,6 +109,7 @@ impl<K: Key, V: State> Table<K, V> {
         update: impl Fn(&mut Option<V>, U) -> Result<(), StepError> + Send + Sync + 'static,
     ) -> Self {
         let store = values.pairs.job.graph.lock().add_store::<K, V>(name, kind, Layout::Plain);
+        values.pairs.job.graph.lock().expose::<Self>(store);
         let (update, every_update) = (Arc::new(update), values.every_update);
         let step = values.shuffled(name).then(name.into(), move |graph, input, _| {
             Aggregate::new(input, outputs, store, update.clone(), graph.is_eager(outputs))

@@ -61,7 +61,7 @@ impl<V: State> List<'_, V> {
 impl<K: Key, V: State> ListState<K, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
         let store = graph.add_store::<K, Cell<V>>(name, "list", Layout::Cell);
-        Self { store, types: PhantomData }
+        Self { store: graph.expose::<Self>(store), types: PhantomData }
     }
 
     fn open<'c, Out>(&self, cx: &'c mut Context<'_, K, Out>) -> List<'c, V> {

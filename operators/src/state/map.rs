@@ -21,7 +21,7 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
         let store = graph.add_store::<(K, M), V>(name, "map", Layout::Plain);
         graph.place(&[store], Placement::by::<K>());
-        Self::of(store)
+        Self::of(graph.expose::<Self>(store))
     }
 
     pub(crate) fn of(store: StoreId) -> Self {

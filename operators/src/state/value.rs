@@ -12,7 +12,8 @@ handle! {
 
 impl<K: Key, V: State> ValueState<K, V> {
     pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        Self::of(graph.add_store::<K, V>(name, "value", Layout::Plain))
+        let store = graph.add_store::<K, V>(name, "value", Layout::Plain);
+        Self::of(graph.expose::<Self>(store))
     }
 
     pub(crate) fn of(store: StoreId) -> Self {

@@ -36,13 +36,16 @@ type CopyBuffer = fn(&dyn Any) -> Box<dyn Any>;
 #[derive(Clone)]
 pub(crate) struct EdgeSpec {
     pub readers: u32,
+    /// The step that fills it.
+    pub writer: Option<usize>,
     new_buffer: fn() -> Box<dyn Buffer>,
     copy_buffer: Option<CopyBuffer>,
 }
 
 impl EdgeSpec {
     pub fn of<T: Send + 'static>() -> Self {
-        Self { readers: 0, new_buffer: || Box::new(Vec::<Item<T>>::new()), copy_buffer: None }
+        let new_buffer = || Box::new(Vec::<Item<T>>::new()) as Box<dyn Buffer>;
+        Self { readers: 0, writer: None, new_buffer, copy_buffer: None }
     }
 
     /// Lets the edge have several readers. Only then must `T` be `Clone`.
@@ -68,11 +71,18 @@ impl<T: Send + 'static> Buffer for Vec<T> {
 
 const TYPED: &str = "an edge is made together with its type";
 
-pub(crate) struct Edges(Vec<(EdgeSpec, Box<dyn Buffer>)>);
+/// The buffers, and how many items have been taken from each.
+pub(crate) struct Edges(Vec<(EdgeSpec, Box<dyn Buffer>)>, Vec<u64>);
 
 impl Edges {
     pub fn new(specs: &[EdgeSpec]) -> Self {
-        Self(specs.iter().map(|spec| (spec.clone(), (spec.new_buffer)())).collect())
+        let buffers = specs.iter().map(|spec| (spec.clone(), (spec.new_buffer)()));
+        Self(buffers.collect(), vec![0; specs.len()])
+    }
+
+    /// For each edge, how many items its last reader has taken.
+    pub fn taken(&mut self) -> &mut [u64] {
+        &mut self.1
     }
 
     #[inline]
@@ -89,7 +99,11 @@ impl Edges {
         match copy {
             Some(_) if buffer.is_empty() => Vec::new(),
             Some(copy) => copy(buffer).downcast::<Option<_>>().ok().and_then(|b| *b).expect(TYPED),
-            None => std::mem::take(buffer),
+            None => {
+                let items = std::mem::take(buffer);
+                self.1[input.edge.index] += items.len() as u64;
+                items
+            }
         }
     }
 

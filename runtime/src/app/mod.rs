@@ -1,13 +1,15 @@
 //! The handle to a running job.
 
 mod disk;
+#[cfg(feature = "http")]
+mod exposed;
 mod query;
 pub(crate) mod records;
 pub(crate) mod send;
 mod sinks;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use semel_client::{Client, Offsets, Producer, TopicPartition};
@@ -23,9 +25,10 @@ use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Load;
 use crate::hosted::Hosted;
 use crate::job::{Layout, committed_from_start, read_to_end, true_ends};
+use crate::monitor::first_waiting;
 use crate::sink::Sinks;
 use crate::source::{self, Positions};
-use crate::{Error, ErrorKind, FileSource, Loaded, Source, Stats, Waiting};
+use crate::{Error, ErrorKind, FileSource, Loaded, Monitor, Source, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -44,21 +47,36 @@ struct Shared {
     sinks: Sinks,
     producer: OnceCell<Producer>,
     positions: Positions,
+    monitor: Monitor,
+    #[cfg(feature = "http")]
+    http_addr: Option<std::net::SocketAddr>,
     #[cfg(feature = "listen")]
     listen_addr: Option<std::net::SocketAddr>,
 }
 
+/// A handle that does not keep its job running.
+#[derive(Clone, Default)]
+#[cfg_attr(not(feature = "http"), expect(dead_code))]
+pub(crate) struct WeakApp(Weak<Shared>);
+
 impl App {
     /// Runs the driver on a task of its own.
-    pub(crate) fn supervise(driver: Driver, control: Control, hosted: Hosted) -> Self {
+    pub(crate) fn supervise(
+        driver: Driver,
+        control: Control,
+        hosted: Hosted,
+        monitor: Monitor,
+    ) -> Self {
         let (finished, outcome) = watch::channel(None);
         let abandon = Arc::new(Notify::new());
         let abandoned = abandon.clone();
         let span = tracing::info_span!("job", id = control.job.id);
         #[cfg(feature = "listen")]
         let listen_addr = hosted.listen_addr();
+        #[cfg(feature = "http")]
+        let http_addr = hosted.http_addr();
         let sinks = Sinks::default();
-        let its_sinks = sinks.clone();
+        let (its_sinks, its_monitor) = (sinks.clone(), monitor.clone());
         let supervisor = async move {
             let result = tokio::select! {
                 biased;
@@ -71,22 +89,28 @@ impl App {
             let sinks_ended = its_sinks.close(result.is_ok()).await;
             let result = result.and(sinks_ended).and(hosted.close().await);
             match &result {
-                Ok(()) => tracing::info!("stopped"),
+                Ok(()) => tracing::debug!("stopped"),
                 Err(error) => tracing::error!(error = error.to_string(), "stopped"),
             }
+            its_monitor.ended(result.as_ref().err());
             finished.send_replace(Some(result));
         };
-        tokio::spawn(supervisor.instrument(span));
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             control,
             outcome,
             abandon,
             sinks,
             producer: OnceCell::new(),
             positions: Positions::default(),
+            monitor,
+            #[cfg(feature = "http")]
+            http_addr,
             #[cfg(feature = "listen")]
             listen_addr,
-        }))
+        });
+        shared.monitor.running(WeakApp(Arc::downgrade(&shared)));
+        tokio::spawn(supervisor.instrument(span));
+        Self(shared)
     }
 
     /// The job's id.
@@ -108,6 +132,17 @@ impl App {
     #[cfg(feature = "listen")]
     pub fn listen_addr(&self) -> Option<std::net::SocketAddr> {
         self.0.listen_addr
+    }
+
+    /// Where the console is, if [`Runtime::http`](crate::Runtime::http) was used.
+    #[cfg(feature = "http")]
+    pub fn http_addr(&self) -> Option<std::net::SocketAddr> {
+        self.0.http_addr
+    }
+
+    /// The job's status and metrics.
+    pub fn monitor(&self) -> &Monitor {
+        &self.0.monitor
     }
 
     /// What the job has committed since it was started.
@@ -214,15 +249,19 @@ impl App {
         Ok(Layout::describe(job).await?.partitions(|source| job.wave_of(source) == 0))
     }
 
-    /// How many dead letters the job has, those of earlier runs included. It reads them all.
+    /// How many dead letters of any run have been neither sent back nor dismissed. It reads them all.
     pub async fn count_dead_letters(&self) -> Result<u64, Error> {
         let Some(topic) = &self.0.control.job.dead_letters else { return Ok(0) };
-        let mut count = 0;
-        let counting = read_to_end(self.client(), topic, |_| {
-            count += 1;
-            Ok(())
-        });
-        self.while_running(counting).await.map(|()| count)
+        self.while_running(async {
+            let first = first_waiting(self.client(), self.job_id()).await?;
+            let mut count = 0;
+            let counting = read_to_end(self.client(), topic, |record| {
+                count += u64::from(record.offset >= first);
+                Ok(())
+            });
+            counting.await.map(|()| count)
+        })
+        .await
     }
 
     /// Waits until the job has stopped, and returns the error that stopped it, if one did.
@@ -241,6 +280,7 @@ impl App {
 
     /// As [`shutdown`](Self::shutdown), but gives up the open round after `deadline`, as a crash would.
     pub async fn shutdown_within(&self, deadline: Duration) -> Result<(), Error> {
+        self.0.monitor.stopping();
         self.0.control.stop.send_replace(true);
         if tokio::time::timeout(deadline, self.stopped()).await.is_err() {
             self.0.abandon.notify_one();

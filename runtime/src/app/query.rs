@@ -14,6 +14,7 @@ use super::{App, Receipt};
 use crate::cluster::Status;
 use crate::cluster::progress::{POLL_INTERVAL, group_offsets};
 use crate::driver::{Answer, Question, Shards, restore};
+use crate::monitor::Restoring;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 
@@ -54,33 +55,9 @@ impl<S: Queryable> Query<S> {
         key.encode_key(&mut encoded);
         let shard = S::shard(&encoded, self.app.0.control.job.shards);
         let read: fn(StoreReader<'_>, &[u8]) -> _ = S::read;
-        let read = Arc::new(move |store: StoreReader<'_>| read(store, &encoded));
-        let job = &self.app.0.control.job;
-        let deadline = Instant::now() + OWNER_WAIT;
         self.check()?;
-        self.app
-            .while_running(async {
-                self.app.processed(&self.after).await?;
-                // An instance that the group has dropped may not know yet, and would miss the receipt's effect.
-                let mut must_confirm = !self.after.is_empty();
-                loop {
-                    if let Some(cluster) = job.cluster.as_ref().filter(|_| must_confirm) {
-                        let owner = Status::of_shards(cluster, &group_offsets(job).await?)
-                            .swap_remove(shard as usize);
-                        let other = owner.filter(|owner| owner.id != cluster.instance.id);
-                        if other.is_some() || Instant::now() >= deadline {
-                            return Err(Error::not_owner(shard, other.map(|owner| owner.name)));
-                        }
-                    }
-                    if let Some((_, value)) = self.ask(Some(shard), read.clone()).await?.pop() {
-                        return Ok(value);
-                    }
-                    if std::mem::replace(&mut must_confirm, true) {
-                        tokio::time::sleep(POLL_INTERVAL).await;
-                    }
-                }
-            })
-            .await
+        let read = move |store: StoreReader<'_>| read(store, &encoded);
+        self.app.read_shard((self.store, shard), &self.after, read).await
     }
 
     /// A copy of all entries as of one commit, in the order of their keys. The job pauses meanwhile.
@@ -95,7 +72,8 @@ impl<S: Queryable> Query<S> {
                 return self.read_changelog(read).await;
             }
             Ok(self
-                .ask(None, Arc::new(read))
+                .app
+                .ask(self.store, None, Arc::new(read))
                 .await?
                 .into_iter()
                 .map(|(_, entries)| entries)
@@ -129,22 +107,6 @@ impl<S: Queryable> Query<S> {
         Err(Error::new(ErrorKind::Invalid, message))
     }
 
-    /// Reads from one shard or all, as far as this instance has them.
-    async fn ask<R: Send + 'static>(
-        &self,
-        shard: Option<u32>,
-        read: Arc<impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static>,
-    ) -> Result<Vec<(u32, R)>, Error> {
-        let (reply, answers) = oneshot::channel();
-        let read = Arc::new(move |store: StoreReader<'_>| Box::new(read(store)) as Answer);
-        let question = Question { store: self.store, shard, read, reply };
-        self.app.0.control.questions.send(question).await.map_err(|_| Error::stopped())?;
-        let unbox = |(shard, answer): (_, Answer)| {
-            (shard, *answer.downcast().expect("`read` made the answer"))
-        };
-        Ok(answers.await.map_err(|_| Error::stopped())?.into_iter().map(unbox).collect())
-    }
-
     /// Reads from every shard, whoever has it, by restoring a copy of the store.
     async fn read_changelog<R: Send + 'static>(
         &self,
@@ -153,13 +115,65 @@ impl<S: Queryable> Query<S> {
         let (job, store) = (&self.app.0.control.job, self.store);
         let mut shards = Shards::detached(job.clone())?;
         let changelog = std::slice::from_ref(&job.changelogs[store.index()]);
-        restore(job, &mut shards, (changelog, &(0..job.shards).collect()))
+        restore(job, &mut shards, (changelog, &(0..job.shards).collect()), Restoring::unwatched())
             .await
             .map_err(Setback::into_error)?;
         shards
             .run_on(|_| true, move |shard| shard.query(store, read))
             .await
             .map_err(Setback::into_error)
+    }
+}
+
+impl App {
+    /// Reads from one shard, once it has committed the effect of the input up to `after`.
+    pub(super) async fn read_shard<R: Send + 'static>(
+        &self,
+        (store, shard): (StoreId, u32),
+        after: &Offsets,
+        read: impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static,
+    ) -> Result<R, Error> {
+        let (job, read) = (&self.0.control.job, Arc::new(read));
+        let deadline = Instant::now() + OWNER_WAIT;
+        self.while_running(async {
+            self.processed(after).await?;
+            // An instance that the group has dropped may not know yet, and would miss the receipt's effect.
+            let mut must_confirm = !after.is_empty();
+            loop {
+                if let Some(cluster) = job.cluster.as_ref().filter(|_| must_confirm) {
+                    let owner = Status::of_shards(cluster, &group_offsets(job).await?)
+                        .swap_remove(shard as usize);
+                    let other = owner.filter(|owner| owner.id != cluster.instance.id);
+                    if other.is_some() || Instant::now() >= deadline {
+                        return Err(Error::not_owner(shard, other.map(|owner| owner.name)));
+                    }
+                }
+                if let Some((_, value)) = self.ask(store, Some(shard), read.clone()).await?.pop() {
+                    return Ok(value);
+                }
+                if std::mem::replace(&mut must_confirm, true) {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+            }
+        })
+        .await
+    }
+
+    /// Reads from one shard or all, as far as this instance has them.
+    async fn ask<R: Send + 'static>(
+        &self,
+        store: StoreId,
+        shard: Option<u32>,
+        read: Arc<impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static>,
+    ) -> Result<Vec<(u32, R)>, Error> {
+        let (reply, answers) = oneshot::channel();
+        let read = Arc::new(move |store: StoreReader<'_>| Box::new(read(store)) as Answer);
+        let question = Question { store, shard, read, reply };
+        self.0.control.questions.send(question).await.map_err(|_| Error::stopped())?;
+        let unbox = |(shard, answer): (_, Answer)| {
+            (shard, *answer.downcast().expect("`read` made the answer"))
+        };
+        Ok(answers.await.map_err(|_| Error::stopped())?.into_iter().map(unbox).collect())
     }
 }
 

@@ -56,6 +56,13 @@ pub struct JobArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_round_size: Option<usize>,
 
+    /// Print the pipeline as a Mermaid flowchart, and exit
+    #[arg(long)]
+    print_graph: bool,
+
+    #[command(flatten)]
+    http: super::HttpArgs,
+
     #[command(flatten)]
     disk: super::DiskArgs,
 
@@ -79,7 +86,7 @@ impl JobArgs {
     }
 
     /// The runtime that the flags describe, for a program that manages the job itself. With
-    /// `--print-setup` it prints the setup and exits, as `--help` does.
+    /// `--print-setup` or `--print-graph` it prints that and exits, as `--help` does.
     pub fn runtime(&self, job: &Job) -> Runtime {
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
         let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
@@ -103,6 +110,13 @@ impl JobArgs {
         #[cfg(feature = "listen")]
         if let Some(config) = self.listener.config() {
             runtime = runtime.listen(config);
+        }
+        #[cfg(feature = "http")]
+        if let Some(config) = self.http.config() {
+            runtime = runtime.http(config);
+        }
+        if self.print_graph {
+            super::process::print_and_exit("the graph", &job.to_mermaid());
         }
         self.kafka.exit_if_printing(&runtime, job);
         runtime

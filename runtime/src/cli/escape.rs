@@ -1,13 +1,15 @@
 use std::borrow::Cow;
 
-/// Text for one field of a line of output: tabs, line ends, other control characters and backslashes
-/// are written as escapes, so that data cannot forge a field or a line, or drive the terminal.
+use crate::hidden::is_hidden;
+
+/// Text for one field of a line of output: tabs, line ends, other control characters, marks that reorder
+/// text, and backslashes are written as escapes, so that data cannot forge a field or a line, or drive the terminal.
 ///
 /// ```
 /// assert_eq!(semel::cli::escaped("a\tb\\"), r"a\tb\\");
 /// ```
 pub fn escaped(text: &str) -> Cow<'_, str> {
-    escape_where(text, |c| c.is_control() || c == '\\')
+    escape_where(text, |c| is_hidden(c) || c == '\\')
 }
 
 pub(super) fn escape_where(text: &str, special: fn(char) -> bool) -> Cow<'_, str> {

@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::exit;
 
@@ -6,7 +5,7 @@ use clap::builder::TypedValueParser;
 use clap::{ArgGroup, Args, value_parser};
 use semel_operators::Job;
 
-use super::process::{WRONG_USAGE, say};
+use super::process::{WRONG_USAGE, print_and_exit, say};
 use crate::Runtime;
 
 /// Holds the SASL password, which other users of the machine could read in the arguments.
@@ -74,13 +73,7 @@ impl KafkaArgs {
         });
         let setup =
             self.replication_factor.into_iter().fold(setup, crate::Setup::replication_factor);
-        match io::stdout().write_all(setup.to_string().as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                say(&format!("error: cannot print the setup: {error}"));
-                exit(1)
-            }
-            _ => exit(0),
-        }
+        print_and_exit("the setup", &setup.to_string())
     }
 }
 

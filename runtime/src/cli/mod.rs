@@ -18,19 +18,25 @@ mod disk;
 mod duration;
 mod escape;
 mod files;
+mod http;
 mod kafka;
 #[cfg(feature = "listen")]
 mod listen;
+mod logs;
 #[doc(hidden)]
 pub mod process;
 mod program;
 mod size;
 
+#[doc(hidden)]
+pub use crate::hidden::is_hidden;
 pub use args::JobArgs;
 pub use disk::DiskArgs;
 pub use duration::parse_duration;
 pub use escape::escaped;
 pub use files::{FileArgs, FormatArgs};
+#[doc(hidden)]
+pub use http::HttpArgs;
 #[doc(hidden)]
 pub use kafka::{PASSWORD_VARIABLE, broker_address};
 #[cfg(feature = "listen")]

@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tokio::runtime::Builder;
-use tracing::level_filters::LevelFilter;
 
 use super::escape::escape_where;
+pub use super::logs::Verbosity;
+use crate::hidden::is_hidden;
 use crate::{Error, ErrorKind};
 
 /// Why a program failed.
@@ -30,15 +31,12 @@ impl StdError for WrongUsage {}
 
 /// Runs `main` with logs on standard error, and reports how it ended. A bare [`io::Error`] for a broken
 /// pipe is taken to come from standard output, and is no failure.
-pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) -> ExitCode {
-    let level = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok());
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-    // The program may have a subscriber of its own.
-    let _ = logs
-        .log_internal_errors(false)
-        .with_max_level(level.unwrap_or(LevelFilter::WARN))
-        .try_init();
-
+pub fn run(
+    mut tokio: Builder,
+    verbosity: Verbosity,
+    main: impl Future<Output = Result<(), Failure>>,
+) -> ExitCode {
+    super::logs::start(verbosity);
     let outcome = tokio.enable_all().build().map_err(Failure::from).and_then(|tokio| {
         let outcome = tokio.block_on(async {
             super::disk::survive_file_size_limit();
@@ -61,11 +59,21 @@ pub fn run(mut tokio: Builder, main: impl Future<Output = Result<(), Failure>>) 
     }
 }
 
+/// Prints what a flag asks for in place of running, and exits.
+pub(super) fn print_and_exit(what: &str, text: &str) -> ! {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            say(&format!("error: cannot print {what}: {error}"));
+            std::process::exit(1)
+        }
+        _ => std::process::exit(0),
+    }
+}
+
 /// Writes a line that may quote input to standard error, which may be closed.
 pub fn say(line: &str) {
     // One write, so that a script never reads half of the line.
-    let _ =
-        io::stderr().write_all(format!("{}\n", escape_where(line, char::is_control)).as_bytes());
+    let _ = io::stderr().write_all(format!("{}\n", escape_where(line, is_hidden)).as_bytes());
 }
 
 /// Ends at SIGINT or SIGTERM. Starts listening at once, so that no signal is missed before the future

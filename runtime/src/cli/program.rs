@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use semel_operators::{Job, Topic};
 
 use super::disk::until_room;
-use super::process::{self, Failure, say, stop_signal};
+use super::process::{self, Failure, Verbosity, say, stop_signal};
 use crate::files::Load;
 use crate::sink::{Planned, Sink};
 use crate::{App, FileSource, Runtime};
@@ -14,7 +14,8 @@ use crate::{App, FileSource, Runtime};
 ///
 /// With files, `--drain` or `--finish` it processes all input and exits; otherwise it runs until SIGINT
 /// or SIGTERM. The exit status is 0 then, 2 for a setting that is not valid, and 1 for any other error.
-/// Logs go to standard error, at the level in `SEMEL_LOG`; the default is `warn`.
+/// Logs go to standard error, at the level in `SEMEL_LOG`; the default is `info` while it runs
+/// until stopped, and else `warn`.
 #[derive(Debug)]
 #[must_use = "a program does nothing until it is run"]
 pub struct Program {
@@ -70,7 +71,11 @@ impl Program {
         self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Box<dyn StdError>>,
     ) -> ExitCode {
-        process::run(tokio::runtime::Builder::new_current_thread(), self.run_until_signal(report))
+        let has_end =
+            self.drains || (!self.files.is_empty() && !self.files.iter().any(Load::follows));
+        let verbosity = if has_end { Verbosity::Command } else { Verbosity::Service };
+        let tokio = tokio::runtime::Builder::new_current_thread();
+        process::run(tokio, verbosity, self.run_until_signal(report))
     }
 
     async fn run_until_signal(

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
 use crate::job::Deployment;
+use crate::monitor::Health;
 
 /// A step's inputs are not read while it has this many pending calls for each that may run at once. That,
 /// and the size of a pass, bound the channels here.
@@ -34,11 +35,12 @@ pub(super) struct Calls {
 impl Calls {
     pub fn new(job: Arc<Deployment>) -> Self {
         let ((report, results), mut dispatchers) = (unbounded_channel(), JoinSet::new());
-        let steps = job.plan.calls().iter().map(|spec| {
+        let steps = job.plan.calls().iter().enumerate().map(|(index, spec)| {
             let (sender, requests) = unbounded_channel();
             let caller = Arc::new(Caller {
                 step: job.plan.step_name(spec.step).into(),
                 policy: spec.policy,
+                health: job.meter.call(index),
                 incarnation: job.changelogs[spec.store].incarnation,
             });
             dispatchers.spawn(dispatch(caller, requests, report.clone()));
@@ -58,6 +60,11 @@ impl Calls {
             // A dispatcher ends only with the tokio runtime.
             let _ = self.step(&request).0.send(request);
         }
+    }
+
+    /// For each of the plan's calls, how many have no result yet.
+    pub fn pending(&self) -> impl Iterator<Item = usize> {
+        self.steps.iter().map(|&(_, pending)| pending)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -147,6 +154,7 @@ async fn dispatch(
 struct Caller {
     step: String,
     policy: CallPolicy,
+    health: Health,
     /// That of the changelog of pending calls, which a reset replaces and a rename keeps.
     incarnation: u128,
 }
@@ -160,10 +168,14 @@ impl Caller {
             number = number.saturating_add(1);
             let attempt = tokio::time::timeout(timeout, request.attempt(key.clone(), number));
             let error = match attempt.await {
-                Ok(Ok(answer)) => return (request, Ok(answer)),
+                Ok(Ok(answer)) => {
+                    self.health.worked();
+                    return (request, Ok(answer));
+                }
                 Ok(Err(error)) => error,
                 Err(_) => format!("the call had no answer within {timeout:?}").into(),
             };
+            self.health.failed(&error);
             failures = failures.saturating_add((engine::cause(&error) != Cause::Transient).into());
             if attempts.is_some_and(|attempts| failures >= attempts) {
                 return (request, Err(error));

@@ -1,5 +1,7 @@
 //! Makes a closed round durable, in the order that the job's guarantee asks for.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use futures::future::{MaybeDone, maybe_done};
 use semel_client::{
@@ -109,11 +111,15 @@ impl Committer {
         self.idle.is_some()
     }
 
-    pub fn start(&mut self, commit: Commit) {
+    pub fn start(&mut self, commit: Commit, job: Arc<Deployment>) {
         let mut writer = self.idle.take().expect("one round commits at a time");
         self.busy = Some(maybe_done(tokio::spawn(async move {
             tracing::debug!("committing a round");
+            let committing = job.meter.committing();
             let outcome = writer.commit(commit).await;
+            if outcome.is_ok() {
+                committing.committed(job.client.now_ms());
+            }
             (writer, outcome)
         })));
     }

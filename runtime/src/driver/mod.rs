@@ -12,6 +12,7 @@ mod control;
 mod copies;
 mod dead_letters;
 mod intake;
+mod measure;
 mod overtaken;
 mod ownership;
 mod peers;
@@ -40,6 +41,7 @@ pub(crate) use shards::Shards;
 
 use crate::Error;
 use crate::job::Deployment;
+use crate::monitor::RoundWork;
 use crate::shard::Setback;
 use calls::Calls;
 use commit::Committer;
@@ -84,6 +86,7 @@ struct Sealed {
     positions: Offsets,
     stats: Stats,
     requests: Vec<Request>,
+    work: RoundWork,
 }
 
 impl Driver {
@@ -281,7 +284,8 @@ impl Driver {
 
     /// Tells the handles that all is committed, and nothing can be done until input comes or time passes.
     fn report_rest(&mut self, alarms: &[Alarms], finished: bool) {
-        self.inbox.publish_waiting(self.intake.watermarks.waiting(alarms));
+        self.inbox.publish_waiting(self.note_waiting(alarms));
+        self.note_stores();
         if self.calls.is_idle() && !self.intake.ticks.holds_timers() {
             self.inbox.settling.answer(finished);
         }
@@ -317,6 +321,7 @@ impl Driver {
 
     /// Hands the closed round to the committer.
     async fn start_commit(&mut self) -> Result<(), Setback> {
+        let work = self.take_work();
         let mut round = mem::take(&mut self.round);
         let (requests, positions) = (mem::take(&mut round.requests), self.intake.close_round());
         let (mut commit, stats) = round.into_commit(&self.job, positions.clone()).await?;
@@ -325,8 +330,8 @@ impl Driver {
             let is_busy = self.is_busy(&self.intake.times(&alarms, Vec::new()));
             self.told.add_to(&mut commit, (ownership, &self.intake), (&alarms, is_busy))?;
         }
-        self.sealed = Some(Sealed { positions, stats, requests });
-        self.committer.start(commit);
+        self.sealed = Some(Sealed { positions, stats, requests, work });
+        self.committer.start(commit, self.job.clone());
         self.commit_at = Instant::now() + self.job.settings.min_round_interval;
         // The stores now hold just what this commit makes durable, so answers read now are true then.
         self.ask().await.map(drop)
@@ -334,15 +339,20 @@ impl Driver {
 
     /// Waits for the commit that is under way, if any, and acts on its outcome.
     async fn finish_commit(&mut self) -> Result<(), Setback> {
-        let Some(Sealed { positions, stats, requests }) = self.sealed.take() else { return Ok(()) };
+        let Some(Sealed { positions, stats, requests, work }) = self.sealed.take() else {
+            return Ok(());
+        };
         let ends = self.committer.outcome().await?;
         tracing::debug!(records = stats.records_read, "committed a round");
         self.pause = FIRST_PAUSE;
         self.intake.confirm(&positions);
+        self.job.meter.committed(&work, &stats, &positions, self.job.client.now_ms());
         self.inbox.publish(&positions, &stats);
         self.calls.start(requests);
         self.queries.release();
-        self.shards.confirm(ends).await
+        self.shards.confirm(ends).await?;
+        self.note_stores();
+        Ok(())
     }
 }
 

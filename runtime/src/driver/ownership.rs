@@ -14,11 +14,13 @@ use semel_client::{ErrorKind as ClientErrorKind, Member, MemberChange, Offsets};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
 
 use super::restore::restore;
 use super::shards::Shards;
 use crate::cluster::{Cluster, positions};
 use crate::job::{Deployment, committed_from_start};
+use crate::monitor::Standing;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 
@@ -42,6 +44,8 @@ pub(super) struct Ownership {
     /// Running shards that have to go, and what keeps the group waiting for them.
     leaving: BTreeSet<u32>,
     releases: Vec<oneshot::Sender<()>>,
+    /// Whether the group has yet to say which shards are ours.
+    is_joining: bool,
 }
 
 impl Ownership {
@@ -64,6 +68,7 @@ impl Ownership {
             unwanted: Arc::default(),
             leaving,
             releases: Vec::new(),
+            is_joining: true,
         })
     }
 
@@ -82,15 +87,17 @@ impl Ownership {
         while let Some(change) = self.member.take_change().map_err(replaced)? {
             match change {
                 MemberChange::Assigned(shards) => {
-                    tracing::info!(?shards, "taking over shards");
+                    self.note_move(&shards, "taking over shards");
+                    self.is_joining = false;
                     self.queued.extend(shards.into_iter().filter(|&shard| shard < self.job.shards));
                 }
                 MemberChange::Revoked(shards, release) => {
-                    tracing::info!(?shards, "handing over shards");
+                    self.note_move(&shards, "handing over shards");
                     self.give_up(&shards);
                     self.releases.push(release);
                 }
                 MemberChange::Lost => {
+                    self.is_joining = true;
                     self.give_up(&Vec::from_iter(0..self.job.shards));
                     let cause =
                         "the group has dropped this instance, which was silent for too long";
@@ -106,9 +113,18 @@ impl Ownership {
             let place = shards.sibling()?;
             self.unwanted = place.unwanted.clone();
             let task = bring(self.job.clone(), place, self.arriving.clone(), not_before);
-            self.restore = Some(maybe_done(tokio::spawn(task)));
+            self.restore = Some(maybe_done(tokio::spawn(task.in_current_span())));
         }
+        self.job.meter.standing(self.standing());
         Ok(())
+    }
+
+    /// Most rebalances leave most instances as they were.
+    fn note_move(&self, shards: &[u32], what: &str) {
+        if !shards.is_empty() {
+            tracing::info!(?shards, "{what}");
+            self.job.meter.rebalanced();
+        }
     }
 
     fn give_up(&mut self, shards: &[u32]) {
@@ -116,6 +132,11 @@ impl Ownership {
         self.arriving.retain(|shard| !shards.contains(shard));
         self.unwanted.fetch_or(self.arriving.is_empty(), Ordering::Relaxed);
         self.leaving.extend(shards.iter().filter(|shard| self.running.contains(shard)));
+    }
+
+    pub fn standing(&self) -> Standing {
+        let coming = self.queued.len() + self.arriving.len();
+        Standing { running: self.running.len(), coming, is_joining: self.is_joining }
     }
 
     /// The shards that are ours and not running yet.
@@ -208,7 +229,7 @@ async fn bring(
     };
     let (positions, restored) = tokio::join!(
         try_join_all(wanted.iter().map(read)),
-        restore(&job, &mut shards, (&job.changelogs, &wanted))
+        restore(&job, &mut shards, (&job.changelogs, &wanted), job.meter.restoring())
     );
     restored?;
     // Another version may have started while this instance was out of the group.

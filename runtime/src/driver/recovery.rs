@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind};
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-fn is_fenced_producer(error: &Error) -> bool {
+pub(super) fn is_fenced_producer(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced && error.client_error().is_some()
 }
 
@@ -28,6 +28,7 @@ impl Driver {
         setback = Setback::graver_of(self.finish_commit().await.err(), setback);
         loop {
             self.inbox.publish(&Offsets::new(), &Stats { rounds_aborted: 1, ..Stats::default() });
+            let cause = self.note_abort(&setback);
             self.queries.retract();
             self.round = Round::default();
             self.resume_at = Instant::now() + self.pause;
@@ -42,16 +43,16 @@ impl Driver {
 
             let recovered = match setback {
                 Setback::Replay(error) if self.committer.is_ready() => {
-                    tracing::warn!(%error, "aborted a round; replaying it");
+                    tracing::warn!(cause, %error, "aborted a round; replaying it");
                     self.replay().await
                 }
                 Setback::Replay(error) | Setback::Rebuild(error) => {
-                    tracing::warn!(%error, "restarting from the last commit");
+                    tracing::warn!(cause, %error, "restarting from the last commit");
                     sleep_until(self.resume_at).await;
                     self.rebuild().await
                 }
                 Setback::LocalCopy(error) if self.shards.may_discard_local() => {
-                    tracing::warn!(%error, "discarding local state; rebuilding it from the changelogs");
+                    tracing::warn!(cause, %error, "discarding local state; rebuilding it from the changelogs");
                     if let Some(ownership) = &mut self.ownership {
                         ownership.restore_all(&mut self.shards).await;
                     }
@@ -101,12 +102,15 @@ impl Driver {
             self.inbox.publish(self.intake.committed(), &Stats::default());
         }
         self.intake.rewind()?;
-        self.resume().await
+        self.resume().await?;
+        self.note_place();
+        Ok(())
     }
 
     /// Starts from nothing but the log. The committer is ready only once all of this has worked.
     pub(super) async fn rebuild(&mut self) -> Result<(), Setback> {
         self.committer = Committer::default();
+        self.job.meter.rebuilding(true);
         // An older version of the job must not fence the one that has replaced it, nor run after it.
         self.job.check_manifest().await?;
         // Fencing comes first: after it, no earlier producer can change what is read below.
@@ -120,6 +124,7 @@ impl Driver {
                 &self.job,
                 &mut self.shards,
                 (&self.job.changelogs, &(0..self.job.shards).collect()),
+                self.job.meter.restoring(),
             )
             .await?;
             // Not before the restore, which is the last thing that can show a change to be unsafe.
@@ -127,6 +132,7 @@ impl Driver {
         }
         self.replay().await?;
         self.committer = committer;
+        self.job.meter.rebuilding(false);
         Ok(())
     }
 

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::shards::Shards;
 use crate::cluster::progress::POLL_INTERVAL;
 use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
+use crate::monitor::Restoring;
 use crate::shard::Setback;
 
 /// How much of the local copies is read before the first round. The rest follows between rounds.
@@ -19,8 +18,8 @@ pub(crate) async fn restore(
     job: &Deployment,
     shards: &mut Shards,
     (changelogs, wanted): (&[JobTopic], &BTreeSet<u32>),
+    mut progress: Restoring<'_>,
 ) -> Result<(), Setback> {
-    let started = Instant::now();
     shards.reset(wanted);
     let partitions = changelogs.iter().flat_map(|topic| &topic.partitions);
     let partitions: Vec<_> =
@@ -57,6 +56,7 @@ pub(crate) async fn restore(
     let mut records = 0;
     while !shards.is_unwanted() {
         let positions = consumer.positions();
+        progress.reached(&positions, &ends);
         if ends.iter().all(|(partition, end)| positions.get(partition) >= Some(end)) {
             break;
         }
@@ -77,6 +77,6 @@ pub(crate) async fn restore(
     }
     shards.load_copies(LOAD_AT_START_BYTES).await?;
     shards.upkeep.look_again();
-    tracing::info!(shards = wanted.len(), records, elapsed = ?started.elapsed(), "restored state");
+    progress.finished(wanted.len(), records);
     Ok(())
 }

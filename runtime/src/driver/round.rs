@@ -85,6 +85,10 @@ impl Round {
         self.started.is_some()
     }
 
+    pub fn began(&self) -> Option<Instant> {
+        self.started
+    }
+
     pub fn begin(&mut self) {
         self.started.get_or_insert_with(Instant::now);
     }
@@ -163,6 +167,7 @@ impl Round {
     pub async fn pass(&mut self, shards: &mut Shards, pass: Pass) -> Result<Passed, Setback> {
         let Pass { mut tasks, input_bytes, fires, times, closing } = pass;
         let (plan, times) = (shards.job().plan.clone(), Arc::new(times));
+        let _passing = shards.job().meter.passing();
         let (started, size_before) = (Instant::now(), self.output_bytes + shards.dirty_bytes());
         let (mut watermarks, mut marks, mut requests) = (BTreeMap::new(), Vec::new(), Vec::new());
         let mut waiting: Vec<Parcel> = Vec::new();

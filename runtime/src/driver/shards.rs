@@ -98,6 +98,10 @@ impl Shards {
         self.shards.iter().flatten().map(|shard| &**shard)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Shard> {
+        self.shards.iter_mut().flatten().map(|shard| &mut **shard)
+    }
+
     pub fn dirty_bytes(&self) -> usize {
         self.iter().map(Shard::dirty_bytes).sum()
     }

@@ -20,6 +20,7 @@ use super::typed::Typed;
 use super::{Load, Loaded, failure, name, paths};
 use crate::Error;
 use crate::job::{Deployment, JobTopic, now_ms};
+use crate::monitor::{PROGRESS, Pace};
 use crate::source::{Positions, TRANSACTION_BYTES, decode_position};
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
@@ -118,9 +119,10 @@ impl Reader {
         let is_regular = !paths::is_stdin(path) && path.metadata()?.is_file();
         let source =
             is_regular.then(|| path.canonicalize()).transpose()?.map(|it| source_name(&it));
+        let length = is_regular.then(|| path.metadata()).transpose()?.map(|it| it.len());
+        let bar = progress_bar(path, length, self.plan.options.shows_progress);
         let open = || -> io::Result<Records> {
-            let length = is_regular.then(|| path.metadata()).transpose()?.map(|it| it.len());
-            let bar = progress_bar(path, length, self.plan.options.shows_progress);
+            bar.reset();
             Ok(self.plan.records(Box::new(bar.wrap_read(open(path)?)), path))
         };
         let mut records = open()?;
@@ -131,8 +133,13 @@ impl Reader {
             }
         }
         self.earlier += records.position.records;
-        let mut flow = Flow::Hungry;
+        let (mut flow, mut pace) = (Flow::Hungry, Pace::new());
         while flow != Flow::Ended {
+            // Without a terminal, the log takes the place of the bar.
+            if let Some(length) = length.filter(|_| bar.is_hidden() && pace.is_due()) {
+                let percent = (bar.position() * 100 / length.max(1)).min(100);
+                tracing::info!(target: PROGRESS, file = name(path), "loading: {percent}%");
+            }
             flow = self.send(source.as_ref(), |emit| {
                 // What a pipe has given is committed before the wait for more.
                 let mut read = || loop {

@@ -34,6 +34,7 @@ pub(crate) use topics::{JobTopic, Keep, OwnTopic};
 pub use transfer::Import;
 
 use crate::cluster::{self, Cluster, Instance};
+use crate::monitor::Meter;
 use crate::settings::{DEFAULT_SHARDS, Settings};
 use crate::{Error, ErrorKind};
 use change::Change;
@@ -63,6 +64,7 @@ pub(crate) struct Deployment {
     pub cluster: Option<Cluster>,
     /// Where the last reset or import told the job to start.
     pub first_offsets: Offsets,
+    pub meter: Meter,
     recorded: Mutex<Recorded>,
 }
 
@@ -120,6 +122,7 @@ impl Deployment {
         Ok(Self {
             first_offsets: manifest.first_offsets(&inputs),
             recorded: Mutex::new(Recorded { manifest, is_stored, checked_up_to: Offsets::new() }),
+            meter: Meter::default(),
             plan: Arc::new(plan),
             id,
             settings,

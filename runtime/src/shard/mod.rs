@@ -2,6 +2,7 @@
 
 mod inputs;
 mod local;
+mod measure;
 mod outputs;
 mod shuffled;
 mod stores;
@@ -151,6 +152,8 @@ pub(crate) struct Shard {
     outputs: OutputBuffers,
     /// In the order of the plan's stores.
     logs: Vec<StoreLog>,
+    /// For each of them, the hits and misses that the meter has had.
+    metered: Vec<(u64, u64)>,
 }
 
 impl Shard {
@@ -159,6 +162,7 @@ impl Shard {
             engine: Engine::new(job.plan.clone(), index, job.shards),
             outputs: OutputBuffers::new(job.clone()),
             logs: job.changelogs.iter().map(|topic| StoreLog::new(topic, index)).collect(),
+            metered: vec![(0, 0); job.changelogs.len()],
             job,
             index,
         }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::position::covers;
 use super::reader::{MAX_BATCH_RECORDS, Reader};
 use super::{Batch, Commit, Record, Sink, is_transient};
+use crate::monitor::Health;
 use crate::{Error, ErrorKind};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,6 +34,7 @@ pub(super) struct Link {
     pub wanted: watch::Sender<Vec<i64>>,
     /// Held during a commit, which a shutdown lets finish.
     pub committing: Mutex<()>,
+    pub health: Health,
 }
 
 pub(super) enum Setback {
@@ -96,6 +98,7 @@ where
         match driver.follow().await {
             Ok(()) => {}
             Err(Setback::TryAgain(cause)) => {
+                driver.link.health.failed(&cause);
                 let pause = driver.back_off;
                 tracing::warn!(cause, ?pause, "the sink will try again");
                 sleep(pause).await;
@@ -130,6 +133,7 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
     }
 
     async fn read_position(&mut self) -> Result<Option<String>, Setback> {
+        let _calling = self.link.health.calling();
         let position = timeout(CALL_TIMEOUT, self.sink.position(&self.link.name)).await;
         position.map_err(|_| no_answer())?.map_err(|error| match is_transient(&error) {
             true => Setback::TryAgain(error.to_string()),
@@ -164,11 +168,15 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
         let batch = Batch { sink: self.link.name.clone(), expected, position, records };
         let outcome = {
             let _committing = self.link.committing.lock().await;
+            let _calling = self.link.health.calling();
             timeout(CALL_TIMEOUT, self.sink.commit(batch)).await
         };
         match outcome {
             Ok(Ok(Commit::Stored)) => {
                 tracing::debug!(records = count, "the sink stored a batch");
+                if self.link.health.worked() {
+                    tracing::info!("the sink works again");
+                }
                 self.back_off = FIRST_BACK_OFF;
                 self.suspects = self.suspects.saturating_sub(count);
                 if self.suspects == 0 {

@@ -95,6 +95,7 @@ impl Sinks {
             stored: Default::default(),
             wanted: Default::default(),
             committing: Default::default(),
+            health: Default::default(),
         });
         let mut state = self.0.lock();
         if state.is_closed {
@@ -103,6 +104,7 @@ impl Sinks {
         if state.links.iter().any(|(other, _)| other.name == link.name) {
             return invalid(format!("the job has a sink named `{name}` already"));
         }
+        job.meter.add_sink((&name, &topic.name), link.stored.subscribe(), &link.health);
         let span = tracing::warn_span!("sink", name = &*link.name);
         let reports = super::hold::report(link.clone(), topic.name.clone(), group).boxed();
         let running = select(run(link.clone()), reports).map(|ended| ended.factor_first().0);

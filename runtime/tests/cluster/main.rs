@@ -2,6 +2,7 @@
 
 mod chaos;
 mod membership;
+mod monitor;
 mod regrouping;
 mod support;
 mod time;

@@ -10,6 +10,8 @@ mod files;
 mod following;
 mod full_disk;
 mod handle;
+mod http;
+mod monitor;
 mod operators;
 mod recovery;
 mod retention;

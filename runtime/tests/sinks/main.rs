@@ -2,4 +2,5 @@
 
 mod driver;
 mod files;
+mod monitor;
 mod support;

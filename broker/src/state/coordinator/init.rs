@@ -38,6 +38,12 @@ impl Coordinator {
             Some(caller) => return Err(fenced_error(&id, caller, ErrorCode::ProducerFenced)),
         }
 
+        if known.is_open() && caller.is_none() {
+            tracing::info!(
+                transactional_id = &*id,
+                "fenced a producer, and aborted its transaction"
+            );
+        }
         let mut transition = self.transition(&id, logs);
         match (transition.transaction.is_open(), caller) {
             (true, Some(_)) => transition.end(false, Epoch::Raise),

@@ -67,6 +67,11 @@ impl Group {
             self.member(id).assignment = share.to_vec();
         }
         self.enter(GroupState::Stable);
+        tracing::info!(
+            group = &*self.live.id,
+            members = self.members.len(),
+            "a group has rebalanced"
+        );
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
+use semel::cli::is_hidden;
 use semel_storage::batch::RecordRef;
 use serde::Serialize;
 
@@ -35,10 +36,10 @@ impl Style {
             return write_json_line(out, &Whole::new(partition, record));
         }
         if self.keys {
-            self.field(out, record.key, char::is_control);
+            self.field(out, record.key, is_hidden);
             out.push(b'\t');
         }
-        self.field(out, record.value, |it| it.is_control() && it != '\t');
+        self.field(out, record.value, |it| is_hidden(it) && it != '\t');
         out.push(b'\n');
     }
 

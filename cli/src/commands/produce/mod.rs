@@ -16,7 +16,7 @@ use semel::cli::process::{Failure, say, stop_signal};
 use semel::{Column, Encoding, FileFormat, FileSource};
 use semel_storage::batch::Compression;
 use serde::Serialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::input::Input;
 use self::packer::{Layout, Packer};
@@ -27,6 +27,7 @@ use crate::target::{IfMissing, Target, duration};
 
 /// Kafka's default for `max.message.bytes`.
 const USUAL_BATCH_LIMIT: usize = (1 << 20) + 12;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a load that is ending early waits for the broker.
 const STOP_WAIT: Duration = Duration::from_secs(5);
 
@@ -95,6 +96,8 @@ struct Load<'a> {
     acknowledged: u64,
     /// The records of a write that failed, any of which the broker may have kept.
     in_doubt: u64,
+    /// When progress was last shown. Standard input may never end, so it has none.
+    shown_at: Option<Instant>,
 }
 
 enum Ending {
@@ -132,8 +135,15 @@ impl Produce {
         let id = self.transactional_id();
         let transaction = self.atomic.then_some((id.as_str(), self.transaction_timeout));
         let producer = Producer::start(cluster, transaction).await?;
-        let mut load =
-            Load { producer, packer, compression: self.compression, acknowledged: 0, in_doubt: 0 };
+        let shown_at = self.files.iter().all(|it| it != "-").then(Instant::now);
+        let mut load = Load {
+            producer,
+            packer,
+            compression: self.compression,
+            acknowledged: 0,
+            in_doubt: 0,
+            shown_at,
+        };
 
         let (signal, same_signal) = (pin!(stop_signal()?), stop_signal()?);
         let ending = tokio::select! {
@@ -214,6 +224,10 @@ impl Load<'_> {
                 let packed = self.packer.pack(&mut input);
                 self.flush().await?;
                 packed?;
+                if self.shown_at.is_some_and(|at| at.elapsed() >= PROGRESS_INTERVAL) {
+                    say(&format!("note: {} so far", counted(self.acknowledged, "record")));
+                    self.shown_at = Some(Instant::now());
+                }
             }
         }
         Ok(Ending::Complete)

@@ -1,0 +1,112 @@
+//! The console, metrics, health and state, over HTTP. Nothing here writes to the broker.
+
+mod access;
+mod browse;
+mod config;
+mod overview;
+mod records;
+mod routes;
+mod state;
+mod wire;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, lookup_host};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::sleep;
+
+pub use config::HttpConfig;
+
+use super::Monitor;
+use crate::{Error, ErrorKind};
+use access::Access;
+
+/// Further connections wait to be accepted.
+const MAX_CONNECTIONS: usize = 64;
+/// How many requests read topics or groups at once.
+const MAX_BROWSERS: usize = 2;
+/// So that the plots have a past when someone opens them, and holds on Kafka an age.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// It serves until it is closed or dropped.
+#[derive(Debug)]
+pub struct HttpServer {
+    address: SocketAddr,
+    task: JoinHandle<()>,
+}
+
+/// What the connections share.
+struct Site {
+    monitor: Monitor,
+    access: Access,
+    browsers: Semaphore,
+}
+
+impl Monitor {
+    /// Serves what it watches.
+    #[doc(hidden)]
+    pub async fn serve(&self, config: HttpConfig) -> Result<HttpServer, Error> {
+        let named = &config.address;
+        let failed =
+            |kind, cause| Error::new(kind, format!("cannot serve HTTP on {named}: {cause}"));
+        let found = lookup_host(named).await.map_err(|cause| failed(ErrorKind::Invalid, cause))?;
+        let addresses: Vec<_> = found.collect();
+        let access = Access::new(&config, &addresses)?;
+        let bound = TcpListener::bind(&addresses[..]).await;
+        let bound = bound.and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (address, listener) = bound.map_err(|cause| failed(ErrorKind::Listen, cause))?;
+        config.announce.inspect(|announce| announce(address));
+        let site = Site { monitor: self.clone(), access, browsers: Semaphore::new(MAX_BROWSERS) };
+        Ok(HttpServer { address, task: tokio::spawn(accept(listener, Arc::new(site))) })
+    }
+}
+
+async fn accept(listener: TcpListener, site: Arc<Site>) {
+    // Dropping these ends their tasks.
+    let (mut connections, mut sampler) = (JoinSet::new(), JoinSet::new());
+    sampler.spawn(sample(site.monitor.clone()));
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let site = site.clone();
+                connections.spawn(async move { wire::converse(stream, &site).await });
+            }
+            // The process is out of files, or the client has gone already.
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
+async fn sample(monitor: Monitor) {
+    loop {
+        sleep(SAMPLE_INTERVAL).await;
+        monitor.facts().await;
+    }
+}
+
+impl HttpServer {
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Returns once the port is free.
+    pub async fn close(mut self) {
+        self.task.abort();
+        let _ = (&mut self.task).await;
+    }
+}
+
+impl Drop for HttpServer {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,125 @@
+//! All that the console's first page shows. `console/api.js` has the types.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use semel_operators::engine::Role;
+use serde_json::{Value, json};
+
+use crate::monitor::diagnosis;
+use crate::monitor::facts::{Facts, JobFacts};
+use crate::monitor::history::KEPT_SECONDS;
+
+/// Of each list, those that matter most.
+const MAX_ROWS: usize = 100;
+
+pub(super) fn of(facts: &Facts) -> Value {
+    let status = diagnosis::status(facts);
+    let findings = status.findings.iter().map(|it| {
+        json!({
+            "kind": it.kind.name(), "isBlocking": it.is_blocking, "subject": it.subject,
+            "cause": it.cause, "remedy": it.remedy,
+        })
+    });
+    let seconds = facts.seconds().recent(facts.now_ms, KEPT_SECONDS);
+    let seconds = seconds.map(|it| {
+        json!([it.at, it.records, it.commits, ms(it.commit_time), ms(it.slowest_commit)])
+    });
+    let lags = facts.trend.recent(facts.now_ms, KEPT_SECONDS);
+    json!({
+        "name": facts.job_id,
+        "version": env!("CARGO_PKG_VERSION"),
+        "nowMs": facts.now_ms,
+        "uptimeMs": ms(facts.uptime),
+        "phase": status.phase.name(),
+        "summary": status.summary,
+        "findings": Value::from_iter(findings),
+        "lag": status.lag.or(facts.trend.recent(facts.now_ms, 1).last().and_then(|it| it.lag)),
+        "held": facts.inputs().filter_map(|it| it.extent).map(|it| it.held()).sum::<u64>(),
+        "rate": facts.rate(),
+        "seconds": Value::from_iter(seconds),
+        "lags": Value::from_iter(lags.filter_map(|it| Some(json!([it.at, it.lag?])))),
+        "transactions": transactions(facts),
+        "disk": { "used": facts.disk.broker.used, "free": facts.disk.broker.free, "cap": facts.disk.broker.cap },
+        "job": facts.job.as_ref().map(|job| of_job(facts, job)),
+    })
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
+
+fn transactions(facts: &Facts) -> Value {
+    let open = facts.probed().and_then(|probed| probed.open.as_ref()).into_iter().flatten();
+    // A transaction that is only on its way would make the list flicker.
+    let lasting = open.filter(|it| it.age >= Some(Duration::from_secs(1))).take(MAX_ROWS);
+    Value::from_iter(lasting.map(|it| {
+        let partitions = it.partitions.iter().take(MAX_ROWS).map(ToString::to_string);
+        json!({
+            "id": it.transactional_id, "ageMs": it.age.map(ms), "timeoutMs": ms(it.timeout),
+            "partitions": Value::from_iter(partitions),
+        })
+    }))
+}
+
+fn of_job(facts: &Facts, JobFacts { deployment: job, topology, measured }: &JobFacts) -> Value {
+    let steps = topology.steps.iter().enumerate().map(|(index, step)| {
+        let (role, topic) = match &step.role {
+            Role::Read(topic, _) => ("read", Some(topic)),
+            Role::Write(topic) => ("write", Some(topic)),
+            Role::Shuffle => ("shuffle", None),
+            Role::Compute => ("compute", None),
+        };
+        let (taken, _) = topology.flow(index, &measured.counts);
+        json!({ "name": step.name, "label": step.label, "role": role, "topic": topic, "count": taken })
+    });
+    let stores = job.plan.stores().iter().zip(&measured.stores).enumerate();
+    let stores = stores.map(|(index, (spec, used))| {
+        json!({
+            "name": &*spec.name, "kind": spec.kind, "keys": spec.key_shape,
+            "isQueryable": job.plan.exposed().iter().any(|it| it.store.index() == index),
+            "entries": used.entries, "bytes": used.memory_bytes,
+            "lookUps": used.hits + used.misses, "misses": used.misses,
+        })
+    });
+    let sinks = measured.sinks.iter().map(|sink| {
+        let (lag, failures) = (facts.sink_lag(sink), sink.health.read().failures);
+        json!({ "name": sink.name, "topic": &*sink.topic, "lag": lag, "failures": failures })
+    });
+    let is_cluster = job.cluster.is_some();
+    json!({
+        "isRemote": job.client.is_remote(),
+        "instance": job.cluster.as_ref().map(|cluster| &cluster.instance.name),
+        "guarantee": if is_cluster { Default::default() } else { job.settings.guarantee }.to_string(),
+        "shards": [measured.standing.running, job.shards],
+        "restored": measured.restore.map(|progress| progress.ratio()),
+        "records": measured.stats.records_read,
+        "rounds": measured.stats.rounds_committed,
+        "aborts": measured.aborts.iter().sum::<u64>(),
+        "lastCommitMs": measured.last_commit_ms,
+        "deadLetters": facts.probed().and_then(|probed| probed.dead_letters),
+        "deadLetterTopic": job.dead_letters.as_ref().map(|topic| topic.name()),
+        "steps": Value::from_iter(steps),
+        "links": Value::from_iter(topology.links.iter().map(|link| json!([link.from, link.to]))),
+        "inputs": inputs(facts),
+        "inputCount": measured.positions.len(),
+        "stores": Value::from_iter(stores),
+        "sinks": Value::from_iter(sinks),
+    })
+}
+
+fn inputs(facts: &Facts) -> Value {
+    let mut inputs: Vec<_> = facts.inputs().collect();
+    if inputs.len() > MAX_ROWS {
+        inputs.sort_by_key(|it| Reverse((it.extent.map(|extent| extent.held()), it.lag())));
+        inputs.truncate(MAX_ROWS);
+    }
+    Value::from_iter(inputs.iter().map(|it| {
+        json!({
+            "topic": it.partition.topic(), "partition": it.partition.partition(),
+            "offset": it.offset, "lag": it.lag(), "held": it.extent.map(|extent| extent.held()),
+            "watermarkMs": it.watermark_ms.filter(|&ms| ms < i64::MAX),
+            "isFinished": it.watermark_ms == Some(i64::MAX),
+        })
+    }))
+}

@@ -1,0 +1,133 @@
+//! The answer to "is it running, is it behind, and what holds it up?"
+
+use std::fmt;
+
+use super::words::inert;
+
+/// How a job stands.
+///
+/// It displays as a verdict, such as `Running and caught up`, and then a line for each thing that an
+/// operator should know and what to do about it. Those words are for people, and may change.
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub(super) phase: Phase,
+    pub(super) summary: String,
+    pub(super) lag: Option<u64>,
+    /// The blocking ones first.
+    pub(super) findings: Vec<Finding>,
+}
+
+impl Status {
+    /// Whether it has restored its state, and has not begun to stop.
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    /// Whether some of its work stands still until someone acts, or something outside it changes.
+    pub fn is_stuck(&self) -> bool {
+        self.findings.iter().any(|finding| finding.is_blocking)
+    }
+
+    /// How many offsets of committed input this instance has yet to process, if the broker has said.
+    pub fn lag(&self) -> Option<u64> {
+        self.lag
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&inert(&self.summary))?;
+        let mut findings = self.findings.iter();
+        findings.try_for_each(|it| write!(f, "\n{} {}", inert(&it.cause), inert(&it.remedy)))
+    }
+}
+
+/// Where a job or a broker is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It opens its broker, checks its topics, or waits for its group to share out the shards.
+    #[default]
+    Starting,
+    Restoring,
+    Running,
+    /// It commits its last round.
+    Stopping,
+    Stopped,
+    Failed,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Restoring => "restoring",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// Something that holds a job up, or may.
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub kind: Kind,
+    /// Whether some work stands still until it ends.
+    pub is_blocking: bool,
+    /// The topic, step or sink that it concerns.
+    pub subject: Option<String>,
+    pub cause: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// An error has stopped the job, or the broker's writes.
+    Failed,
+    /// The broker does not answer, or a commit or a sync takes very long.
+    Broker,
+    DiskFull,
+    OpenTransaction,
+    IdlePartition,
+    Sink,
+    /// Rounds abort, and none commits.
+    Aborts,
+    /// A step's code has not returned, or its calls fail.
+    Step,
+    /// Input waits and no round commits, for no other known reason.
+    Stalled,
+    /// The job works, and has a backlog.
+    Behind,
+    DeadLetters,
+}
+
+impl Kind {
+    pub const BLOCKING: [Self; 9] = [
+        Self::Failed,
+        Self::Broker,
+        Self::DiskFull,
+        Self::OpenTransaction,
+        Self::IdlePartition,
+        Self::Sink,
+        Self::Aborts,
+        Self::Step,
+        Self::Stalled,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Broker => "broker",
+            Self::DiskFull => "disk_full",
+            Self::OpenTransaction => "open_transaction",
+            Self::IdlePartition => "idle_partition",
+            Self::Sink => "sink",
+            Self::Aborts => "aborts",
+            Self::Step => "step",
+            Self::Stalled => "stalled",
+            Self::Behind => "behind",
+            Self::DeadLetters => "dead_letters",
+        }
+    }
+}
