@@ -19,7 +19,7 @@ pub(crate) struct JobTopic {
     pub partitions: Vec<TopicPartition>,
     pub incarnation: u128,
     /// Changes when the broker's data is restored or salvaged.
-    branch: u32,
+    pub branch: u32,
     pub max_batch_bytes: usize,
     pub compacted: bool,
     /// Looked up only for a job's own topics.

@@ -231,6 +231,22 @@ async fn offsets_are_never_guessed_in_another_topic() {
     assert_eq!(counts(inline(&new)).await, tally(&["a", "b"]));
 }
 
+#[tokio::test]
+async fn offsets_from_after_a_backup_are_not_used_in_its_restore() {
+    let (client, dir, early) = counted(&["a"]).await;
+    let (backup, late) = (dir.path().join("backup"), dir.path().join("late"));
+    client.back_up(&backup).await.unwrap();
+    produce(&client, [ProducerRecord::new("in").value("lost")]).await;
+    counts(inline(&client)).await;
+    StoredJob::export(&client, "counter", &late).await.unwrap();
+
+    let restored = Client::open(&backup).await.unwrap();
+    produce(&restored, [ProducerRecord::new("in").value("new")]).await;
+    assert!(refusal(Import::new(&late).job_id("late"), &restored).await.contains("restored"));
+    Import::new(&early).job_id("early").run(&restored).await.unwrap();
+    assert_eq!(counts(inline(&restored).job_id("early")).await, tally(&["a", "new"]));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_file_that_was_loaded_is_not_loaded_again_on_the_new_broker() {
     let files = tempfile::tempdir().unwrap();

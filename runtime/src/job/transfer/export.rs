@@ -140,6 +140,7 @@ impl Export<'_> {
         let inputs = topics[..inputs].iter().map(|topic| InputTopic {
             name: topic.name().into(),
             incarnation: topic.incarnation,
+            branch: topic.branch,
             max_batch_bytes: topic.max_batch_bytes,
             compacted: topic.compacted,
             partitions: topic.partitions.iter().map(place).collect(),

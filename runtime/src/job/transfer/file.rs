@@ -40,6 +40,7 @@ pub(super) struct Head {
 pub(super) struct InputTopic {
     pub name: String,
     pub incarnation: u128,
+    pub branch: u32,
     pub max_batch_bytes: usize,
     pub compacted: bool,
     pub partitions: Vec<Place>,

@@ -144,7 +144,11 @@ impl Import {
             None => Offsets::new(),
         };
         chosen.merge(self.offsets.clone());
-        let is_same = topic.incarnation == exported.incarnation;
+        // After a restore the exported offsets may hold other records.
+        let history = client.admin().describe_topic(topic.name()).await?.history;
+        let read: Vec<_> = exported.partitions.iter().map(|place| place.offset).collect();
+        let is_same = topic.incarnation == exported.incarnation
+            && history.is_none_or(|history| history.shares(exported.branch, &read));
         let has_unread = exported.partitions.iter().any(|place| place.has_unread);
         // No window has closed beyond it, so it suits any partition, however records are dealt to them.
         let least_ms = exported.partitions.iter().map(|place| place.watermark_ms).min().flatten();
@@ -161,8 +165,8 @@ impl Import {
                         false => "it holds records",
                     };
                     return Err(refusal(format!(
-                        "topic {} is not the one that was exported, and {doubt}: say where to read \
-                         {partition} from, with --from or --offset",
+                        "topic {} is not the one that was exported, or was restored from before \
+                         that, and {doubt}: say where to read {partition} from, with --from or --offset",
                         exported.name
                     )));
                 }
