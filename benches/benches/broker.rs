@@ -1,12 +1,12 @@
-//! Appends, fetches and commits through the public clients with syncs on, beside the raw disk.
+//! Appends and fetches through the public clients with syncs on, beside the raw disk.
 
 use std::fs::{self, File};
 use std::hint::black_box;
-use std::io::{Read, Seek, Write};
+use std::io::Read;
 use std::time::Duration;
 
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput};
-use semel::client::{ConsumerConfig, Isolation, Offsets, ProducerConfig, ProducerRecord};
+use semel::client::{ConsumerConfig, Isolation};
 use semel_benches::rig::{self, Rig};
 use semel_benches::{bare, workload};
 
@@ -69,42 +69,6 @@ fn fetch(criterion: &mut Criterion, text: &str) {
     });
 }
 
-/// A transaction has one record of 100 bytes in each partition, and an offset.
-fn commit(criterion: &mut Criterion, record: &str) {
-    let mut group = criterion.benchmark_group("commit");
-    group.throughput(Throughput::Elements(1)).sampling_mode(SamplingMode::Flat).sample_size(20);
-    group.bench_function("raw sync", |bencher| {
-        let mut file = tempfile::tempfile_in(SCRATCH).unwrap();
-        // The first write allocates the block, so that the timed ones sync no metadata.
-        let mut overwrite = || {
-            file.rewind().and_then(|()| file.write_all(&[1; 512])).and_then(|()| file.sync_data())
-        };
-        overwrite().unwrap();
-        bencher.iter(|| overwrite().unwrap());
-    });
-    for count in [1, 4, 64] {
-        group.bench_function(format!("{count} partitions"), |bencher| {
-            let tokio = rig::tokio();
-            let rig = tokio.block_on(Rig::new(SCRATCH));
-            let partitions = tokio.block_on(rig.create("topic", count));
-            let config = ProducerConfig::new().transactional_id("bench");
-            let producer = tokio.block_on(rig.client.producer(config)).unwrap();
-            tokio.block_on(producer.init_transactions()).unwrap();
-            let transact = async || {
-                producer.begin_transaction()?;
-                for partition in 0..count {
-                    producer
-                        .send(ProducerRecord::new("topic").partition(partition).value(record))
-                        .await?;
-                }
-                producer.send_offsets("bench", Offsets::from([(partitions[0].clone(), 0)])).await?;
-                producer.commit_transaction().await
-            };
-            bencher.iter(|| tokio.block_on(transact()).unwrap());
-        });
-    }
-}
-
 fn main() {
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(500))
@@ -113,6 +77,5 @@ fn main() {
     let text = workload::opaque(RECORDS);
     append(&mut criterion, &text);
     fetch(&mut criterion, &text);
-    commit(&mut criterion, &text[..workload::RECORD_BYTES]);
     criterion.final_summary();
 }

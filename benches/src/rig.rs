@@ -1,7 +1,9 @@
 //! The built-in broker on a real disk, with its syncs on. Any failure here ends the benchmark.
 
 use std::path::Path;
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use semel::client::{Client, NewTopic, ProducerConfig, ProducerRecord, TopicPartition};
 use tempfile::TempDir;
 
@@ -15,6 +17,11 @@ pub fn memory_bytes(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let figure = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     figure.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() << 10
+}
+
+/// The time that all threads of this process have spent on a core.
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
 /// A broker in a directory that is deleted with it.

@@ -2,19 +2,25 @@
 
 use std::fmt::Write;
 
-const VOCABULARY: usize = 50_000;
 const WORDS_PER_LINE: usize = 10;
 const BOOKS: u32 = 16;
 const ACCOUNTS_PER_BOOK: u32 = 6_000;
 
+/// How many different [`words`] there are.
+pub const VOCABULARY: usize = 50_000;
 /// The size of each of [`opaque`]'s records.
 pub const RECORD_BYTES: usize = 100;
 
 /// Lines of ten words of 3 to 9 letters, drawn from 50,000 by Zipf's law.
 pub fn words(lines: usize) -> String {
+    words_among(VOCABULARY, lines)
+}
+
+/// As [`words`], with a vocabulary of another size.
+pub fn words_among(size: usize, lines: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut vocabulary = std::collections::BTreeSet::new();
-    while vocabulary.len() < VOCABULARY {
+    while vocabulary.len() < size {
         vocabulary.insert((0..rng.usize(3..=9)).map(|_| rng.lowercase()).collect::<String>());
     }
     let mut vocabulary = Vec::from_iter(vocabulary);
@@ -23,11 +29,11 @@ pub fn words(lines: usize) -> String {
         *sum += 1.0 / rank as f64;
         Some(*sum)
     };
-    let cumulative: Vec<f64> = (1..=VOCABULARY).scan(0.0, add_weight).collect();
+    let cumulative: Vec<f64> = (1..=size).scan(0.0, add_weight).collect();
 
     let mut text = String::new();
     for position in 1..=lines * WORDS_PER_LINE {
-        let point = rng.f64() * cumulative[VOCABULARY - 1];
+        let point = rng.f64() * cumulative[size - 1];
         text.push_str(&vocabulary[cumulative.partition_point(|&sum| sum < point)]);
         text.push(if position % WORDS_PER_LINE == 0 { '\n' } else { ' ' });
     }

@@ -1,0 +1,1 @@
+"""Measures Semel beside Kafka Streams and Flink."""
