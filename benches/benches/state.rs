@@ -48,12 +48,6 @@ fn ids(forgetting: &str) -> Job {
     job
 }
 
-fn peak_mib() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
-}
-
 /// Prints how many records it has committed whenever that changes, and at the end its peak memory too.
 async fn child(job: &str, store: &str, mib: usize, dir: &Path) {
     let job = match job {
@@ -86,7 +80,7 @@ async fn child(job: &str, store: &str, mib: usize, dir: &Path) {
     assert_eq!((stats.dead_letters, stats.rounds_aborted), (0, 0));
     println!("{}", stats.records_read);
     app.shutdown().await.unwrap();
-    println!("{}", peak_mib());
+    println!("{}", rig::memory_bytes("VmHWM") >> 20);
 }
 
 struct Running(Child, Lines<BufReader<ChildStdout>>);

@@ -13,6 +13,7 @@ public record Order(
 
     /** Carries out an order, and gives the line that answers it. */
     public interface Runner {
+        /** Throws if the work fails. */
         String run(Order order) throws Exception;
     }
 

@@ -1,7 +1,7 @@
 package semel.peers.flink;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
+import java.nio.charset.Charset;
+import java.nio.charset.StandardCharsets;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.serialization.AbstractDeserializationSchema;
 import org.apache.flink.api.common.typeinfo.Types;
@@ -14,6 +14,8 @@ import semel.peers.Words;
 
 /** The workloads in the DataStream API. */
 record Pipelines(StreamExecutionEnvironment flink, Connector kafka) {
+    private static final Charset UTF_8 = StandardCharsets.UTF_8;
+
     void run(String workload) throws Exception {
         switch (workload) {
             case "pass-through" -> passThrough();
