@@ -4,7 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_broker::api::{BrokerError, ErrorCode, Request};
+use semel_broker::api::{BrokerError, ErrorCode, Request, Response};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -37,8 +37,14 @@ pub(super) fn inflict(fault: Fault, transport: &Arc<dyn Transport>, request: Req
         }
         Fault::Repeat(delay) => {
             let reply = transport.submit(request.clone());
-            submit_after(delay, transport, request);
-            reply
+            let copy = submit_after(delay, transport, request);
+            Box::pin(async move {
+                let response = reply.await;
+                if response.as_ref().is_ok_and(found_no_room) {
+                    copy.abort();
+                }
+                response
+            })
         }
         Fault::ArriveLate(delay) => {
             submit_after(delay, transport, request);
@@ -46,6 +52,12 @@ pub(super) fn inflict(fault: Fault, transport: &Arc<dyn Transport>, request: Req
         }
         Fault::Refuse(kind) => Box::pin(ready(Err(refusal(kind)))),
     }
+}
+
+/// A full disk cannot record its refusal, so after a crash a copy would be like any new request.
+fn found_no_room(response: &Response) -> bool {
+    let Response::Produce(produced) = response else { return false };
+    produced.base_offsets.iter().any(|it| it.as_ref().is_err_and(|e| e.code == ErrorCode::DiskFull))
 }
 
 /// A reply that the task which submitted the request does not wait for.

@@ -39,10 +39,10 @@ pub(crate) use queries::{Answer, Question};
 pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
 
-use crate::Error;
 use crate::job::Deployment;
 use crate::monitor::RoundWork;
 use crate::shard::Setback;
+use crate::{Error, ErrorKind};
 use calls::Calls;
 use commit::Committer;
 use control::Inbox;
@@ -126,7 +126,11 @@ impl Driver {
             if let Err(setback) = self.advance().await {
                 match self.recover(setback, None).await {
                     // Only a stop ends the wait for room, and the input waits for the next start.
-                    Err(error) if error.kind() == crate::ErrorKind::DiskFull => return Ok(()),
+                    Err(error)
+                        if error.kind() == ErrorKind::DiskFull && self.inbox.is_stopping() =>
+                    {
+                        return Ok(());
+                    }
                     recovered => recovered?,
                 }
             }

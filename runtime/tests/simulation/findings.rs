@@ -54,3 +54,15 @@ async fn input_that_is_deleted_unread_stops_a_job_alone_or_in_a_cluster() {
         assert!(error.to_string().contains("has been deleted"), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_joins_its_group_on_a_full_disk_waits_for_room() {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    for _ in 0..5 {
+        faults.inject(Target::Group, Fault::Refuse(semel::client::ErrorKind::DiskFull));
+    }
+    let app = start(Runtime::on(&faults.wrap(&client).unwrap()).as_cluster()).await;
+    app.send(&input(), (), "a".into()).await.unwrap();
+    app.drain().await.unwrap();
+    assert_eq!((faults.injected(), app.stats().records_read), (5, 1));
+}

@@ -48,6 +48,11 @@ enum Ending {
 
 type Step<T> = Result<T, Ending>;
 
+/// A member waits for room, since its session cannot be started again after an error.
+fn is_full(code: ErrorCode) -> bool {
+    matches!(code, ErrorCode::DiskFull | ErrorCode::DiskFilled)
+}
+
 /// What the leader assigned from, so that it can tell when to assign again.
 struct Lead {
     topics: Vec<Arc<str>>,
@@ -272,7 +277,7 @@ impl Session {
                     (self.heard_at, self.failures) = (Instant::now(), 0);
                     return Ok(response);
                 }
-                Err(error) if error.code.is_retriable() => {
+                Err(error) if error.code.is_retriable() || is_full(error.code) => {
                     if self.heard_at.elapsed() > self.settings.session_timeout {
                         return Err(Ending::Lost);
                     }

@@ -38,7 +38,9 @@ pub(super) async fn run(world: &World<'_>, client: &Client) -> Result<(), Error>
     // All in one task: tokio wakes the tasks that wait on one `watch` channel in a random order.
     tokio::select! {
         biased;
-        stopped = app.stopped() => stopped,
+        stopped = app.stopped() => stopped.and_then(|()| {
+            Err(Error::new(ErrorKind::Internal, "nobody asked for that, and it gave no error"))
+        }),
         result = pursue_goals(world, app) => result,
         result = query(world, app, &*handles) => result,
     }
