@@ -1,5 +1,6 @@
 //! The worker threads.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
@@ -31,8 +32,10 @@ impl Pool {
         Ok(Self { threads: (0..threads).map(spawn).collect::<Result<_, _>>()? })
     }
 
-    /// Runs `work` on each task, and returns the results in the order of the tasks. Whichever thread
-    /// is free takes the next task, so one heavy shard does not hold up those behind it.
+    /// Runs `work` on each task, and returns the results in the order of the tasks.
+    ///
+    /// Tasks are dealt out in turn, so a shard mostly stays with the core that has it in its cache. A
+    /// thread that runs out takes from the others, so one heavy shard does not hold up those behind it.
     pub async fn run<T: Send + 'static, R: Send + 'static>(
         &mut self,
         tasks: Vec<T>,
@@ -43,12 +46,13 @@ impl Pool {
             return Ok(tasks.into_iter().map(work).collect());
         }
         let count = tasks.len();
-        let shared = Arc::new((Mutex::new(tasks.into_iter().enumerate()), work));
-        let start = |thread: &mpsc::Sender<Work>| {
+        let hands = Hands::deal(tasks, self.threads.len());
+        let shared = Arc::new((Mutex::new(hands), work));
+        let start = |(number, thread): (usize, &mpsc::Sender<Work>)| {
             let (shared, (reply, done)) = (shared.clone(), oneshot::channel());
             // A dead thread drops `reply`, which is noticed below.
             let _ = thread.send(Box::new(move || {
-                let tasks = std::iter::from_fn(|| shared.0.lock().next());
+                let tasks = std::iter::from_fn(|| shared.0.lock().take(number));
                 let results: Vec<_> =
                     tasks.map(|(index, task)| (index, (shared.1)(task))).collect();
                 drop(shared);
@@ -56,7 +60,7 @@ impl Pool {
             }));
             done
         };
-        let replies: Vec<_> = self.threads.iter().take(count).map(start).collect();
+        let replies: Vec<_> = self.threads.iter().take(count).enumerate().map(start).collect();
 
         let mut results = Vec::with_capacity(count);
         for done in replies {
@@ -66,4 +70,29 @@ impl Pool {
         results.sort_unstable_by_key(|(index, _)| *index);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
+}
+
+/// For each thread its tasks, with their places in the order of all.
+struct Hands<T>(Vec<VecDeque<(usize, T)>>);
+
+impl<T> Hands<T> {
+    fn deal(tasks: Vec<T>, threads: usize) -> Self {
+        let mut hands: Vec<_> = (0..threads.min(tasks.len())).map(|_| VecDeque::new()).collect();
+        for (index, task) in tasks.into_iter().enumerate() {
+            hands[index % threads].push_back((index, task));
+        }
+        Self(hands)
+    }
+
+    fn take(&mut self, thread: usize) -> Option<(usize, T)> {
+        let own = self.0[thread].pop_front();
+        own.or_else(|| self.0.iter_mut().max_by_key(|hand| hand.len())?.pop_back())
+    }
+}
+
+#[test]
+fn a_thread_takes_its_own_tasks_and_then_the_last_of_the_longest_hand() {
+    let mut hands = Hands::deal(Vec::from_iter("abcde".chars()), 2);
+    let taken: String = std::iter::from_fn(|| hands.take(1)).map(|(_, task)| task).collect();
+    assert_eq!(taken, "bdeca");
 }

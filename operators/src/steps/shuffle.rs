@@ -82,12 +82,15 @@ pub(crate) struct Shuffle<K, V> {
     /// Set for a broadcast.
     copy: Option<CopyItem<(K, V)>>,
     outboxes: Vec<Vec<Item<(K, V)>>>,
+    /// How many pairs each outbox last held. Starting near that spares the copies of growing.
+    last_lens: Vec<usize>,
     key: Vec<u8>,
 }
 
 impl<K, V> Shuffle<K, V> {
     pub fn new(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self {
-        Self { input, output, copy: None, outboxes: Vec::new(), key: Vec::new() }
+        let (outboxes, last_lens, key) = Default::default();
+        Self { input, output, copy: None, outboxes, last_lens, key }
     }
 
     pub fn broadcast(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self
@@ -103,8 +106,9 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
         restore_input_order(run.edges.buffer(self.output));
 
         let mut batch = run.edges.take(self.input);
-        if !batch.is_empty() {
-            self.outboxes.resize_with(run.shards as usize, Vec::new);
+        if !batch.is_empty() && self.outboxes.is_empty() {
+            self.last_lens.resize(run.shards as usize, 0);
+            self.outboxes.extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
         }
         if let Some(copy) = self.copy {
             self.outboxes.iter_mut().for_each(|outbox| outbox.extend(batch.iter().map(copy)));
@@ -126,6 +130,7 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
     }
 
     fn send(&mut self, step: usize, parcels: &mut Vec<Parcel>) {
+        self.last_lens.iter_mut().zip(&self.outboxes).for_each(|(len, items)| *len = items.len());
         let filled = (0..).zip(self.outboxes.drain(..)).filter(|(_, items)| !items.is_empty());
         parcels.extend(filled.map(|(shard, items)| Parcel::new(shard, step, items)));
     }

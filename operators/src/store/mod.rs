@@ -18,7 +18,7 @@ pub(crate) use entry::KeyBytes;
 pub use format::State;
 pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, upgrade};
 pub(crate) use scan::{after_prefix, successor};
-pub(crate) use slice::Slice;
+pub(crate) use slice::{Bucket, Slice, widen};
 pub(crate) use sweep::Swept;
 
 use crate::StepError;

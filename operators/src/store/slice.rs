@@ -52,8 +52,8 @@ pub(crate) struct Slice<V> {
 
 /// The hash is kept beside the slot so that growing the table does not touch the entries.
 #[derive(Clone, Copy)]
-pub(super) struct Bucket {
-    hash: u32,
+pub(crate) struct Bucket {
+    pub hash: u32,
     pub slot: u32,
 }
 
@@ -72,7 +72,7 @@ struct Savepoint<V> {
 
 /// The table takes its tags from the top bits of a hash.
 #[inline]
-fn widen(hash: u32) -> u64 {
+pub(crate) fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 

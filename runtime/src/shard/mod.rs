@@ -27,7 +27,7 @@ use crate::job::{Deployment, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
-const CHUNK_RECORDS: usize = 256;
+const CHUNK_RECORDS: usize = 64;
 
 /// Records for partitions, in order. A partition may appear more than once.
 pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
