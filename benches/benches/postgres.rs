@@ -35,7 +35,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     rig.produce(&rig.create("transfers", 4).await, &lines).await;
     let app = Runtime::on(&rig.client).start(&payments::job().0).await?;
     app.drain().await?;
-    let entries = app.records(&payments::ledger()).await?;
+    let entries = app.read(&payments::ledger()).await?;
 
     let (mut plain, mut sunk) = (Vec::new(), Vec::new());
     for run in 0..RUNS {

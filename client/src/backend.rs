@@ -11,14 +11,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use crate::admin::{
+use crate::error::{Error, ErrorKind, Result};
+use crate::info::{
     GroupInfo, GroupListing, HeldPartition, Hold, PartitionStorage, ProducerInfo, TransactionInfo,
 };
-use crate::consumer::{ConsumerConfig, FetchedBatch, GroupMetadata, MemberSettings};
-use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
-use crate::producer::{Delivery, ProducerRecord, ProducerSettings, RecordBuffer};
+use crate::reading::{ConsumerConfig, FetchedBatch, GroupMetadata, MemberSettings, Proof};
 use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
+use crate::writing::{Delivery, ProducerRecord, ProducerSettings, RecordBuffer};
 
 /// Records that a job has encoded, by destination.
 pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
@@ -133,9 +133,6 @@ pub(crate) trait Membership: Send + Sync {
     /// Unless it is `for_good`, a static member keeps its place.
     async fn leave(&self, for_good: bool) -> Result<()>;
 }
-
-/// A member's id and generation at one moment, in the form that its backend's writer needs.
-pub(crate) type Proof = Arc<dyn Any + Send + Sync>;
 
 /// What a group decides about one member's partitions.
 pub(crate) enum Change {

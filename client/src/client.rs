@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use crate::admin::Admin;
 use crate::backend::Backend;
-use crate::consumer::{Consumer, ConsumerConfig};
+use crate::consumer::{Consumer, Member};
 use crate::directory::DirectoryConfig;
 use crate::embedded::Embedded;
 use crate::error::Result;
-use crate::producer::{Producer, ProducerConfig};
+use crate::producer::Producer;
+use crate::reading::ConsumerConfig;
+use crate::writing::ProducerConfig;
 
 /// A handle on a broker, from which producers, consumers and admin clients are made. Clones
 /// share it. Everything runs on a tokio runtime with timers.
@@ -50,6 +52,12 @@ impl Client {
     pub async fn consumer(&self, config: ConsumerConfig) -> Result<Consumer> {
         config.check()?;
         Ok(Consumer::new(self.backend.reader(&config).await?, config))
+    }
+
+    /// Joins the config's group, which shares out the partitions of `topic`.
+    #[doc(hidden)]
+    pub async fn join(&self, config: ConsumerConfig, topic: &str) -> Result<Member> {
+        Member::join(&*self.backend, config, topic).await
     }
 
     /// A client for topics, groups and transactions.

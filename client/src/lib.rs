@@ -1,22 +1,6 @@
 //! Semel's producer, consumer and admin clients.
 //!
-//! ```
-//! use semel_client::{Client, ConsumerConfig, NewTopic, ProducerConfig, ProducerRecord};
-//!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), semel_client::Error> {
-//! let client = Client::in_memory();
-//! let topic = client.admin().create_topic(NewTopic::new("greetings")).await?;
-//!
-//! let producer = client.producer(ProducerConfig::new()).await?;
-//! producer.send(ProducerRecord::new("greetings").value("hello")).await?;
-//! producer.flush().await?;
-//!
-//! let mut consumer = client.consumer(ConsumerConfig::new()).await?;
-//! consumer.assign(topic.topic_partitions()).await?;
-//! assert_eq!(consumer.recv().await?.value.unwrap(), "hello");
-//! # Ok(()) }
-//! ```
+//! Programs use them through `semel::client`. Only that is a stable API.
 
 mod admin;
 mod backend;
@@ -25,37 +9,42 @@ mod consumer;
 mod directory;
 mod embedded;
 mod error;
+mod info;
+mod inspect;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "listen")]
 mod listen;
 mod offsets;
 mod producer;
+mod reading;
 pub mod testing;
 mod topic;
+mod writing;
 
-pub use admin::{
-    Admin, GroupInfo, GroupListing, GroupState, HeldPartition, Hold, MemberInfo, PartitionStorage,
-    ProducerInfo, TransactionInfo, TransactionState,
-};
+pub use admin::Admin;
 pub use bytes::Bytes;
 pub use client::Client;
-pub use consumer::{
-    Assignor, Consumer, ConsumerConfig, ConsumerEvent, ConsumerRecord, GroupMetadata, Header,
-    Isolation, MissingOffset,
+pub use consumer::{Consumer, ConsumerEvent};
+#[doc(hidden)]
+pub use consumer::{Member, MemberChange};
+pub use directory::DirectoryConfig;
+pub use error::{Action, Error, ErrorKind};
+pub use info::{
+    GroupInfo, GroupListing, GroupState, HeldPartition, Hold, MemberInfo, PartitionStorage,
+    ProducerInfo, TransactionInfo, TransactionState,
 };
 #[doc(hidden)]
-pub use consumer::{FetchedBatch, FetchedRecords, Member, MemberChange};
-pub use directory::DirectoryConfig;
-#[doc(hidden)]
-pub use embedded::Fate;
-pub use error::{Action, Error, ErrorKind};
+pub use inspect::Fate;
 #[cfg(feature = "kafka")]
 pub use kafka::{KafkaConfig, OAuthToken};
 pub use offsets::Offsets;
-pub use producer::{Acks, Delivered, Delivery, Producer, ProducerConfig, ProducerRecord};
+pub use producer::Producer;
+pub use reading::{
+    Assignor, ConsumerConfig, ConsumerRecord, GroupMetadata, Header, Isolation, MissingOffset,
+};
 #[doc(hidden)]
-pub use producer::{RecordBuffer, partition_for_key};
+pub use reading::{FetchedBatch, FetchedRecords};
 #[cfg(feature = "listen")]
 pub use semel_broker::wire::{ListenConfig, Listener};
 #[doc(hidden)]
@@ -64,3 +53,6 @@ pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};
 pub use topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
+pub use writing::{Acks, Delivered, Delivery, ProducerConfig, ProducerRecord};
+#[doc(hidden)]
+pub use writing::{RecordBuffer, partition_for_key};

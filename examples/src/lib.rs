@@ -31,4 +31,6 @@ mod manual {
     struct Reliability;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
 }

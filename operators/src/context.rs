@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use crate::edges::{Edge, Edges};
 use crate::error::misuse;
 use crate::record::{Emitter, Header, Item, Origin};
-use crate::steps::{Edge, Edges};
 use crate::store::{Slice, StoreId, Stores};
 use crate::time::StepTime;
 use crate::timers::{Access, Due, Timers, append_name};

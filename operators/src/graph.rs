@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::call::CallSpec;
-use crate::engine::Exposed;
+use crate::edges::{Edge, EdgeSpec, Input};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
-use crate::steps::{Edge, EdgeSpec, Input, Step, TableEdges};
+use crate::state::Exposed;
+use crate::steps::{Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
 use crate::time::MAX_SPAN;
 use crate::timers::{IDENTITY_AT, TimerStores};

@@ -52,9 +52,20 @@ pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
 }
 
 /// Something that can stand for a key of type `K` in a look-up, such as `str` for [`Text`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot stand for a key of type `{K}`",
+    note = "pass one reference to a `{K}`, or a `&str` for a key that is text"
+)]
 pub trait AsKey<K> {
     /// Appends what [`Key::encode`] would append for the key that this stands for.
     fn encode_key(&self, out: &mut Vec<u8>);
+}
+
+impl AsKey<Text> for String {
+    #[inline]
+    fn encode_key(&self, out: &mut Vec<u8>) {
+        encode_bytes(self.as_bytes(), out);
+    }
 }
 
 impl<K: Key> AsKey<K> for K {

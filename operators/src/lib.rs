@@ -9,6 +9,7 @@ pub mod engine;
 mod builtin;
 mod call;
 mod context;
+mod edges;
 mod error;
 mod graph;
 mod key;

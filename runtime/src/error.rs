@@ -14,7 +14,7 @@ pub enum ErrorKind {
     /// The job does not fit the data that an earlier run stored. Nothing was changed.
     Incompatible,
     /// No job with this id has run on the broker.
-    NoSuchJob,
+    UnknownJob,
     /// A step or a codec failed.
     Step,
     /// A file cannot be loaded.
@@ -39,7 +39,7 @@ pub enum ErrorKind {
     /// The job has been shut down.
     Stopped,
     /// The job did not stop by its deadline.
-    Timeout,
+    TimedOut,
     /// A fault in Semel.
     Internal,
 }

@@ -6,7 +6,7 @@ use semel_client::{ListenConfig, Listener};
 
 use crate::Error;
 #[cfg(feature = "http")]
-use crate::HttpServer;
+use crate::monitor::HttpServer;
 
 #[derive(Default)]
 pub(crate) struct Hosted {

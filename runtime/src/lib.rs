@@ -28,9 +28,27 @@
 //! ```
 //!
 //! The [`client`] module has the producer, consumer and admin clients, which need no job.
+//!
+//! # Features
+//!
+//! | feature | default | adds | needs besides a C compiler |
+//! | --- | --- | --- | --- |
+//! | `cli` | yes | the `cli` module: standard flags, signals and logging | |
+//! | `http` | yes | `Runtime::http`: the console, metrics, health and state | |
+//! | `listen` | yes | `Runtime::listen`: serves the built-in broker to Kafka clients | |
+//! | `tls` | | TLS for that listener | |
+//! | `kafka` | | `Runtime::kafka` and `Client::kafka` | `make`, `pkg-config`, the headers of OpenSSL and zlib |
+//! | `postgres`, `sqlite` | | sinks for those databases | |
+//! | `sled` | | a second store for state on disk | |
+//! | `testing` | | the `testing` module. It gives tokio a clock that can be paused, so enable it for tests only. | |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "cli")]
 pub mod cli;
+pub mod client;
+#[doc(hidden)]
+pub mod internal;
 pub mod sink;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -44,15 +62,19 @@ mod files;
 mod hidden;
 mod hosted;
 mod job;
+mod meter;
 mod monitor;
 mod pool;
 mod runtime;
 mod settings;
 mod shard;
 mod source;
+mod stored;
+mod topics;
+mod words;
 
 pub use bytes::Bytes;
-pub use semel_client as client;
+#[doc(inline)]
 pub use semel_operators::{
     AsKey, Attempt, Call, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed, Header, Job,
     JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number, OnError,
@@ -63,18 +85,12 @@ pub use semel_operators::{
 pub use app::{App, Query, Receipt};
 pub use driver::{Stats, Waiting};
 pub use error::{Error, ErrorKind};
-#[doc(hidden)]
-pub use files::Column;
-pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Loaded, Zone};
-pub use job::{Import, InputInfo, Setup, StartFrom, StoreInfo, StoredJob};
+pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
+pub use job::Setup;
 #[cfg(feature = "http")]
 pub use monitor::HttpConfig;
-#[cfg(feature = "http")]
-#[doc(hidden)]
-pub use monitor::HttpServer;
-#[doc(hidden)]
-pub use monitor::Resent;
 pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
 pub use runtime::Runtime;
 pub use settings::{Guarantee, StateStore};
-pub use source::{Source, SourceBatch};
+pub use source::{Loaded, Source, SourceBatch};
+pub use stored::{Import, InputInfo, StartFrom, StoreInfo, StoredJob};

@@ -5,6 +5,7 @@ use std::io;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::checksum::crc32c;
 use crate::disk::{Disk, DiskFile};
 use crate::error::{Doing, Result, StorageError};
 
@@ -57,7 +58,7 @@ impl FileKind {
     /// Replaces the file's contents, without a sync.
     pub fn write(self, disk: &dyn Disk, path: &str, body: &[u8]) -> Result<Box<dyn DiskFile>> {
         let mut bytes = [&self.0[..], &FORMAT_VERSION.to_le_bytes(), body].concat();
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes.extend(crc32c(&bytes).to_le_bytes());
         let file = disk.open_writable(path).doing("create", disk, path)?;
         file.write_at(&bytes, 0).doing("write", disk, path)?;
         file.set_size(bytes.len() as u64).doing("write", disk, path)?;
@@ -71,7 +72,7 @@ impl FileKind {
         let (checked, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is empty"))?;
         let (version, body) = (checked.strip_prefix(&self.0).and_then(<[u8]>::split_first_chunk))
             .ok_or_else(|| damaged("it does not begin as such a file should"))?;
-        if crc32c::crc32c(checked) != u32::from_le_bytes(*checksum) {
+        if crc32c(checked) != u32::from_le_bytes(*checksum) {
             return Err(damaged("its checksum does not match"));
         }
         match u32::from_le_bytes(*version) {

@@ -1,6 +1,7 @@
 //! Record batches, partition logs and the journal behind Semel's broker.
 
 pub mod batch;
+mod checksum;
 pub mod disk;
 pub mod encoding;
 pub mod error;

@@ -72,7 +72,7 @@ async fn child(case: &str, keys: u64, dir: &str) {
     println!("{} {}", started.elapsed().as_nanos(), rig::memory_bytes("VmHWM"));
 
     assert_eq!(app.stats().records_read, keys * RECORDS_PER_KEY);
-    let results = app.records(&results()).await.unwrap();
+    let results = app.read(&results()).await.unwrap();
     let written: foldhash::HashSet<_> = results.into_iter().map(|(key, _)| key).collect();
     assert_eq!(written.len() as u64, keys);
     app.shutdown().await.unwrap();

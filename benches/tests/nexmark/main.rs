@@ -39,7 +39,7 @@ fn sample() -> Vec<Event> {
 async fn run(query: &Query, runtime: Runtime) -> Vec<Value> {
     let app = runtime.start(&query.job()).await.unwrap();
     app.finish().await.unwrap();
-    let records = app.records(&Topic::<Option<String>, Value>::json(query.name)).await.unwrap();
+    let records = app.read(&Topic::<Option<String>, Value>::json(query.name)).await.unwrap();
     app.shutdown().await.unwrap();
     // A row with a key replaces the one before it.
     let (keyed, plain): (Vec<_>, Vec<_>) = records.into_iter().partition(|(key, _)| key.is_some());

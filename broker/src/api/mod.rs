@@ -41,14 +41,14 @@ pub use offsets::{
 pub use produce::{PartitionBatch, ProduceRequest, ProduceResponse, Validation};
 pub use request::{Call, Request, Response};
 pub(crate) use settings::Rules;
-pub use settings::{CleanupPolicy, Setting, SettingKind, TopicConfig};
+pub use settings::{CleanupPolicy, Setting, SettingChange, SettingKind, TopicConfig};
 pub use storage::{DescribeStorageRequest, HeldPartition, HoldRequest, PartitionStorage};
 pub use topic::{
     CONSUMER_OFFSETS_TOPIC, CreateTopicRequest, DeleteTopicRequest, Incarnation, MetadataRequest,
     MetadataResponse, TRANSACTION_STATE_TOPIC, TopicMetadata, TopicPartition,
 };
 pub use topic_admin::{
-    AlterTopicRequest, DeleteRecordsRequest, GrowTopicRequest, SettingChange, ValidateTopicRequest,
+    AlterTopicRequest, DeleteRecordsRequest, GrowTopicRequest, ValidateTopicRequest,
 };
 pub use transaction::{
     AddAndCommitOffsetsRequest, AddOffsetsRequest, AddPartitionsRequest, EndTransactionRequest,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::settings::SettingChange;
 use super::{CreateTopicRequest, TopicPartition};
 
 /// Answers as the [`CreateTopicRequest`] would be refused, and creates nothing.
@@ -30,19 +31,6 @@ pub struct AlterTopicRequest {
     pub changes: Vec<(String, SettingChange)>,
     /// Only say whether it would be refused.
     pub validate_only: bool,
-}
-
-/// What to do to one setting.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SettingChange {
-    /// Give it this value.
-    Set(String),
-    /// Return it to its default.
-    Unset,
-    /// Add these comma-separated items to a list.
-    Append(String),
-    /// Take these comma-separated items out of a list.
-    Subtract(String),
 }
 
 /// Moves the start of a partition forward, and answers with where it starts then.

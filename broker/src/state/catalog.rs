@@ -1,13 +1,12 @@
 //! What no log can tell: which topics exist, who holds them, and which ids have been used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
 use super::compacted::Compacted;
-use super::holds::Hold;
 use super::partition::Remembered;
 use crate::api::{
     BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, History, Incarnation, MetadataRequest,
@@ -139,4 +138,20 @@ pub(crate) fn unknown_partition(partition: &TopicPartition, count: Option<usize>
         None => format!("there is no topic {topic:?}; create it first"),
     };
     BrokerError::new(ErrorCode::UnknownTopicOrPartition, message)
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Hold {
+    /// By name, so that it covers a topic that grows or is made anew.
+    pub topics: BTreeSet<Arc<str>>,
+    /// Where logs started when they were first held, unless that was 0.
+    pub starts: BTreeMap<LogId, i64>,
+    pub only_tombstones: bool,
+    pub transactional_ids: BTreeSet<Arc<str>>,
+}
+
+impl Hold {
+    pub fn start(&self, log: LogId) -> i64 {
+        self.starts.get(&log).copied().unwrap_or(0)
+    }
 }

@@ -1,13 +1,12 @@
 //! Groups that keep retention, compaction and expiry away from what they still need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use semel_storage::log::LogId;
-use serde::{Deserialize, Serialize};
 
 use super::State;
-use super::catalog::check_not_internal;
+use super::catalog::{Hold, check_not_internal};
 use super::groups::check_group;
 use super::logs::Logs;
 use crate::api::{BrokerError, ErrorCode, HeldPartition, HoldRequest, TopicPartition};
@@ -16,16 +15,6 @@ const MAX_HOLDS: usize = 10_000;
 const MAX_TOPICS: usize = 10_000;
 const MAX_IDS: usize = 16;
 const MAX_NAME_BYTES: usize = 1024;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Hold {
-    /// By name, so that it covers a topic that grows or is made anew.
-    topics: BTreeSet<Arc<str>>,
-    /// Where logs started when they were first held, unless that was 0.
-    starts: BTreeMap<LogId, i64>,
-    only_tombstones: bool,
-    pub transactional_ids: BTreeSet<Arc<str>>,
-}
 
 /// A group's hold on one log.
 pub(crate) struct Holder {
@@ -88,12 +77,6 @@ impl State {
             return Ok(());
         };
         Err(BrokerError::new(ErrorCode::InvalidRequest, message))
-    }
-}
-
-impl Hold {
-    fn start(&self, log: LogId) -> i64 {
-        self.starts.get(&log).copied().unwrap_or(0)
     }
 }
 

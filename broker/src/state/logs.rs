@@ -8,13 +8,12 @@ use semel_storage::encoding;
 use semel_storage::log::{LogId, LogSpec, Rewritten};
 use semel_storage::store::Group;
 
-use super::catalog::{Catalog, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
+use super::catalog::{Catalog, Hold, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
 use super::compacted::Compacted;
-use super::groups::Groups;
-use super::holds::Hold;
-use super::offsets::{CheckedOffsets, Offsets};
-use super::partition::{AbortedIndex, Partition};
-use crate::api::{ProducerIdentity, TopicMetadata, TopicPartition};
+use super::groups::{Commit, Groups};
+use super::offsets::{self, CheckedOffsets, Offsets};
+use super::partition::{AbortedIndex, Partition, Watermarks};
+use crate::api::{BrokerError, GroupOffsets, ProducerIdentity, TopicMetadata, TopicPartition};
 
 /// One group commit, and what readers may see once it is durable.
 #[derive(Default)]
@@ -27,13 +26,6 @@ pub(crate) struct Changes {
 pub(crate) enum TopicChange {
     Set(TopicMetadata, Vec<(LogId, AbortedIndex)>),
     Deleted(Arc<str>),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Watermarks {
-    pub start: i64,
-    pub high: i64,
-    pub stable: i64,
 }
 
 #[derive(Default)]
@@ -164,6 +156,14 @@ impl Logs {
                 self.changes.group.append_whole(log, batch.clone());
             }
         }
+    }
+
+    pub fn check_offsets(
+        &self,
+        sent: GroupOffsets,
+        commit: Commit,
+    ) -> Result<CheckedOffsets, BrokerError> {
+        offsets::check(sent, commit, &self.catalog, &self.groups)
     }
 
     /// Commits offsets: at once, or with this producer's transaction.

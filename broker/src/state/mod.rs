@@ -31,7 +31,7 @@ use self::coordinator::Coordinator;
 use self::groups::Commit;
 pub(crate) use self::groups::Ticket;
 use self::logs::Logs;
-pub(crate) use self::logs::{Changes, TopicChange, Watermarks};
+pub(crate) use self::logs::{Changes, TopicChange};
 pub(crate) use self::partition::AbortedIndex;
 pub(crate) use self::produce::{Destination, Joining};
 use crate::BrokerConfig;
@@ -39,6 +39,7 @@ use crate::api::{
     BrokerError, ErrorCode, OffsetCommitRequest, Request, Response, TransactResponse,
 };
 use crate::inspect::InspectedTransact;
+pub(crate) use partition::Watermarks;
 
 /// How often idle producers, ids and groups are looked for. That rides on requests and wakes nobody.
 const SWEEP_INTERVAL_MS: u64 = 60_000;
@@ -115,7 +116,7 @@ impl State {
                 coordinator.end(request, logs).map(Response::EndTransaction)
             }
             Request::OffsetCommit(OffsetCommitRequest { offsets }) => {
-                let checked = offsets::check(offsets, Commit::Plain, logs)?;
+                let checked = logs.check_offsets(offsets, Commit::Plain)?;
                 logs.write_offsets(checked, None);
                 Ok(Response::OffsetCommit(()))
             }

@@ -12,8 +12,7 @@ use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
-use super::groups::{Commit, check_group};
-use super::logs::Logs;
+use super::groups::{Commit, Groups, check_group};
 use super::record;
 use crate::api::{
     BrokerError, CommittedOffset, ErrorCode, GroupOffsets, OffsetFetchRequest, OffsetFetchResponse,
@@ -50,10 +49,11 @@ pub(super) struct CheckedOffsets {
 pub(super) fn check(
     sent: GroupOffsets,
     commit: Commit,
-    logs: &Logs,
+    catalog: &Catalog,
+    groups: &Groups,
 ) -> Result<CheckedOffsets, BrokerError> {
     let GroupOffsets { group, member, offsets } = sent;
-    logs.groups.check_commit(&group, member.as_ref(), commit)?;
+    groups.check_commit(&group, member.as_ref(), commit)?;
     if offsets.len() > MAX_OFFSETS_PER_COMMIT {
         let message = format!("commit at most {MAX_OFFSETS_PER_COMMIT} offsets at once");
         return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
@@ -67,7 +67,7 @@ pub(super) fn check(
             );
             return Err(BrokerError::new(ErrorCode::OffsetMetadataTooLarge, message));
         }
-        Ok((logs.catalog.log(&partition)?.0, committed))
+        Ok((catalog.log(&partition)?.0, committed))
     };
     Ok(CheckedOffsets { group, offsets: offsets.into_iter().map(check).collect::<Result<_, _>>()? })
 }

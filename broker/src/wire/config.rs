@@ -108,8 +108,8 @@ impl ListenConfig {
     }
 
     /// Sets the partitions of a topic whose creator names no count. The default is 1.
-    pub fn default_partitions(mut self, partitions: i32) -> Self {
-        self.default_partitions = partitions;
+    pub fn default_partitions(mut self, partitions: u32) -> Self {
+        self.default_partitions = partitions.try_into().unwrap_or(i32::MAX);
         self
     }
 

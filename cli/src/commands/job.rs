@@ -98,9 +98,9 @@ fn offset(text: &str) -> Result<(TopicPartition, i64), &'static str> {
 
 fn start_from(text: &str) -> Result<StartFrom, &'static str> {
     match text.parse() {
-        Ok(Position::Earliest) => Ok(StartFrom::Beginning),
-        Ok(Position::Latest) => Ok(StartFrom::End),
-        Ok(Position::Time(ms)) => Ok(StartFrom::Timestamp(ms)),
+        Ok(Position::Earliest) => Ok(StartFrom::Earliest),
+        Ok(Position::Latest) => Ok(StartFrom::Latest),
+        Ok(Position::Time(ms)) => Ok(StartFrom::TimestampMs(ms)),
         Ok(Position::Offset(_)) | Err(_) => {
             Err("use earliest, latest, or a UTC time such as 2026-01-31T09:30:00Z")
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use semel::cli::is_hidden;
+use semel::internal::is_hidden;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 

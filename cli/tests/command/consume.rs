@@ -54,7 +54,7 @@ fn reading_starts_and_stops_where_it_is_told() {
     let (broker, semel) = Broker::start();
     semel.run("topic create t --partitions 2");
     let record = |(value, second): (_, i64)| {
-        ProducerRecord::new("t").partition(1).value(value).timestamp(second * 1000)
+        ProducerRecord::new("t").partition(1).value(value).timestamp_ms(second * 1000)
     };
     broker.send([("a", 10), ("b", 20), ("c", 30)].map(record));
     semel.produce("t", "zero\n");

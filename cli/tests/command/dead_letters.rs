@@ -34,7 +34,7 @@ fn failed_on(values: &[&str]) -> (Broker, Semel) {
 
 /// A letter as a job would write it, of the record at an offset of `in`.
 fn letter<'a>(partition: &'a str, offset: &'a str, value: &'a str) -> ProducerRecord<'a> {
-    let record = ProducerRecord::new("copy-dead-letters").timestamp(5).value(value);
+    let record = ProducerRecord::new("copy-dead-letters").timestamp_ms(5).value(value);
     let record = record.header("semel.topic", "in").header("semel.partition", partition);
     record.header("semel.offset", offset).header("semel.step", "s").header("semel.error", "e")
 }
@@ -42,7 +42,8 @@ fn letter<'a>(partition: &'a str, offset: &'a str, value: &'a str) -> ProducerRe
 #[test]
 fn letters_go_back_as_they_were_and_only_once() {
     let (broker, semel) = failed_on(&["1"]);
-    let odd = ProducerRecord::new("in").partition(1).timestamp(7).key("k").value("x\u{1b}\u{202e}");
+    let odd =
+        ProducerRecord::new("in").partition(1).timestamp_ms(7).key("k").value("x\u{1b}\u{202e}");
     broker.send([odd.header("semel.topic", "out").null_header("n")]);
     assert_eq!(run_job(&broker, false), 1);
     let listed = semel.run("dead-letters list copy");

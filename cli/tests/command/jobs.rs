@@ -16,7 +16,10 @@ async fn run_job(semel: &Semel, seconds: &[i64], finish: bool) -> Option<u64> {
     let app = Runtime::embedded(semel.path("data")).shards(2).start(&job).await.unwrap();
     let producer = app.client().producer(ProducerConfig::new()).await.unwrap();
     for second in seconds {
-        producer.send(ProducerRecord::new("in").value("a").timestamp(second * 1000)).await.unwrap();
+        producer
+            .send(ProducerRecord::new("in").value("a").timestamp_ms(second * 1000))
+            .await
+            .unwrap();
     }
     producer.close().await.unwrap();
     if finish { app.finish().await } else { app.drain().await }.unwrap();

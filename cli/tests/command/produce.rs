@@ -1,4 +1,5 @@
-use semel::client::{ListenConfig, partition_for_key};
+use semel::client::ListenConfig;
+use semel::internal::partition_for_key;
 use serde_json::json;
 
 use crate::support::{Broker, Semel, failed, numbered, succeeded};

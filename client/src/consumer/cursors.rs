@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{ConsumerRecord, FetchedBatch};
 use crate::backend::Fetched;
 use crate::error::Result;
 use crate::offsets::Offsets;
+use crate::reading::{ConsumerRecord, FetchedBatch};
 use crate::topic::TopicPartition;
 
 #[derive(Default)]

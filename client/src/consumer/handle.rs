@@ -1,4 +1,5 @@
 use std::borrow::Borrow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,15 +10,15 @@ use std::time::Duration;
 use futures::Stream;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::ConsumerEvent;
 use super::cursors::Cursors;
-use super::group::Unsent;
-use super::subscription::Subscription;
-use super::{ConsumerConfig, ConsumerEvent, ConsumerRecord, FetchedBatch, MissingOffset};
-use crate::backend::{Fetched, Place, Reader};
+use crate::backend::{Fetched, Membership, Place, Reader};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
+use crate::reading::{ConsumerConfig, ConsumerRecord, FetchedBatch, MissingOffset, Unsent};
 use crate::topic::TopicPartition;
 
 /// The longest that one fetch waits. Data ends the wait at once.
@@ -318,4 +319,14 @@ impl fmt::Debug for Consumer {
             .field("positions", &self.positions())
             .finish_non_exhaustive()
     }
+}
+
+pub(super) struct Subscription {
+    pub membership: Box<dyn Membership>,
+    /// Revoked partitions, and what keeps the group waiting for them.
+    pub leaving: Option<(Vec<TopicPartition>, oneshot::Sender<()>)>,
+    /// Assigned partitions that have no position yet. The others are read meanwhile.
+    pub arriving: BTreeSet<TopicPartition>,
+    /// The look-up of their positions. The mutex is never locked; it makes the consumer `Sync`.
+    pub starts: Mutex<Option<BoxFuture<'static, Result<Offsets>>>>,
 }

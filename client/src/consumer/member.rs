@@ -10,10 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
 
-use super::{ConsumerConfig, GroupMetadata};
-use crate::backend::{Change, Membership};
-use crate::client::Client;
+use crate::backend::{Backend, Change, Membership};
 use crate::error::{Action, Error, ErrorKind, Result};
+use crate::reading::{ConsumerConfig, GroupMetadata};
 
 /// How often a member shows that it is alive, however long its owner is busy.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -52,20 +51,22 @@ struct Inbox {
     waker: Waker,
 }
 
-impl Client {
-    /// Joins the config's group, which shares out the partitions of `topic`.
-    #[doc(hidden)]
-    pub async fn join(&self, config: ConsumerConfig, topic: &str) -> Result<Member> {
+impl Member {
+    pub(crate) async fn join(
+        backend: &dyn Backend,
+        config: ConsumerConfig,
+        topic: &str,
+    ) -> Result<Self> {
         config.check()?;
         let settings =
             config.member_settings().ok_or_else(|| Error::misuse("set a group to join"))?;
-        let (group, reader) = (settings.group.clone(), self.backend.reader(&config).await?);
+        let (group, reader) = (settings.group.clone(), backend.reader(&config).await?);
         let membership = reader.join(settings, [topic.into()].into()).await?;
         let inbox = Inbox { changes: VecDeque::new(), failure: None, waker: Waker::noop().clone() };
         let shared =
             Arc::new(Shared { group, membership, inbox: inbox.into(), changed: Notify::new() });
         let task = tokio::spawn(shared.clone().listen()).abort_handle();
-        Ok(Member(Arc::new(Keeper { shared, task })))
+        Ok(Self(Arc::new(Keeper { shared, task })))
     }
 }
 

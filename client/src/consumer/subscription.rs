@@ -5,44 +5,17 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
-use super::handle::starting_positions;
-use super::{Consumer, ConsumerRecord, GroupMetadata};
-use crate::backend::{Change, Membership};
+use super::Consumer;
+use super::handle::{Subscription, starting_positions};
+use crate::backend::Change;
 use crate::error::{Error, Result};
-use crate::offsets::Offsets;
+use crate::reading::{ConsumerEvent, GroupMetadata};
 use crate::topic::TopicPartition;
 
 const MAX_TOPICS: usize = 10_000;
 const MAX_TOPIC_BYTES: usize = 249;
-
-/// What [`Consumer::next_event`] gives. No list of partitions is empty.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum ConsumerEvent {
-    /// The next record.
-    Record(ConsumerRecord),
-    /// These are the consumer's now, beside any that it had. They have positions and have given
-    /// no record yet, so this is the time to seek or pause.
-    Assigned(Vec<TopicPartition>),
-    /// These stay the consumer's until it next reads, so this is the time to commit.
-    Revoked(Vec<TopicPartition>),
-    /// These may be another member's already, so it is too late to commit.
-    Lost(Vec<TopicPartition>),
-}
-
-pub(super) struct Subscription {
-    pub membership: Box<dyn Membership>,
-    /// Revoked partitions, and what keeps the group waiting for them.
-    leaving: Option<(Vec<TopicPartition>, oneshot::Sender<()>)>,
-    /// Assigned partitions that have no position yet. The others are read meanwhile.
-    arriving: BTreeSet<TopicPartition>,
-    /// The look-up of their positions. The mutex is never locked; it makes the consumer `Sync`.
-    starts: Mutex<Option<BoxFuture<'static, Result<Offsets>>>>,
-}
 
 impl Consumer {
     /// Reads these topics as a member of the group, which shares their partitions out among its

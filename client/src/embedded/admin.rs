@@ -8,12 +8,12 @@ use semel_broker::api::{self, CleanupPolicy, SettingChange, TopicConfig};
 use super::connection::Connection;
 use super::convert;
 use super::group::decode_assignment;
-use crate::admin::{
+use crate::backend::Administrator;
+use crate::error::{Error, ErrorKind, Result};
+use crate::info::{
     GroupInfo, GroupListing, GroupState, HeldPartition, Hold, MemberInfo, PartitionStorage,
     ProducerInfo, TransactionInfo, TransactionState,
 };
-use crate::backend::Administrator;
-use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 

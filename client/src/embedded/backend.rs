@@ -9,10 +9,10 @@ use super::host::Host;
 use super::producer::EmbeddedWriter;
 use super::reader::EmbeddedReader;
 use crate::backend::{Administrator, Backend, Reader, Writer};
-use crate::consumer::ConsumerConfig;
 use crate::directory::DirectoryConfig;
 use crate::error::Result;
-use crate::producer::ProducerSettings;
+use crate::reading::ConsumerConfig;
+use crate::writing::ProducerSettings;
 
 /// A broker in this process, and one way to reach it.
 pub(crate) struct Embedded {

@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind};
 use crate::offsets::Offsets;
 use crate::topic::{TopicInfo, TopicPartition};
 
-pub(super) fn partition(partition: &TopicPartition) -> api::TopicPartition {
+pub(crate) fn partition(partition: &TopicPartition) -> api::TopicPartition {
     api::TopicPartition::new(partition.topic.clone(), count(partition.partition()))
 }
 
@@ -66,7 +66,7 @@ pub(super) fn mismatched_reply() -> BrokerError {
 }
 
 /// Not a `From` impl, which would put the broker's type in the public API.
-pub(super) fn error(error: BrokerError) -> Error {
+pub(crate) fn error(error: BrokerError) -> Error {
     use ErrorCode::*;
     let kind = match error.code {
         OffsetOutOfRange => ErrorKind::OffsetOutOfRange,

@@ -16,9 +16,9 @@ use super::connection::{Connection, retrying};
 use super::convert;
 use super::group::EmbeddedMembership;
 use crate::backend::{Fetched, Membership, Place, Reader};
-use crate::consumer::{ConsumerConfig, FetchedBatch, Isolation, MemberSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
+use crate::reading::{ConsumerConfig, FetchedBatch, Isolation, MemberSettings};
 use crate::topic::TopicPartition;
 
 /// A fetch stops decompressing at this many times its size limit, and leaves the rest for later.

@@ -5,9 +5,9 @@ use async_trait::async_trait;
 use super::cluster::{ASKING, CHANGING, Cluster, answer};
 use super::groups::committed;
 use super::offsets::distinct;
-use crate::admin::{GroupInfo, GroupListing, ProducerInfo, TransactionInfo};
 use crate::backend::Administrator;
 use crate::error::{Error, ErrorKind, Result};
+use crate::info::{GroupInfo, GroupListing, ProducerInfo, TransactionInfo};
 use crate::offsets::Offsets;
 use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 

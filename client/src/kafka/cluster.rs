@@ -5,21 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::KafkaConfig;
 use super::fault::{Code, Fault};
 use super::native::{Answer, Handle, Notice, Opener};
-use super::producer::KafkaWriter;
-use super::reader::KafkaReader;
 use super::settings::Settings;
-use super::topics::KnownTopics;
-use crate::backend::{Administrator, Backend, Reader, Writer};
-use crate::client::Client;
-use crate::consumer::ConsumerConfig;
 use crate::error::{Action, Error, ErrorKind, Result};
-use crate::producer::ProducerSettings;
+use crate::topic::TopicPartition;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -46,27 +39,6 @@ pub(super) struct Cluster {
     is_closed: AtomicBool,
 }
 
-impl Client {
-    /// Connects to Apache Kafka, or to a Semel broker in another process. It fails if no broker
-    /// answers within 15 s, or if the cluster refuses the login.
-    pub async fn kafka(config: KafkaConfig) -> Result<Self> {
-        config.check()?;
-        let opener = Opener { trouble: Arc::default(), tokens: config.tokens.clone() };
-        let cluster = Cluster {
-            look_ups: open(&opener, Settings::for_look_ups(&config, None), drop).await?,
-            config,
-            opener,
-            known: KnownTopics::default(),
-            recent_topics: Mutex::default(),
-            topics_version: AtomicU64::new(0),
-            group_clients: tokio::sync::Mutex::default(),
-            is_closed: AtomicBool::new(false),
-        };
-        cluster.greet().await?;
-        Ok(Self::new(Arc::new(cluster)))
-    }
-}
-
 pub(super) async fn open(
     opener: &Opener,
     settings: Settings,
@@ -85,6 +57,28 @@ pub(super) async fn answer<T>(request: std::result::Result<Answer<T>, Fault>) ->
 }
 
 impl Cluster {
+    pub async fn connect(config: KafkaConfig) -> Result<Self> {
+        config.check()?;
+        let opener = Opener { trouble: Arc::default(), tokens: config.tokens.clone() };
+        let cluster = Self {
+            look_ups: open(&opener, Settings::for_look_ups(&config, None), drop).await?,
+            config,
+            opener,
+            known: KnownTopics::default(),
+            recent_topics: Mutex::default(),
+            topics_version: AtomicU64::new(0),
+            group_clients: tokio::sync::Mutex::default(),
+            is_closed: AtomicBool::new(false),
+        };
+        cluster.greet().await?;
+        Ok(cluster)
+    }
+
+    pub async fn disconnect(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.group_clients.lock().await.clear();
+    }
+
     async fn greet(&self) -> Result<()> {
         let (start, brokers) = (Instant::now(), &self.config.brokers);
         let patience = self.config.timeout.min(CONNECT_TIMEOUT);
@@ -214,32 +208,43 @@ pub(super) fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 
-#[async_trait]
-impl Backend for Arc<Cluster> {
-    async fn writer(&self, settings: ProducerSettings) -> Result<Box<dyn Writer>> {
-        self.check_open()?;
-        Ok(Box::new(KafkaWriter::start(self.clone(), settings).await?))
-    }
+const MAX_KNOWN_TOPICS: usize = 100_000;
 
-    async fn reader(&self, config: &ConsumerConfig) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new(KafkaReader::new(self.clone(), config.clone())))
-    }
+/// The partition counts that one of librdkafka's clients has seen. Asked about a partition that
+/// it has not seen, librdkafka waits for it to appear instead of saying that it is missing.
+#[derive(Default)]
+pub(super) struct KnownTopics(Mutex<HashMap<Arc<str>, u32>>);
 
-    fn administrator(&self) -> Arc<dyn Administrator> {
-        self.clone()
-    }
-
-    fn now_ms(&self) -> i64 {
-        now_ms()
-    }
-
-    fn is_remote(&self) -> bool {
-        true
-    }
-
-    async fn close(&self) -> Result<()> {
-        self.is_closed.store(true, Ordering::Relaxed);
-        self.group_clients.lock().await.clear();
+impl KnownTopics {
+    /// Fails unless all these partitions exist.
+    pub async fn check(
+        &self,
+        cluster: &Cluster,
+        client: &Handle,
+        partitions: &[TopicPartition],
+    ) -> Result<()> {
+        for at in partitions {
+            if self.0.lock().get(at.topic()).is_some_and(|count| at.partition() < *count) {
+                continue;
+            }
+            let count = cluster.shape(client, at.topic()).await?.partitions;
+            if at.partition() >= count {
+                let (name, partition) = (at.topic(), at.partition());
+                let cause = format!(
+                    "topic {name:?} has no partition {partition}; choose one below {count}"
+                );
+                return Err(Error::new(ErrorKind::UnknownTopic, cause));
+            }
+            let mut known = self.0.lock();
+            if known.len() == MAX_KNOWN_TOPICS {
+                known.clear();
+            }
+            known.insert(at.topic.clone(), count);
+        }
         Ok(())
+    }
+
+    pub fn forget(&self, topic: &str) {
+        self.0.lock().remove(topic);
     }
 }

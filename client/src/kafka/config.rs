@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::keys;
 use super::oauth::{OAuthToken, TokenSource};
-use super::settings;
 use crate::error::{Error, Result};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ impl KafkaConfig {
     /// suits. It overrides what a producer's or consumer's own config says. A setting on which a
     /// guarantee rests is refused.
     pub fn set(mut self, key: impl AsRef<str>, value: impl Into<String>) -> Self {
-        self.settings.insert(settings::usual_name(key.as_ref()).into(), value.into());
+        self.settings.insert(keys::usual_name(key.as_ref()).into(), value.into());
         self
     }
 
@@ -77,7 +77,7 @@ impl KafkaConfig {
         } else if has_login && !uses_sasl {
             "a login needs security.protocol; set it to sasl_ssl or sasl_plaintext".into()
         } else {
-            return self.settings.keys().try_for_each(|key| settings::check_allowed(key));
+            return self.settings.keys().try_for_each(|key| keys::check_allowed(key));
         };
         Err(Error::config(cause))
     }

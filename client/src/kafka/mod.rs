@@ -4,11 +4,13 @@
 //! is answered through a queue that such a thread serves.
 
 mod admin;
+mod backend;
 mod cluster;
 mod config;
 mod fault;
 mod fetch;
 mod groups;
+mod keys;
 mod member;
 mod native;
 mod oauth;

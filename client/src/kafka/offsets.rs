@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::cluster::{ASKING, CHANGING, Cluster, answer};
 use super::native::Entry;
 use crate::backend::Place;
-use crate::consumer::Isolation;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
+use crate::reading::Isolation;
 use crate::topic::TopicPartition;
 
 /// librdkafka refuses a list that names a partition twice.

@@ -11,9 +11,9 @@ use super::cluster::Cluster;
 use super::fetch::Fetcher;
 use super::member::KafkaMembership;
 use crate::backend::{Fetched, Membership, Place, Reader};
-use crate::consumer::{ConsumerConfig, MemberSettings};
 use crate::error::Result;
 use crate::offsets::Offsets;
+use crate::reading::{ConsumerConfig, MemberSettings};
 use crate::topic::TopicPartition;
 
 pub(super) struct KafkaReader {

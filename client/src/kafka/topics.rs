@@ -1,61 +1,18 @@
 //! Describing, creating and changing topics.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 
 use super::cluster::{ASKING, CHANGING, Cluster, answer};
 use super::native::{Handle, Shape};
 use crate::error::{Error, ErrorKind, Result};
-use crate::topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
+use crate::topic::{NewTopic, TopicInfo, TopicSetting};
 
 /// How long a change may take to reach every broker.
 const PROPAGATION: Duration = Duration::from_secs(10);
 
-const MAX_KNOWN_TOPICS: usize = 100_000;
 const MIN_IN_SYNC: &str = "min.insync.replicas";
-
-/// The partition counts that one of librdkafka's clients has seen. Asked about a partition that
-/// it has not seen, librdkafka waits for it to appear instead of saying that it is missing.
-#[derive(Default)]
-pub(super) struct KnownTopics(Mutex<HashMap<Arc<str>, u32>>);
-
-impl KnownTopics {
-    /// Fails unless all these partitions exist.
-    pub async fn check(
-        &self,
-        cluster: &Cluster,
-        client: &Handle,
-        partitions: &[TopicPartition],
-    ) -> Result<()> {
-        for at in partitions {
-            if self.0.lock().get(at.topic()).is_some_and(|count| at.partition() < *count) {
-                continue;
-            }
-            let count = cluster.shape(client, at.topic()).await?.partitions;
-            if at.partition() >= count {
-                let (name, partition) = (at.topic(), at.partition());
-                let cause = format!(
-                    "topic {name:?} has no partition {partition}; choose one below {count}"
-                );
-                return Err(Error::new(ErrorKind::UnknownTopic, cause));
-            }
-            let mut known = self.0.lock();
-            if known.len() == MAX_KNOWN_TOPICS {
-                known.clear();
-            }
-            known.insert(at.topic.clone(), count);
-        }
-        Ok(())
-    }
-
-    pub fn forget(&self, topic: &str) {
-        self.0.lock().remove(topic);
-    }
-}
 
 impl Cluster {
     pub async fn shape(&self, client: &Handle, name: &str) -> Result<Shape> {

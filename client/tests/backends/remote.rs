@@ -46,7 +46,7 @@ pub async fn a_member_needs_a_generation_and_an_offset(rig: Rig) {
 
 pub async fn a_timestamp_of_zero_does_not_become_the_present(rig: Rig) {
     let producer = rig.producer(ProducerConfig::new()).await;
-    producer.send(record(&rig.out(0), "v").timestamp(0)).await.unwrap();
+    producer.send(record(&rig.out(0), "v").timestamp_ms(0)).await.unwrap();
     let mut consumer = rig.consumer(read_committed(), &[rig.out(0)]).await;
-    assert_eq!(consumer.recv().await.unwrap().timestamp, 1);
+    assert_eq!(consumer.recv().await.unwrap().timestamp_ms, 1);
 }

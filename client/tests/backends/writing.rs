@@ -11,14 +11,14 @@ pub async fn records_come_back_as_they_were_sent(rig: Rig) {
     for (round, codec) in (0..).zip([None, Gzip, Snappy, Lz4, Zstd]) {
         let producer = rig.producer(ProducerConfig::new().compression(codec)).await;
         let blank = || ProducerRecord::new(at.topic()).partition(1);
-        let full = blank().key("k").value(&long).timestamp(42).header("h", "").null_header("h");
+        let full = blank().key("k").value(&long).timestamp_ms(42).header("h", "").null_header("h");
         producer.send(full).await.unwrap();
         producer.send(blank().key("").value("")).await.unwrap();
         let last = producer.send(blank()).await.unwrap().await.unwrap();
         assert_eq!((&last.partition, last.offset), (&at, Some(round * 3 + 2)));
 
         let full = consumer.recv().await.unwrap();
-        assert_eq!((full.offset, full.timestamp, text(&full)), (round * 3, 42, long.clone()));
+        assert_eq!((full.offset, full.timestamp_ms, text(&full)), (round * 3, 42, long.clone()));
         let headers: Vec<_> = full.headers.iter().map(|it| (&*it.name, it.value.clone())).collect();
         assert_eq!(headers, [("h", Some(Bytes::new())), ("h", Option::None)]);
         for expected in [Some(Bytes::new()), Option::None] {

@@ -189,7 +189,7 @@ async fn offsets_are_found_by_time() {
     let rig = Rig::new().await;
     let producer = rig.producer(ProducerConfig::new()).await;
     for timestamp in [10, 20, 30] {
-        producer.send(record(&out(0), "v").timestamp(timestamp)).await.unwrap();
+        producer.send(record(&out(0), "v").timestamp_ms(timestamp)).await.unwrap();
     }
     producer.flush().await.unwrap();
     let consumer = rig.consumer(ConsumerConfig::new(), &[]).await;

@@ -17,7 +17,7 @@ async fn records_come_back_whole_under_every_codec() {
         let producer = rig.producer(ProducerConfig::new().compression(compression)).await;
         let bare = || ProducerRecord::new("out").partition(0);
         let full = bare().key("k").value(&long).header("h", "1").header("h", "").null_header("é");
-        for record in [full.timestamp(7), bare(), bare().key("").value("")] {
+        for record in [full.timestamp_ms(7), bare(), bare().key("").value("")] {
             producer.send(record).await.unwrap();
         }
         producer.flush().await.unwrap();
@@ -35,7 +35,7 @@ async fn records_come_back_whole_under_every_codec() {
         let headers: Vec<_> =
             records[0].headers.iter().map(|h| (&*h.name, h.value.as_deref())).collect();
         assert_eq!(headers, [("h", some("1")), ("h", some("")), ("é", null)]);
-        assert_eq!(records[0].timestamp, 7);
+        assert_eq!(records[0].timestamp_ms, 7);
 
         let mut consumer = rig.consumer(ConsumerConfig::new().fetch_bytes(5_000), &[out(0)]).await;
         let batches = consumer.poll_batches(SECOND).await.unwrap();

@@ -46,11 +46,11 @@ fn main() -> ExitCode {
         .iter()
         .map(|path| args.format.apply(args.reading.apply(FileSource::records(path))));
     args.job.program(&job).load(&sessions::clicks(), files).run_and_report(async |app, out| {
-        match app.records(&sessions::late_clicks()).await?.len() {
+        match app.read(&sessions::late_clicks()).await?.len() {
             0 => {}
             late => eprintln!("late clicks: {late}; they are in topic late-clicks"),
         }
-        let mut closed = app.records(&sessions::sessions()).await?;
+        let mut closed = app.read(&sessions::sessions()).await?;
         closed.sort();
         for (_, Session { user, start, end, clicks }) in closed {
             writeln!(out, "{}\t{start}\t{end}\t{clicks}", escaped(&user))?;

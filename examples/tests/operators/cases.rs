@@ -168,7 +168,7 @@ pub async fn timers_fire_unless_cancelled(rig: &Rig) -> Result<(), Error> {
     let hour = 3_600_000;
     app.put(&delays, [("a", 300), ("b", hour), ("c", hour), ("d", hour), ("b", -1), ("d", 300)])
         .await?;
-    while app.records(&events).await?.len() < 3 {
+    while app.read(&events).await?.len() < 3 {
         tokio::time::sleep(TEN * 10).await;
     }
     app.drain().await?;

@@ -73,7 +73,7 @@ impl Rig {
     pub async fn client(&self) -> Result<Client, Error> {
         Ok(match (&self.data, &self.brokers) {
             (Some(data), _) => Client::open(data.path()).await?,
-            (None, brokers) => Client::kafka(brokers.as_str().into()).await?,
+            (None, brokers) => Client::kafka(brokers.as_str()).await?,
         })
     }
 
@@ -120,7 +120,7 @@ impl Running {
         topic: &Topic<Text, V>,
         expected: impl IntoIterator<Item = (&str, V)>,
     ) -> Result<(), Error> {
-        let mut found = self.records(topic).await?;
+        let mut found = self.read(topic).await?;
         found.sort_by(|a, b| a.0.cmp(&b.0));
         let expected = expected.into_iter().map(|(key, value)| (key.into(), value));
         assert_eq!(found, Vec::from_iter(expected), "in {}", topic.name());

@@ -7,13 +7,11 @@
 //!
 //! Timers [fire](Engine::fire) and calls [complete](Engine::complete) in wave 0 of a pass without input.
 
-mod exposed;
 mod key_text;
 mod plan;
 mod shard;
 mod topology;
 
-pub use exposed::{Exposed, JsonValue};
 pub use key_text::{KeyPart, encode_key};
 pub use plan::{Known, Plan};
 pub use shard::{Engine, Io};
@@ -24,7 +22,7 @@ pub use crate::error::Cause;
 pub use crate::graph::{DeclaredChanges, ShuffleSpec};
 pub use crate::placement::{Placement, Placer};
 pub use crate::record::{InputId, Inputs};
-pub use crate::state::StoreReader;
+pub use crate::state::{Exposed, JsonValue, StoreReader};
 pub use crate::steps::{Failure, Outputs, Parcel, WritePair};
 pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, SliceStats, StoreId, StoreSlice, StoreSpec, WriteEntry,

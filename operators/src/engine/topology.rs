@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use crate::Job;
 use crate::graph::Graph;
 
 /// The steps of a job, in an order in which each comes after those that feed it.
@@ -139,5 +140,12 @@ fn quoted(text: &str) -> String {
         true => format!("\"{text}\""),
         false if text.is_empty() => "\" \"".into(),
         false => format!("\"{}\"", text.chars().map(coded).collect::<String>()),
+    }
+}
+
+impl Job {
+    /// The pipeline as a [Mermaid](https://mermaid.js.org) flowchart.
+    pub fn to_mermaid(&self) -> String {
+        Topology::of(&self.graph.lock()).mermaid()
     }
 }

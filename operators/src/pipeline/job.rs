@@ -5,19 +5,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Keyed, Lookup, Stream, Table};
-use crate::engine::Topology;
-use crate::graph::{Graph, Node, topic_index};
+use crate::graph::{Graph, Node};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
-use crate::record::Inputs;
-use crate::steps::{Expire, Keep, Read, Sweep};
+use crate::state::Cell;
+use crate::steps::{Expire, Keep, Sweep};
 use crate::store::{Layout, StoreId, upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
-use crate::topic::{InputRecord, TopicSpec};
-use crate::{
-    Expiring, Key, ListState, MapState, OnError, SideOutput, State, StepError, Topic, ValueState,
-};
+use crate::{Expiring, Key, ListState, MapState, OnError, SideOutput, State, ValueState};
 
 /// The description of a pipeline. A runtime starts it.
 ///
@@ -46,11 +41,6 @@ impl Job {
         self.graph.lock().name.clone()
     }
 
-    /// The pipeline as a [Mermaid](https://mermaid.js.org) flowchart.
-    pub fn to_mermaid(&self) -> String {
-        Topology::of(&self.graph.lock()).mermaid()
-    }
-
     /// Sets what happens when a step fails, for the steps that do not say so themselves.
     #[must_use]
     pub fn on_error(self, on_error: OnError) -> Self {
@@ -58,76 +48,28 @@ impl Job {
         self
     }
 
-    /// The values of a topic's committed records. Keys are not decoded.
-    pub fn read<K: 'static, V: Send + 'static>(&self, topic: &Topic<K, V>) -> Stream<V> {
-        let codecs = topic.clone();
-        self.source(topic.spec(), move |record, inputs| codecs.decode_value(record, inputs))
-    }
-
-    /// The keys and values of a topic's committed records.
-    pub fn read_keyed<K: Send + 'static, V: Send + 'static>(
-        &self,
-        topic: &Topic<K, V>,
-    ) -> Keyed<K, V> {
-        let codecs = topic.clone();
-        let pairs = self.source(topic.spec(), move |record, inputs| {
-            Ok((codecs.decode_key(record, inputs)?, codecs.decode_value(record, inputs)?))
-        });
-        pairs.into_keyed()
-    }
-
-    /// As [`read_keyed`](Self::read_keyed), with a null value as `None`: the changes to a table.
-    pub fn read_changes<K: Send + 'static, V: Send + 'static>(
-        &self,
-        topic: &Topic<K, V>,
-    ) -> Keyed<K, Option<V>> {
-        let codecs = topic.clone();
-        self.source(topic.spec(), move |record, inputs| codecs.decode_change(record, inputs))
-            .into_keyed()
-    }
-
-    /// The latest value of each of a topic's keys, in the store `name`. A null value deletes its key.
-    pub fn read_table<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Table<K, V> {
-        self.read_changes(topic).into_table(name)
-    }
-
-    /// As [`read_table`](Self::read_table), with a whole copy on every shard, so that any stream can
-    /// [look things up](Stream::look_up) without a shuffle. It is for small tables, and is
-    /// [loaded first](Table::load_first).
-    pub fn read_lookup<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Lookup<K, V> {
-        Lookup::new(name, self.read_changes(topic))
-    }
-
-    fn source<T: Send + 'static>(
-        &self,
-        topic: &TopicSpec,
-        decode: impl Fn(&InputRecord<'_>, &dyn Inputs) -> Result<T, StepError> + Send + Sync + 'static,
-    ) -> Stream<T> {
-        let mut graph = self.graph.lock();
-        let (output, decode) = (graph.add_edge(), Arc::new(decode));
-        let build = move |_: &Graph| Read { output, decode: decode.clone() };
-        let input = topic_index(&mut graph.inputs, topic);
-        let (source, lineage) = (Some(input), Arc::new(Lineage::of_input(input)));
-        let node =
-            graph.add_node(Node { source, ..Node::new(format!("read {}", topic.name), 0, build) });
-        Stream { job: self.clone(), edge: output, node, wave: 0, lineage }
-    }
-
     /// Declares a store with one value for each key, for one [`Operator`](crate::Operator).
     ///
     /// The name finds the state again after a restart, so keep it when the code changes.
     pub fn value_state<K: Key, V: State>(&self, name: &str) -> ValueState<K, V> {
-        ValueState::declare(&mut self.graph.lock(), name)
+        let mut graph = self.graph.lock();
+        let store = graph.add_store::<K, V>(name, "value", Layout::Plain);
+        ValueState::of(graph.expose::<ValueState<K, V>>(store))
     }
 
     /// Declares a store with a map for each key, as [`value_state`](Self::value_state) does.
     pub fn map_state<K: Key, M: Key, V: State>(&self, name: &str) -> MapState<K, M, V> {
-        MapState::declare(&mut self.graph.lock(), name)
+        let mut graph = self.graph.lock();
+        let store = graph.add_store::<(K, M), V>(name, "map", Layout::Plain);
+        graph.place(&[store], Placement::by::<K>());
+        MapState::of(graph.expose::<MapState<K, M, V>>(store))
     }
 
     /// Declares a store with a list for each key, as [`value_state`](Self::value_state) does.
     pub fn list_state<K: Key, V: State>(&self, name: &str) -> ListState<K, V> {
-        ListState::declare(&mut self.graph.lock(), name)
+        let mut graph = self.graph.lock();
+        let store = graph.add_store::<K, Cell<V>>(name, "list", Layout::Cell);
+        ListState::of(graph.expose::<ListState<K, V>>(store))
     }
 
     /// Declares a further output for one [`Operator`](crate::Operator); see [`Stream::side`].

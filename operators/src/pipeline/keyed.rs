@@ -6,10 +6,11 @@ use super::Stream;
 use crate::builtin::Deduplicate;
 use crate::call::CallSpec;
 use crate::context::Extras;
+use crate::edges::{Edge, Input};
 use crate::graph::{Graph, located};
 use crate::operator::FnOperator;
 use crate::placement::Placement;
-use crate::steps::{Calls, Edge, Input, Pending, Process, Shuffle, Step};
+use crate::steps::{Calls, Pending, Process, Shuffle, Step};
 use crate::store::Layout;
 use crate::timers::{TimerStores, Timers};
 use crate::{
@@ -41,6 +42,41 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
         rekey(pairs.map(move |(key, value)| (key, map(value))))
     }
 
+    /// As [`map_values`](Self::map_values), or fails.
+    #[track_caller]
+    pub fn try_map_values<U: Send + 'static, E: Into<StepError>>(
+        self,
+        map: impl Fn(V) -> Result<U, E> + Send + Sync + 'static,
+    ) -> Keyed<K, U> {
+        let (pairs, rekey) = self.unkeyed();
+        rekey(pairs.try_map(move |(key, value)| map(value).map(|mapped| (key, mapped))))
+    }
+
+    /// As [`map_values`](Self::map_values), with a look at the key.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let spent = Job::new("example").read_keyed(&Topic::<Text, i64>::text("spent"));
+    /// let alerts = spent.map_with_key(|card, cents| format!("{card} has spent {cents}"));
+    /// ```
+    #[track_caller]
+    pub fn map_with_key<U: Send + 'static>(
+        self,
+        map: impl Fn(&K, V) -> U + Send + Sync + 'static,
+    ) -> Keyed<K, U> {
+        let (pairs, rekey) = self.unkeyed();
+        rekey(pairs.map(move |(key, value)| {
+            let mapped = map(&key, value);
+            (key, mapped)
+        }))
+    }
+
+    /// Looks at each pair, for logging. It sees those of aborted rounds too.
+    #[track_caller]
+    pub fn inspect(self, look: impl Fn(&K, &V) + Send + Sync + 'static) -> Self {
+        Self { pairs: self.pairs.inspect(move |(key, value)| look(key, value)), ..self }
+    }
+
     /// Keeps the pairs for which `keep` is true.
     #[track_caller]
     pub fn filter(self, keep: impl Fn(&K, &V) -> bool + Send + Sync + 'static) -> Self {
@@ -55,6 +91,12 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
     ) -> Keyed<K, U> {
         let (pairs, rekey) = self.unkeyed();
         rekey(pairs.filter_map(move |(key, value)| Some((key, map(value)?))))
+    }
+
+    /// The stream of values, without their keys.
+    #[track_caller]
+    pub fn values(self) -> Stream<V> {
+        self.pairs.map(|(_, value)| value)
     }
 
     /// The stream of keys and values.
@@ -315,5 +357,24 @@ impl<K: Clone + 'static, V: Clone + 'static> Clone for Keyed<K, V> {
     fn clone(&self) -> Self {
         // Timers belong to one operator.
         Self { pairs: self.pairs.clone(), timers: None, ..*self }
+    }
+}
+
+impl<K, V> Stream<(K, V)> {
+    /// Takes the first of each pair as the key.
+    pub fn into_keyed(self) -> Keyed<K, V> {
+        Keyed { pairs: self, on_own_shard: false, every_update: false, timers: None }
+    }
+}
+
+impl<T: Send + 'static> Stream<T> {
+    /// Gives each value a key. A stateful step that follows gets all values of a key on one shard,
+    /// however the input was partitioned.
+    #[track_caller]
+    pub fn key_by<K: Send + 'static>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> Keyed<K, T> {
+        self.map(move |value| (key(&value), value)).named(located("key_by")).into_keyed()
     }
 }

@@ -5,6 +5,7 @@ mod event_time;
 mod job;
 mod keyed;
 mod lookup;
+mod read;
 mod regrouped;
 mod stream;
 mod stream_joins;

@@ -1,10 +1,12 @@
+use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Job, Keyed};
+use super::Job;
+use crate::edges::{Edge, Input};
 use crate::graph::{Graph, Node, ShuffleSpec, located, topic_index};
 use crate::lineage::Lineage;
-use crate::steps::{Decorate, Edge, Input, Merge, Shuffle, Split, Step, Transform, Write};
+use crate::steps::{Decorate, Merge, Shuffle, Split, Step, Transform, Write};
 use crate::{Emitter, Key, OnError, Outgoing, Payload, SideOutput, StepError, Topic};
 
 /// Values of type `T` on their way through a job.
@@ -139,16 +141,6 @@ impl<T: Send + 'static> Stream<T> {
         let lineage = Arc::new(self.lineage.union(&other.lineage));
         let later = Self { wave: self.wave.max(other.wave), lineage, ..other };
         later.then(name, move |_, second, output| Merge { inputs: [first, second], output })
-    }
-
-    /// Gives each value a key. A stateful step that follows gets all values of a key on one shard,
-    /// however the input was partitioned.
-    #[track_caller]
-    pub fn key_by<K: Send + 'static>(
-        self,
-        key: impl Fn(&T) -> K + Send + Sync + 'static,
-    ) -> Keyed<K, T> {
-        self.map(move |value| (key(&value), value)).named(located("key_by")).into_keyed()
     }
 
     /// Writes the values to a topic, with null keys. Values that come straight from one input
@@ -313,18 +305,17 @@ impl<K: Key, V: Payload> Stream<(K, V)> {
             Self { wave, ..self }.then(name.into(), move |_, input, output| new(input, output));
         // The place in the code is left out, as any edit above it would move it.
         let step = name.split(" at ").next().unwrap_or(name);
-        let identity = format!("{step} of {} {}", K::shape(), std::any::type_name::<V>());
+        let identity = format!("{step} of {} {}", K::shape(), without_paths(type_name::<V>()));
         let spec = ShuffleSpec { step: crossed.node, wave, identity, before };
         crossed.job.graph.lock().shuffles.push(spec);
         Self { lineage: Arc::new(crossed.lineage.through(crossed.node)), ..crossed }
     }
 }
 
-impl<K, V> Stream<(K, V)> {
-    /// Takes the first of each pair as the key.
-    pub fn into_keyed(self) -> Keyed<K, V> {
-        Keyed { pairs: self, on_own_shard: false, every_update: false, timers: None }
-    }
+/// A type's name without its modules, which a move or another compiler would change.
+fn without_paths(name: &str) -> String {
+    let pieces = name.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+    pieces.filter(|piece| !piece.ends_with(':')).collect()
 }
 
 /// A second stream with a copy of every value.
@@ -339,4 +330,10 @@ impl<T> fmt::Debug for Stream<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Stream").field(&self.job.graph.lock().nodes[self.node].name).finish()
     }
+}
+
+#[test]
+fn a_shuffled_type_is_named_without_its_modules() {
+    let name = type_name::<(crate::Text, Option<Vec<[u8; 2]>>)>();
+    assert_eq!(without_paths(name), "(Text, Option<Vec<[u8; 2]>>)");
 }

@@ -2,9 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Keyed, Stream};
+use crate::edges::Edge;
 use crate::graph::Graph;
 use crate::state::{Queryable, Sealed};
-use crate::steps::{Aggregate, Edge, TableEdges};
+use crate::steps::{Aggregate, TableEdges};
 use crate::store::{Layout, StoreId};
 use crate::{Key, OnError, Payload, State, StepError, Topic};
 
@@ -57,12 +58,8 @@ impl<K: Key, V: State> Table<K, V> {
         name: &str,
         map: impl Fn(&K, V) -> Option<U> + Send + Sync + 'static,
     ) -> Table<K, U> {
-        let (changes, rekey) = self.changes().unkeyed();
-        let mapped = changes.map(move |(key, row)| {
-            let row = row.and_then(|row| map(&key, row));
-            (key, row)
-        });
-        let table = rekey(mapped).into_table(name);
+        let mapped = self.changes().map_with_key(move |key, row| map(key, row?));
+        let table = mapped.into_table(name);
         table.follow(self.store);
         table
     }

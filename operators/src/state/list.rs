@@ -2,8 +2,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::{Queryable, StoreReader, handle};
-use crate::graph::Graph;
-use crate::store::{self, Layout, Slice, StoreId};
+use crate::store::{self, Slice, StoreId};
 use crate::{Context, Key, State};
 
 handle! {
@@ -13,7 +12,7 @@ handle! {
 }
 
 /// A list is its bounds, stored under its key, and its values, stored under its key and their index.
-type Cell<V> = store::Cell<(u64, u64), V>;
+pub(crate) type Cell<V> = store::Cell<(u64, u64), V>;
 
 /// The list of one key.
 struct List<'a, V> {
@@ -59,9 +58,8 @@ impl<V: State> List<'_, V> {
 }
 
 impl<K: Key, V: State> ListState<K, V> {
-    pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        let store = graph.add_store::<K, Cell<V>>(name, "list", Layout::Cell);
-        Self { store: graph.expose::<Self>(store), types: PhantomData }
+    pub(crate) fn of(store: StoreId) -> Self {
+        Self { store, types: PhantomData }
     }
 
     fn open<'c, Out>(&self, cx: &'c mut Context<'_, K, Out>) -> List<'c, V> {

@@ -3,10 +3,8 @@ use std::ops::{Bound, RangeBounds};
 
 use super::{Expiring, Queryable, handle};
 use crate::error::misuse;
-use crate::graph::Graph;
 use crate::key::shard_of;
-use crate::placement::Placement;
-use crate::store::{KeyBytes, Layout, Slice, StoreId, after_prefix, successor};
+use crate::store::{KeyBytes, Slice, StoreId, after_prefix, successor};
 use crate::{AsKey, Context, Key, State};
 
 handle! {
@@ -18,12 +16,6 @@ handle! {
 }
 
 impl<K: Key, M: Key, V: State> MapState<K, M, V> {
-    pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        let store = graph.add_store::<(K, M), V>(name, "map", Layout::Plain);
-        graph.place(&[store], Placement::by::<K>());
-        Self::of(graph.expose::<Self>(store))
-    }
-
     pub(crate) fn of(store: StoreId) -> Self {
         Self { store, types: PhantomData }
     }

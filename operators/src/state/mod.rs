@@ -1,9 +1,12 @@
 //! Typed handles to stores, for operators and for queries.
 
+mod exposed;
 mod list;
 mod map;
 mod value;
 
+pub use exposed::{Exposed, JsonValue};
+pub(crate) use list::Cell;
 pub use list::ListState;
 pub use map::MapState;
 pub use value::ValueState;

@@ -1,8 +1,7 @@
 use std::marker::PhantomData;
 
 use super::{Expiring, Queryable, handle};
-use crate::graph::Graph;
-use crate::store::{Layout, StoreId};
+use crate::store::StoreId;
 use crate::{Context, Key, State};
 
 handle! {
@@ -11,11 +10,6 @@ handle! {
 }
 
 impl<K: Key, V: State> ValueState<K, V> {
-    pub(crate) fn declare(graph: &mut Graph, name: &str) -> Self {
-        let store = graph.add_store::<K, V>(name, "value", Layout::Plain);
-        Self::of(graph.expose::<Self>(store))
-    }
-
     pub(crate) fn of(store: StoreId) -> Self {
         Self { store, types: PhantomData }
     }

@@ -1,7 +1,8 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::record::{Item, Meta};
 use crate::store::StoreId;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
 use crate::call::{Answer, Call, CallOrigin, Completion, Request};
+use crate::edges::{Edge, Input};
 use crate::error::{attempt, misuse};
 use crate::record::{Item, Meta};
 use crate::store::StoreId;

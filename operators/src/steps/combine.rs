@@ -6,8 +6,9 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
 use crate::Key;
+use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::record::{Item, Meta};
 use crate::store::{Bucket, widen};

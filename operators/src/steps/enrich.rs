@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::record::Item;
 use crate::store::{Row, StoreId};

@@ -1,4 +1,5 @@
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::{Edge, Input};
 use crate::record::restore_input_order;
 
 /// Joins two streams into one, in the order of their input records.

@@ -3,7 +3,6 @@
 mod aggregate;
 mod calls;
 mod combine;
-mod edges;
 mod enrich;
 mod expire;
 mod merge;
@@ -22,7 +21,6 @@ use std::any::Any;
 pub(crate) use aggregate::{Aggregate, TableEdges};
 pub(crate) use calls::{Calls, Pending};
 pub(crate) use combine::Combine;
-pub(crate) use edges::{Edge, EdgeSpec, Edges, Input};
 pub(crate) use enrich::{JoinTable, JoinTables, LookUp};
 pub(crate) use expire::Expire;
 pub(crate) use merge::Merge;
@@ -40,6 +38,7 @@ pub(crate) use write::{Decorate, Write};
 pub use write::{Outgoing, Outputs};
 
 use crate::call::{Completion, Request};
+use crate::edges::Edges;
 use crate::error::Cause;
 use crate::record::{InputId, Inputs};
 use crate::store::Stores;

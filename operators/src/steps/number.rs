@@ -3,6 +3,10 @@ use std::ops::{AddAssign, Neg};
 use crate::{State, StepError};
 
 /// A number that [`sum`](crate::Keyed::sum) can add: an integer of up to 64 bits, or a float.
+#[diagnostic::on_unimplemented(
+    message = "`sum` cannot add up `{Self}`",
+    note = "give an integer of up to 64 bits or a float, not a reference to one; for other types use `fold`"
+)]
 pub trait Number: State + Copy + Default + Sealed {}
 
 pub trait Sealed: Sized {

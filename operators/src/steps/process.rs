@@ -1,8 +1,9 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
 use crate::context::{Extras, KeyedStores};
+use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::record::{Emitter, InputId, Item, Meta};
 use crate::time::Alarms;

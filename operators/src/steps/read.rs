@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use super::{Edge, Failure, Run, Step};
+use super::{Failure, Run, Step};
 use crate::StepError;
+use crate::edges::Edge;
 use crate::error::attempt;
 use crate::record::{Inputs, Item, Meta};
 use crate::topic::InputRecord;

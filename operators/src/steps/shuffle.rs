@@ -4,7 +4,8 @@ use std::mem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Edge, Edges, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::{Edge, Edges, Input};
 use crate::error::{Cause, attempt};
 use crate::key::shard_of;
 use crate::record::{InputId, Item, Meta, restore_input_order};
@@ -108,7 +109,8 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
         let mut batch = run.edges.take(self.input);
         if !batch.is_empty() && self.outboxes.is_empty() {
             self.last_lens.resize(run.shards as usize, 0);
-            self.outboxes.extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
+            self.outboxes
+                .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
         }
         if let Some(copy) = self.copy {
             self.outboxes.iter_mut().for_each(|outbox| outbox.extend(batch.iter().map(copy)));

@@ -1,4 +1,5 @@
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::{Edge, Input};
 use crate::record::Item;
 
 /// Sends `Ok` values one way and `Err` values the other.

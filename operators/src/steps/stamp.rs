@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use super::{Edge, Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
 use crate::StepError;
+use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::time::MAX_TIME_MS;
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use super::{Failure, Input, Run, Step};
+use super::{Failure, Run, Step};
+use crate::edges::Input;
 use crate::error::attempt;
 use crate::topic::EncodedRecord;
 use crate::{Metadata, StepError, Topic};
@@ -34,6 +35,11 @@ impl<'a> Outgoing<'a> {
     /// Adds a header.
     pub fn add_header(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) {
         self.record.headers.push((name.into(), Some(value.into())));
+    }
+
+    /// Adds a header whose value is null.
+    pub fn add_null_header(&mut self, name: impl Into<String>) {
+        self.record.headers.push((name.into(), None));
     }
 
     /// Adds the headers of the input record behind this one.

@@ -5,23 +5,13 @@
 
 use std::mem;
 
-use super::entry::{COPIED, KeyBytes, UNSAVED};
+use super::entry::{COPIED, UNSAVED};
+use super::slice::Held;
 use super::{LocalCopy, Slice, State, WriteEntry, successor};
 use crate::StepError;
 use crate::error::Cause;
 
 const LOAD_PAGE_ENTRIES: usize = 64;
-
-/// How much of its local copy a slice has in memory.
-#[derive(PartialEq)]
-pub(super) enum Held {
-    /// All, or there is no copy. Nothing is looked up there.
-    All,
-    /// At least the keys before this one.
-    Before(KeyBytes),
-    /// What eviction has left.
-    Some,
-}
 
 impl<V: State> Slice<V> {
     /// The copy, if it may have what memory lacks.

@@ -1,9 +1,8 @@
 //! Counts a slice's memory, and removes entries from it: deleted ones, and cold ones that its local copy
 //! holds.
 
-use super::copy::Held;
 use super::entry::{Entry, KeyBytes, UNSAVED, USED, VOID};
-use super::slice::Before;
+use super::slice::{Before, Held};
 use super::{Slice, State};
 
 /// Fewer void entries than this are not worth a compaction.

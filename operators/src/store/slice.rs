@@ -7,7 +7,6 @@ use std::mem;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::copy::Held;
 use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
 use super::format::heap_bytes;
 use super::{Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
@@ -424,4 +423,15 @@ impl<V: State> StoreSlice for Slice<V> {
     fn take_failure(&mut self) -> Option<StepError> {
         self.failure.take()
     }
+}
+
+/// How much of its local copy a slice has in memory.
+#[derive(PartialEq)]
+pub(super) enum Held {
+    /// All, or there is no copy. Nothing is looked up there.
+    All,
+    /// At least the keys before this one.
+    Before(KeyBytes),
+    /// What eviction has left.
+    Some,
 }

@@ -1,7 +1,6 @@
 //! The handle to a running job.
 
 mod disk;
-#[cfg(feature = "http")]
 mod exposed;
 mod query;
 pub(crate) mod records;
@@ -9,7 +8,7 @@ pub(crate) mod send;
 mod sinks;
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{Client, Offsets, Producer, TopicPartition};
@@ -20,14 +19,14 @@ use tracing::Instrument;
 pub use query::Query;
 pub use send::Receipt;
 
-use crate::cluster::progress;
 use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Load;
 use crate::hosted::Hosted;
-use crate::job::{Layout, committed_from_start, read_to_end, true_ends};
+use crate::job::{Layout, progress};
 use crate::monitor::first_waiting;
 use crate::sink::Sinks;
 use crate::source::{self, Positions};
+use crate::topics::{committed_from_start, read_to_end, true_ends};
 use crate::{Error, ErrorKind, FileSource, Loaded, Monitor, Source, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
@@ -54,11 +53,6 @@ struct Shared {
     listen_addr: Option<std::net::SocketAddr>,
 }
 
-/// A handle that does not keep its job running.
-#[derive(Clone, Default)]
-#[cfg_attr(not(feature = "http"), expect(dead_code))]
-pub(crate) struct WeakApp(Weak<Shared>);
-
 impl App {
     /// Runs the driver on a task of its own.
     pub(crate) fn supervise(
@@ -81,7 +75,7 @@ impl App {
             let result = tokio::select! {
                 biased;
                 () = abandoned.notified() => Err(Error::new(
-                    ErrorKind::Timeout,
+                    ErrorKind::TimedOut,
                     "the job did not stop by its deadline; its next start goes on from its last commit",
                 )),
                 result = driver.run() => result,
@@ -95,7 +89,7 @@ impl App {
             its_monitor.ended(result.as_ref().err());
             finished.send_replace(Some(result));
         };
-        let shared = Arc::new(Shared {
+        let app = Self(Arc::new(Shared {
             control,
             outcome,
             abandon,
@@ -107,10 +101,10 @@ impl App {
             http_addr,
             #[cfg(feature = "listen")]
             listen_addr,
-        });
-        shared.monitor.running(WeakApp(Arc::downgrade(&shared)));
+        }));
+        app.0.monitor.running(app.state_reader());
         tokio::spawn(supervisor.instrument(span));
-        Self(shared)
+        app
     }
 
     /// The job's id.

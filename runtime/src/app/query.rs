@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::{App, Receipt};
 use crate::cluster::Status;
-use crate::cluster::progress::{POLL_INTERVAL, group_offsets};
 use crate::driver::{Answer, Question, Shards, restore};
-use crate::monitor::Restoring;
+use crate::job::{POLL_INTERVAL, group_offsets};
+use crate::meter::Restoring;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 

@@ -5,14 +5,14 @@ use semel_operators::engine::{InputRecord, Inputs};
 use semel_operators::{StepError, Topic};
 
 use super::App;
-use crate::job::{JobTopic, read_batches, unreadable};
 use crate::shard::RoundInputs;
+use crate::topics::{JobTopic, read_batches, unreadable};
 use crate::{Error, ErrorKind};
 
 impl App {
     /// All committed records of a topic, in order within each partition. It is for results that fit in
     /// memory; for more, use a [consumer](crate::client::Consumer).
-    pub async fn records<K: 'static, V: 'static>(
+    pub async fn read<K: 'static, V: 'static>(
         &self,
         topic: &Topic<K, V>,
     ) -> Result<Vec<(K, V)>, Error> {

@@ -1,11 +1,12 @@
 //! Feeds a job from the program that embeds it.
 
-use semel_client::{Offsets, ProducerConfig, ProducerRecord};
+use semel_client::{Offsets, ProducerConfig};
 use semel_operators::Topic;
 use semel_operators::engine::EncodedRecord;
 
 use super::App;
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::topics::{encode, to_record};
 
 /// Proof that records are on disk. Pass it to [`Query::after`](crate::Query::after) to see their effect.
 #[derive(Clone, Debug)]
@@ -67,27 +68,4 @@ impl App {
         })
         .await
     }
-}
-
-pub(crate) fn encode<K: 'static, V: 'static>(
-    topic: &Topic<K, V>,
-    key: &K,
-    value: Option<&V>,
-    encoded: &mut EncodedRecord,
-) -> Result<(), Error> {
-    topic.encode(key, value, encoded).map_err(|error| {
-        Error::new(ErrorKind::Step, format!("cannot encode a record for {}: {error}", topic.name()))
-    })
-}
-
-pub(crate) fn to_record<'a>(topic: &'a str, encoded: &'a EncodedRecord) -> ProducerRecord<'a> {
-    let mut record = ProducerRecord::new(topic);
-    if let Some(key) = encoded.key() {
-        record = record.key(key);
-    }
-    if let Some(value) = encoded.value() {
-        record = record.value(value);
-    }
-    let headers = encoded.headers().into_iter();
-    headers.fold(record, |record, (name, value)| record.header(name, value.unwrap_or_default()))
 }

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Parser, value_parser};
 use semel_operators::Job;
 
-use super::Program;
 use super::kafka::KafkaArgs;
 use super::size::parse_size;
+use super::{Program, parse_duration};
 use crate::settings::MAX_SHARDS;
 use crate::{Guarantee, Runtime, StateStore};
 
@@ -55,6 +56,14 @@ pub struct JobArgs {
     /// The most input, output or changed state in one transaction [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_round_size: Option<usize>,
+
+    /// How long a transaction works before it commits, while more input waits [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_round_time: Option<Duration>,
+
+    /// The least time between commits, to trade latency for fewer writes [default: none]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    min_round_interval: Option<Duration>,
 
     /// Print the pipeline as a Mermaid flowchart, and exit
     #[arg(long)]
@@ -106,6 +115,12 @@ impl JobArgs {
         }
         if let Some(bytes) = self.max_round_size {
             runtime = runtime.max_round_bytes(bytes);
+        }
+        if let Some(time) = self.max_round_time {
+            runtime = runtime.max_round_time(time);
+        }
+        if let Some(interval) = self.min_round_interval {
+            runtime = runtime.min_round_interval(interval);
         }
         #[cfg(feature = "listen")]
         if let Some(config) = self.listener.config() {

@@ -42,7 +42,7 @@ pub struct ListenArgs {
 
     /// The partitions of a topic whose creator does not say [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
-    default_partitions: Option<i32>,
+    default_partitions: Option<u32>,
 }
 
 impl ListenArgs {

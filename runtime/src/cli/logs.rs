@@ -7,8 +7,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::process::say;
-use crate::monitor::PROGRESS;
+use super::escape::escape_where;
+use crate::hidden::is_hidden;
+use crate::meter::PROGRESS;
 
 /// What a program logs unless `SEMEL_LOG` names a level.
 #[derive(Clone, Copy, Debug)]
@@ -47,4 +48,10 @@ impl Write for Lines {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Writes a line that may quote input to standard error, which may be closed.
+pub fn say(line: &str) {
+    // One write, so that a script never reads half of the line.
+    let _ = io::stderr().write_all(format!("{}\n", escape_where(line, is_hidden)).as_bytes());
 }

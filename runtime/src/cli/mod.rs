@@ -28,9 +28,8 @@ pub mod process;
 mod program;
 mod size;
 
-#[doc(hidden)]
-pub use crate::hidden::is_hidden;
 pub use args::JobArgs;
+#[doc(hidden)]
 pub use disk::DiskArgs;
 pub use duration::parse_duration;
 pub use escape::escaped;
@@ -40,6 +39,7 @@ pub use http::HttpArgs;
 #[doc(hidden)]
 pub use kafka::{PASSWORD_VARIABLE, broker_address};
 #[cfg(feature = "listen")]
+#[doc(hidden)]
 pub use listen::ListenArgs;
 pub use process::stop_signal;
 pub use program::Program;

@@ -7,9 +7,7 @@ use std::process::ExitCode;
 
 use tokio::runtime::Builder;
 
-use super::escape::escape_where;
-pub use super::logs::Verbosity;
-use crate::hidden::is_hidden;
+pub use super::logs::{Verbosity, say};
 use crate::{Error, ErrorKind};
 
 /// Why a program failed.
@@ -68,12 +66,6 @@ pub(super) fn print_and_exit(what: &str, text: &str) -> ! {
         }
         _ => std::process::exit(0),
     }
-}
-
-/// Writes a line that may quote input to standard error, which may be closed.
-pub fn say(line: &str) {
-    // One write, so that a script never reads half of the line.
-    let _ = io::stderr().write_all(format!("{}\n", escape_where(line, is_hidden)).as_bytes());
 }
 
 /// Ends at SIGINT or SIGTERM. Starts listening at once, so that no signal is missed before the future

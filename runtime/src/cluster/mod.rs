@@ -8,8 +8,6 @@
 
 mod instance;
 mod marks;
-pub(crate) mod positions;
-pub(crate) mod progress;
 pub(crate) mod repartition;
 mod status;
 
@@ -19,7 +17,7 @@ pub(crate) use instance::Instance;
 pub(crate) use marks::{Marks, Received};
 pub(crate) use status::Status;
 
-use crate::job::{JobTopic, Keep, OwnTopic};
+use crate::topics::{JobTopic, Keep, OwnTopic};
 
 pub(crate) struct Cluster {
     pub instance: Instance,

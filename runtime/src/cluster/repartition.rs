@@ -42,7 +42,7 @@ impl Pair<'_> {
 
 impl Marks {
     pub fn encode(&self) -> Vec<u8> {
-        crate::job::encode_versioned(MARKS, self)
+        crate::topics::encode_versioned(MARKS, self)
     }
 }
 

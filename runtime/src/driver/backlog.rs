@@ -9,7 +9,8 @@ use std::time::Duration;
 use semel_client::{Consumer, FetchedBatch, Offsets};
 
 use crate::Error;
-use crate::job::{Deployment, Layout, unreadable};
+use crate::job::{Deployment, Layout};
+use crate::topics::unreadable;
 
 /// A queue for each of a [`Layout`]'s slots.
 ///

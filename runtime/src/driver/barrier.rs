@@ -7,8 +7,7 @@ use semel_client::Offsets;
 use tokio::task::JoinSet;
 
 use super::backlog::Backlog;
-use crate::cluster::progress;
-use crate::job::Deployment;
+use crate::job::{Deployment, progress};
 use crate::{Error, ErrorKind};
 
 pub(super) enum Barrier {

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
 use crate::job::Deployment;
-use crate::monitor::Health;
+use crate::meter::Health;
 
 /// A step's inputs are not read while it has this many pending calls for each that may run at once. That,
 /// and the size of a pass, bound the channels here.

@@ -10,7 +10,8 @@ use semel_client::{
 use tokio::task::JoinHandle;
 
 use crate::job::Deployment;
-use crate::shard::{Setback, Writes};
+use crate::shard::Setback;
+use crate::topics::Writes;
 use crate::{Error, ErrorKind, Guarantee};
 
 pub(super) struct Commit {

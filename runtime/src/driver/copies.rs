@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::budget;
-use super::shards::Shards;
+use super::shards::{Shards, Upkeep};
 use crate::Error;
 use crate::shard::{LocalState, Setback, Shard, SliceUse};
 
@@ -20,27 +20,6 @@ const LOAD_PAUSE: Duration = Duration::from_millis(1);
 /// Local state that fails more often than this within the window is on a bad disk.
 const MAX_DISCARDS: usize = 3;
 const DISCARD_WINDOW: Duration = Duration::from_secs(3600);
-
-#[derive(Default)]
-pub(super) struct Upkeep {
-    /// Held once for each shard that is here or in a sibling, since all have one budget.
-    share: Arc<()>,
-    shares: Vec<Arc<()>>,
-    save_at: Option<Instant>,
-    load_at: Option<Instant>,
-    discards: Vec<Instant>,
-}
-
-impl Upkeep {
-    pub fn sibling(&self) -> Self {
-        Self { share: self.share.clone(), ..Self::default() }
-    }
-
-    /// Makes the next rest look for work, after shards have come.
-    pub fn look_again(&mut self) {
-        self.load_at = Some(Instant::now());
-    }
-}
 
 impl Shards {
     /// The figures of each slice that is here, by shard and then in the order of the plan's stores.

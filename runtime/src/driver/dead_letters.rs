@@ -7,8 +7,9 @@ use semel_operators::Origin;
 use semel_operators::engine::{Failure, Inputs};
 
 use crate::Error;
-use crate::job::{Deployment, read_batch_at};
+use crate::job::Deployment;
 use crate::shard::RoundInputs;
+use crate::topics::read_batch_at;
 
 /// An error's text can quote its record, so it is cut to this.
 const MAX_ERROR_BYTES: usize = 1024;

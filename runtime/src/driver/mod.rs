@@ -7,6 +7,7 @@ mod backlog;
 mod barrier;
 mod budget;
 mod calls;
+mod clock;
 mod commit;
 mod control;
 mod copies;
@@ -33,14 +34,14 @@ use semel_client::Offsets;
 use semel_operators::engine::{Alarms, Request, Times};
 use tokio::time::{Instant, sleep_until};
 
+pub use crate::meter::{Stats, Waiting};
 pub(crate) use control::{Control, Progress, Settle};
-pub use control::{Stats, Waiting};
 pub(crate) use queries::{Answer, Question};
 pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
 
 use crate::job::Deployment;
-use crate::monitor::RoundWork;
+use crate::meter::RoundWork;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 use calls::Calls;

@@ -8,8 +8,7 @@ use std::collections::BTreeSet;
 use semel_client::{ErrorKind as ClientErrorKind, Offsets};
 
 use super::Driver;
-use crate::cluster::positions;
-use crate::job::{Deployment, Layout};
+use crate::job::{Deployment, Layout, positions};
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 

@@ -18,10 +18,11 @@ use tracing::Instrument;
 
 use super::restore::restore;
 use super::shards::Shards;
-use crate::cluster::{Cluster, positions};
-use crate::job::{Deployment, committed_from_start};
-use crate::monitor::Standing;
+use crate::cluster::Cluster;
+use crate::job::{Deployment, positions};
+use crate::meter::Standing;
 use crate::shard::Setback;
+use crate::topics::committed_from_start;
 use crate::{Error, ErrorKind};
 
 /// How long the shards of an instance that has died stand still, unless it is restarted first.

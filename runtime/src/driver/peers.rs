@@ -12,9 +12,9 @@ use super::commit::Commit;
 use super::intake::Intake;
 use super::ownership::Ownership;
 use crate::Error;
-use crate::cluster::{Cluster, Marks, Status, positions};
-use crate::job::Deployment;
-use crate::shard::Writes;
+use crate::cluster::{Cluster, Marks, Status};
+use crate::job::{Deployment, positions};
+use crate::topics::Writes;
 
 /// Kafka expires the offset of a quiet partition, by default after a week, and other instances go by it.
 const RETELL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(3600);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::shards::Shards;
-use crate::cluster::progress::POLL_INTERVAL;
-use crate::job::{Deployment, JobTopic, committed_from_start, true_ends};
-use crate::monitor::Restoring;
+use crate::job::{Deployment, POLL_INTERVAL};
+use crate::meter::Restoring;
 use crate::shard::Setback;
+use crate::topics::{JobTopic, committed_from_start, true_ends};
 
 /// How much of the local copies is read before the first round. The rest follows between rounds.
 const LOAD_AT_START_BYTES: usize = 16 << 20;

@@ -19,7 +19,8 @@ use crate::Error;
 use crate::cluster::Marks;
 use crate::job::{Deployment, Slot};
 use crate::settings::Settings;
-use crate::shard::{RoundInputs, Setback, Task, Wave, Writes};
+use crate::shard::{RoundInputs, Setback, Task, Wave};
+use crate::topics::Writes;
 
 /// Less input than this is not worth waking another thread for.
 const MIN_LANE_BYTES: usize = 16 << 10;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use semel_client::Offsets;
 use semel_operators::engine::{Alarms, Times};
+use tokio::time::Instant;
 
-use super::copies::Upkeep;
 use crate::Error;
 use crate::job::Deployment;
 use crate::pool::Pool;
@@ -168,5 +168,26 @@ impl Shards {
         };
         self.run_on(Shard::has_sealed, confirm).await?;
         self.tend().await
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    /// Held once for each shard that is here or in a sibling, since all have one budget.
+    pub share: Arc<()>,
+    pub shares: Vec<Arc<()>>,
+    pub save_at: Option<Instant>,
+    pub load_at: Option<Instant>,
+    pub discards: Vec<Instant>,
+}
+
+impl Upkeep {
+    pub fn sibling(&self) -> Self {
+        Self { share: self.share.clone(), ..Self::default() }
+    }
+
+    /// Makes the next rest look for work, after shards have come.
+    pub fn look_again(&mut self) {
+        self.load_at = Some(Instant::now());
     }
 }

@@ -5,46 +5,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::Offsets;
-use semel_operators::engine::Alarms;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::barrier::Barrier;
-use super::intake::Intake;
-use super::peers::first_wall_ms;
 use crate::Error;
-use crate::cluster::progress::{self, Finish};
-use crate::cluster::{Cluster, Status};
-use crate::job::{Deployment, Layout, committed_from_start, stored_watermark, true_ends};
+use crate::job::{Deployment, Finish};
+use crate::topics::committed_from_start;
 
-/// The machine's clock may be set meanwhile, so a wait for it is never longer than this.
-const LONGEST_WALL_WAIT_MS: i64 = 10_000;
 /// How often inputs are checked for new partitions, and repartition topics trimmed.
 pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
-/// How often an instance of a job with event time looks at the others.
-const PEERS_INTERVAL: Duration = Duration::from_millis(500);
-
-/// When to ask the broker again. No round runs meanwhile, so a slow broker is asked less often.
-fn next_look(began: Instant, interval: Duration) -> Instant {
-    Instant::now() + (began.elapsed() * 4).min(UPKEEP_INTERVAL).max(interval)
-}
 
 pub(super) struct Ticks {
     /// All input that was in the log before this time has been processed.
     pub wall_ms: i64,
     /// A later time, and the input that there was then.
-    wall_barrier: Option<(i64, Barrier)>,
+    pub wall_barrier: Option<(i64, Barrier)>,
     /// How far the inputs that are read first reached when the job started, until they are loaded.
-    first_ends: Option<Offsets>,
-    first_barrier: Option<Barrier>,
+    pub first_ends: Option<Offsets>,
+    pub first_barrier: Option<Barrier>,
     /// When time will next allow something, if no input comes first.
     pub next_at: Option<Instant>,
     pub partitions_seen: usize,
-    upkeep_at: Instant,
-    peers_at: Instant,
-    finish: Finish,
-    trims: JoinSet<()>,
-    trimmed: Offsets,
+    pub upkeep_at: Instant,
+    pub peers_at: Instant,
+    pub finish: Finish,
+    pub trims: JoinSet<()>,
+    pub trimmed: Offsets,
 }
 
 impl Ticks {
@@ -92,138 +79,7 @@ impl Ticks {
         (self.upkeep_at, self.peers_at) = (Instant::now(), Instant::now());
     }
 
-    fn wake_at(&mut self, at: impl Into<Option<Instant>>) {
+    pub fn wake_at(&mut self, at: impl Into<Option<Instant>>) {
         self.next_at = self.next_at.into_iter().chain(at.into()).min();
-    }
-}
-
-impl Intake {
-    /// Does all that the passing of time allows.
-    pub async fn tick(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let (job, now) = (self.job.clone(), Instant::now());
-        self.ticks.next_at = None;
-        if now >= self.ticks.upkeep_at {
-            self.ticks.partitions_seen = Layout::describe(&job).await?.slots.len();
-            if job.cluster.is_some() {
-                job.check_manifest().await?;
-                self.trim();
-            }
-            self.ticks.upkeep_at = next_look(now, UPKEEP_INTERVAL);
-        }
-        if let Some(ends) = &self.ticks.first_ends {
-            let barrier =
-                self.ticks.first_barrier.get_or_insert_with(|| Barrier::at(&job, ends.clone()));
-            if barrier.is_passed(&self.backlog)? {
-                (self.ticks.first_ends, self.ticks.first_barrier) = (None, None);
-            }
-        }
-        if !alarms.is_empty() {
-            self.tick_wall(alarms).await?;
-        }
-        let Some(cluster) = &job.cluster else { return self.tick_idle(alarms).await };
-        if self.ticks.is_loading() || self.ticks.holds_timers() {
-            self.ticks.wake_at(now + progress::POLL_INTERVAL);
-        }
-        if (0..job.inputs.len()).any(|input| job.plan.is_timed(input)) {
-            if now >= self.ticks.peers_at {
-                let began = Instant::now();
-                self.tick_peers(cluster, alarms).await?;
-                self.ticks.peers_at = next_look(began, PEERS_INTERVAL);
-            }
-            self.finish(self.ticks.finish.stages);
-            self.ticks.wake_at(self.ticks.peers_at);
-        }
-        Ok(())
-    }
-
-    async fn tick_wall(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let first_ms = first_wall_ms(alarms);
-        let now_ms = self.job.client.now_ms();
-        loop {
-            if let Some((at_ms, barrier)) = &mut self.ticks.wall_barrier {
-                if !barrier.is_passed(&self.backlog)? {
-                    return Ok(());
-                }
-                (self.ticks.wall_ms, self.ticks.wall_barrier) = (*at_ms, None);
-            }
-            if first_ms < self.ticks.wall_ms || first_ms == i64::MAX {
-                return Ok(());
-            }
-            if first_ms > now_ms {
-                let wait_ms = (first_ms - now_ms).min(LONGEST_WALL_WAIT_MS);
-                self.ticks.wake_at(Instant::now() + Duration::from_millis(wait_ms as u64));
-                return Ok(());
-            }
-            let ends = self.input_ends().await?;
-            self.ticks.wall_barrier = Some((now_ms + 1, Barrier::at(&self.job, ends)));
-        }
-    }
-
-    async fn tick_idle(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let mut idleness = self.watermarks.idleness(alarms, &self.backlog, Instant::now());
-        idleness.raises.retain(|&(slot, _)| self.layout.slots[slot].is_own);
-        if !idleness.raises.is_empty() {
-            let ends = self.input_ends().await?;
-            let unread: Vec<_> = self.backlog.short_of(&ends).collect();
-            if idleness.raises.iter().any(|(slot, _)| unread.contains(slot)) {
-                unread.into_iter().for_each(|slot| self.watermarks.heard_from(slot));
-            } else {
-                let raised =
-                    idleness.raises.iter().filter(|&&(slot, ms)| self.watermarks.raise(slot, ms));
-                self.moved.extend(raised.map(|(slot, _)| slot));
-            }
-            idleness = self.watermarks.idleness(alarms, &self.backlog, Instant::now());
-        }
-        self.ticks.wake_at(idleness.next_at);
-        Ok(())
-    }
-
-    /// Learns the others' watermarks and timers, which our idle partitions may be holding up.
-    async fn tick_peers(&mut self, cluster: &Cluster, alarms: &[Alarms]) -> Result<(), Error> {
-        self.ticks.finish.refresh(&self.job, cluster).await?;
-        let (group, ends) = (progress::group_offsets(&self.job).await?, self.input_ends().await?);
-        for (index, slot) in self.layout.slots.iter().enumerate().filter(|(_, slot)| !slot.is_own) {
-            let (offset, end) =
-                (group.get(&slot.partition).unwrap_or(0), ends.get(&slot.partition));
-            let watermark = stored_watermark(&group, &slot.partition).unwrap_or(i64::MIN);
-            self.watermarks.observe(index, watermark, offset, Some(offset) < end);
-        }
-        let mut everywhere = alarms.to_vec();
-        for status in Status::of_shards(cluster, &group).into_iter().flatten() {
-            for (alarms, timer_ms) in everywhere.iter_mut().zip(status.timers_ms) {
-                alarms.event_ms = alarms.event_ms.min(timer_ms);
-            }
-        }
-        self.tick_idle(&everywhere).await
-    }
-
-    /// How far every instance's input partitions reach, past transactions that are open.
-    async fn input_ends(&self) -> Result<Offsets, Error> {
-        true_ends(&self.job.client, &self.layout.partitions(|source| self.job.wave_of(source) == 0))
-            .await
-    }
-
-    /// Deletes what has been read of our repartition partitions, in the background.
-    fn trim(&mut self) {
-        while self.ticks.trims.try_join_next().is_some() {}
-        let read =
-            self.layout.own().filter(|slot| self.job.wave_of(slot.source) > 0).filter_map(|slot| {
-                let offset = self.committed().get(&slot.partition)?;
-                (self.ticks.trimmed.get(&slot.partition).unwrap_or(0) < offset)
-                    .then(|| (slot.partition.clone(), offset))
-            });
-        let read: Vec<_> = read.collect();
-        if read.is_empty() || !self.ticks.trims.is_empty() {
-            return;
-        }
-        self.ticks.trimmed.extend(read.iter().cloned());
-        let admin = self.job.client.admin();
-        self.ticks.trims.spawn(async move {
-            for (partition, offset) in read {
-                if let Err(error) = admin.delete_records(&partition, Some(offset)).await {
-                    return tracing::warn!(%partition, %error, "cannot delete shuffled records that have been read");
-                }
-            }
-        });
     }
 }

@@ -10,8 +10,9 @@ use semel_operators::engine::Alarms;
 use tokio::time::Instant;
 
 use super::backlog::Backlog;
-use super::control::Waiting;
-use crate::job::{Deployment, Layout, Slot, stored_watermark, watermark_metadata};
+use crate::job::{Deployment, Layout, Slot};
+use crate::meter::Waiting;
+use crate::topics::{stored_watermark, watermark_metadata};
 
 /// No wait is planned for longer. The driver looks again when it ends.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);

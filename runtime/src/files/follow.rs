@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::frames::Fault;
 use super::input::CUT_BACK;
-use super::loader::Plan;
 use super::paths::{generations, identity, is_deleted};
+use super::plan::Plan;
 use super::position::FilePosition;
 use super::records::{Emit, Flow, Records};
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -12,34 +11,19 @@ use semel_client::RecordBuffer;
 use tokio::sync::mpsc;
 
 use super::follow::Follower;
-use super::frames::{Fault, Frames, too_long};
-use super::options::Options;
+use super::frames::{Fault, too_long};
+use super::plan::Plan;
 use super::position::FilePosition;
 use super::records::{Emit, Flow, Records};
-use super::typed::Typed;
-use super::{Load, Loaded, failure, name, paths};
+use super::{Load, failure, name, paths};
 use crate::Error;
-use crate::job::{Deployment, JobTopic, now_ms};
-use crate::monitor::{PROGRESS, Pace};
-use crate::source::{Positions, TRANSACTION_BYTES, decode_position};
+use crate::job::Deployment;
+use crate::meter::{PROGRESS, Pace};
+use crate::source::{Loaded, Positions, TRANSACTION_BYTES, decode_position};
+use crate::topics::{JobTopic, now_ms};
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FOLLOWED: usize = 500;
-
-/// How to read each file of a load.
-#[derive(Clone)]
-pub(super) struct Plan {
-    pub options: Arc<Options>,
-    pub typed: Option<Arc<dyn Typed>>,
-    pub max_record_bytes: usize,
-}
-
-impl Plan {
-    pub fn records(&self, reader: Box<dyn Read + Send>, path: &Path) -> Records {
-        let frames = Frames::new(reader, path, self.options.clone(), self.max_record_bytes);
-        Records::new(frames, name(path), self.typed.clone())
-    }
-}
 
 struct Chunk {
     /// A pipe has none.

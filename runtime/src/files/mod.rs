@@ -7,6 +7,7 @@ mod json;
 mod loader;
 mod options;
 mod paths;
+mod plan;
 mod position;
 mod records;
 mod table;
@@ -41,16 +42,6 @@ pub struct FileSource<V> {
     path: PathBuf,
     options: Options,
     parsers: Option<Parsers<V>>,
-}
-
-/// What a load added.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Loaded {
-    /// The records written now.
-    pub records: u64,
-    /// The records of files that earlier loads had covered.
-    pub earlier_records: u64,
 }
 
 impl<V: DeserializeOwned> FileSource<V> {
@@ -165,7 +156,7 @@ impl FileSource<()> {
     ) -> Result<(), Error> {
         const BLOCK_BYTES: usize = 128 << 10;
         let plan =
-            loader::Plan { options: self.options.clone().into(), typed: None, max_record_bytes };
+            plan::Plan { options: self.options.clone().into(), typed: None, max_record_bytes };
         let reader = loader::open(&self.path).map_err(|it| self.error(Fault::from(it)))?;
         let mut records = plan.records(reader, &self.path);
         loop {

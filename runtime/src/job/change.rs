@@ -4,11 +4,11 @@ use semel_client::{Client, TopicPartition};
 use semel_operators::StepError;
 use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
 
+use super::committed_from_start;
 use super::manifest::{Input, Manifest, Store};
-use super::records::read_from;
-use super::{JobTopic, OwnTopic, committed_from_start, true_ends, unreadable};
 use crate::cluster::{self, Instance};
 use crate::settings::DEFAULT_SHARDS;
+use crate::topics::{JobTopic, OwnTopic, read_from, true_ends, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many of a changelog's oldest and of its newest records are read with the new type.
@@ -198,7 +198,7 @@ impl Change<'_> {
 }
 
 /// Whether the job's group has a member other than this static one.
-pub(super) async fn has_members(
+pub(crate) async fn has_members(
     client: &Client,
     job: &str,
     except: Option<&str>,
@@ -277,7 +277,7 @@ fn difference(old: &Store, new: &Store) -> Option<String> {
 }
 
 /// A renamed store keeps its topic, so a new store with the old name needs another.
-pub(super) fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[String]) -> String {
+pub(crate) fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[String]) -> String {
     let mut topic = OwnTopic::changelog_name(job, store);
     let base_len = topic.len();
     for number in 2.. {

@@ -2,12 +2,9 @@
 
 use semel_client::{Client, Hold, Offsets};
 
-use super::{Deployment, JobTopic};
+use super::Deployment;
+use crate::topics::JobTopic;
 use crate::{Error, ErrorKind};
-
-/// The `delete.retention.ms` of a job's own topics on the built-in broker. It can be short, since a
-/// restore holds the tombstones and is told exactly which are gone.
-pub(super) const TOMBSTONES_KEPT_MS: &str = "600000";
 
 impl Deployment {
     /// Makes retention and compaction wait for the job, and its offsets and fences last. Fails if
@@ -19,7 +16,7 @@ impl Deployment {
         let id = &self.id;
         let hold = Hold::topics(self.inputs.iter().map(JobTopic::name))
             .transactional_id(format!("{id}-rounds"))
-            .transactional_id(format!("{id}-files"));
+            .transactional_id(format!("{id}-sources"));
         let held = self.client.admin().hold(id, hold).await?;
         let Some(gap) = held.iter().find(|it| it.offset < it.start_offset) else { return Ok(()) };
         let message = format!(

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use semel_client::TopicPartition;
 
-use super::{Deployment, JobTopic};
+use super::Deployment;
+use crate::topics::JobTopic;
 use crate::{Error, ErrorKind};
 
 /// The driver knows each partition by its index in `slots`.

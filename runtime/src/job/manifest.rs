@@ -6,14 +6,14 @@ use semel_client::{Client, Offsets, ProducerConfig};
 use semel_operators::engine::Placement;
 use serde::{Deserialize, Serialize};
 
-use super::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, read_to_end};
 use crate::Error;
+use crate::topics::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, read_to_end};
 
 const VERSION: u8 = 1;
 const KEY: &[u8] = b"manifest";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     /// Not fixed until the job has run.
     pub shards: Option<u32>,
     pub inputs: Vec<Input>,
@@ -29,7 +29,7 @@ pub(super) struct Manifest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Store {
+pub(crate) struct Store {
     pub name: String,
     pub kind: String,
     pub key_shape: String,
@@ -45,7 +45,7 @@ pub(super) struct Store {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Input {
+pub(crate) struct Input {
     pub topic: String,
     /// How many it had when the job first read it; 0 until that is known.
     pub first_partitions: u32,
@@ -54,7 +54,7 @@ pub(super) struct Input {
     pub first_offsets: Option<(u128, Vec<(i64, String)>)>,
 }
 
-pub(super) fn topic(job: &str) -> OwnTopic {
+pub(crate) fn topic(job: &str) -> OwnTopic {
     OwnTopic { name: format!("{job}-manifest"), partitions: 1, keep: Keep::Latest }
 }
 

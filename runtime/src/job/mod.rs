@@ -1,22 +1,17 @@
 //! What a job has on its broker: its topics and its manifest.
 
-mod change;
+pub(crate) mod change;
 mod holds;
 mod layout;
-mod manifest;
-mod records;
+pub(crate) mod manifest;
+pub(crate) mod positions;
+pub(crate) mod progress;
 mod setup;
-mod stored;
-mod topics;
-mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{
-    Client, Consumer, ConsumerConfig, Isolation, MissingOffset, Offsets, Producer, ProducerConfig,
-    TopicPartition,
-};
+use semel_client::{Client, Consumer, Offsets, Producer, ProducerConfig, TopicPartition};
 use semel_operators::engine::{Plan, TopicSpec};
 
 use tokio::sync::Mutex;
@@ -24,24 +19,18 @@ use tokio::sync::Mutex;
 pub(crate) use change::misread;
 pub(crate) use holds::hold_for_sink;
 pub(crate) use layout::{Layout, Slot};
-pub(crate) use records::{
-    decode_versioned, encode_versioned, now_ms, read_batch_at, read_batches, read_last,
-    read_to_end, stored_watermark, true_ends, unreadable, watermark_metadata,
-};
+pub(crate) use progress::{Finish, POLL_INTERVAL, group_offsets};
 pub use setup::Setup;
-pub use stored::{InputInfo, StartFrom, StoreInfo, StoredJob};
-pub(crate) use topics::{JobTopic, Keep, OwnTopic};
-pub use transfer::Import;
 
 use crate::cluster::{self, Cluster, Instance};
-use crate::monitor::Meter;
+use crate::meter::Meter;
 use crate::settings::{DEFAULT_SHARDS, Settings};
+use crate::topics::{
+    JobTopic, OwnTopic, committed_from_start, ensure_own, transactional_producer, true_ends,
+};
 use crate::{Error, ErrorKind};
 use change::Change;
 use manifest::Manifest;
-
-/// Enough for a few passes. More would only push the records out of the processor's cache.
-const FETCH_BYTES: usize = 4 << 20;
 
 /// How long the open transaction of an instance that has died holds up its shards' next owner.
 const CLUSTER_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -223,28 +212,6 @@ impl Deployment {
     fn feeds(&self, input: usize) -> bool {
         self.outputs.iter().any(|output| output.name() == self.inputs[input].name())
     }
-}
-
-pub(crate) async fn transactional_producer(
-    client: &Client,
-    job: &str,
-    role: &str,
-) -> Result<Producer, Error> {
-    let producer =
-        client.producer(ProducerConfig::new().transactional_id(format!("{job}-{role}"))).await?;
-    producer.init_transactions().await?;
-    Ok(producer)
-}
-
-async fn ensure_own(client: &Client, topics: Vec<OwnTopic>) -> Result<Vec<JobTopic>, Error> {
-    futures::future::try_join_all(topics.iter().map(|topic| topic.ensure(client))).await
-}
-
-pub(crate) fn committed_from_start() -> ConsumerConfig {
-    ConsumerConfig::new()
-        .isolation(Isolation::ReadCommitted)
-        .missing_offset(MissingOffset::Earliest)
-        .fetch_bytes(FETCH_BYTES)
 }
 
 async fn ensure_all(

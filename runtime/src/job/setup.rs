@@ -4,9 +4,9 @@ use std::fmt::{self, Write};
 
 use semel_operators::engine::Plan;
 
-use super::topics::user_topic_settings;
-use super::{OwnTopic, manifest};
+use super::manifest;
 use crate::cluster;
+use crate::topics::{OwnTopic, user_topic_settings};
 
 /// Kafka's own commands that prepare a cluster for a job's first run. It displays as a shell script, which
 /// reads the brokers from `$BROKERS` and the job's principal from `$PRINCIPAL`.
@@ -34,7 +34,7 @@ impl Setup {
             .stores()
             .iter()
             .map(|store| OwnTopic::changelog(OwnTopic::changelog_name(job, &store.name), shards));
-        let own = [manifest::topic(job), OwnTopic::files(job)].into_iter().chain(changelogs);
+        let own = [manifest::topic(job), OwnTopic::sources(job)].into_iter().chain(changelogs);
         let own = own.chain(plan.has_dead_letters().then(|| OwnTopic::dead_letters(job)));
         let own = own.chain(cluster::topics(job, plan, shards));
         topics.extend(own.map(|topic| (topic.name.clone(), topic.partitions, topic.settings())));

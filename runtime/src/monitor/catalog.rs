@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::facts::{Facts, JobFacts};
+use super::facts::Facts;
 use super::metrics::Collector;
-use super::status::{Kind, Phase};
-use super::{AbortCause, Metrics, diagnosis};
+use super::probe::JobFacts;
+use super::status::Kind;
+use super::{Metrics, diagnosis};
+use crate::meter::{AbortCause, Phase};
 
 pub(super) fn metrics(facts: &Facts) -> Metrics {
     let mut out = Collector::new(facts.job_id.clone());

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::facts::{Facts, JobFacts};
-use super::meter::{AbortCause, SinkMeter, overdue};
-use super::probe::Hold;
-use super::status::{Finding, Kind, Phase, Status};
-use super::words::{counted, moment, number, partition, restoring, sentence, span};
+use super::facts::Facts;
+use super::probe::{Hold, JobFacts};
+use super::status::{Finding, Kind, Status};
 use crate::Waiting;
+use crate::meter::{AbortCause, Phase, SinkMeter, overdue, restoring};
+use crate::words::{counted, moment, number, partition, sentence, span};
 
 /// Whatever ends sooner than this is ordinary.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -1,19 +1,15 @@
 //! All that is known at one moment. The status, the metrics and the console are made from it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{BrokerReadings, TopicPartition};
-use semel_operators::engine::Topology;
 
 use super::disk::DiskUse;
-use super::history::Seconds;
 use super::lag::Extent;
-use super::meter::{Measured, SinkMeter};
-use super::probe::Probed;
-use super::status::Phase;
-use crate::job::{Deployment, stored_watermark};
+use super::probe::{JobFacts, Probed};
+use crate::meter::{Phase, Seconds, SinkMeter};
+use crate::topics::stored_watermark;
 
 /// How far back a rate looks.
 const RATE_SECONDS: i64 = 10;
@@ -32,18 +28,6 @@ pub(super) struct Facts {
     pub probed: Option<Result<Arc<Probed>, String>>,
     /// What earlier looks found.
     pub trend: Seconds,
-}
-
-pub(super) struct JobFacts {
-    pub deployment: Arc<Deployment>,
-    pub topology: Arc<Topology>,
-    pub measured: Measured,
-}
-
-impl JobFacts {
-    pub fn state_dir(&self) -> Option<PathBuf> {
-        Some(self.deployment.settings.state_dir.as_ref()?.join(&self.deployment.id))
-    }
 }
 
 /// The job's place in one partition.

@@ -1,6 +1,6 @@
 //! What a job or a broker is doing: a [`Status`] in words, and [`Metrics`].
 //!
-//! A job counts its work once for each round, in its [`Meter`]. Everything else is found out when
+//! A job counts its work once for each round, in its [meter](crate::meter). Everything else is found out when
 //! someone asks.
 
 // Only the console shows some of what is known here.
@@ -10,43 +10,35 @@ mod catalog;
 mod diagnosis;
 mod disk;
 mod facts;
-mod history;
 #[cfg(feature = "http")]
 mod http;
 mod lag;
-mod meter;
 mod metrics;
 mod probe;
-mod progress;
 mod resent;
 mod status;
-mod trouble;
-mod words;
 
 use std::fmt;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use semel_client::Client;
-use semel_operators::engine::Topology;
+use semel_operators::engine::{Exposed, JsonValue, Topology};
 use tokio::time::Instant;
 
 #[cfg(feature = "http")]
 pub use http::{HttpConfig, HttpServer};
-pub(crate) use meter::{AbortCause, Meter, RoundWork, Standing, StoreUse};
 pub use metrics::{Metric, MetricKind, Metrics, Sample};
-pub(crate) use progress::{PROGRESS, Pace, Restoring};
 pub use resent::Resent;
 pub(crate) use resent::first_waiting;
 pub use status::Status;
-pub(crate) use trouble::Health;
 
 use crate::Error;
-use crate::app::WeakApp;
 use crate::job::Deployment;
-use facts::{Facts, JobFacts};
-use probe::Prober;
-use status::Phase;
+use crate::meter::Phase;
+use facts::Facts;
+use probe::{JobFacts, Prober};
 
 /// Watches one job. Clones share it, and it does not keep the job running.
 ///
@@ -85,8 +77,13 @@ struct Watched {
     since: Option<Instant>,
     client: Option<Client>,
     job: Option<(Arc<Deployment>, Arc<Topology>)>,
-    app: WeakApp,
+    read_state: Option<ReadState>,
 }
+
+/// Gives the committed value of an encoded key.
+pub(crate) type ReadState = Arc<
+    dyn Fn(Exposed, Vec<u8>) -> BoxFuture<'static, Result<Option<JsonValue>, Error>> + Send + Sync,
+>;
 
 impl Monitor {
     /// One that has nothing to watch yet, and so is not ready.
@@ -151,7 +148,7 @@ impl Monitor {
         let state_dir = job.as_ref().and_then(JobFacts::state_dir);
         Facts {
             disk: self.0.disk.read(client, state_dir).await,
-            now_ms: client.map_or_else(crate::job::now_ms, Client::now_ms),
+            now_ms: client.map_or_else(crate::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),
             phase: self.phase(),
             failure: watched.failure.or(readings.as_ref().and_then(|it| it.failure.clone())),
@@ -180,9 +177,9 @@ impl Monitor {
         watched.job = Some((job.clone(), Arc::new(job.plan.topology())));
     }
 
-    pub(crate) fn running(&self, app: WeakApp) {
+    pub(crate) fn running(&self, read_state: ReadState) {
         let mut watched = self.0.watched.lock();
-        (watched.phase, watched.app) = (Phase::Running, app);
+        (watched.phase, watched.read_state) = (Phase::Running, Some(read_state));
     }
 
     pub(crate) fn stopping(&self) {

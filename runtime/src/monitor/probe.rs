@@ -1,18 +1,20 @@
 //! Asks the broker what a job cannot know by itself: how much input waits, and what hides it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{Client, Histogram, TopicPartition, TransactionInfo};
+use semel_operators::engine::Topology;
 use tokio::time::{Instant, timeout};
 
-use super::facts::JobFacts;
-use super::history::Seconds;
 use super::lag::{self, Extent, Extents, Place};
 use super::resent::{Resent, first_waiting};
 use crate::Error;
-use crate::job::{JobTopic, true_ends};
+use crate::job::Deployment;
+use crate::meter::{Measured, Seconds};
+use crate::topics::{JobTopic, true_ends};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// On a remote broker each count of dead letters needs a new connection.
@@ -219,4 +221,16 @@ async fn partitions_of(job: &JobFacts) -> Result<Vec<TopicPartition>, Error> {
         all.extend(topic.into_iter().flat_map(|topic| topic.partitions));
     }
     Ok(all.into_iter().collect())
+}
+
+pub(super) struct JobFacts {
+    pub deployment: Arc<Deployment>,
+    pub topology: Arc<Topology>,
+    pub measured: Measured,
+}
+
+impl JobFacts {
+    pub fn state_dir(&self) -> Option<PathBuf> {
+        Some(self.deployment.settings.state_dir.as_ref()?.join(&self.deployment.id))
+    }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::lag::extents;
-use crate::job::{JobTopic, OwnTopic, read_batch_at, read_last};
+use crate::topics::{JobTopic, OwnTopic, read_batch_at, read_last};
 use crate::{Error, ErrorKind};
 
 /// The last record of a job's [topic](Self::topic) for this, as JSON.

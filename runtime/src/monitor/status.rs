@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::words::inert;
+use crate::meter::Phase;
+use crate::words::inert;
 
 /// How a job stands.
 ///
@@ -39,33 +40,6 @@ impl fmt::Display for Status {
         f.write_str(&inert(&self.summary))?;
         let mut findings = self.findings.iter();
         findings.try_for_each(|it| write!(f, "\n{} {}", inert(&it.cause), inert(&it.remedy)))
-    }
-}
-
-/// Where a job or a broker is in its life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
-    /// It opens its broker, checks its topics, or waits for its group to share out the shards.
-    #[default]
-    Starting,
-    Restoring,
-    Running,
-    /// It commits its last round.
-    Stopping,
-    Stopped,
-    Failed,
-}
-
-impl Phase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Restoring => "restoring",
-            Self::Running => "running",
-            Self::Stopping => "stopping",
-            Self::Stopped => "stopped",
-            Self::Failed => "failed",
-        }
     }
 }
 

@@ -10,7 +10,7 @@ mod stores;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use semel_client::{Action, RecordBuffer, TopicPartition};
+use semel_client::Action;
 use semel_operators::engine::{
     self, Alarms, Cause, Completion, Engine, Failure, InputRecord, Inputs, Io, Parcel, Request,
     Times,
@@ -23,14 +23,12 @@ pub(crate) use stores::SliceUse;
 use stores::StoreLog;
 
 use crate::cluster::Marks;
-use crate::job::{Deployment, unreadable};
+use crate::job::Deployment;
+use crate::topics::{Writes, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
 const CHUNK_RECORDS: usize = 64;
-
-/// Records for partitions, in order. A partition may appear more than once.
-pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
 
 /// Why a round was lost, sorted by what the job must do about it.
 #[derive(Debug)]

@@ -8,7 +8,8 @@ use super::{CHUNK_RECORDS, RoundInputs, Setback, Span, Writes};
 use crate::Error;
 use crate::cluster::repartition::{Pair, Record};
 use crate::cluster::{Cluster, Marks};
-use crate::job::{Deployment, unreadable};
+use crate::job::Deployment;
+use crate::topics::unreadable;
 
 /// Runs a stretch of a repartition topic, and returns the watermarks that were in it.
 pub(super) fn receive(

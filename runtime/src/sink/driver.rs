@@ -6,15 +6,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Action, Client};
+use semel_client::Client;
 use semel_operators::{Origin, StepError, Topic};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::position::covers;
 use super::reader::{MAX_BATCH_RECORDS, Reader};
+use super::setback::Setback;
 use super::{Batch, Commit, Record, Sink, is_transient};
-use crate::monitor::Health;
+use crate::meter::Health;
 use crate::{Error, ErrorKind};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,29 +36,6 @@ pub(super) struct Link {
     /// Held during a commit, which a shutdown lets finish.
     pub committing: Mutex<()>,
     pub health: Health,
-}
-
-pub(super) enum Setback {
-    TryAgain(String),
-    Stop(ErrorKind, String),
-}
-
-impl From<semel_client::Error> for Setback {
-    fn from(error: semel_client::Error) -> Self {
-        match error.action() {
-            Action::Retry => Self::TryAgain(error.to_string()),
-            _ => Self::Stop(ErrorKind::Broker, error.to_string()),
-        }
-    }
-}
-
-impl From<Error> for Setback {
-    fn from(error: Error) -> Self {
-        match error.client_error() {
-            Some(error) => error.clone().into(),
-            None => Self::Stop(error.kind(), error.to_string()),
-        }
-    }
 }
 
 struct Driver<K, V, S> {

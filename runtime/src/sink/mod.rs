@@ -13,6 +13,7 @@ mod position;
 mod postgres;
 mod reader;
 mod running;
+mod setback;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 

@@ -11,11 +11,11 @@ use semel_operators::engine::{InputId, InputRecord, Inputs};
 use semel_operators::{Header, Origin, Topic};
 use tokio::sync::watch;
 
-use super::driver::Setback;
 use super::position::Position;
+use super::setback::Setback;
 use super::{Record, is_transient};
 use crate::ErrorKind;
-use crate::job::{committed_from_start, true_ends};
+use crate::topics::{committed_from_start, true_ends};
 
 pub(super) const MAX_BATCH_RECORDS: usize = 8192;
 const MAX_BATCH_BYTES: usize = 4 << 20;

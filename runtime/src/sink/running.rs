@@ -17,7 +17,8 @@ use super::Sink;
 use super::driver::{self, Link};
 use super::position::covers;
 use super::reader::by_partition;
-use crate::job::{Deployment, JobTopic, committed_from_start, hold_for_sink, true_ends};
+use crate::job::{Deployment, hold_for_sink};
+use crate::topics::{JobTopic, committed_from_start, true_ends};
 use crate::{Error, ErrorKind};
 
 const MAX_NAME_BYTES: usize = 64;

@@ -2,24 +2,26 @@
 
 mod positions;
 
-use std::error::Error as StdError;
 use std::fmt;
+use std::time::Duration;
 
 use semel_client::RecordBuffer;
-use semel_operators::Topic;
-use semel_operators::engine::EncodedRecord;
+use semel_operators::engine::{Cause, EncodedRecord, cause};
+use semel_operators::{StepError, Topic};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use positions::{Positions, StoredPosition, decode_position};
 
-use crate::app::send::encode;
-use crate::job::{Deployment, JobTopic, now_ms};
-use crate::{Error, ErrorKind, Loaded};
+use crate::job::Deployment;
+use crate::topics::{JobTopic, encode, now_ms};
+use crate::{Error, ErrorKind};
 
 /// About the size of one transaction.
 pub(crate) const TRANSACTION_BYTES: usize = 2 << 20;
 const MAX_BATCH_BYTES: usize = 64 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Something outside that can be read again from a position; see [`App::ingest`](crate::App::ingest).
 ///
@@ -40,12 +42,13 @@ pub trait Source: Send {
     /// if there are none yet. If there never will be, it adds nothing and returns `None`.
     ///
     /// `after` is always committed, so this is also the place to acknowledge what lies before it. After
-    /// an error, nothing of the batch is written.
+    /// an error, nothing of the batch is written. After [`StepError::try_again`] this is called again, with
+    /// pauses that grow to 5 seconds; any other error ends the call of `ingest`.
     fn read(
         &mut self,
         after: Option<&Self::Position>,
         batch: &mut SourceBatch<Self::Key, Self::Value>,
-    ) -> impl Future<Output = Result<Option<Self::Position>, Box<dyn StdError + Send + Sync>>> + Send;
+    ) -> impl Future<Output = Result<Option<Self::Position>, StepError>> + Send;
 }
 
 /// The records of one transaction of a [`Source`].
@@ -90,6 +93,28 @@ impl<K, V> fmt::Debug for SourceBatch<K, V> {
     }
 }
 
+async fn read_patiently<S: Source>(
+    source: &mut S,
+    after: Option<&S::Position>,
+    batch: &mut SourceBatch<S::Key, S::Value>,
+) -> Result<Option<S::Position>, StepError> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match source.read(after, batch).await {
+            Err(error) if cause(&error) == Cause::Transient => {
+                if pause == FIRST_PAUSE {
+                    tracing::warn!(source = source.name(), %error, "the source is away; trying again");
+                }
+            }
+            read => return read,
+        }
+        batch.buffers.fill(batch.layout.new_buffer());
+        batch.bytes = 0;
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
 pub(crate) async fn ingest<S: Source>(
     job: &Deployment,
     positions: &Positions,
@@ -114,7 +139,9 @@ pub(crate) async fn ingest<S: Source>(
     };
     let mut loaded = Loaded::default();
     loop {
-        position = source.read(position.as_ref(), &mut batch).await.map_err(|it| failure(&it))?;
+        position = read_patiently(&mut source, position.as_ref(), &mut batch)
+            .await
+            .map_err(|it| failure(&it))?;
         let Some(position) = &position else {
             return match batch.bytes {
                 0 => Ok(loaded),
@@ -130,4 +157,14 @@ pub(crate) async fn ingest<S: Source>(
         batch.bytes = 0;
         progress.commit(writes, Some((name.as_bytes(), position))).await?;
     }
+}
+
+/// What a load added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The records written now.
+    pub records: u64,
+    /// The records of files that earlier loads had covered.
+    pub earlier_records: u64,
 }

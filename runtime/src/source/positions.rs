@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::job::{
-    Deployment, JobTopic, OwnTopic, decode_versioned, encode_versioned, read_to_end,
-    transactional_producer,
+use crate::job::Deployment;
+use crate::topics::{
+    JobTopic, OwnTopic, decode_versioned, encode_versioned, read_to_end, transactional_producer,
 };
 use crate::{Error, ErrorKind};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 1;
 const MAX_POSITION_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -78,9 +78,9 @@ impl Session {
     }
 
     async fn open(client: &Client, job: &str) -> Result<Self, Error> {
-        let topic = OwnTopic::files(job).ensure(client).await?;
+        let topic = OwnTopic::sources(job).ensure(client).await?;
         // Fencing comes first: after it, no earlier load can change the positions.
-        let producer = transactional_producer(client, job, "files").await?;
+        let producer = transactional_producer(client, job, "sources").await?;
         Ok(Self { stored: StoredPosition::read_all(client, &topic).await?, producer, topic })
     }
 

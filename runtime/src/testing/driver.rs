@@ -8,9 +8,8 @@ use semel_operators::{AsKey, Job, Queryable, StepError, Topic};
 use super::rig::Rig;
 use super::{DeadLetter, Input, Output};
 use crate::app::records::decode_into;
-use crate::app::send::{encode, to_record};
-use crate::job::JobTopic;
 use crate::shard::RoundInputs;
+use crate::topics::{JobTopic, encode, to_record};
 use crate::{Error, ErrorKind, Runtime, Stats, Waiting};
 
 /// Runs a job in a plain `#[test]`; see [the module](super). It has a tokio runtime of its own, so it
@@ -73,7 +72,7 @@ impl TestDriver {
             {
                 encode(topic, &key, value.as_ref(), &mut encoded)?;
                 let mut record = to_record(topic.name(), &encoded)
-                    .timestamp(timestamp_ms.unwrap_or(client.now_ms()));
+                    .timestamp_ms(timestamp_ms.unwrap_or(client.now_ms()));
                 if let Some(partition) = partition {
                     record = record.partition(partition);
                 }

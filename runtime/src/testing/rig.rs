@@ -7,7 +7,7 @@ use semel_client::testing::{in_memory, power_cut};
 use semel_client::{Client, FetchedBatch, Offsets};
 use semel_operators::Job;
 
-use crate::job::{committed_from_start, read_batches};
+use crate::topics::{committed_from_start, read_batches};
 use crate::{App, Error, ErrorKind, Runtime};
 
 /// On the test's clock, which jumps ahead whenever everything waits.
@@ -95,7 +95,7 @@ impl Rig {
                 Some(()) = crash => crashes -= 1,
                 settled = tokio::time::timeout(PATIENCE, work) => {
                     let stuck = "the job is still busy after a day of its time: a step or a call keeps retrying";
-                    settled.map_err(|_| Error::new(ErrorKind::Timeout, stuck))??;
+                    settled.map_err(|_| Error::new(ErrorKind::TimedOut, stuck))??;
                     return self.collect(&app).await;
                 }
             }

@@ -68,7 +68,7 @@ async fn check(app: &semel::App, sent: &[Vec<Event>], seed: u64) {
         }
     }
     assert_eq!(
-        app.records(&Topic::<(), Event>::json("late")).await.unwrap().len(),
+        app.read(&Topic::<(), Event>::json("late")).await.unwrap().len(),
         late,
         "seed {seed}"
     );
@@ -85,20 +85,20 @@ async fn check(app: &semel::App, sent: &[Vec<Event>], seed: u64) {
         }
     }
     let mut written =
-        app.records(&Topic::<u32, (semel::Window, u64)>::json("sessions")).await.unwrap();
+        app.read(&Topic::<u32, (semel::Window, u64)>::json("sessions")).await.unwrap();
     written.sort();
     assert_eq!(written, sessions, "seed {seed}");
-    let clicks = app.records(&Topic::<Text, u64>::json("clicks")).await.unwrap();
+    let clicks = app.read(&Topic::<Text, u64>::json("clicks")).await.unwrap();
     assert_eq!(clicks, [(Text::new(), totals.values().sum())], "seed {seed}");
     assert_eq!(
-        BTreeMap::from_iter(app.records(&Topic::<u32, u64>::json("totals")).await.unwrap()),
+        BTreeMap::from_iter(app.read(&Topic::<u32, u64>::json("totals")).await.unwrap()),
         totals,
         "seed {seed}"
     );
 
     let (mut counted, mut last_numbers) = (BTreeMap::new(), BTreeMap::new());
     for (user, (count, partition, number)) in
-        app.records(&Topic::<u32, (u32, u32, u32)>::json("numbered")).await.unwrap()
+        app.read(&Topic::<u32, (u32, u32, u32)>::json("numbered")).await.unwrap()
     {
         assert_eq!(counted.insert(user, count).unwrap_or(0) + 1, count, "seed {seed}");
         assert!(

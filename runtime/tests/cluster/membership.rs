@@ -146,10 +146,10 @@ async fn a_dead_letter_after_a_shuffle_is_the_original_record_and_headers_travel
     }
     soon(a.app.drain()).await;
     assert_eq!(
-        a.app.records(&out).await.unwrap()[0].1,
+        a.app.read(&out).await.unwrap()[0].1,
         r#"[("h", Some([118]))] topic words, partition 2, offset 1"#
     );
-    let letters = a.app.records(&Topic::<(), Text>::text("picky-dead-letters")).await.unwrap();
+    let letters = a.app.read(&Topic::<(), Text>::text("picky-dead-letters")).await.unwrap();
     assert_eq!(letters, [((), "too long".into())]);
 }
 
@@ -162,7 +162,7 @@ async fn other_shuffles_need_the_earlier_version_stopped_and_drained() {
     changed.read(&words()).key_by(|word| word.len() as u32).count("lengths");
     let start_changed = async || cluster.runtime(&cluster.client, "c").start(&changed).await;
     assert!(start_changed().await.unwrap_err().to_string().contains("still running"));
-    assert!(StoredJob::reset(&cluster.client, "counter", StartFrom::End).await.is_err());
+    assert!(StoredJob::reset(&cluster.client, "counter", StartFrom::Latest).await.is_err());
 
     // What `a` shuffles to `b` stays unread.
     b.kill().await;
@@ -195,7 +195,7 @@ async fn the_setup_lists_the_topics_that_a_run_has_and_wrong_settings_are_report
     let cluster = Cluster::new(&counter().0.on_error(OnError::DeadLetter), 8);
     let setup = cluster.runtime(&cluster.client, "a").setup(&cluster.job).unwrap();
     let [a] = cluster.start_all(["a"]).await;
-    let mut listed: Vec<_> = setup.topics().filter(|name| *name != "counter-files").collect();
+    let mut listed: Vec<_> = setup.topics().filter(|name| *name != "counter-sources").collect();
     listed.sort_unstable();
     let topics = a.app.client().admin().list_topics().await.unwrap();
     let mut present: Vec<_> =

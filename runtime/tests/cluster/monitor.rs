@@ -1,3 +1,5 @@
+use semel::client::testing::{Fault, Faults, Target};
+
 use crate::support::*;
 
 async fn reading(instance: &Instance, name: &str) -> f64 {
@@ -8,7 +10,10 @@ async fn reading(instance: &Instance, name: &str) -> f64 {
 #[tokio::test(start_paused = true)]
 async fn an_instance_is_ready_once_it_has_its_shards_and_counts_only_its_own_work() {
     let cluster = Cluster::new(&counter().0, 1);
-    let first = cluster.start("first").await;
+    let faults = Faults::new();
+    faults.inject(Target::Group, Fault::DelayRequest(SECOND * 5));
+    let runtime = cluster.runtime(&faults.wrap(&cluster.client).unwrap(), "first");
+    let first = Instance { app: runtime.start(&cluster.job).await.unwrap(), faults };
     assert!(!first.app.monitor().status().await.is_ready());
     tokio::time::sleep(SECOND * 20).await;
     assert_eq!(reading(&first, "semel_shards").await, f64::from(SHARDS));

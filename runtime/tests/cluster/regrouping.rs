@@ -15,6 +15,6 @@ async fn a_row_that_changes_within_its_group_is_never_missing_from_it() {
         app.send(&words(), (), "tea".into()).await.unwrap();
         soon(app.drain()).await;
     }
-    let written = app.records(&totals).await.unwrap();
+    let written = app.read(&totals).await.unwrap();
     assert_eq!(Vec::from_iter(written.into_iter().map(|(_, total)| total)), [1, 2, 3, 4, 5]);
 }

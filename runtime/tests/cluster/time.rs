@@ -22,7 +22,7 @@ fn windows(time: EventTime<i64>) -> Job {
 }
 
 async fn closed(instance: &Instance) -> Vec<(i64, u64)> {
-    instance.app.records(&counts()).await.unwrap().into_iter().map(|((), count)| count).collect()
+    instance.app.read(&counts()).await.unwrap().into_iter().map(|((), count)| count).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,7 +37,7 @@ async fn a_backfill_with_one_slow_instance_drops_nothing_as_late() {
     assert_eq!((fast.app.stats().records_read, closed(&fast).await), (600, vec![]));
     soon(fast.app.drain()).await;
     assert_eq!(closed(&fast).await, [(0, 400), (1000, 400)]);
-    assert!(fast.app.records(&Topic::<(), i64>::text("late")).await.unwrap().is_empty());
+    assert!(fast.app.read(&Topic::<(), i64>::text("late")).await.unwrap().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +91,7 @@ async fn a_wall_timer_waits_for_input_that_a_dead_instance_has_not_passed_on() {
     b.kill().await;
     cluster.produce("words", letters().skip(1)).await;
     sleep(SECOND * 60).await;
-    assert_eq!(a.app.records(&missed).await.unwrap(), [((), "a".into())]);
+    assert_eq!(a.app.read(&missed).await.unwrap(), [((), "a".into())]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -111,7 +111,7 @@ async fn a_zombies_round_of_timers_alone_is_fenced() {
     zombie.faults.inject(Target::Commit, Fault::DelayRequest(SECOND * 20));
     let heir = cluster.start("heir").await;
     sleep(SECOND * 120).await;
-    assert_eq!(heir.app.records(&missed).await.unwrap().len(), 26);
+    assert_eq!(heir.app.read(&missed).await.unwrap().len(), 26);
     assert!(zombie.app.stats().rounds_aborted > 0);
 }
 
@@ -144,7 +144,7 @@ async fn tables_are_loaded_by_every_instance_before_any_reads_the_stream() {
         [cluster.start_with("a", |it| it.max_round_bytes(64)).await, cluster.start("b").await];
     soon(a.app.drain()).await;
     let mut pairs: Vec<_> =
-        a.app.records(&joined).await.unwrap().into_iter().map(|((), pair)| pair).collect();
+        a.app.read(&joined).await.unwrap().into_iter().map(|((), pair)| pair).collect();
     pairs.sort_unstable();
     assert!(pairs.into_iter().eq((0..60).map(|n| (n, n))));
 }
@@ -160,5 +160,5 @@ async fn a_drain_waits_for_timers_that_came_due_while_no_instance_ran() {
     sleep(SECOND * 60).await;
     let second = cluster.start("a").await;
     soon(second.app.drain()).await;
-    assert_eq!(second.app.records(&missed).await.unwrap().len(), 26);
+    assert_eq!(second.app.read(&missed).await.unwrap().len(), 26);
 }

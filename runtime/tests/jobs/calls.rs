@@ -199,7 +199,7 @@ async fn a_stalled_service_stops_the_windows_that_feed_it() {
     let app = inline(&Client::in_memory()).shards(1).start(&job).await.unwrap();
     app.send_all(&asked(), (0..10_000).map(|key| (key, 0)).chain([(0, 99)])).await.unwrap();
     sleep(MS * 1000).await;
-    assert_eq!(app.records(&closed).await.unwrap().len(), 4096, "one pass of timers");
+    assert_eq!(app.read(&closed).await.unwrap().len(), 4096, "one pass of timers");
 }
 
 #[tokio::test(start_paused = true)]

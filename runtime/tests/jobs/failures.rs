@@ -90,7 +90,7 @@ async fn a_record_is_one_dead_letter_with_its_bytes_and_its_story() {
 
     let app = inline(&Client::in_memory()).start(&job).await.unwrap();
     let record =
-        ProducerRecord::new("in").key("k").value("abcdef").header("trace", "7").timestamp(42);
+        ProducerRecord::new("in").key("k").value("abcdef").header("trace", "7").timestamp_ms(42);
     produce(app.client(), [record]).await;
     app.drain().await.unwrap();
 
@@ -98,7 +98,7 @@ async fn a_record_is_one_dead_letter_with_its_bytes_and_its_story() {
         panic!("not one letter")
     };
     assert_eq!(
-        (text(&letter.key), text(&letter.value), letter.timestamp),
+        (text(&letter.key), text(&letter.value), letter.timestamp_ms),
         ("k".into(), "abcdef".into(), 42)
     );
     let headers: Vec<_> =

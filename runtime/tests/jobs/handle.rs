@@ -86,7 +86,7 @@ async fn shutdown_gives_up_on_a_stuck_step_and_nothing_is_lost() {
     let app = Runtime::embedded(dir.path()).start(&stuck).await.unwrap();
     send(&app, &["a"]).await;
     let barrier = tokio::task::spawn_blocking(move || (barrier.wait(), barrier).1).await.unwrap();
-    assert_eq!(app.shutdown_within(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(app.shutdown_within(Duration::ZERO).await.unwrap_err().kind(), ErrorKind::TimedOut);
 
     let job = Job::new("job");
     job.read(&input()).write(&output());

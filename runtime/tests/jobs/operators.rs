@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use semel::client::{Client, ProducerRecord, partition_for_key};
+use semel::client::{Client, ProducerRecord};
+use semel::internal::partition_for_key;
 use semel::{Job, Runtime, Text, Topic};
 
 use crate::support::*;

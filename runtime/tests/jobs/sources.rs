@@ -2,7 +2,7 @@
 
 use semel::client::testing::{self, Fault, Faults, Target};
 use semel::client::{self, Client};
-use semel::{ErrorKind, Source, SourceBatch, Topic};
+use semel::{ErrorKind, Source, SourceBatch, StepError, Topic};
 
 use crate::support::*;
 
@@ -24,7 +24,7 @@ impl Source for Digits {
         &mut self,
         after: Option<&u8>,
         batch: &mut SourceBatch<(), u8>,
-    ) -> Result<Option<u8>, Box<dyn std::error::Error + Send + Sync>> {
+    ) -> Result<Option<u8>, StepError> {
         let next = after.copied().unwrap_or(0);
         for digit in (next..10).take(2) {
             if self.fails_at == Some(digit) {
@@ -65,5 +65,42 @@ async fn of_two_runs_of_one_source_one_gives_way() {
     let ingest = || app.ingest(&topic, Digits { fails_at: None });
     let (one, other) = tokio::join!(ingest(), ingest());
     assert_eq!(one.and(other).unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(values(app.client(), "digits").await.concat(), "0123456789");
+}
+
+/// Goes away in the middle of a batch.
+struct Flaky {
+    outages: u8,
+    digits: Digits,
+}
+
+impl Source for Flaky {
+    type Key = ();
+    type Value = u8;
+    type Position = u8;
+
+    fn name(&self) -> &str {
+        "flaky"
+    }
+
+    async fn read(
+        &mut self,
+        after: Option<&u8>,
+        batch: &mut SourceBatch<(), u8>,
+    ) -> Result<Option<u8>, StepError> {
+        if after == Some(&4) && self.outages > 0 {
+            self.outages -= 1;
+            batch.push(&(), &4)?;
+            return Err(StepError::try_again("it is away"));
+        }
+        self.digits.read(after, batch).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_is_away_is_read_again_and_its_half_batch_is_dropped() {
+    let app = run(&counter().0, &[]).await;
+    let source = Flaky { outages: 20, digits: Digits { fails_at: None } };
+    assert_eq!(app.ingest(&digits(), source).await.unwrap().records, 10);
     assert_eq!(values(app.client(), "digits").await.concat(), "0123456789");
 }

@@ -124,7 +124,7 @@ async fn an_operator_sees_origin_timestamp_and_headers_after_a_shuffle() {
     let record = || ProducerRecord::new("in").partition(1).value("x");
     produce(
         &client,
-        [record().timestamp(5), record().timestamp(77).header("a", "b").null_header("c")],
+        [record().timestamp_ms(5), record().timestamp_ms(77).header("a", "b").null_header("c")],
     )
     .await;
 
@@ -140,7 +140,7 @@ async fn an_operator_sees_origin_timestamp_and_headers_after_a_shuffle() {
 
     let last = records(&client, "out").await.pop().unwrap();
     let expected = r#"topic in, partition 1, offset 1 at 77 [("a", Some([98])), ("c", None)]"#;
-    assert_eq!((&text(&last.value)[..], last.timestamp), (expected, 77));
+    assert_eq!((&text(&last.value)[..], last.timestamp_ms), (expected, 77));
 }
 
 #[tokio::test(start_paused = true)]

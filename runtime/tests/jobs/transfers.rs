@@ -213,11 +213,11 @@ async fn offsets_are_never_guessed_in_another_topic() {
     let (new, at) = (mirror().await, |partition| TopicPartition::new("in", partition));
     assert!(refusal(Import::new(&path), &new).await.contains("it holds records"));
     assert!(refusal(Import::new(&path).offset(at(0), 4), &new).await.contains("from 0 to 3"));
-    let stray = Import::new(&path).start_from(StartFrom::End).offset(at(1), 0);
+    let stray = Import::new(&path).start_from(StartFrom::Latest).offset(at(1), 0);
     assert!(refusal(stray, &new).await.contains("does not read in-1"));
     assert_eq!(
         StoredJob::describe(&new, "counter").await.unwrap_err().kind(),
-        ErrorKind::NoSuchJob
+        ErrorKind::UnknownJob
     );
     Import::new(&path).offset(at(0), 2).run(&new).await.unwrap();
     assert_eq!(counts(inline(&new)).await, tally(&["a", "b", "c"]));
@@ -227,7 +227,7 @@ async fn offsets_are_never_guessed_in_another_topic() {
     StoredJob::export(&old, "counter", &behind).await.unwrap();
     assert!(refusal(Import::new(&behind), &Client::in_memory()).await.contains("not read all"));
     let new = mirror().await;
-    Import::new(&behind).start_from(StartFrom::End).run(&new).await.unwrap();
+    Import::new(&behind).start_from(StartFrom::Latest).run(&new).await.unwrap();
     assert_eq!(counts(inline(&new)).await, tally(&["a", "b"]));
 }
 

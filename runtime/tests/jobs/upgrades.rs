@@ -165,9 +165,9 @@ fn a_table_that_would_miss_the_rows_of_its_source_is_refused() {
 async fn a_reset_forgets_state_and_starts_where_it_is_told() {
     let (client, (job, counts)) = (Client::in_memory(), counter());
     let missing = StoredJob::describe(&client, "counter").await.unwrap_err();
-    assert_eq!(missing.kind(), ErrorKind::NoSuchJob);
+    assert_eq!(missing.kind(), ErrorKind::UnknownJob);
     let mut app = inline(&client).start(&job).await.unwrap();
-    let record = |(ms, value)| ProducerRecord::new("in").value(value).timestamp(ms);
+    let record = |(ms, value)| ProducerRecord::new("in").value(value).timestamp_ms(ms);
     produce(&client, [(10, "a"), (20, "b"), (30, "c")].map(record)).await;
     app.drain().await.unwrap();
     let stored = StoredJob::describe(&client, "counter").await.unwrap();
@@ -177,10 +177,10 @@ async fn a_reset_forgets_state_and_starts_where_it_is_told() {
     );
 
     let cases = [
-        (StartFrom::Timestamp(15), &["b", "c"][..]),
-        (StartFrom::Timestamp(31), &[]),
-        (StartFrom::Beginning, &["a", "b", "c"]),
-        (StartFrom::End, &[]),
+        (StartFrom::TimestampMs(15), &["b", "c"][..]),
+        (StartFrom::TimestampMs(31), &[]),
+        (StartFrom::Earliest, &["a", "b", "c"]),
+        (StartFrom::Latest, &[]),
     ];
     for (shards, (from, expected)) in (1..).zip(cases) {
         app.shutdown().await.unwrap();

@@ -15,7 +15,7 @@ async fn produce(client: &Client, source: &Source, events: &[Event]) {
         let (key, id) = (event.key.map(|key| key.to_string()), event.id.to_string());
         let record = ProducerRecord::new(topic.name()).value(&id);
         let record = key.iter().fold(record, |record, key| record.key(key));
-        producer.send(record.partition(event.partition).timestamp(event.time)).await.unwrap();
+        producer.send(record.partition(event.partition).timestamp_ms(event.time)).await.unwrap();
     }
     producer.close().await.unwrap();
 }
@@ -50,9 +50,9 @@ async fn sessions_and_an_outer_join_stay_right_on_threads_and_on_disk_through_a_
     let model = sides[0].on_time().into_iter().flat_map(|(key, events)| {
         shape.model(&events).into_iter().map(move |session| (key, session))
     });
-    assert_same_in_any_order("sessions", app.records(&sessions).await.unwrap(), model.collect());
+    assert_same_in_any_order("sessions", app.read(&sessions).await.unwrap(), model.collect());
     let model = outer_join(&sides, (3, 3)).into_iter();
     let model = model.map(|(l, r)| (l.or(r).unwrap().key, (l.map(|l| l.id), r.map(|r| r.id))));
-    assert_same_in_any_order("joined", app.records(&joined).await.unwrap(), model.collect());
+    assert_same_in_any_order("joined", app.read(&joined).await.unwrap(), model.collect());
     app.shutdown().await.unwrap();
 }

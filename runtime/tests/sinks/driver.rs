@@ -77,7 +77,7 @@ async fn the_job_goes_on_while_the_database_is_down() {
     database.lock().is_down = true;
     send(&app, 10..20).await;
     assert!(timeout(Duration::from_secs(100), app.drain()).await.is_err());
-    assert_eq!(app.records(&output()).await.unwrap().len(), 20);
+    assert_eq!(app.read(&output()).await.unwrap().len(), 20);
     assert!((20..40).contains(&database.lock().calls), "it does not back off");
 
     database.lock().is_down = false;

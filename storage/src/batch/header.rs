@@ -1,4 +1,5 @@
 use super::{BatchError, Compression};
+use crate::checksum::crc32c;
 
 /// The size of a batch's fixed header, in bytes.
 pub const HEADER_SIZE: usize = 61;
@@ -173,7 +174,7 @@ impl BatchHeader {
         batch[51..53].copy_from_slice(&self.producer_epoch.to_be_bytes());
         batch[53..57].copy_from_slice(&self.base_sequence.to_be_bytes());
         batch[57..61].copy_from_slice(&self.record_count.to_be_bytes());
-        self.checksum = crc32c::crc32c(&batch[CHECKSUMMED_FROM..]);
+        self.checksum = crc32c(&batch[CHECKSUMMED_FROM..]);
         batch[CHECKSUM_AT..CHECKSUMMED_FROM].copy_from_slice(&self.checksum.to_be_bytes());
     }
 }

@@ -14,6 +14,7 @@
 //! ```
 
 mod builder;
+mod codecs;
 mod compression;
 mod error;
 mod header;

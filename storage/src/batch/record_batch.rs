@@ -2,6 +2,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::header::{CHECKSUMMED_FROM, LOG_APPEND_TIME};
 use super::{BatchError, BatchHeader, HEADER_SIZE, ProducerStamp, Records};
+use crate::checksum::crc32c;
 
 /// One whole batch as it is stored and sent. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl RecordBatch {
     /// Checks the CRC, which covers all but the base offset, length and leader epoch.
     pub fn verify_checksum(&self) -> Result<(), BatchError> {
         let stored = self.header.checksum;
-        let computed = crc32c::crc32c(&self.bytes[CHECKSUMMED_FROM..]);
+        let computed = crc32c(&self.bytes[CHECKSUMMED_FROM..]);
         if stored != computed {
             return Err(BatchError::Checksum { stored, computed });
         }

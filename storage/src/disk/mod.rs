@@ -13,6 +13,8 @@ pub(crate) use overlay::Overlay;
 pub use real::RealDisk;
 pub use sim::{DiskFault, Losses, SimDisk, Strike, WriteFailure};
 
+pub(crate) const SEGMENTS_DIR: &str = "segments";
+
 /// A data directory. Paths are relative to it and use `/`; the directory itself is `""`.
 ///
 /// A new, renamed or removed name survives a power cut only after [`Disk::sync_dir`].
@@ -52,7 +54,7 @@ pub trait Disk: Debug + Send + Sync + 'static {
 
     /// The size of all files in the directory and below it.
     fn used_bytes(&self) -> io::Result<u64> {
-        let files = self.list("")?.into_iter().chain(self.list(crate::log::SEGMENTS_DIR)?);
+        let files = self.list("")?.into_iter().chain(self.list(SEGMENTS_DIR)?);
         Ok(files.map(|(_, size)| size).sum())
     }
 }
@@ -79,6 +81,9 @@ pub trait DiskFile: Send + Sync {
 
     /// Cuts the file, or extends it with zeros.
     fn set_size(&self, size: u64) -> io::Result<()>;
+
+    /// Says that a sync is coming, so that the device can write several files at once. It promises nothing.
+    fn start_sync(&self) {}
 
     /// Makes the contents and the length durable.
     fn sync(&self) -> io::Result<()>;

@@ -150,6 +150,18 @@ impl DiskFile for RealFile {
         self.0.set_len(size)
     }
 
+    #[cfg(target_os = "linux")]
+    #[expect(
+        unsafe_code,
+        reason = "no safe wrapper exists, and syncing many files takes much less time"
+    )]
+    fn start_sync(&self) {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.0);
+        // Without a flag to wait, this leaves any error in writing for the sync to report.
+        // SAFETY: the call takes no pointer, and the descriptor is open while `self` lives.
+        unsafe { libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data()
     }

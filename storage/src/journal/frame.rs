@@ -3,6 +3,7 @@
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
+use crate::checksum::crc32c;
 use crate::encoding::FORMAT_VERSION;
 
 pub(super) const HEADER_BYTES: usize = 40;
@@ -30,7 +31,7 @@ pub(super) struct FrameHeader {
 impl FrameHeader {
     pub fn new(generation: Generation, position: u64, payload: &[u8]) -> Self {
         let payload_bytes = payload.len().try_into().expect("a group is under 4 GiB");
-        Self { generation, position, payload_bytes, payload_checksum: crc32c::crc32c(payload) }
+        Self { generation, position, payload_bytes, payload_checksum: crc32c(payload) }
     }
 
     pub fn encode(&self) -> [u8; HEADER_BYTES] {
@@ -43,7 +44,7 @@ impl FrameHeader {
         out.put_u32_le(FORMAT_VERSION);
         out.put_u32_le(self.payload_bytes);
         out.put_u32_le(self.payload_checksum);
-        checksum.copy_from_slice(&crc32c::crc32c(fields).to_le_bytes());
+        checksum.copy_from_slice(&crc32c(fields).to_le_bytes());
         bytes
     }
 
@@ -51,7 +52,7 @@ impl FrameHeader {
     pub fn at(file: &[u8], position: usize) -> Option<Self> {
         let bytes = file.get(position..)?.get(..HEADER_BYTES)?;
         let (mut fields, mut checksum) = bytes.split_at(HEADER_BYTES - 4);
-        if crc32c::crc32c(fields) != checksum.get_u32_le() {
+        if crc32c(fields) != checksum.get_u32_le() {
             return None;
         }
         let generation = Generation { salt: fields.get_u64_le(), number: fields.get_u64_le() };

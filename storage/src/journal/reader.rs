@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::JOURNAL;
 use super::frame::{ALIGNMENT, FrameHeader, Generation, HEADER_BYTES};
+use crate::checksum::crc32c;
 use crate::disk::Disk;
 use crate::encoding::read_file;
 use crate::error::{Damage, Result};
@@ -47,7 +48,7 @@ fn payload_at(file: &Bytes, position: usize, generation: Generation) -> Option<B
     let header = FrameHeader::at(file, position)
         .filter(|header| header.generation == generation && header.payload_bytes > 0)?;
     let payload = file.get(position + HEADER_BYTES..)?.get(..header.payload_bytes as usize)?;
-    (crc32c::crc32c(payload) == header.payload_checksum).then(|| file.slice_ref(payload))
+    (crc32c(payload) == header.payload_checksum).then(|| file.slice_ref(payload))
 }
 
 fn frames_after(

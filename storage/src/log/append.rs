@@ -1,12 +1,9 @@
 //! Adding batches to a log, and dropping them from its front. One thread at a time does this.
 
-use super::segment::Segment;
+use super::segment::{LEADER_EPOCH, Segment};
 use super::{Extent, Log, OpenFiles};
 use crate::batch::{BatchHeader, RecordBatch};
 use crate::error::Result;
-
-/// There is one broker, so the leader never changes.
-pub(super) const LEADER_EPOCH: i32 = 0;
 
 /// A buffer of this size is written to its segment.
 const SPILL_BYTES: usize = 256 << 10;

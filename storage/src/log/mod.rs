@@ -4,12 +4,14 @@
 //! every read names the offset to stop at.
 
 mod append;
+mod extent;
 mod index;
 mod open_files;
 mod read;
 mod rewrite;
 mod segment;
 mod sift;
+mod slice;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -20,13 +22,13 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::append::stored_prefix;
 pub(crate) use self::index::check_index;
 pub(crate) use self::open_files::OpenFiles;
-pub use self::read::{LogSlice, ReadRange};
 pub use self::rewrite::{Rewrite, Rewritten};
-pub use self::segment::Extent;
-pub(crate) use self::segment::SEGMENTS_DIR;
-use self::segment::{Segment, UNDATED};
+use self::segment::Segment;
 pub use self::sift::{Piece, WholeSegment};
-use crate::disk::Disk;
+use crate::disk::{Disk, SEGMENTS_DIR};
+pub use extent::Extent;
+use extent::UNDATED;
+pub use slice::{LogSlice, ReadRange};
 
 /// How much of a log's name goes into its file names, which may be 255 bytes long.
 const MAX_NAME_IN_PATH: usize = 100;

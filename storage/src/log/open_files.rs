@@ -57,9 +57,14 @@ impl OpenFiles {
         open.file.write_at(data, position).doing("write", &*self.disk, path)
     }
 
-    pub fn sync_log(&mut self, log: LogId) -> Result<()> {
-        let mut files = self.files.range_mut((log, i64::MIN)..=(log, i64::MAX));
-        files.try_for_each(|(_, open)| open.sync(&*self.disk))
+    pub fn sync_logs(&mut self, logs: &[LogId]) -> Result<()> {
+        let of = |&log| (log, i64::MIN)..=(log, i64::MAX);
+        logs.iter()
+            .flat_map(|log| self.files.range(of(log)))
+            .for_each(|(_, open)| open.start_sync());
+        logs.iter().try_for_each(|log| {
+            self.files.range_mut(of(log)).try_for_each(|(_, open)| open.sync(&*self.disk))
+        })
     }
 
     /// Someone else has created a file that the next [`sync_names`](Self::sync_names) must cover.
@@ -76,11 +81,18 @@ impl OpenFiles {
 
     /// Syncs first, since a write-back error may be forgotten once a file is closed.
     pub fn close_all(&mut self) -> Result<()> {
+        self.files.values().for_each(OpenFile::start_sync);
         std::mem::take(&mut self.files).values_mut().try_for_each(|open| open.sync(&*self.disk))
     }
 }
 
 impl OpenFile {
+    fn start_sync(&self) {
+        if self.unsynced {
+            self.file.start_sync();
+        }
+    }
+
     fn sync(&mut self, disk: &dyn Disk) -> Result<()> {
         if std::mem::take(&mut self.unsynced) {
             self.file.sync().doing("sync", disk, &self.path)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::slice::{LogSlice, ReadRange};
 use super::{Log, Segment, State};
 use crate::batch::{BatchError, RecordBatch};
 use crate::error::{Result, StorageError};
@@ -13,36 +14,6 @@ const SCAN_BYTES: usize = 256 << 10;
 
 /// A search by time decompresses a batch up to this size.
 const MAX_DECODED_BYTES: usize = 256 << 20;
-
-/// What to read.
-#[derive(Clone, Copy, Debug)]
-pub struct ReadRange {
-    /// The first offset wanted. The batch that holds it may begin earlier.
-    pub from: i64,
-    /// Batches from this offset on are left out.
-    pub until: i64,
-    /// The most to return.
-    pub max_bytes: usize,
-    /// Return the first batch even if it is larger than that.
-    pub at_least_one: bool,
-}
-
-/// Whole batches from one segment. There may be more to read even if there was room for it.
-#[derive(Clone, Debug)]
-pub struct LogSlice {
-    /// The batches, end to end.
-    pub batches: Bytes,
-    /// Where to read next.
-    pub next_offset: i64,
-    /// Whether compaction wrote them.
-    pub is_rewritten: bool,
-}
-
-impl LogSlice {
-    pub(super) fn empty(next_offset: i64) -> Self {
-        Self { batches: Bytes::new(), next_offset, is_rewritten: false }
-    }
-}
 
 impl Log {
     /// Reads from memory, or gives `None` if that would take the disk.

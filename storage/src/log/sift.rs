@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::append::LEADER_EPOCH;
-use super::segment::{Place, Segment};
+use super::segment::{LEADER_EPOCH, Place, Segment};
 use super::{Extent, Log};
 use crate::batch::{BatchHeader, RecordBatch};
 use crate::disk::DiskFile;

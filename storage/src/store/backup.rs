@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use super::survey::too_busy;
 use super::{Flaw, OwnerState, StoreConfig, Survey, directory};
-use crate::disk::Disk;
+use crate::disk::{Disk, SEGMENTS_DIR};
 use crate::error::{Doing, Result, StorageError};
-use crate::log::{Piece, SEGMENTS_DIR, WholeSegment};
+use crate::log::{Piece, WholeSegment};
 
 /// While it is there, the directory cannot pass for a new one.
 const UNFINISHED: &str = "unfinished-backup";

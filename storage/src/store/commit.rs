@@ -46,7 +46,7 @@ impl Store {
         for log in bulk.iter().filter_map(|id| self.logs.get(id)) {
             log.spill(&mut self.files)?;
         }
-        bulk.iter().try_for_each(|id| self.files.sync_log(*id))?;
+        self.files.sync_logs(&bulk)?;
         if !bulk.is_empty() {
             self.files.sync_names()?;
         }

@@ -4,10 +4,9 @@ use std::any::Any;
 use std::io;
 
 use super::manifest::{MANIFEST, Manifest};
-use crate::disk::Disk;
+use crate::disk::{Disk, SEGMENTS_DIR};
 use crate::error::{Damage, Doing, Result, StorageError};
 use crate::journal::JOURNAL;
-use crate::log::SEGMENTS_DIR;
 
 const LOCK: &str = "semel.lock";
 

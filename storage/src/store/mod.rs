@@ -23,11 +23,11 @@ pub use self::backup::Backup;
 pub use self::checkpoint::OwnerState;
 pub use self::group::Group;
 pub use self::recovery::{Recovery, Replayed};
-pub use self::salvage::Flaw;
 pub use self::survey::Survey;
 use crate::disk::Disk;
 use crate::journal::Journal;
 use crate::log::{Log, LogId, OpenFiles};
+pub use recovery::Flaw;
 
 /// The sizes that steer a [`Store`].
 #[derive(Clone, Debug)]

@@ -7,13 +7,13 @@ use bytes::{Buf, Bytes};
 
 use super::directory::Lock;
 use super::manifest::{MANIFEST, Manifest, read_snapshot};
-use super::{Flaw, OwnerState, Store, StoreConfig, directory};
+use super::{OwnerState, Store, StoreConfig, directory};
 use crate::batch::{BatchHeader, HEADER_SIZE, RecordBatch};
-use crate::disk::Disk;
+use crate::disk::{Disk, SEGMENTS_DIR};
 use crate::encoding;
-use crate::error::{Doing, Result, StorageError};
+use crate::error::{Damage, Doing, Result, StorageError};
 use crate::journal::{self, Entry, Frames, Generation, JOURNAL, Journal};
-use crate::log::{Log, LogId, OpenFiles, SEGMENTS_DIR};
+use crate::log::{Log, LogId, OpenFiles};
 
 /// A store whose logs are whole again, waiting for its owner to catch up.
 pub struct Recovery {
@@ -225,4 +225,18 @@ fn frames_since(disk: &dyn Disk, manifest: Option<&Manifest>) -> Result<Frames> 
         Some(manifest) if !manifest.sealed => journal::read_frames(disk, manifest.generation),
         _ => Ok(Frames::default()),
     }
+}
+
+/// Damage that [`Recovery::despite_damage`] has got past.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// The manifest's spare, in the snapshot, has taken its place.
+    Manifest(Damage),
+    /// The journal ends early, which takes everything back to an earlier instant.
+    Journal {
+        /// Where it ends now.
+        damage: Damage,
+        /// At least this many groups are dropped.
+        groups: usize,
+    },
 }

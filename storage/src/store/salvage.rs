@@ -5,20 +5,6 @@ use crate::error::{Damage, Doing, Result};
 
 const COPY_BYTES: u64 = 1 << 20;
 
-/// Damage that [`Recovery::despite_damage`] has got past.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    /// The manifest's spare, in the snapshot, has taken its place.
-    Manifest(Damage),
-    /// The journal ends early, which takes everything back to an earlier instant.
-    Journal {
-        /// Where it ends now.
-        damage: Damage,
-        /// At least this many groups are dropped.
-        groups: usize,
-    },
-}
-
 impl Recovery {
     /// Copies the damaged files into a new directory inside this one, and gives its name.
     pub fn set_aside<'a>(&self, damage: impl IntoIterator<Item = &'a Damage>) -> Result<String> {

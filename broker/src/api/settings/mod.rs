@@ -12,7 +12,7 @@ pub(crate) use self::rules::Rules;
 use self::table::{
     CLEANUP_POLICY, DEFINITIONS, Definition, MAX_MESSAGE_BYTES, SEGMENT_BYTES, TIMESTAMP_TYPE,
 };
-use super::{BrokerError, ErrorCode, SettingChange};
+use super::{BrokerError, ErrorCode};
 
 /// How much of a name or value that was refused goes into the error.
 const MAX_SHOWN_CHARS: usize = 100;
@@ -225,4 +225,17 @@ fn shown(text: &str) -> String {
 
 fn invalid(message: String) -> BrokerError {
     BrokerError::new(ErrorCode::InvalidConfig, message)
+}
+
+/// What to do to one setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SettingChange {
+    /// Give it this value.
+    Set(String),
+    /// Return it to its default.
+    Unset,
+    /// Add these comma-separated items to a list.
+    Append(String),
+    /// Take these comma-separated items out of a list.
+    Subtract(String),
 }

@@ -14,7 +14,6 @@ use crate::api::{
 use crate::state::catalog::OFFSETS_LOG;
 use crate::state::groups::{Commit, check_group};
 use crate::state::logs::Logs;
-use crate::state::offsets;
 
 impl Coordinator {
     pub fn add_partitions(
@@ -55,7 +54,7 @@ impl Coordinator {
         if !self.owned(&id, producer.into(), logs)?.transaction.logs.contains(&OFFSETS_LOG) {
             return Err(invalid_state(&id, "has no open transaction to which offsets were added"));
         }
-        logs.write_offsets(offsets::check(offsets, Commit::Transactional, logs)?, Some(producer));
+        logs.write_offsets(logs.check_offsets(offsets, Commit::Transactional)?, Some(producer));
         Ok(())
     }
 
@@ -66,7 +65,7 @@ impl Coordinator {
     ) -> Result<(), BrokerError> {
         let TransactionalOffsetCommitRequest { transactional_id: id, producer, offsets } = request;
         self.owned(&id, producer.into(), logs)?;
-        let offsets = offsets::check(offsets, Commit::Transactional, logs)?;
+        let offsets = logs.check_offsets(offsets, Commit::Transactional)?;
         if self.join(&id, OFFSETS_LOG, logs) {
             self.log_joined(&id, logs);
         }

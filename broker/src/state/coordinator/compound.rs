@@ -13,7 +13,6 @@ use crate::inspect::InspectedTransact;
 use crate::state::catalog::OFFSETS_LOG;
 use crate::state::groups::Commit;
 use crate::state::logs::Logs;
-use crate::state::offsets;
 use crate::state::partition::{Admission, out_of_order};
 
 impl Coordinator {
@@ -38,7 +37,7 @@ impl Coordinator {
         }
         let destinations = check_batches(&batches, transition.logs)?;
         let offsets =
-            offsets.map(|it| offsets::check(it, Commit::Compound, transition.logs)).transpose()?;
+            offsets.map(|it| transition.logs.check_offsets(it, Commit::Compound)).transpose()?;
 
         // Nothing fails from here on.
         transition

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::aborted::AbortedIndex;
 use self::producer::Producer;
 pub(super) use self::producer::{Admission, out_of_order};
-use super::Watermarks;
 use crate::api::{
     AbortedTransaction, BrokerError, ProducerDescription, ProducerIdentity, TopicPartition,
 };
@@ -174,4 +173,11 @@ impl Partition {
             self.open.contains_key(id) || !retired && producer.last_seen_ms > idle_before_ms
         });
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Watermarks {
+    pub start: i64,
+    pub high: i64,
+    pub stable: i64,
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use semel::cli::is_hidden;
+use semel::internal::is_hidden;
 use semel_storage::batch::RecordRef;
 use serde::Serialize;
 

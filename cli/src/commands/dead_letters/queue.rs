@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use semel::Resent;
 use semel::cli::process::Failure;
+use semel::internal::Resent;
 use semel_storage::batch::RecordRef;
 
 use crate::kafka::{self, Cluster, Fetched, Isolation, Partition, topics};

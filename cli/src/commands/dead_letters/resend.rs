@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use semel::Resent;
 use semel::cli::process::{Failure, stop_signal};
+use semel::internal::Resent;
 use semel_storage::batch::{BatchBuilder, Compression, RecordRef};
 use serde::Serialize;
 use tokio::time::timeout;

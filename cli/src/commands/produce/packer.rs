@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use clap::Args;
 use semel::cli::process::Failure;
-use semel::client::partition_for_key;
+use semel::internal::partition_for_key;
 use semel_storage::batch::{BatchBuilder, HEADER_SIZE};
 
 use super::input::Input;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::encoding::Subscription;
-use crate::consumer::Assignor;
+use crate::reading::Assignor;
 use crate::topic::TopicPartition;
 
 /// How many partitions each topic has, for those that exist.

@@ -2,46 +2,23 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use semel_broker::api::{
-    ErrorCode, GroupMember, LeaveGroupRequest, LeavingMember, OffsetCommitRequest,
-};
+use semel_broker::api::{ErrorCode, GroupMember, LeaveGroupRequest, OffsetCommitRequest};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::session::Session;
-use crate::backend::{Change, Membership, Proof};
-use crate::consumer::MemberSettings;
+use super::shared::{NO_GENERATION, Shared, leave_request};
+use crate::backend::{Change, Membership};
 use crate::embedded::connection::{Connection, retrying};
 use crate::embedded::convert;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::offsets::Offsets;
-
-pub(super) const NO_GENERATION: i32 = -1;
-
-pub(super) struct Shared {
-    /// Its id is empty until the group gives it one. While it has a generation, nobody else has
-    /// been given any partition that the consumer holds.
-    pub member: GroupMember,
-    /// A join is under way, so the group may be a generation ahead of `member`.
-    pub joining: bool,
-    /// The consumer has looked for changes since the task last cleared this.
-    pub polled: bool,
-    /// Bounded: the task waits for the consumer before each join.
-    pub changes: VecDeque<Change>,
-    pub failure: Option<Error>,
-    waker: Option<Waker>,
-}
-
-impl Shared {
-    pub fn wake(&mut self) {
-        self.waker.take().into_iter().for_each(Waker::wake);
-    }
-}
+use crate::reading::{MemberSettings, Proof};
 
 pub(in crate::embedded) struct EmbeddedMembership {
     connection: Connection,
@@ -78,13 +55,6 @@ impl EmbeddedMembership {
         let had_id = !std::mem::take(&mut member.member_id).is_empty();
         (had_id && (for_good || member.instance_id.is_none())).then_some(request)
     }
-}
-
-/// With the member id, so that a static member which was replaced cannot remove its successor.
-pub(super) fn leave_request(group: &Arc<str>, member: &GroupMember) -> LeaveGroupRequest {
-    let GroupMember { member_id, instance_id, .. } = member.clone();
-    let members = vec![LeavingMember { member_id: Some(member_id), instance_id }];
-    LeaveGroupRequest { group: group.clone(), members }
 }
 
 #[async_trait]

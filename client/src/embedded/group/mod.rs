@@ -4,6 +4,7 @@ mod assignors;
 mod encoding;
 mod membership;
 mod session;
+mod shared;
 
 pub(super) use encoding::decode_assignment;
 pub(super) use membership::EmbeddedMembership;

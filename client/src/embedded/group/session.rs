@@ -17,12 +17,12 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::assignors::{Sizes, assign};
 use super::encoding::{Subscription, decode_assignment, encode_assignment};
-use super::membership::{NO_GENERATION, Shared, leave_request};
+use super::shared::{NO_GENERATION, Shared, leave_request};
 use crate::backend::Change;
-use crate::consumer::{Assignor, MemberSettings};
 use crate::embedded::connection::{Connection, backoff};
 use crate::embedded::convert;
 use crate::error::{Error, ErrorKind};
+use crate::reading::{Assignor, MemberSettings};
 use crate::topic::TopicPartition;
 
 pub(super) struct Session {

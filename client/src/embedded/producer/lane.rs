@@ -14,8 +14,8 @@ use super::queue::{Queue, Receipt};
 use crate::embedded::connection::backoff;
 use crate::embedded::convert;
 use crate::error::{Action, Error, ErrorKind};
-use crate::producer::{Acks, ProducerSettings};
 use crate::topic::TopicPartition;
+use crate::writing::{Acks, ProducerSettings};
 
 /// Well within the day for which a partition remembers an idle producer.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60 * 60);

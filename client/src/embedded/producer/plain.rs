@@ -15,8 +15,8 @@ use super::queue::{BatchOutcome, Queue, Receipt};
 use crate::embedded::connection::backoff;
 use crate::embedded::convert;
 use crate::error::{Error, Result};
-use crate::producer::ProducerSettings;
 use crate::topic::TopicPartition;
+use crate::writing::ProducerSettings;
 
 pub(super) struct Plain {
     settings: Arc<ProducerSettings>,

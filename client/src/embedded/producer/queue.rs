@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use crate::error::{Error, Result};
-use crate::producer::{Outcome, ProducerRecord, ProducerSettings, Promise};
+use crate::writing::{Outcome, ProducerRecord, ProducerSettings, Promise};
 
 /// A batch's base offset, when it comes; `None` if no acknowledgement was asked for.
 pub(super) type BatchOutcome = Outcome<Option<i64>>;

@@ -18,8 +18,8 @@ use crate::embedded::connection::backoff;
 use crate::embedded::convert;
 use crate::error::{Error, ErrorKind};
 use crate::offsets::Offsets;
-use crate::producer::ProducerSettings;
 use crate::topic::TopicPartition;
+use crate::writing::ProducerSettings;
 
 /// What one transaction has yet to send, and how far its numbering has got.
 #[derive(Default)]

@@ -17,8 +17,8 @@ use super::step::{Contents, Step};
 use crate::embedded::convert;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::offsets::Offsets;
-use crate::producer::{Outcome, ProducerSettings, Promise};
 use crate::topic::TopicPartition;
+use crate::writing::{Outcome, ProducerSettings, Promise};
 
 pub(super) struct Transactional {
     settings: Arc<ProducerSettings>,

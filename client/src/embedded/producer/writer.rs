@@ -19,16 +19,16 @@ use super::protocol::Protocol;
 use super::queue::{Admitted, BatchOutcome};
 use super::transactional::Transactional;
 use crate::backend::{Writer, Writes, Written};
-use crate::consumer::GroupMetadata;
 use crate::embedded::connection::Connection;
 use crate::embedded::convert;
 use crate::embedded::host::Host;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
-use crate::producer::{
+use crate::reading::GroupMetadata;
+use crate::topic::TopicPartition;
+use crate::writing::{
     Acks, Delivery, Destination, Outcome, ProducerRecord, ProducerSettings, Routes,
 };
-use crate::topic::TopicPartition;
 
 pub(in crate::embedded) struct EmbeddedWriter {
     shared: Arc<Shared>,

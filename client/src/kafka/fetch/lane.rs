@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::backend::Fetched;
-use crate::consumer::{FetchedBatch, Isolation};
 use crate::error::{Error, Result};
 use crate::kafka::fault::Fault;
+use crate::reading::{FetchedBatch, Isolation};
 
 /// After this long without news, the partition's end is asked for. That is how a quiet partition
 /// is told from a cluster that is gone.

@@ -22,8 +22,8 @@ use super::cluster::{Cluster, no_thread};
 use super::fault::Fault;
 use super::settings::Settings;
 use crate::backend::{Fetched, Place};
-use crate::consumer::{ConsumerConfig, Isolation};
 use crate::error::{Error, ErrorKind, Result};
+use crate::reading::{ConsumerConfig, Isolation};
 use crate::topic::TopicPartition;
 
 /// However short its wait, a fetch allows this long for records or an end that are on their way.

@@ -10,10 +10,10 @@ use semel_storage::batch::BatchBuilder;
 
 use super::Shared;
 use super::lane::News;
-use crate::consumer::FetchedBatch;
 use crate::kafka::fault::{Code, Fault};
 use crate::kafka::native::{Handle, Item, Tap};
 use crate::kafka::settings::Settings;
+use crate::reading::FetchedBatch;
 use crate::topic::TopicPartition;
 
 const BATCH_BYTES: usize = 256 << 10;

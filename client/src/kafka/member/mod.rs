@@ -18,10 +18,10 @@ use super::fault::Code;
 use super::groups::committed;
 use super::native::{Generation, Handle};
 use super::settings::Settings;
-use crate::backend::{Change, Membership, Proof};
-use crate::consumer::MemberSettings;
+use crate::backend::{Change, Membership};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
+use crate::reading::{MemberSettings, Proof};
 
 /// A [`Proof`] of this backend's. Without a generation the broker would check nothing, so whoever
 /// finds `None` must refuse.

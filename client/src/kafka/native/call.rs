@@ -5,8 +5,8 @@ use std::time::Duration;
 use rdkafka::bindings::*;
 use tokio::sync::oneshot;
 
-use super::handle::{Event, check_event};
-use super::values::{Owned, Reason, millis};
+use super::handle::check_event;
+use super::values::{Event, Owned, Reason, millis};
 use super::{Handle, Native};
 use crate::kafka::fault::{Code, Fault};
 

@@ -14,7 +14,7 @@ use super::offsets::of_group;
 use super::topics::only;
 use super::values::{Owned, array, c_string, check, check_borrowed, check_owned, entries, string};
 use super::{Answer, Handle, Native};
-use crate::admin::{GroupInfo, GroupListing, GroupState, MemberInfo};
+use crate::info::{GroupInfo, GroupListing, GroupState, MemberInfo};
 use crate::kafka::fault::{Code, Fault};
 
 /// A member's standing in one generation of its group.

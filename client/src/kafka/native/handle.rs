@@ -15,8 +15,9 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use tokio::sync::oneshot;
 
-use super::values::{Owned, Reason, c_string, check_with, entries, string};
-use super::{Native, Report, produce};
+use super::report::reports;
+use super::values::{Event, Owned, Reason, c_string, check_with, entries, string};
+use super::{Native, Report};
 use crate::kafka::fault::{Code, Fault, Severity, Trouble};
 use crate::kafka::oauth::TokenSource;
 use crate::kafka::settings::Settings;
@@ -38,8 +39,6 @@ pub(in crate::kafka) enum Notice {
     Revoke(Vec<TopicPartition>),
     Failure(Fault),
 }
-
-pub(super) type Event = *mut rd_kafka_event_t;
 
 type Reading = Box<dyn FnOnce(Event) + Send>;
 
@@ -145,7 +144,7 @@ impl Core {
     unsafe fn handle(&self, event: Event, opener: &Opener) -> Option<Notice> {
         unsafe {
             match rd_kafka_event_type(event) {
-                RD_KAFKA_EVENT_DR => return Some(Notice::Delivered(produce::reports(event))),
+                RD_KAFKA_EVENT_DR => return Some(Notice::Delivered(reports(event))),
                 RD_KAFKA_EVENT_REBALANCE => {
                     let list = entries(rd_kafka_event_topic_partition_list(event));
                     let partitions = list.into_iter().map(|entry| entry.partition).collect();

@@ -13,8 +13,8 @@ use super::values::{
 };
 use super::{Answer, Entry, Handle, Native};
 use crate::backend::Place;
-use crate::consumer::Isolation;
 use crate::offsets::Offsets;
+use crate::reading::Isolation;
 use crate::topic::TopicPartition;
 
 const LATEST: i64 = -1;

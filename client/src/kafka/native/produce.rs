@@ -7,10 +7,8 @@ use std::{mem, ptr};
 use rdkafka::bindings::rd_kafka_vtype_t::*;
 use rdkafka::bindings::*;
 
-use super::handle::Event;
 use super::values::{Owned, c_string, check, check_owned, count, list_to_commit, millis};
 use super::{Generation, Handle, Native, Topic};
-use crate::kafka::fault::Fault;
 use crate::offsets::Offsets;
 
 pub(in crate::kafka) struct Outgoing<'a> {
@@ -19,16 +17,6 @@ pub(in crate::kafka) struct Outgoing<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: &'a [(&'a str, Option<&'a [u8]>)],
-}
-
-/// The common fate of consecutive records with one ticket.
-pub(in crate::kafka) struct Report {
-    pub ticket: usize,
-    pub records: usize,
-    /// Negative if it is not known.
-    pub last_offset: i64,
-    pub fault: Option<Fault>,
-    pub may_be_written: bool,
 }
 
 impl Topic {
@@ -86,35 +74,6 @@ fn headers(headers: &[(&str, Option<&[u8]>)]) -> Native<Owned<rd_kafka_headers_t
         }
         Ok(list)
     }
-}
-
-/// # Safety
-/// `event` is a live event of deliveries.
-pub(super) unsafe fn reports(event: Event) -> Vec<Report> {
-    let (mut reports, mut last) = (Vec::<Report>::new(), None);
-    while let Some(message) = unsafe { rd_kafka_event_message_next(event).as_ref() } {
-        let (ticket, status) =
-            (message._private.addr(), unsafe { rd_kafka_message_status(message) });
-        let fate = Some((ticket, message.err, status));
-        match reports.last_mut().filter(|_| last == fate) {
-            Some(report) => {
-                report.records += 1;
-                report.last_offset = message.offset;
-            }
-            None => {
-                last = fate;
-                reports.push(Report {
-                    ticket,
-                    records: 1,
-                    last_offset: message.offset,
-                    fault: check(message.err).err(),
-                    may_be_written: status
-                        != rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED,
-                });
-            }
-        }
-    }
-    reports
 }
 
 /// These block. Each rests on invariant 1.

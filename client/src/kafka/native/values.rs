@@ -213,3 +213,5 @@ fn add(list: &mut TopicPartitionList, at: &TopicPartition, offset: i64, note: &s
     let refused = |_| Fault::new(Code::InvalidArgument, format!("{offset} is not an offset"));
     element.set_offset(Offset::from_raw(offset)).map_err(refused)
 }
+
+pub(super) type Event = *mut rd_kafka_event_t;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{Error, ErrorKind};
-use crate::producer::{Outcome, Promise};
 use crate::topic::TopicPartition;
+use crate::writing::{Outcome, Promise};
 
 /// The offset of the last of some records, if it is known.
 pub(super) type Fate = Outcome<Option<i64>>;

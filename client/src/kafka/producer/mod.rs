@@ -24,11 +24,11 @@ use super::cluster::{Cluster, now_ms};
 use super::native::Outgoing;
 use super::topics::topic_info;
 use crate::backend::{Writer, Writes, Written};
-use crate::consumer::GroupMetadata;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::offsets::Offsets;
-use crate::producer::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, Promise, Routes};
+use crate::reading::GroupMetadata;
 use crate::topic::TopicPartition;
+use crate::writing::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, Promise, Routes};
 
 /// Lets librdkafka's own timeouts come first, as they say more.
 const STALL_GRACE: std::time::Duration = std::time::Duration::from_secs(5);

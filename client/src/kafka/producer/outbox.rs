@@ -11,13 +11,12 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use super::ledger::{Fate, Ledger};
 use crate::backend::Writes;
 use crate::error::{Action, Error, ErrorKind, Result};
-use crate::kafka::cluster::{Cluster, no_thread, open};
+use crate::kafka::cluster::{Cluster, KnownTopics, no_thread, open};
 use crate::kafka::fault::{Code, Fault};
 use crate::kafka::native::{Handle, Notice, Outgoing, Report, Topic};
 use crate::kafka::settings::Settings;
-use crate::kafka::topics::KnownTopics;
-use crate::producer::{ProducerSettings, RecordBuffer};
 use crate::topic::TopicPartition;
+use crate::writing::{ProducerSettings, RecordBuffer};
 
 type Job = Box<dyn FnOnce() + Send>;
 

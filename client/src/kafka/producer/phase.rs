@@ -2,7 +2,7 @@
 
 use crate::backend::Written;
 use crate::error::{Error, Result};
-use crate::producer::{Outcome, Promise};
+use crate::writing::{Outcome, Promise};
 
 #[derive(Clone)]
 pub(super) enum Phase {

@@ -11,13 +11,13 @@ use futures::FutureExt;
 
 use super::outbox::Outbox;
 use crate::backend::{Writes, Written};
-use crate::consumer::GroupMetadata;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::kafka::cluster::ASKING;
 use crate::kafka::fault::{Code, Fault, Severity};
 use crate::kafka::member::{Standing, dropped};
 use crate::kafka::native::{Answer, Generation};
 use crate::offsets::Offsets;
+use crate::reading::GroupMetadata;
 
 /// A group's offsets, and the member that vouches for them.
 pub(super) struct Claim {

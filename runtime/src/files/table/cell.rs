@@ -5,7 +5,6 @@ use serde::forward_to_deserialize_any;
 
 use super::super::DecimalMark;
 use super::super::options::Problem;
-use super::header::folded;
 use super::numbers::{self, Number};
 
 #[derive(Clone, Copy)]
@@ -113,4 +112,10 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     }
 
     forward_to_deserialize_any! { unit unit_struct seq tuple tuple_struct map struct }
+}
+
+pub(in crate::files) fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.chars()
+        .filter(|&c| !c.is_whitespace() && c != '_' && c != '-')
+        .flat_map(char::to_lowercase)
 }

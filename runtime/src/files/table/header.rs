@@ -2,6 +2,7 @@
 
 use super::super::input::Charset;
 use super::super::options::{Column, Options, Problem};
+use super::cell::folded;
 use super::{Row, numbers, split, unquote};
 
 /// The header must lie within these.
@@ -244,12 +245,6 @@ fn no_header(options: &Options) -> String {
 fn wanted_as<'a>(name: &str, wanted: &'a [Column]) -> Option<&'a Column> {
     let exact = wanted.iter().find(|column| column.name == name);
     exact.or_else(|| wanted.iter().find(|column| folded(&column.name).eq(folded(name))))
-}
-
-pub(in crate::files) fn folded(name: &str) -> impl Iterator<Item = char> {
-    name.chars()
-        .filter(|&c| !c.is_whitespace() && c != '_' && c != '-')
-        .flat_map(char::to_lowercase)
 }
 
 fn is_id(name: &str) -> bool {

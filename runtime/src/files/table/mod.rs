@@ -6,7 +6,8 @@ mod header;
 mod numbers;
 mod row;
 
-pub(super) use header::{Header, SAMPLE_BYTES, folded};
+pub(super) use cell::folded;
+pub(super) use header::{Header, SAMPLE_BYTES};
 pub(super) use row::Row;
 
 /// Gives the cells of the row that `data` starts with, quotes and all, and returns its length without

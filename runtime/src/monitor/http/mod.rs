@@ -3,6 +3,7 @@
 mod access;
 mod browse;
 mod config;
+mod connection;
 mod overview;
 mod records;
 mod routes;
@@ -77,7 +78,7 @@ async fn accept(listener: TcpListener, site: Arc<Site>) {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let site = site.clone();
-                connections.spawn(async move { wire::converse(stream, &site).await });
+                connections.spawn(async move { connection::converse(stream, &site).await });
             }
             // The process is out of files, or the client has gone already.
             Err(_) => sleep(ACCEPT_PAUSE).await,

@@ -6,9 +6,10 @@ use std::time::Duration;
 use semel_operators::engine::Role;
 use serde_json::{Value, json};
 
+use crate::meter::KEPT_SECONDS;
 use crate::monitor::diagnosis;
-use crate::monitor::facts::{Facts, JobFacts};
-use crate::monitor::history::KEPT_SECONDS;
+use crate::monitor::facts::Facts;
+use crate::monitor::probe::JobFacts;
 
 /// Of each list, those that matter most.
 const MAX_ROWS: usize = 100;

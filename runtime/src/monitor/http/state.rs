@@ -7,7 +7,7 @@ use semel_operators::engine::{Exposed, KeyPart, encode_key};
 use serde_json::json;
 
 use super::wire::Response;
-use crate::monitor::status::Phase;
+use crate::meter::Phase;
 use crate::{Error, ErrorKind, Monitor};
 
 const MAX_JSON_BYTES: usize = 64 << 20;
@@ -16,8 +16,8 @@ const NONE: &str = "@";
 
 pub(super) async fn answer(monitor: &Monitor, path: &str) -> Result<Response, Error> {
     let (phase, watched) = (monitor.phase(), monitor.0.watched.lock().clone());
-    let job = match (&watched.job, watched.phase) {
-        (Some((job, _)), Phase::Running) => job,
+    let (job, read) = match (watched.job.zip(watched.read_state), watched.phase) {
+        (Some(((job, _), read)), Phase::Running) => (job, read),
         (None, Phase::Running) => return Ok(Response::error(404, "a broker alone has no stores")),
         _ => return Ok(Response::error(503, format!("the job is not ready: {}", phase.name()))),
     };
@@ -40,7 +40,7 @@ pub(super) async fn answer(monitor: &Monitor, path: &str) -> Result<Response, Er
         Error::new(ErrorKind::Invalid, format!("the keys of `{name}` are {shape}, {how}: {cause}"))
     })?;
 
-    let write = match watched.app.read(*store, key).await {
+    let write = match read(*store, key).await {
         Ok(Some(write)) => write,
         Ok(None) => return Ok(Response::error(404, format!("`{name}` has no such key"))),
         Err(error) if error.owner().is_some() => {

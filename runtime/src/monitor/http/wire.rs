@@ -1,23 +1,12 @@
 //! One request and its answer on each connection. No request has a body that is read.
 
 use std::borrow::Cow;
-use std::io;
-use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
 
-use super::{Site, routes};
-
-const MAX_HEAD_BYTES: usize = 32 << 10;
+pub(super) const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
-const READ_TIME: Duration = Duration::from_secs(5);
-const ANSWER_TIME: Duration = Duration::from_secs(10);
-const WRITE_TIME: Duration = Duration::from_secs(10);
-const LINGER_TIME: Duration = Duration::from_secs(1);
 
 /// The page may load and ask only this server, and cannot turn text into markup even by mistake.
 const FIXED_HEADERS: &str = "\
@@ -42,7 +31,7 @@ pub(super) struct Request {
 
 impl Request {
     /// `None` if the head is not complete yet.
-    fn parse(bytes: &[u8]) -> Result<Option<Self>, Response> {
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Response> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Request::new(&mut headers);
         let malformed = |cause| Response::error(400, format!("the request is malformed: {cause}"));
@@ -75,7 +64,7 @@ impl Request {
 pub(super) struct Response {
     status: u16,
     content_type: &'static str,
-    body: Cow<'static, [u8]>,
+    pub body: Cow<'static, [u8]>,
 }
 
 impl Response {
@@ -107,7 +96,7 @@ impl Response {
         Self::json(status, &json!({ "error": message.to_string() }))
     }
 
-    fn head(&self) -> String {
+    pub fn head(&self) -> String {
         let (reason, header) = match self.status {
             200 => ("OK", ""),
             400 => ("Bad Request", ""),
@@ -126,35 +115,5 @@ impl Response {
              {header}{FIXED_HEADERS}\r\n",
             body.len()
         )
-    }
-}
-
-/// A client that is silent, slow or gone is dropped without a word.
-pub(super) async fn converse(mut stream: TcpStream, site: &Site) -> io::Result<()> {
-    let (response, wants_body) = match timeout(READ_TIME, read(&mut stream)).await?? {
-        Ok(request) => {
-            let late = |_| Response::error(503, "the job or its broker gave no answer in time");
-            let answered = timeout(ANSWER_TIME, routes::answer(site, &request)).await;
-            (answered.unwrap_or_else(late), request.method != "HEAD")
-        }
-        Err(refusal) => (refusal, true),
-    };
-    let body = if wants_body { &response.body[..] } else { &[] };
-    timeout(WRITE_TIME, stream.write_all(&[response.head().as_bytes(), body].concat())).await??;
-    stream.shutdown().await?;
-    // Closing with unread input would reset the connection, and could lose the answer.
-    timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
-}
-
-async fn read(stream: &mut TcpStream) -> io::Result<Result<Request, Response>> {
-    let (mut head, mut limited) = (Vec::with_capacity(1024), stream.take(MAX_HEAD_BYTES as u64));
-    while limited.read_buf(&mut head).await? > 0 {
-        if let Some(parsed) = Request::parse(&head).transpose() {
-            return Ok(parsed);
-        }
-    }
-    match head.len() < MAX_HEAD_BYTES {
-        true => Err(io::ErrorKind::UnexpectedEof.into()),
-        false => Ok(Err(Response::error(431, "the path and headers must fit in 32 KiB"))),
     }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use fastrand::Rng;
 use semel_client::testing::machine::{MachineSettings, TopicSetting};
 
-use super::nemesis::Mishap;
 use super::script::Script;
 use crate::Runtime;
 
@@ -123,4 +122,38 @@ pub(super) fn spread(rng: &mut Rng, range: RangeInclusive<u64>) -> u64 {
     let (least, most) = range.into_inner();
     let low = 1 << rng.u32(least.ilog2()..=most.ilog2());
     rng.u64(low..2 * low).clamp(least, most)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mishap {
+    /// At some operation of the disk.
+    PowerCut,
+    BrokerKill,
+    FailedWrite,
+    FailedSync,
+    /// Between two operations, in any way.
+    Restart,
+    CrashAfterPrepare,
+    Kill,
+    Stall,
+    Zombie,
+    ClockJump,
+    /// Most requests go wrong for a while.
+    Storm,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 11] = [
+        Self::PowerCut,
+        Self::BrokerKill,
+        Self::FailedWrite,
+        Self::FailedSync,
+        Self::Restart,
+        Self::CrashAfterPrepare,
+        Self::Kill,
+        Self::Stall,
+        Self::Zombie,
+        Self::ClockJump,
+        Self::Storm,
+    ];
 }

@@ -3,6 +3,7 @@
 mod checker;
 mod conditions;
 mod difference;
+mod director;
 mod history;
 mod instance;
 mod nemesis;
@@ -30,7 +31,7 @@ pub use outcome::Outcome;
 pub use report::{Failure, Report};
 
 use super::Input;
-use crate::app::send::encode;
+use crate::topics::encode;
 use crate::{App, Error, Runtime};
 use history::Content;
 use run::Run;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use semel_client::testing::machine::{Condition, Place, Planned, Stop, WriteFailure};
 use tokio::time::{sleep, timeout};
 
-use super::conditions::spread;
+use super::conditions::{Mishap, spread};
 use super::roles::{Blow, Part, Role};
 use super::world::World;
 
@@ -15,40 +15,6 @@ const QUIET: Duration = Duration::from_secs(15);
 /// Where the counting towards a fault of the disk may start, so that rare work is hit often.
 const PLACES: [Place; 5] =
     [Place::Segment, Place::Compacted, Place::Compacted, Place::Snapshot, Place::Manifest];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Mishap {
-    /// At some operation of the disk.
-    PowerCut,
-    BrokerKill,
-    FailedWrite,
-    FailedSync,
-    /// Between two operations, in any way.
-    Restart,
-    CrashAfterPrepare,
-    Kill,
-    Stall,
-    Zombie,
-    ClockJump,
-    /// Most requests go wrong for a while.
-    Storm,
-}
-
-impl Mishap {
-    pub const ALL: [Self; 11] = [
-        Self::PowerCut,
-        Self::BrokerKill,
-        Self::FailedWrite,
-        Self::FailedSync,
-        Self::Restart,
-        Self::CrashAfterPrepare,
-        Self::Kill,
-        Self::Stall,
-        Self::Zombie,
-        Self::ClockJump,
-        Self::Storm,
-    ];
-}
 
 pub(super) struct Nemesis<'a> {
     pub world: &'a World<'a>,

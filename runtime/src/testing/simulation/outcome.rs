@@ -2,16 +2,17 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use semel_client::testing::machine::Process;
 use semel_operators::engine::InputRecord;
 use semel_operators::{Queryable, StepError, Topic};
 
-use super::history::Content;
-use super::run::Remains;
+use super::history::{Content, Logs};
+use super::world::Handles;
 use crate::app::records::decode_into;
-use crate::job::read_batches;
 use crate::shard::RoundInputs;
 use crate::testing::{DeadLetter, Output};
-use crate::{Error, ErrorKind};
+use crate::topics::read_batches;
+use crate::{App, Error, ErrorKind};
 
 /// What one run of a [`Simulation`](super::Simulation) has left: all that the job committed, and its state
 /// as a restart finds it.
@@ -94,4 +95,13 @@ impl fmt::Debug for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Outcome").field(&self.remains.app.job_id()).finish()
     }
+}
+
+/// The job as it was started after the last power cut, and what it has written.
+pub(super) struct Remains {
+    pub app: App,
+    pub handles: Handles,
+    pub logs: Logs,
+    pub with_passing_values: Vec<String>,
+    pub _process: Process,
 }

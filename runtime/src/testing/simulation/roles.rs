@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::history::Sees;
 use super::world::World;
-use super::{instance, readers, script, writers};
+use super::{director, instance, readers, writers};
 use crate::{Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -130,7 +130,7 @@ impl Role {
             sleep(wait).await;
             let result = match self.part {
                 Part::Job => instance::run(world, process.client()).await,
-                Part::Feeder => script::feed(world, process.client()).await,
+                Part::Feeder => director::feed(world, process.client()).await,
                 Part::Reader(sees) => readers::follow(world, process.client(), sees).await,
                 Part::Writer(protocol) => protocol.write(world, &process, &self.tasks_left).await,
             };

@@ -8,19 +8,19 @@ use fastrand::Rng;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use semel_client::NewTopic;
-use semel_client::testing::machine::{Process, Stop, Trace};
+use semel_client::testing::machine::{Stop, Trace};
 use tokio::time::timeout;
 
 use super::conditions::Conditions;
-use super::history::{Logs, Mirrored};
+use super::history::Mirrored;
 use super::nemesis::Nemesis;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Remains};
 use super::report::panic_text;
 use super::roles::Role;
 use super::script::FEEDER;
-use super::world::{Handles, Scenario, World};
+use super::world::{Scenario, World};
 use super::{checker, instance, readers, writers};
-use crate::{App, Error};
+use crate::Error;
 
 /// How long the work may take once the faults have stopped, on the simulated clock. A user's calls may
 /// sleep; Semel's own longest timeouts are a few minutes.
@@ -30,15 +30,6 @@ const THOROUGH_PATIENCE: Duration = Duration::from_secs(15 * 60);
 pub(super) struct Run {
     pub trace: Trace,
     pub result: Result<Outcome, String>,
-}
-
-/// The job as it was started after the last power cut, and what it has written.
-pub(super) struct Remains {
-    pub app: App,
-    pub handles: Handles,
-    pub logs: Logs,
-    pub with_passing_values: Vec<String>,
-    _process: Process,
 }
 
 /// Has the thread's random numbers follow a seed for a while. Instances of a cluster draw their ids there.

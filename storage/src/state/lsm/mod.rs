@@ -20,6 +20,7 @@ use lsm_tree::{Cache, DescriptorTable};
 use self::slice::LsmSlice;
 use super::lock::lock;
 use super::{StateDb, StateError, StateSlice};
+use crate::checksum::crc32c;
 
 /// Each version of the format has a folder of its own, so none can misread or wipe another's.
 const FORMAT_FOLDER: &str = "format-1";
@@ -56,7 +57,7 @@ impl Lsm {
     fn folder_of(&self, name: &str) -> PathBuf {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
         let readable: String = name.chars().take(MAX_NAME_CHARS).map(plain).collect();
-        self.0.folder.join(format!("{readable}-{:08x}", crc32c::crc32c(name.as_bytes())))
+        self.0.folder.join(format!("{readable}-{:08x}", crc32c(name.as_bytes())))
     }
 }
 

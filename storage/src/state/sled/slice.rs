@@ -7,6 +7,7 @@
 use sled::IVec;
 
 use super::Sled;
+use crate::checksum::crc32c;
 use crate::state::{Changes, Entry, Position, StateError, StateSlice};
 
 const SUMMARY_TAG: u8 = 0;
@@ -183,8 +184,7 @@ fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
 
 fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
     // Starting from the key's length fixes where the key ends and the value begins.
-    let of_key = crc32c::crc32c_append(key.len() as u32, key);
-    crc32c::crc32c_append(of_key, value).to_be_bytes()
+    (crc32c(key).rotate_left(1) ^ crc32c(value)).to_be_bytes()
 }
 
 /// An entry's share of the digest. CRCs are linear, so the changes to two entries would often

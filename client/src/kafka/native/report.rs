@@ -1,0 +1,45 @@
+//! What librdkafka says of the records that it was given.
+
+use rdkafka::bindings::*;
+
+use super::values::{Event, check};
+use crate::kafka::fault::Fault;
+
+/// The common fate of consecutive records with one ticket.
+pub(in crate::kafka) struct Report {
+    pub ticket: usize,
+    pub records: usize,
+    /// Negative if it is not known.
+    pub last_offset: i64,
+    pub fault: Option<Fault>,
+    pub may_be_written: bool,
+}
+
+/// # Safety
+/// `event` is a live event of deliveries.
+pub(super) unsafe fn reports(event: Event) -> Vec<Report> {
+    let (mut reports, mut last) = (Vec::<Report>::new(), None);
+    while let Some(message) = unsafe { rd_kafka_event_message_next(event).as_ref() } {
+        let (ticket, status) =
+            (message._private.addr(), unsafe { rd_kafka_message_status(message) });
+        let fate = Some((ticket, message.err, status));
+        match reports.last_mut().filter(|_| last == fate) {
+            Some(report) => {
+                report.records += 1;
+                report.last_offset = message.offset;
+            }
+            None => {
+                last = fate;
+                reports.push(Report {
+                    ticket,
+                    records: 1,
+                    last_offset: message.offset,
+                    fault: check(message.err).err(),
+                    may_be_written: status
+                        != rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED,
+                });
+            }
+        }
+    }
+    reports
+}

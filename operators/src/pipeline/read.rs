@@ -1,0 +1,69 @@
+//! The steps that a pipeline starts with.
+
+use std::sync::Arc;
+
+use super::job::Job;
+use super::{Keyed, Lookup, Stream, Table};
+use crate::graph::{Graph, Node, topic_index};
+use crate::lineage::Lineage;
+use crate::record::Inputs;
+use crate::steps::Read;
+use crate::topic::{InputRecord, TopicSpec};
+use crate::{Key, State, StepError, Topic};
+
+impl Job {
+    /// The values of a topic's committed records. Keys are not decoded.
+    pub fn read<K: 'static, V: Send + 'static>(&self, topic: &Topic<K, V>) -> Stream<V> {
+        let codecs = topic.clone();
+        self.source(topic.spec(), move |record, inputs| codecs.decode_value(record, inputs))
+    }
+
+    /// The keys and values of a topic's committed records.
+    pub fn read_keyed<K: Send + 'static, V: Send + 'static>(
+        &self,
+        topic: &Topic<K, V>,
+    ) -> Keyed<K, V> {
+        let codecs = topic.clone();
+        let pairs = self.source(topic.spec(), move |record, inputs| {
+            Ok((codecs.decode_key(record, inputs)?, codecs.decode_value(record, inputs)?))
+        });
+        pairs.into_keyed()
+    }
+
+    /// As [`read_keyed`](Self::read_keyed), with a null value as `None`: the changes to a table.
+    pub fn read_changes<K: Send + 'static, V: Send + 'static>(
+        &self,
+        topic: &Topic<K, V>,
+    ) -> Keyed<K, Option<V>> {
+        let codecs = topic.clone();
+        self.source(topic.spec(), move |record, inputs| codecs.decode_change(record, inputs))
+            .into_keyed()
+    }
+
+    /// The latest value of each of a topic's keys, in the store `name`. A null value deletes its key.
+    pub fn read_table<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Table<K, V> {
+        self.read_changes(topic).into_table(name)
+    }
+
+    /// As [`read_table`](Self::read_table), with a whole copy on every shard, so that any stream can
+    /// [look things up](Stream::look_up) without a shuffle. It is for small tables, and is
+    /// [loaded first](Table::load_first).
+    pub fn read_lookup<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Lookup<K, V> {
+        Lookup::new(name, self.read_changes(topic))
+    }
+
+    fn source<T: Send + 'static>(
+        &self,
+        topic: &TopicSpec,
+        decode: impl Fn(&InputRecord<'_>, &dyn Inputs) -> Result<T, StepError> + Send + Sync + 'static,
+    ) -> Stream<T> {
+        let mut graph = self.graph.lock();
+        let (output, decode) = (graph.add_edge(), Arc::new(decode));
+        let build = move |_: &Graph| Read { output, decode: decode.clone() };
+        let input = topic_index(&mut graph.inputs, topic);
+        let (source, lineage) = (Some(input), Arc::new(Lineage::of_input(input)));
+        let node =
+            graph.add_node(Node { source, ..Node::new(format!("read {}", topic.name), 0, build) });
+        Stream { job: self.clone(), edge: output, node, wave: 0, lineage }
+    }
+}

@@ -1,0 +1,9 @@
+//! What the `semel` command and the tests share with this crate. It may change in any release.
+
+pub use semel_client::partition_for_key;
+
+pub use crate::files::Column;
+pub use crate::hidden::is_hidden;
+#[cfg(feature = "http")]
+pub use crate::monitor::HttpServer;
+pub use crate::monitor::Resent;

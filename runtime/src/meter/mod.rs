@@ -1,0 +1,20 @@
+//! What a job counts of its own work, once for each batch or round.
+
+// Only the console shows some of it.
+#![cfg_attr(not(feature = "http"), allow(dead_code))]
+
+mod counts;
+mod history;
+mod phase;
+mod progress;
+mod stats;
+mod trouble;
+
+pub(crate) use counts::{
+    AbortCause, Measured, Meter, RoundWork, SinkMeter, Standing, StoreUse, overdue,
+};
+pub(crate) use history::{KEPT_SECONDS, Seconds};
+pub(crate) use phase::Phase;
+pub(crate) use progress::{PROGRESS, Pace, Restoring, restoring};
+pub use stats::{Stats, Waiting};
+pub(crate) use trouble::Health;

@@ -1,0 +1,170 @@
+//! Reads and writes the records that a job keeps about itself.
+
+use std::time::{Duration, SystemTime};
+
+use semel_client::{
+    Client, ConsumerConfig, ErrorKind as ClientErrorKind, FetchedBatch, Isolation, Offsets,
+    RecordRef, TopicPartition,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::clients::committed_from_start;
+use super::topic::JobTopic;
+use crate::{Error, ErrorKind};
+
+const MAX_DECODED_BYTES: usize = 16 << 20;
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+const FIRST_TAIL_OFFSETS: i64 = 16;
+const SAMPLE_BYTES: usize = 64 << 10;
+
+/// A version byte, then bincode.
+pub(crate) fn encode_versioned(version: u8, value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![version];
+    bincode::serde::encode_into_std_write(value, &mut bytes, bincode::config::standard())
+        .expect("plain data encodes into memory");
+    bytes
+}
+
+pub(crate) fn decode_versioned<T: DeserializeOwned>(
+    version: u8,
+    topic: &JobTopic,
+    record: &RecordRef<'_>,
+) -> Result<T, Error> {
+    let config = bincode::config::standard().with_limit::<MAX_DECODED_BYTES>();
+    let decoded = match record.value.and_then(<[u8]>::split_first) {
+        Some((&found, body)) if found == version => {
+            bincode::serde::decode_from_slice(body, config).map_err(|error| error.to_string())
+        }
+        Some((found, _)) => Err(format!(
+            "it has format {found} and this release reads format {version}; a newer one may read it"
+        )),
+        None => Err("it is empty".into()),
+    };
+    decoded.map(|(value, _)| value).map_err(|cause| {
+        let message =
+            format!("cannot read topic {}, offset {}: {cause}", topic.name(), record.offset);
+        Error::new(ErrorKind::Incompatible, message)
+    })
+}
+
+/// Visits the committed records of a topic, up to its present end.
+pub(crate) async fn read_to_end(
+    client: &Client,
+    topic: &JobTopic,
+    mut visit: impl FnMut(&RecordRef<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    read_batches(client, topic, |batch| {
+        batch.records_from(batch.start()).try_for_each(|record| {
+            visit(&record.map_err(|error| unreadable(batch.partition(), error))?)
+        })
+    })
+    .await
+}
+
+/// As [`read_to_end`], a batch at a time.
+pub(crate) async fn read_batches(
+    client: &Client,
+    topic: &JobTopic,
+    mut visit: impl FnMut(FetchedBatch) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut consumer = client.consumer(committed_from_start()).await?;
+    consumer.assign(&topic.partitions).await?;
+    let ends = match client.is_remote() {
+        // There a transaction is reported committed before its records become readable.
+        true => true_ends(client, &topic.partitions).await?,
+        false => consumer.end_offsets(&topic.partitions).await?,
+    };
+    for (partition, end) in ends.iter() {
+        while consumer.position(partition) < Some(end) {
+            consumer.poll_batches(FETCH_WAIT).await?.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+/// How far partitions reach, past transactions that are open.
+pub(crate) async fn true_ends(
+    client: &Client,
+    partitions: &[TopicPartition],
+) -> Result<Offsets, Error> {
+    let probe =
+        client.consumer(ConsumerConfig::new().isolation(Isolation::ReadUncommitted)).await?;
+    Ok(probe.end_offsets(partitions).await?)
+}
+
+/// Decodes a partition's last committed record, looking further back each time that it finds none.
+pub(crate) async fn read_last<T>(
+    client: &Client,
+    partition: &TopicPartition,
+    decode: impl Fn(&RecordRef<'_>) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let (mut consumer, only) =
+        (client.consumer(committed_from_start()).await?, std::slice::from_ref(partition));
+    consumer.assign(only).await?;
+    let (start, end) =
+        (consumer.position(partition), true_ends(client, only).await?.get(partition));
+    let (start, mut until) = (start.unwrap_or(0), end.unwrap_or(0));
+    let mut span = FIRST_TAIL_OFFSETS;
+    while until > start {
+        let (from, mut last) = (start.max(until - span), None);
+        consumer.seek(partition, from)?;
+        while consumer.position(partition) < Some(until) {
+            last = consumer.poll_batches(FETCH_WAIT).await?.pop().or(last);
+        }
+        if let Some(record) =
+            last.as_ref().and_then(|batch| batch.records_from(batch.start()).last())
+        {
+            return decode(&record.map_err(|error| unreadable(partition, error))?).map(Some);
+        }
+        (until, span) = (from, span.saturating_mul(8));
+    }
+    Ok(None)
+}
+
+/// The committed batches that one fetch from an offset gives.
+pub(crate) async fn read_from(
+    client: &Client,
+    partition: &TopicPartition,
+    offset: i64,
+) -> Result<Vec<FetchedBatch>, Error> {
+    let config = committed_from_start().partition_fetch_bytes(SAMPLE_BYTES);
+    let mut consumer = client.consumer(config).await?;
+    consumer.assign([partition]).await?;
+    consumer.seek(partition, offset)?;
+    match consumer.poll_batches(FETCH_WAIT).await {
+        Err(error) if error.kind() == ClientErrorKind::OffsetOutOfRange => Ok(Vec::new()),
+        batches => Ok(batches?),
+    }
+}
+
+/// The batch that starts with the record at `offset`, unless that has been deleted.
+pub(crate) async fn read_batch_at(
+    client: &Client,
+    partition: &TopicPartition,
+    offset: i64,
+) -> Result<Option<FetchedBatch>, Error> {
+    let first = read_from(client, partition, offset).await?.into_iter().next();
+    Ok(first.filter(|batch| batch.first_offset() == offset))
+}
+
+const WATERMARK_PREFIX: &str = "watermark=";
+
+/// A partition's watermark, as the metadata of its offset.
+pub(crate) fn watermark_metadata(watermark_ms: i64) -> String {
+    format!("{WATERMARK_PREFIX}{watermark_ms}")
+}
+
+pub(crate) fn stored_watermark(committed: &Offsets, partition: &TopicPartition) -> Option<i64> {
+    committed.metadata(partition)?.strip_prefix(WATERMARK_PREFIX)?.parse().ok()
+}
+
+/// A batch passed its checksum, but its records do not parse.
+pub(crate) fn unreadable(partition: &TopicPartition, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Broker, format!("a batch of {partition} is malformed: {cause}"))
+}
+
+/// The timestamp for a record that stems from no input.
+pub(crate) fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}

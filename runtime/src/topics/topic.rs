@@ -1,0 +1,211 @@
+//! Finds or creates the topics that a job uses.
+
+use semel_client::{
+    Client, ErrorKind as ClientErrorKind, NewTopic, RecordBuffer, TopicInfo, TopicPartition,
+};
+use semel_operators::engine::TopicSpec;
+
+use crate::{Error, ErrorKind};
+
+/// The `delete.retention.ms` of a job's own topics on the built-in broker. It can be short, since a
+/// restore holds the tombstones and is told exactly which are gone.
+pub(crate) const TOMBSTONES_KEPT_MS: &str = "600000";
+
+/// Kafka's default for `delete.retention.ms`.
+const USUAL_TOMBSTONES_KEPT_MS: i64 = 24 * 3600 * 1000;
+const DEFAULT_PARTITIONS: u32 = 4;
+const MAX_RECORD_BYTES: usize = 32 << 20;
+/// The limit on a job's own records: a state entry, or the largest input as a dead letter.
+const MAX_INTERNAL_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
+
+/// A topic as it was when the job started.
+#[derive(Clone, Debug)]
+pub(crate) struct JobTopic {
+    /// Never empty.
+    pub partitions: Vec<TopicPartition>,
+    pub incarnation: u128,
+    /// Changes when the broker's data is restored or salvaged.
+    pub branch: u32,
+    pub max_batch_bytes: usize,
+    pub compacted: bool,
+    /// Looked up only for a job's own topics.
+    pub tombstones_kept_ms: i64,
+    replicas: u16,
+}
+
+impl JobTopic {
+    /// Deletes a topic, unless it is gone already.
+    pub async fn delete(client: &Client, name: &str) -> Result<(), Error> {
+        match client.admin().delete_topic(name).await {
+            Err(error) if error.kind() != ClientErrorKind::UnknownTopic => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn find(client: &Client, name: &str) -> Result<Option<Self>, Error> {
+        match client.admin().describe_topic(name).await {
+            Ok(info) => Ok(Some(Self::of(info))),
+            Err(error) if error.kind() == ClientErrorKind::UnknownTopic => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// One of the user's topics.
+    pub async fn ensure(client: &Client, spec: &TopicSpec) -> Result<Self, Error> {
+        if spec.max_record_bytes > Some(MAX_RECORD_BYTES) {
+            let message = format!("the records of topic {} can have at most 32 MiB", spec.name);
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let (partitions, settings) = user_topic_settings(spec);
+        Ok(Self::of(
+            client.admin().ensure_topic(new_topic(&spec.name, partitions, settings)).await?,
+        ))
+    }
+
+    pub fn of(info: TopicInfo) -> Self {
+        Self {
+            partitions: info.topic_partitions(),
+            incarnation: info.incarnation,
+            branch: info.history.as_ref().map_or(0, |history| history.branch()),
+            max_batch_bytes: info.max_batch_bytes,
+            compacted: info.compacted,
+            tombstones_kept_ms: USUAL_TOMBSTONES_KEPT_MS,
+            replicas: info.replication_factor,
+        }
+    }
+
+    /// What an offset that is kept outside the broker must be stored with.
+    pub fn lineage(&self) -> u128 {
+        self.incarnation ^ u128::from(self.branch)
+    }
+
+    pub fn name(&self) -> &str {
+        self.partitions[0].topic()
+    }
+
+    pub fn new_buffer(&self) -> RecordBuffer {
+        RecordBuffer::new(self.max_batch_bytes)
+    }
+
+    /// The index of the partition that Kafka's Java client would choose for a key.
+    #[inline]
+    pub fn partition_of(&self, key: &[u8]) -> usize {
+        semel_client::partition_for_key(key, self.partitions.len() as u32) as usize
+    }
+}
+
+type Settings = Vec<(&'static str, String)>;
+
+/// The partitions and settings that one of the user's topics is created with.
+pub(crate) fn user_topic_settings(spec: &TopicSpec) -> (u32, Settings) {
+    let settings = spec.max_record_bytes.map(|bytes| ("max.message.bytes", bytes.to_string()));
+    (spec.partitions.unwrap_or(DEFAULT_PARTITIONS), settings.into_iter().collect())
+}
+
+fn new_topic(name: &str, partitions: u32, settings: Settings) -> NewTopic {
+    let new = NewTopic::new(name).partitions(partitions);
+    settings.into_iter().fold(new, |new, (name, value)| new.setting(name, value))
+}
+
+/// A topic that a job keeps for itself.
+pub(crate) struct OwnTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub keep: Keep,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keep {
+    /// The last record of each key.
+    Latest,
+    /// Everything, until the job deletes it.
+    UntilRead,
+    /// What the broker's settings say.
+    AsUsual,
+}
+
+impl OwnTopic {
+    pub fn changelog_name(job: &str, store: &str) -> String {
+        format!("{job}-changelog.{store}")
+    }
+
+    pub fn changelog(name: String, shards: u32) -> Self {
+        Self { name, partitions: shards, keep: Keep::Latest }
+    }
+
+    pub fn dead_letters(job: &str) -> Self {
+        Self { name: format!("{job}-dead-letters"), partitions: 1, keep: Keep::AsUsual }
+    }
+
+    pub fn sources(job: &str) -> Self {
+        Self { name: format!("{job}-sources"), partitions: 1, keep: Keep::Latest }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let size = ("max.message.bytes", MAX_INTERNAL_BYTES.to_string());
+        self.needed().iter().map(|&(name, value)| (name, value.into())).chain([size]).collect()
+    }
+
+    /// The settings without which the broker would delete what the job still needs.
+    fn needed(&self) -> &'static [(&'static str, &'static str)] {
+        match self.keep {
+            Keep::Latest => &[("cleanup.policy", "compact")],
+            Keep::UntilRead => {
+                &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
+            }
+            Keep::AsUsual => &[],
+        }
+    }
+
+    /// Creates it, or checks the one that there is.
+    pub async fn ensure(&self, client: &Client) -> Result<JobTopic, Error> {
+        let Self { name, partitions, keep } = self;
+        let mut new = new_topic(name, *partitions, self.settings());
+        if *keep == Keep::Latest && !client.is_remote() {
+            new = new.setting("delete.retention.ms", TOMBSTONES_KEPT_MS);
+        }
+        let topic = JobTopic::of(client.admin().ensure_topic(new).await?);
+        let unfit = |problem| {
+            Err(Error::new(ErrorKind::Incompatible, format!("topic {name} has {problem}")))
+        };
+        if *keep != Keep::AsUsual && topic.partitions.len() != *partitions as usize {
+            let found = topic.partitions.len();
+            return unfit(format!(
+                "{found} partitions where the job needs {partitions}: use another job id"
+            ));
+        }
+        let settings = client.admin().topic_settings(name).await?;
+        for (setting, needed) in self.needed() {
+            if let Some(found) =
+                settings.iter().find(|found| found.name == *setting && found.value != *needed)
+            {
+                return unfit(format!(
+                    "{setting}={}, which would lose the job's data: set it to {needed}",
+                    found.value
+                ));
+            }
+        }
+        if topic.replicas >= 3
+            && settings.iter().any(|it| it.name == "min.insync.replicas" && it.value == "1")
+        {
+            tracing::warn!(
+                "topic {name} has {} replicas but min.insync.replicas=1, so one broker's failure can \
+                 lose what the job has committed: set it to 2",
+                topic.replicas
+            );
+        }
+        let kept = settings.iter().find(|setting| setting.name == "delete.retention.ms");
+        let kept = kept.and_then(|kept| kept.value.parse().ok());
+        Ok(JobTopic { tombstones_kept_ms: kept.unwrap_or(topic.tombstones_kept_ms), ..topic })
+    }
+}
+
+/// Records for partitions, in order. A partition may appear more than once.
+pub(crate) type Writes = Vec<(TopicPartition, RecordBuffer)>;
+
+pub(crate) async fn ensure_own(
+    client: &Client,
+    topics: Vec<OwnTopic>,
+) -> Result<Vec<JobTopic>, Error> {
+    futures::future::try_join_all(topics.iter().map(|topic| topic.ensure(client))).await
+}

@@ -1,0 +1,63 @@
+//! Numbers and times as people read them.
+
+use std::time::Duration;
+
+use semel_client::TopicPartition;
+
+use crate::hidden::is_hidden;
+
+/// `1,234,567`.
+pub(crate) fn number(value: u64) -> String {
+    match value {
+        ..1000 => value.to_string(),
+        _ => format!("{},{:03}", number(value / 1000), value % 1000),
+    }
+}
+
+/// `1 record`, `1,200 records`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// `45 s`, `3 min 20 s`, `2 h 5 min`, `3 days`.
+pub(crate) fn span(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+        seconds => counted(seconds / 86_400, "day"),
+    }
+}
+
+/// An event time, which may be any number.
+pub(crate) fn moment(ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(ms).map_or_else(|_| format!("{ms} ms"), |at| at.to_string())
+}
+
+/// ``partition 2 of `orders` ``.
+pub(crate) fn partition(at: &TopicPartition) -> String {
+    format!("partition {} of `{}`", at.partition(), at.topic())
+}
+
+/// Text that may quote a record, as one line that cannot drive a terminal.
+pub(crate) fn inert(text: &str) -> String {
+    let shown = |c: char| if is_hidden(c) { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect()
+}
+
+/// An error's text as a sentence that another can follow.
+pub(crate) fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end_matches(['.', ' ', '\n']))
+}
+
+#[test]
+fn numbers_and_times_read_well() {
+    assert_eq!([0, 999, 1000, 12_003_045].map(number), ["0", "999", "1,000", "12,003,045"]);
+    let spans = [59, 200, 3599, 7500, 259_200].map(|seconds| span(Duration::from_secs(seconds)));
+    assert_eq!(spans, ["59 s", "3 min 20 s", "59 min", "2 h 5 min", "3 days"]);
+    assert_eq!(
+        [1_700_000_000_000, i64::MAX].map(moment),
+        ["2023-11-14T22:13:20Z", "9223372036854775807 ms"]
+    );
+}
