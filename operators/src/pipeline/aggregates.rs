@@ -9,11 +9,15 @@ use crate::steps::{Combine, add_to};
 use crate::store::Row;
 use crate::{Key, Number, OnError, Payload, State, StepError};
 
-impl<K: Key, V: Send + 'static> Keyed<K, V> {
+// The bounds are on the methods, where the compiler explains one that is not met.
+impl<K, V: Send + 'static> Keyed<K, V> {
     /// Counts the values of each key in the store `name`.
     ///
     /// The name finds the state again after a restart, so keep it when the code changes.
-    pub fn count(self, name: &str) -> Table<K, u64> {
+    pub fn count(self, name: &str) -> Table<K, u64>
+    where
+        K: Key,
+    {
         let add = |count: &mut Option<u64>, more| {
             *count.get_or_insert(0) += more;
             Ok(())
@@ -34,14 +38,15 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         self,
         name: &str,
         amount: impl Fn(&V) -> N + Send + Sync + 'static,
-    ) -> Table<K, N> {
+    ) -> Table<K, N>
+    where
+        K: Key,
+    {
         // One record's overflow can be set aside only if its amount arrives on its own.
         let may_combine = |on_error| N::ASSOCIATIVE && on_error != OnError::DeadLetter;
         self.add_up((name, "sum"), move |value| amount(value).widen(), may_combine, add_to)
     }
-}
 
-impl<K: Key, V: Payload> Keyed<K, V> {
     /// Keeps the first value of each key in the store `name`, and merges later ones into it.
     pub fn reduce(
         self,
@@ -49,6 +54,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         merge: impl Fn(&mut V, V) + Send + Sync + 'static,
     ) -> Table<K, V>
     where
+        K: Key,
         V: State,
     {
         self.try_reduce(name, move |kept, value| {
@@ -64,6 +70,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         merge: impl Fn(&mut V, V) -> Result<(), StepError> + Send + Sync + 'static,
     ) -> Table<K, V>
     where
+        K: Key,
         V: State,
     {
         Table::new(self, name, "reduce", move |kept, value| match kept {
@@ -90,7 +97,11 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         name: &str,
         initial: A,
         add: impl Fn(&mut A, V) + Send + Sync + 'static,
-    ) -> Table<K, A> {
+    ) -> Table<K, A>
+    where
+        K: Key,
+        V: Payload,
+    {
         self.try_fold(name, initial, move |folded, value| {
             add(folded, value);
             Ok(())
@@ -103,7 +114,11 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         name: &str,
         initial: A,
         add: impl Fn(&mut A, V) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Table<K, A> {
+    ) -> Table<K, A>
+    where
+        K: Key,
+        V: Payload,
+    {
         Table::new(self, name, "fold", move |folded, value| {
             add(folded.get_or_insert_with(|| initial.clone()), value)
         })

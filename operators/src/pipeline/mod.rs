@@ -11,6 +11,7 @@ mod stream;
 mod stream_joins;
 mod table;
 mod table_joins;
+mod unkeyed;
 mod windowed;
 
 pub use job::Job;

@@ -12,7 +12,8 @@ use crate::{Emitter, Key, OnError, Outgoing, Payload, SideOutput, StepError, Top
 /// Values of type `T` on their way through a job.
 ///
 /// Each method adds a step. To use a stream twice, clone it. The closures run on several threads, and
-/// again for the same record after an abort or a crash, so they should have no effects of their own.
+/// again for the same record after an abort or a crash, so they should have no effects of their own:
+/// what one must remember belongs in [state](Job::value_state).
 /// An `Err` from a `try_` form, or a panic in any, is handled as [`on_error`](Self::on_error) says.
 #[must_use = "a stream does nothing until it is written or aggregated"]
 pub struct Stream<T> {

@@ -10,7 +10,33 @@ use crate::job::topic;
 use crate::write::{JOBS, plain, start, transactional};
 
 /// Each step's output for one more record and the end of the input, which shows all that it had stored.
-const GOING_ON: [&str; 1] = ["?"];
+/// The two deduplications drop the record, so they have none.
+const GOING_ON: [&str; 23] = [
+    "Oslo: years Some(71)",
+    "ann: Some(Last { amount: 3, kind: Later { after: Some(2) } }) \
+     [((-3, \"a\\0\"), 1.5), ((-2, \"a\\0\"), 1.0)] [2, 3] Some(16725225600000)",
+    "ann: after 2 at 102",
+    "ann: after 3 at 103",
+    "ann: after 4 at 104",
+    "ann: as of (2, Some(1))",
+    "ann: as of (3, Some(1))",
+    "ann: as of (4, Some(1))",
+    "ann: call 42",
+    "ann: count 3",
+    "ann: fold [2, 3, 4]",
+    "ann: hopping (-10, 10, 3)",
+    "ann: hopping (0, 20, 3)",
+    "ann: join (4, 1)",
+    "ann: lookup Some(\"Oslo\")",
+    "ann: reduce 24",
+    "ann: sessions (2, 4, 3)",
+    "ann: sliding (-6, 4, 3)",
+    "ann: sliding (-7, 3, 2)",
+    "ann: sliding (3, 13, 2)",
+    "ann: sliding (4, 14, 1)",
+    "ann: sum 9",
+    "ann: tumbling (0, 10, 3)",
+];
 
 /// Gives so many lines.
 pub struct Lines(pub u32);

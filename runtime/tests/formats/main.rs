@@ -1,8 +1,8 @@
 //! What a release has stored opens in every later one.
 //!
-//! `v1` is a data directory and an export as format 1 wrote them. Never change those files, nor what
-//! `check` expects of them. A new format gets a folder of its own: `SEMEL_KEEP=DIR` makes
-//! `what_this_release_writes_is_read_back` leave its files there.
+//! `v1.tar.gz` holds a data directory, an export and a sink's files as format 1 wrote them. Never change
+//! it, nor what `check` expects of it. A new format gets an archive of its own: `SEMEL_KEEP=DIR` makes
+//! `what_this_release_writes_is_read_back` leave the files for one there.
 
 mod check;
 mod job;
@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use flate2::read::GzDecoder;
 use semel::client::{Client, ProducerConfig, ProducerRecord};
 use semel::{ErrorKind, Import, Runtime, StoredJob};
 use tempfile::TempDir;
@@ -42,7 +43,8 @@ fn copy(from: &Path, to: &Path) {
 
 fn pinned() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
-    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1"), dir.path());
+    let archive = GzDecoder::new(&include_bytes!("v1.tar.gz")[..]);
+    tar::Archive::new(archive).unpack(dir.path()).unwrap();
     dir
 }
 
@@ -90,7 +92,7 @@ async fn a_newer_directory_is_refused_by_name_and_left_untouched() {
     let before = files(dir.path());
     let error = Runtime::embedded(dir.path().join("data")).start(&job::of("one", true).0).await;
     let error = error.unwrap_err().to_string();
-    assert!(error.contains("semel.manifest") && error.contains("format 2"), "{error}");
+    assert!(error.contains("semel.manifest has format version 2"), "{error}");
     let mut after = files(dir.path());
     after.retain(|name, bytes| !(name.ends_with("semel.lock") && bytes.is_empty()));
     assert!(after == before);
