@@ -14,7 +14,8 @@ UNPROMISED = re.compile(r"\b(Freeze|UnsafeUnpin|\w*UnwindSafe|StructuralPartialE
 
 
 def plain(markup: str) -> str:
-    markup = re.sub(r"<summary.*?</summary>", "", markup).replace("<div", " <div")
+    markup = re.sub(r"<summary.*?</summary>", "", markup).replace("div>", "div> ")
+    markup = markup.replace("<div", " <div")
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).replace("ⓘ", "").split())
     return re.sub(r"\( |,? \)", lambda found: found[0].strip(", "), text).rstrip(",")
 
@@ -25,8 +26,8 @@ def declaration(markup: str) -> Iterator[str]:
     head, brace, body = text.partition(" {")
     yield head
     if brace and not re.search(r"\btrait\b", head):
-        members = re.split(r", (?![^(<]*[)>])", body.removesuffix("}").strip())
-        yield from (f"    {member.rstrip(',')}" for member in members if member)
+        members = re.split(r", (?=pub |/\*|[A-Z]\w*(?:[(,]| =| {|$))", body.removesuffix("}").strip())
+        yield from (f"    {it.rstrip(',')}" for it in members if it and not it.startswith("/*"))
 
 
 def lines(page: str) -> Iterator[str]:

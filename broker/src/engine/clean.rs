@@ -158,9 +158,9 @@ impl Engine {
             for swap in work.swaps.drain(..) {
                 let (id, partition) = (swap.subject.id, swap.subject.partition.clone());
                 let is_void = refused.iter().any(|it| it.subject.id == id);
-                match if is_void { Err(swap) } else { state.swap(swap) } {
+                match if is_void { Err(swap.into()) } else { state.swap(swap) } {
                     Ok(()) => drop(swapped.insert((id, partition))),
-                    Err(swap) => refused.push(swap),
+                    Err(swap) => refused.push(*swap),
                 }
             }
         });

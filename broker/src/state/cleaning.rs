@@ -96,9 +96,9 @@ impl State {
 
     /// Takes in a rewritten segment, unless its pass may not go on. Then the later ones of that pass
     /// must be given up too, since they count on the older records being gone.
-    pub fn swap(&mut self, swap: Swap) -> Result<(), Swap> {
+    pub fn swap(&mut self, swap: Swap) -> Result<(), Box<Swap>> {
         if !self.allows_pass(&swap.subject, &swap.progress) {
-            return Err(swap);
+            return Err(swap.into());
         }
         let Swap { subject, segment, progress } = swap;
         let mut compacted =

@@ -74,6 +74,12 @@ impl Cursors {
         self.cursors.values().any(|cursor| !cursor.paused && cursor.position < cursor.end)
     }
 
+    pub fn is_before(&self, ends: &Offsets) -> bool {
+        ends.iter().any(|(partition, end)| {
+            self.cursors.get(partition).is_some_and(|it| !it.paused && it.position < end)
+        })
+    }
+
     pub fn has_backlog_in(&self, partition: &TopicPartition) -> bool {
         self.cursors.get(partition).is_some_and(|cursor| cursor.position < cursor.end)
     }

@@ -140,6 +140,25 @@ impl Consumer {
         poll_fn(|context| self.poll_record(context)).await
     }
 
+    /// As [`recv`](Self::recv), but gives `None` once each assigned partition that is not paused has
+    /// reached its offset in `ends`. Until then one that has grown may give later records too.
+    ///
+    /// With [`end_offsets`](Self::end_offsets) this reads all that there is. Calling `recv` while there is
+    /// [`lag`](Self::lag) would wait for ever where a partition ends in markers or aborted records.
+    pub async fn recv_until(&mut self, ends: &Offsets) -> Result<Option<ConsumerRecord>> {
+        self.check_unsubscribed("read up to given offsets")?;
+        *self.fetch.get_mut() = None;
+        while self.cursors.is_before(ends) {
+            if !self.cursors.has_buffered() {
+                let fetched = self.reader.fetch(&self.cursors.plan(), LONG_POLL).await?;
+                self.cursors.accept(fetched);
+            } else if let Some(record) = self.cursors.pop_record()? {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
     /// Commits every position for the group.
     pub async fn commit(&self) -> Result<()> {
         self.commit_offsets(self.positions()).await

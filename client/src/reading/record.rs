@@ -31,7 +31,7 @@ pub struct Header {
     pub value: Option<Bytes>,
 }
 
-/// What [`Consumer::next_event`] gives. No list of partitions is empty.
+/// What [`Consumer::next_event`](crate::Consumer::next_event) gives. No list of partitions is empty.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum ConsumerEvent {

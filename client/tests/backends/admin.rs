@@ -13,6 +13,7 @@ pub async fn topics_are_created_changed_and_deleted(rig: Rig) {
     assert_eq!((created.compacted, created.max_batch_bytes), (true, 5_000));
     assert_eq!(admin.describe_topic(name).await.unwrap(), created);
     assert_says(admin.create_topic(topic.clone()).await, ErrorKind::TopicExists, &[name]);
+    assert_eq!(admin.ensure_topic(NewTopic::new(name).partitions(7)).await.unwrap(), created);
     let listed = admin.list_topics().await.unwrap();
     assert!(listed.contains(&created) && listed.iter().all(|it| !it.name.starts_with("__")));
 
@@ -32,7 +33,7 @@ pub async fn topics_are_created_changed_and_deleted(rig: Rig) {
     for wrong in [topic.clone().replication_factor(9), topic.clone().setting("no.such", "1")] {
         assert_fails(admin.create_topic(wrong).await, ErrorKind::Config, Action::Fatal);
     }
-    assert_ne!(admin.create_topic(topic).await.unwrap().incarnation, created.incarnation);
+    assert_ne!(admin.ensure_topic(topic).await.unwrap().incarnation, created.incarnation);
 }
 
 pub async fn records_are_deleted_but_not_those_of_an_open_transaction(rig: Rig) {

@@ -89,7 +89,10 @@ async fn the_incarnation_is_the_brokers_topic_id_and_look_ups_share_connections(
     let (relay, rig) = Relay::start(|config| config).await;
     let topic = &rig.name("in");
     let direct = relay.direct.admin().describe_topic(topic).await.unwrap();
-    assert_eq!(rig.admin.describe_topic(topic).await.unwrap(), direct);
+    let mut remote = rig.admin.describe_topic(topic).await.unwrap();
+    // Kafka's protocol has no place for it.
+    assert_eq!(std::mem::replace(&mut remote.history, direct.history.clone()), None);
+    assert_eq!(remote, direct);
 
     rig.consumer(rig.in_group(), &direct.topic_partitions()).await;
     let before = relay.connections.load(SeqCst);

@@ -58,6 +58,7 @@ suite! {
         writing::a_dropped_producer_still_delivers,
         writing::a_refused_record_names_its_cause,
         reading::positions_pass_markers_and_aborted_records,
+        reading::reading_until_the_end_stops_where_only_aborted_records_are_left,
         reading::the_end_depends_on_the_isolation,
         reading::the_first_answer_tells_of_unread_records,
         reading::seeks_pauses_and_dropped_polls_lose_nothing,

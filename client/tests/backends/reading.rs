@@ -31,6 +31,27 @@ pub async fn positions_pass_markers_and_aborted_records(rig: Rig) {
     assert_eq!(read_to(&mut consumer, at, 8).await, ["a", "b", "c", "d"]);
 }
 
+pub async fn reading_until_the_end_stops_where_only_aborted_records_are_left(rig: Rig) {
+    let (producer, all) = (rig.owner("t").await, [rig.out(0), rig.input(0), rig.input(1)]);
+    rig.fill(&all[1], &["a", "b"]).await;
+    rig.fill(&all[2], &["paused"]).await;
+    begin_with(&producer, &all[0], "aborted").await;
+    producer.abort_transaction().await.unwrap();
+    let mut consumer = rig.consumer(read_committed(), &all).await;
+    consumer.pause(&all[2..]).unwrap();
+    let ends: Offsets = all.iter().cloned().zip([2, 2, 1]).collect();
+    let mut read = Vec::new();
+    while let Some(record) = consumer.recv_until(&ends).await.unwrap() {
+        read.push(text(&record));
+    }
+    assert_eq!(read, ["a", "b"]);
+    assert_eq!(all.each_ref().map(|at| consumer.position(at)), [Some(2), Some(2), Some(0)]);
+
+    rig.fill(&all[1], &["c"]).await;
+    assert!(consumer.recv_until(&ends).await.unwrap().is_none());
+    assert_eq!(text(&consumer.recv().await.unwrap()), "c");
+}
+
 pub async fn the_end_depends_on_the_isolation(rig: Rig) {
     let (producer, at) = (rig.owner("t").await, &rig.out(0));
     rig.fill(at, &["before"]).await;

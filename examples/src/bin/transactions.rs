@@ -125,10 +125,10 @@ async fn write(producer: &Producer, topic: &str, value: &str) -> Result<(), Erro
 async fn show(client: &Client, topic: &str, isolation: Isolation) -> Result<(), Error> {
     let mut consumer = client.consumer(ConsumerConfig::new().isolation(isolation)).await?;
     consumer.assign([TopicPartition::new(topic, 0)]).await?;
+    let ends = consumer.end_offsets(&consumer.assignment()).await?;
     let mut values = Vec::new();
-    while consumer.lag().await? > 0 {
-        let value = consumer.recv().await?.value.unwrap_or_default();
-        values.push(String::from_utf8_lossy(&value).into_owned());
+    while let Some(record) = consumer.recv_until(&ends).await? {
+        values.push(String::from_utf8_lossy(&record.value.unwrap_or_default()).into_owned());
     }
     println!("   {isolation:?} sees {values:?}");
     Ok(())

@@ -72,7 +72,7 @@ impl Job {
         ListState::of(graph.expose::<ListState<K, V>>(store))
     }
 
-    /// Declares a further output for one [`Operator`](crate::Operator); see [`Stream::side`].
+    /// Declares a further output for one [`Operator`](crate::Operator); see [`Stream::side`](crate::Stream::side).
     pub fn side_output<T: Send + 'static>(&self) -> SideOutput<T> {
         let mut graph = self.graph.lock();
         SideOutput { job: graph.id, edge: graph.add_edge() }

@@ -142,3 +142,13 @@ impl JobArgs {
         Program::new(self.runtime(job), job.clone(), self.drain, self.finish)
     }
 }
+
+#[test]
+fn the_times_of_a_round_reach_the_runtime() {
+    use clap::{Args, FromArgMatches};
+    let flags = ["job", "--max-round-time", "7ms", "--min-round-interval", "3s"];
+    let matches = JobArgs::augment_args(clap::Command::new("job")).get_matches_from(flags);
+    let runtime = JobArgs::from_arg_matches(&matches).unwrap().runtime(&Job::new("job"));
+    let shown = format!("{runtime:?}");
+    assert!(shown.contains("max_round_time: 7ms") && shown.contains("min_round_interval: 3s"));
+}

@@ -30,6 +30,26 @@ async fn stateless_steps_apply_in_order() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keyed_steps_see_the_key_and_a_failed_one_sets_its_record_aside() {
+    let job = Job::new("job").on_error(semel::OnError::DeadLetter);
+    let seen = Arc::new(AtomicUsize::new(0));
+    let summed = seen.clone();
+    job.read(&input())
+        .key_by(|value| value.len())
+        .try_map_values(|value| value.parse::<usize>())
+        .inspect(move |digits, n| _ = summed.fetch_add(digits * n, Ordering::Relaxed))
+        .map_with_key(|digits, n| Text::from(format!("{n} has {digits}")))
+        .values()
+        .write_with(&output(), |_, record| record.add_null_header("mark"));
+    let app = run(&job, &["7", "x", "12"]).await;
+    assert_eq!(values(app.client(), "out").await, ["7 has 1", "12 has 2"]);
+    assert_eq!(values(app.client(), "job-dead-letters").await, ["x"]);
+    assert_eq!(seen.load(Ordering::Relaxed), 31);
+    let headers = &records(app.client(), "out").await[0].headers;
+    assert!(matches!(&headers[..], [it] if it.name == "mark" && it.value.is_none()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn branches_merge_back_in_the_order_of_the_input() {
     let job = Job::new("job");
     let (small, large) = job.read(&input()).branch(|value| number(value) < 10);

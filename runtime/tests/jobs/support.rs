@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use semel::client::{
     Client, ConsumerConfig, ConsumerRecord, Isolation, NewTopic, ProducerConfig, ProducerRecord,
@@ -51,14 +50,10 @@ pub async fn records(client: &Client, topic: &str) -> Vec<ConsumerRecord> {
     let mut consumer = client.consumer(config).await.unwrap();
     let mut records = Vec::new();
     for partition in client.admin().describe_topic(topic).await.unwrap().topic_partitions() {
-        consumer.assign([partition]).await.unwrap();
-        while consumer.lag().await.unwrap() > 0 {
-            // What is left may be markers alone.
-            while let Ok(record) =
-                tokio::time::timeout(Duration::from_millis(1), consumer.recv()).await
-            {
-                records.push(record.unwrap());
-            }
+        consumer.assign([&partition]).await.unwrap();
+        let end = consumer.end_offsets(&[partition]).await.unwrap();
+        while let Some(record) = consumer.recv_until(&end).await.unwrap() {
+            records.push(record);
         }
     }
     records
