@@ -26,7 +26,9 @@ def declaration(markup: str) -> Iterator[str]:
     head, brace, body = text.partition(" {")
     yield head
     if brace and not re.search(r"\btrait\b", head):
-        members = re.split(r", (?=pub |/\*|[A-Z]\w*(?:[(,]| =| {|$))", body.removesuffix("}").strip())
+        members = re.split(
+            r", (?=pub |/\*|[A-Z]\w*(?:[(,]| =| {|$))", body.removesuffix("}").strip()
+        )
         yield from (f"    {it.rstrip(',')}" for it in members if it and not it.startswith("/*"))
 
 

@@ -73,6 +73,7 @@ mod stored;
 mod topics;
 mod words;
 
+#[doc(no_inline)]
 pub use bytes::Bytes;
 #[doc(inline)]
 pub use semel_operators::{

@@ -9,6 +9,7 @@ use std::fmt;
 
 pub use binary::Raw;
 #[doc(hidden)]
+#[doc(hidden)]
 pub use fields::struct_fields;
 pub use serde_formats::{Bincode, Json};
 pub use utf8::Utf8;

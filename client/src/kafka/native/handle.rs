@@ -92,6 +92,8 @@ impl Opener {
 
 impl Core {
     fn new(settings: &Settings, has_tokens: bool) -> Native<Self> {
+        // Otherwise OpenSSL frees its state at exit, under the threads of clients that are still ending.
+        openssl_sys::init();
         let mut config = ClientConfig::new();
         config.extend(settings.values.clone());
         config.set_log_level(match settings.values.contains_key("debug") {
@@ -291,4 +293,29 @@ impl Drop for Handle {
         // SAFETY: the queue is alive.
         unsafe { rd_kafka_queue_yield(self.queue()) };
     }
+}
+
+#[test]
+fn openssl_outlives_the_exit_of_the_process() {
+    unsafe extern "C" {
+        fn OPENSSL_init_crypto(options: u64, settings: *const c_void) -> i32;
+    }
+    extern "C" fn tell() {
+        // SAFETY: the settings may be null. It gives 0 once OpenSSL has cleaned up.
+        unsafe { libc::_exit(40 + OPENSSL_init_crypto(0, ptr::null())) }
+    }
+
+    if std::env::var_os("SEMEL_EXITING_CHILD").is_some() {
+        // SAFETY: `tell` does not unwind. Coming first, it runs after any handler of OpenSSL's.
+        unsafe { libc::atexit(tell) };
+        let settings = Settings::for_look_ups(&crate::KafkaConfig::new(""), None);
+        return assert!(Core::new(&settings, false).is_ok());
+    }
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .arg("openssl_outlives_the_exit_of_the_process")
+        .env("SEMEL_EXITING_CHILD", "1")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&child.stdout).contains("1 passed"));
+    assert_eq!(child.status.code(), Some(41));
 }
