@@ -26,6 +26,7 @@ impl Driver {
     ) -> Result<(), Error> {
         // The round before the lost one may still commit. If it fails too, the graver setback decides.
         setback = Setback::graver_of(self.finish_commit().await.err(), setback);
+        let mut has_tried = false;
         loop {
             self.inbox.publish(&Offsets::new(), &Stats { rounds_aborted: 1, ..Stats::default() });
             let cause = self.note_abort(&setback);
@@ -44,6 +45,10 @@ impl Driver {
             let recovered = match setback {
                 Setback::Replay(error) if self.committer.is_ready() => {
                     tracing::warn!(cause, %error, "aborted a round; replaying it");
+                    // A replay asks the broker if partitions have moved, and may be refused at once.
+                    if has_tried {
+                        sleep_until(self.resume_at).await;
+                    }
                     self.replay().await
                 }
                 Setback::Replay(error) | Setback::Rebuild(error) => {
@@ -80,7 +85,7 @@ impl Driver {
                 Err(next) if deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
                     return Err(next.into_error());
                 }
-                Err(next) => setback = next,
+                Err(next) => (setback, has_tried) = (next, true),
             }
         }
     }

@@ -66,3 +66,25 @@ async fn an_instance_that_joins_its_group_on_a_full_disk_waits_for_room() {
     app.drain().await.unwrap();
     assert_eq!((faults.injected(), app.stats().records_read), (5, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_whose_shards_move_on_a_full_disk_pauses_between_attempts() {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    let job = Job::new("copy");
+    job.read(&input().partitions(2)).write(&Topic::text("out"));
+    let start = async |client| Runtime::on(client).as_cluster().threads(0).start(&job).await;
+    let faulty = faults.wrap(&client).unwrap();
+    let first = start(&faulty).await.unwrap();
+    first.drain().await.unwrap();
+    for _ in 0..2_000 {
+        faults.inject(Target::Lookup, Fault::Refuse(semel::client::ErrorKind::DiskFull));
+    }
+    let _second = start(&client).await.unwrap();
+    sleep(SECOND * 20).await;
+    let attempts = first.stats().rounds_aborted;
+    assert!((3..20).contains(&attempts), "{attempts}");
+
+    faults.clear();
+    first.send(&input().partitions(2), (), "a".into()).await.unwrap();
+    first.drain().await.unwrap();
+}

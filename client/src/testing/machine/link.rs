@@ -1,6 +1,6 @@
 //! A process, and the way from it to the broker.
 
-use std::future::ready;
+use std::future::{pending, ready};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use crate::testing::transport::{inflict, lost};
 use crate::testing::{Fault, Target};
 
 const MAX_LOGGED_CHARS: usize = 600;
+const MAX_ERRORS_IN_NO_TIME: u32 = 10_000;
 
 /// Whoever uses one client of a [`Machine`]. It outlives the machine's broker, as a remote one would.
 ///
@@ -31,6 +32,8 @@ struct Link {
     machine: Machine,
     port: Arc<dyn Transport>,
     life: Arc<Mutex<Life>>,
+    /// When a request last failed, and how many did at that moment.
+    errors: Arc<Mutex<(Instant, u32)>>,
     has_strays: bool,
     /// Names its process in the log.
     number: u64,
@@ -60,8 +63,8 @@ impl Machine {
         let broker = state.broker.clone().expect("the machine has been up");
         let port = Arc::new(Port { machine: self.clone(), era: state.era });
         let life = Arc::new(Mutex::new(Life::Running));
-        let link =
-            Link { machine: self.clone(), port, life, has_strays: true, number: state.processes };
+        let (errors, number) = (Arc::new(Mutex::new((Instant::now(), 0))), state.processes);
+        let link = Link { machine: self.clone(), port, life, errors, has_strays: true, number };
         let backend = Embedded::borrowed(broker, self.clock()).through(|_| Arc::new(link.clone()));
         Process { client: Client::new(backend), link }
     }
@@ -125,10 +128,19 @@ impl Link {
         state.trace.count(kind, 1);
         fault
     }
-}
 
-impl Transport for Link {
-    fn submit(&self, mut request: Request) -> Reply {
+    /// The paused clock moves only while all tasks wait, so a retry with no pause would hang the run.
+    async fn stop_spinning(&self) {
+        let (now, (at, count)) = (Instant::now(), *self.errors.lock());
+        let count = if at == now { count + 1 } else { 1 };
+        *self.errors.lock() = (now, count);
+        if count > MAX_ERRORS_IN_NO_TIME {
+            self.machine.break_down(format!("process {} retries without a pause", self.number));
+            pending().await
+        }
+    }
+
+    fn send(&self, mut request: Request) -> Reply {
         if let Request::Fetch(fetch) = &mut request
             && self.cuts_fetch_short()
         {
@@ -158,9 +170,32 @@ impl Transport for Link {
     }
 }
 
+impl Transport for Link {
+    fn submit(&self, request: Request) -> Reply {
+        let (link, reply) = (self.clone(), self.send(request));
+        Box::pin(async move {
+            let outcome = reply.await;
+            if outcome.is_err() {
+                link.stop_spinning().await;
+            }
+            outcome
+        })
+    }
+}
+
 impl Transport for Port {
     fn submit(&self, request: Request) -> Reply {
         let is_disowned = self.machine.state().era != self.era;
         if is_disowned { Box::pin(ready(Err(lost()))) } else { self.machine.submit(request) }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_retries_without_a_pause_fails_the_run() {
+    let machine = Machine::new(0, super::MachineSettings::default());
+    machine.boot();
+    let process = machine.process();
+    let spin = async { while process.client().admin().describe_topic("none").await.is_err() {} };
+    tokio::time::timeout(Duration::from_secs(1), spin).await.unwrap_err();
+    assert_eq!(machine.report().breakage.unwrap(), "process 1 retries without a pause");
 }

@@ -209,7 +209,7 @@ impl Machine {
         result.inspect_err(|_| self.break_down("the broker panicked".into())).ok()
     }
 
-    fn break_down(&self, why: String) {
+    pub(super) fn break_down(&self, why: String) {
         self.state().trace.breakage.get_or_insert(why);
     }
 }

@@ -12,7 +12,7 @@ pub struct Trace {
     pub faults: BTreeMap<&'static str, u64>,
     /// All but the faults of single requests, in order and in words.
     pub story: Vec<String>,
-    /// The first thing that the broker did wrong by itself, such as failing to start.
+    /// The first thing that the broker or a client did wrong by itself, such as failing to start.
     pub breakage: Option<String>,
     hasher: DefaultHasher,
     start: Instant,
