@@ -86,6 +86,22 @@ impl Handle {
         self.administer(LONGEST_TIMEOUT, send, read).map(|answer| Answer(answer.0, timeout))
     }
 
+    /// As [`administer`](Self::administer), for a request that a broker answers with metadata. If the
+    /// client's destruction begins just as that arrives, librdkafka reads through a null pointer. So
+    /// the client lives until the request has ended.
+    pub(super) fn ask_for_metadata<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        send: impl FnOnce(Options) -> Native<()>,
+        read: impl FnOnce(Event) -> Native<T> + Send + 'static,
+    ) -> Native<Answer<T>> {
+        let reprieve = self.reprieve();
+        self.administer(timeout, send, move |event| {
+            let _until_now = reprieve;
+            read(event)
+        })
+    }
+
     /// Succeeds once a broker has answered.
     pub fn greet(&self, timeout: Duration) -> Native<Answer<()>> {
         let send = |options: Options| {
@@ -93,6 +109,23 @@ impl Handle {
             unsafe { rd_kafka_DescribeCluster(self.ptr(), options, self.queue()) };
             Ok(())
         };
-        self.administer(timeout, send, |_| Ok(()))
+        self.ask_for_metadata(timeout, send, |_| Ok(()))
+    }
+}
+
+#[test]
+fn a_client_that_is_dropped_outlives_its_requests_for_metadata() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = crate::KafkaConfig::new(silent.local_addr().unwrap().to_string());
+    let opener = super::Opener { trouble: Default::default(), tokens: None };
+    let open = || {
+        let settings = crate::kafka::settings::Settings::for_look_ups(&config, None);
+        opener.open(settings, drop).blocking_recv().unwrap().unwrap()
+    };
+    let timeout = Duration::from_millis(300);
+    let greeting = open().greet(timeout).unwrap();
+    let shape = open().shape("any", timeout).unwrap();
+    for fault in [greeting.wait().unwrap().err(), shape.wait().unwrap().err()] {
+        assert_eq!(fault.unwrap().code, Code::OperationTimedOut);
     }
 }

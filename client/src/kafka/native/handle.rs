@@ -61,6 +61,8 @@ struct Core {
     queue: Owned<rd_kafka_queue_t>,
     client: Client,
     is_abandoned: AtomicBool,
+    /// The client is served for as long as this has a clone.
+    reprieve: Arc<()>,
     calls_made: AtomicUsize,
     /// What reads the answer to each call. librdkafka times every call out, which bounds them.
     calls: Mutex<HashMap<usize, Reading>>,
@@ -123,12 +125,12 @@ impl Core {
             };
             Owned::new(queue, rd_kafka_queue_destroy)?
         };
-        let (is_abandoned, calls_made, calls, surveyed_at) = Default::default();
-        Ok(Self { queue, client, is_abandoned, calls_made, calls, surveyed_at })
+        let (is_abandoned, reprieve, calls_made, calls, surveyed_at) = Default::default();
+        Ok(Self { queue, client, is_abandoned, reprieve, calls_made, calls, surveyed_at })
     }
 
     fn serve(&self, opener: &Opener, mut listen: impl FnMut(Notice)) {
-        while !self.is_abandoned.load(Ordering::Acquire) {
+        while !self.is_abandoned.load(Ordering::Acquire) || Arc::strong_count(&self.reprieve) > 1 {
             // SAFETY: the queue is alive, and the event is ours until the end of this turn.
             unsafe {
                 let event = rd_kafka_queue_poll(self.queue.ptr(), 1_000);
@@ -270,6 +272,11 @@ impl Handle {
         let tag = self.core.calls_made.fetch_add(1, Ordering::Relaxed) + 1;
         self.core.calls.lock().insert(tag, Box::new(read));
         ptr::without_provenance_mut(tag)
+    }
+
+    /// Keeps the client from being destroyed. Only what reads an event may hold it.
+    pub(super) fn reprieve(&self) -> Arc<()> {
+        self.core.reprieve.clone()
     }
 
     pub(super) fn forget(&self, tag: *mut c_void) {

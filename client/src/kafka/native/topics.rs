@@ -63,7 +63,7 @@ impl Handle {
             rd_kafka_DescribeTopics(self.ptr(), topics.ptr(), options, self.queue());
             Ok(())
         };
-        self.administer(timeout, send, |event| unsafe {
+        self.ask_for_metadata(timeout, send, |event| unsafe {
             let topic = only(array(|n| rd_kafka_DescribeTopics_result_topics(event, n)))?;
             check_borrowed(rd_kafka_TopicDescription_error(topic))?;
             let id = rd_kafka_TopicDescription_topic_id(topic);

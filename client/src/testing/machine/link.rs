@@ -17,7 +17,7 @@ use crate::testing::transport::{inflict, lost};
 use crate::testing::{Fault, Target};
 
 const MAX_LOGGED_CHARS: usize = 600;
-const MAX_ERRORS_IN_NO_TIME: u32 = 10_000;
+const MAX_IDLE_REQUESTS: u32 = 50_000;
 
 /// Whoever uses one client of a [`Machine`]. It outlives the machine's broker, as a remote one would.
 ///
@@ -32,11 +32,17 @@ struct Link {
     machine: Machine,
     port: Arc<dyn Transport>,
     life: Arc<Mutex<Life>>,
-    /// When a request last failed, and how many did at that moment.
-    errors: Arc<Mutex<(Instant, u32)>>,
+    idling: Arc<Mutex<Idling>>,
     has_strays: bool,
     /// Names its process in the log.
     number: u64,
+}
+
+/// Requests between which no time has passed and nothing was written.
+#[derive(Default)]
+struct Idling {
+    since: Option<(Instant, u64)>,
+    requests: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +69,8 @@ impl Machine {
         let broker = state.broker.clone().expect("the machine has been up");
         let port = Arc::new(Port { machine: self.clone(), era: state.era });
         let life = Arc::new(Mutex::new(Life::Running));
-        let (errors, number) = (Arc::new(Mutex::new((Instant::now(), 0))), state.processes);
-        let link = Link { machine: self.clone(), port, life, errors, has_strays: true, number };
+        let (idling, number) = (Arc::default(), state.processes);
+        let link = Link { machine: self.clone(), port, life, idling, has_strays: true, number };
         let backend = Embedded::borrowed(broker, self.clock()).through(|_| Arc::new(link.clone()));
         Process { client: Client::new(backend), link }
     }
@@ -130,17 +136,21 @@ impl Link {
     }
 
     /// The paused clock moves only while all tasks wait, so a retry with no pause would hang the run.
-    async fn stop_spinning(&self) {
-        let (now, (at, count)) = (Instant::now(), *self.errors.lock());
-        let count = if at == now { count + 1 } else { 1 };
-        *self.errors.lock() = (now, count);
-        if count > MAX_ERRORS_IN_NO_TIME {
-            self.machine.break_down(format!("process {} retries without a pause", self.number));
-            pending().await
-        }
+    fn is_spinning(&self) -> bool {
+        let since = Some((Instant::now(), self.machine.state().disk.bytes_written()));
+        let mut idling = self.idling.lock();
+        let requests = if idling.since == since { idling.requests + 1 } else { 1 };
+        *idling = Idling { since, requests };
+        requests > MAX_IDLE_REQUESTS
     }
+}
 
-    fn send(&self, mut request: Request) -> Reply {
+impl Transport for Link {
+    fn submit(&self, mut request: Request) -> Reply {
+        if self.is_spinning() {
+            self.machine.break_down(format!("process {} retries without a pause", self.number));
+            return Box::pin(pending());
+        }
         if let Request::Fetch(fetch) = &mut request
             && self.cuts_fetch_short()
         {
@@ -167,19 +177,6 @@ impl Link {
         log(format!("sends, with fault {fault:?}, {request:?}"));
         let reply = inflict(fault, &self.port, request);
         Box::pin(reply.inspect(move |reply| log(format!("gets {reply:?}"))))
-    }
-}
-
-impl Transport for Link {
-    fn submit(&self, request: Request) -> Reply {
-        let (link, reply) = (self.clone(), self.send(request));
-        Box::pin(async move {
-            let outcome = reply.await;
-            if outcome.is_err() {
-                link.stop_spinning().await;
-            }
-            outcome
-        })
     }
 }
 
