@@ -36,11 +36,12 @@ pub(super) fn inflict(fault: Fault, transport: &Arc<dyn Transport>, request: Req
             })
         }
         Fault::Repeat(delay) => {
+            let is_write = matches!(request, Request::Produce(_) | Request::Transact(_));
             let reply = transport.submit(request.clone());
             let copy = submit_after(delay, transport, request);
             Box::pin(async move {
                 let response = reply.await;
-                if response.as_ref().is_ok_and(found_no_room) {
+                if is_write && found_no_room(&response) {
                     copy.abort();
                 }
                 response
@@ -54,10 +55,16 @@ pub(super) fn inflict(fault: Fault, transport: &Arc<dyn Transport>, request: Req
     }
 }
 
-/// A full disk cannot record its refusal, so after a crash a copy would be like any new request.
-fn found_no_room(response: &Response) -> bool {
-    let Response::Produce(produced) = response else { return false };
-    produced.base_offsets.iter().any(|it| it.as_ref().is_err_and(|e| e.code == ErrorCode::DiskFull))
+/// A full disk cannot record its refusal, so a copy would be like any new request. No real transport
+/// copies a request that it has answered, and a client that sends one again holds it to be in doubt.
+fn found_no_room(response: &Result<Response, BrokerError>) -> bool {
+    let is_full = |error: &BrokerError| error.code == ErrorCode::DiskFull;
+    match response {
+        Ok(Response::Produce(produced)) => {
+            produced.base_offsets.iter().any(|it| it.as_ref().is_err_and(is_full))
+        }
+        other => other.as_ref().is_err_and(is_full),
+    }
 }
 
 /// A reply that the task which submitted the request does not wait for.
