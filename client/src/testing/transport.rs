@@ -116,3 +116,34 @@ fn refusal(kind: ErrorKind) -> BrokerError {
     };
     BrokerError::new(code, format!("an injected fault refused the request as {kind:?}"))
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_is_repeated_unless_a_full_disk_has_refused_it() {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use semel_broker::api::{ProducerIdentity, TransactRequest};
+
+    struct Refusing(ErrorCode, AtomicU32);
+    impl Transport for Refusing {
+        fn submit(&self, _: Request) -> Reply {
+            self.1.fetch_add(1, Ordering::Relaxed);
+            Box::pin(ready(Err(BrokerError::new(self.0, "refused"))))
+        }
+    }
+
+    for (code, arrivals) in [(ErrorCode::InvalidRequest, 2), (ErrorCode::DiskFull, 1)] {
+        let broker = Arc::new(Refusing(code, AtomicU32::new(0)));
+        let commit = TransactRequest {
+            transactional_id: "id".into(),
+            producer: ProducerIdentity { id: 0, epoch: 0 },
+            step: 0,
+            batches: Vec::new(),
+            offsets: None,
+            commit: true,
+        };
+        let (delay, transport) = (Duration::from_secs(1), broker.clone() as Arc<dyn Transport>);
+        inflict(Fault::Repeat(delay), &transport, commit.into()).await.unwrap_err();
+        sleep(2 * delay).await;
+        assert_eq!(broker.1.load(Ordering::Relaxed), arrivals);
+    }
+}
