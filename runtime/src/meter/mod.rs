@@ -13,7 +13,9 @@ mod trouble;
 pub(crate) use counts::{
     AbortCause, Measured, Meter, RoundWork, SinkMeter, Standing, StoreUse, overdue,
 };
-pub(crate) use history::{KEPT_SECONDS, Seconds};
+#[cfg(feature = "http")]
+pub(crate) use history::KEPT_SECONDS;
+pub(crate) use history::Seconds;
 pub(crate) use phase::Phase;
 pub(crate) use progress::{PROGRESS, Pace, Restoring, restoring};
 pub use stats::{Stats, Waiting};
