@@ -67,6 +67,12 @@ impl Failures<'_> {
         self.on_error == OnError::DeadLetter && self.reach == Reach::Contained
     }
 
+    /// Ends the round if the outcome is an error, whatever the step's policy.
+    #[inline]
+    pub fn require(&self, input: InputId, outcome: Result<(), StepError>) -> Result<(), Failure> {
+        outcome.map_err(|error| Failure { step: self.step, input: Some(input), error })
+    }
+
     /// Notes a dead letter, or returns the failure that ends the round.
     #[cold]
     pub fn report(&mut self, input: InputId, error: StepError) -> Result<(), Failure> {

@@ -56,6 +56,7 @@ impl EdgeSpec {
 
 trait Buffer: Any + Send {
     fn len(&self) -> usize;
+    fn bytes_after(&self, len: usize) -> usize;
     fn truncate(&mut self, len: usize);
 }
 
@@ -64,10 +65,17 @@ impl<T: Send + 'static> Buffer for Vec<T> {
         Vec::len(self)
     }
 
+    fn bytes_after(&self, len: usize) -> usize {
+        size_of_val(&self[len..])
+    }
+
     fn truncate(&mut self, len: usize) {
         Vec::truncate(self, len);
     }
 }
+
+/// Otherwise every edge of every shard would keep the memory of the largest burst that it has had.
+const MAX_RECYCLED_BYTES: usize = 4 << 20;
 
 const TYPED: &str = "an edge is made together with its type";
 
@@ -110,13 +118,19 @@ impl Edges {
     /// Returns the emptied vector that `take` gave, so that its memory is used again.
     pub fn recycle<T: 'static>(&mut self, input: Input<T>, emptied: Vec<Item<T>>) {
         debug_assert!(emptied.is_empty());
-        if input.reader == self.0[input.edge.index].0.readers {
+        let is_small = emptied.capacity() * size_of::<Item<T>>() <= MAX_RECYCLED_BYTES;
+        if is_small && input.reader == self.0[input.edge.index].0.readers {
             *self.buffer(input.edge) = emptied;
         }
     }
 
     pub fn len(&self, edge: usize) -> usize {
         self.0[edge].1.len()
+    }
+
+    /// The size of an edge's items after the first `len`, without what they own.
+    pub fn bytes_after(&self, edge: usize, len: usize) -> usize {
+        self.0[edge].1.bytes_after(len)
     }
 
     pub fn truncate(&mut self, edge: usize, len: usize) {

@@ -6,6 +6,7 @@
 pub mod codec;
 pub mod engine;
 
+mod allowance;
 mod aside;
 mod builtin;
 mod call;

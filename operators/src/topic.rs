@@ -238,6 +238,13 @@ pub struct EncodedRecord {
 }
 
 impl EncodedRecord {
+    /// About the bytes that it takes in a batch.
+    pub(crate) fn size(&self) -> usize {
+        let headers = self.headers.iter().map(|it| it.0.len() + it.1.as_ref().map_or(0, Vec::len));
+        let parts = [self.key(), self.value()].map(|part| part.map_or(0, <[u8]>::len));
+        size_of::<u64>() + headers.chain(parts).sum::<usize>()
+    }
+
     /// The key, unless it is null.
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {

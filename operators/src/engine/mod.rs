@@ -23,6 +23,7 @@ pub use shard::{Engine, Io};
 pub use topology::{Link, Role, StepView, Topology};
 pub use uses::InputUse;
 
+pub use crate::allowance::{Allowance, Tally};
 pub use crate::aside::{Aside, Failure, Held, Late, LateRecord, Point, Reach, Shown, Survived};
 pub use crate::call::{Answer, CallPolicy, CallSpec, Completion, Request};
 pub use crate::codec::json::write_json;

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::Plan;
+use crate::allowance::Tally;
 use crate::aside::{Aside, Failure, Failures, Held, Reach};
 use crate::call::{Completion, Request};
 use crate::edges::Edges;
@@ -26,6 +27,8 @@ pub struct Io<'a> {
     pub outputs: &'a mut dyn Outputs,
     /// Takes what the steps set aside.
     pub aside: &'a mut Aside,
+    /// Counts what the steps make.
+    pub tally: Tally,
 }
 
 /// One shard's copy of a job's steps, and its slices of the stores.
@@ -337,6 +340,7 @@ impl Engine {
                 },
                 late: &mut io.aside.late,
                 diverted: &mut io.aside.diverted,
+                tally: &mut io.tally,
                 times: io.times,
                 partition,
                 shard: self.shard,

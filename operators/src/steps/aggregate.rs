@@ -91,6 +91,9 @@ where
                 record.into_iter().for_each(|record| run.stores.undo_record(record));
                 continue;
             }
+            if tells_before || tells_latest || tells_each {
+                run.failures.require(meta.input, run.tally.add_owned(aggregate))?;
+            }
             if diverts {
                 run.diverted.push(Held {
                     step: run.failures.step,

@@ -40,6 +40,7 @@ impl<K: Key, V: 'static, T: State> Step for JoinTable<K, V, T> {
                         key.encode(&mut encoded);
                         table.get(&encoded).cloned()
                     });
+                    run.failures.require(meta.input, run.tally.add_owned(&row))?;
                     joined.push_front(Item { meta, value: (key, (value, row)) });
                 }
             }
@@ -110,7 +111,9 @@ impl<K: Key, L: State, R: State> Step for JoinTables<K, L, R> {
             key.encode(&mut encoded);
             let left = self.left.just_after(meta, &key, &encoded, run);
             let right = self.right.just_after(meta, &key, &encoded, run);
-            run.edges.buffer(self.output).push(Item { meta, value: (key, (left, right)) });
+            let rows = (left, right);
+            run.failures.require(meta.input, run.tally.add_owned(&rows))?;
+            run.edges.buffer(self.output).push(Item { meta, value: (key, rows) });
         }
         if has_changes {
             self.forget();
@@ -152,7 +155,9 @@ where
             match attempt(|| Ok((self.key_of)(&value))) {
                 Ok(key) => {
                     key.encode(&mut encoded);
-                    out.push(Item { meta, value: (value, table.get(&encoded).cloned()) });
+                    let row = table.get(&encoded).cloned();
+                    run.failures.require(meta.input, run.tally.add_owned(&row))?;
+                    out.push(Item { meta, value: (value, row) });
                 }
                 Err(error) => run.failures.report(meta.input, error)?,
             }

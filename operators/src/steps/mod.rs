@@ -41,6 +41,7 @@ pub use write::{Outgoing, Outputs};
 pub(crate) use crate::aside::Failure;
 
 use crate::StepError;
+use crate::allowance::Tally;
 use crate::aside::{Failures, Held, Late};
 use crate::call::{Completion, Request};
 use crate::edges::Edges;
@@ -132,6 +133,8 @@ pub(crate) struct Run<'a> {
     pub failures: Failures<'a>,
     pub late: &'a mut Vec<Late>,
     pub diverted: &'a mut Vec<Held>,
+    /// A step counts here what can be far larger than the values that it took.
+    pub tally: &'a mut Tally,
     pub times: &'a Times,
     /// The input partition that is being read. Outside wave 0 its index is the shard's.
     pub partition: &'a mut Partition,

@@ -86,7 +86,8 @@ impl<O: Operator> Process<O> {
                 if !self.extras.found_late.is_empty() {
                     self.note_found_late(run);
                 }
-                return Ok(Some(result));
+                let counted = self.count(&items[emitted..], run);
+                return run.failures.require(meta.input, counted).map(|()| Some(result));
             }
             Ok(_) => {}
             Err(error) => {
@@ -102,6 +103,18 @@ impl<O: Operator> Process<O> {
             self.extras.timers.iter_mut().for_each(|timers| timers.refresh(run.stores));
         }
         Ok(None)
+    }
+
+    /// Counts what the last turn made.
+    #[inline]
+    fn count(&self, made: &[Item<O::Output>], run: &mut Run<'_>) -> Result<(), StepError> {
+        if let Some(codec) = &self.output_codec {
+            for item in made {
+                run.tally.add_sampled(&item.value, |value| Ok((codec.encode)(value)?.len()))?;
+            }
+        }
+        let sides = self.extras.sides.iter().map(|&(edge, len)| run.edges.bytes_after(edge, len));
+        run.tally.add(size_of_val(made) + sides.sum::<usize>())
     }
 
     #[inline]

@@ -131,6 +131,7 @@ impl<K: Key, V: Payload> Shuffle<K, V> {
                 .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
         }
         for item in batch.drain(..) {
+            run.failures.require(item.meta.input, run.tally.add_owned(&item.value.1))?;
             self.key.clear();
             let encoded = attempt(|| {
                 item.value.0.encode(&mut self.key);

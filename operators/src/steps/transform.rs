@@ -29,6 +29,9 @@ where
                 items.truncate(emitted);
                 run.failures.report(meta.input, error)?;
             }
+            if items.len() > emitted + 1 {
+                run.failures.require(meta.input, run.tally.add(size_of_val(&items[emitted..])))?;
+            }
         }
         run.edges.recycle(self.input, batch);
         Ok(())

@@ -87,6 +87,7 @@ where
             if let Err(error) = written {
                 run.failures.report(item.meta.input, error)?;
             }
+            run.failures.require(item.meta.input, run.tally.add(self.record.size()))?;
         }
         batch.clear();
         run.edges.recycle(self.input, batch);

@@ -18,7 +18,6 @@ use crate::meter::Health;
 const PENDING_PER_SLOT: usize = 16;
 const MIN_PENDING: usize = 1024;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-const RESULTS_PER_PASS: usize = 4096;
 
 pub(super) type Ended = (Request, Result<Answer, StepError>);
 
@@ -105,10 +104,11 @@ impl Calls {
         }
     }
 
-    /// The calls that have ended, in that order.
-    pub fn take_ended(&mut self) -> Vec<Ended> {
+    /// The calls that have ended, in that order: about `limit` of them, and one if that is 0.
+    pub fn take_ended(&mut self, limit: usize) -> Vec<Ended> {
         let mut ended = std::mem::take(&mut self.ended);
-        ended.extend(std::iter::from_fn(|| self.results.try_recv().ok()).take(RESULTS_PER_PASS));
+        let wanted = limit.max(1).saturating_sub(ended.len());
+        ended.extend(std::iter::from_fn(|| self.results.try_recv().ok()).take(wanted));
         ended.iter().for_each(|(request, _)| self.step(request).1 -= 1);
         ended
     }

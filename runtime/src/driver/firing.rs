@@ -43,13 +43,17 @@ impl Shards {
         })
     }
 
-    /// A pass that fires about `limit` timers of each step on each shard, from the first on.
+    /// A pass that fires about `limit` timers of each step on each shard, from the first on. With a
+    /// limit of 0 it fires only the first.
     pub(super) async fn firing_pass(
         &mut self,
         first: &FirstDue,
         limit: usize,
         times: Times,
     ) -> Result<Pass, Setback> {
+        if limit == 0 {
+            return Ok(first.alone(times));
+        }
         let (clock, mut crowded_ms) = (first.clock, i64::MAX);
         if clock == Clock::Event {
             let times = Arc::new(times.clone());

@@ -28,6 +28,7 @@ mod set_aside;
 mod shards;
 mod sifting;
 mod sizer;
+mod throttle;
 mod ticks;
 mod units;
 mod watermarks;
@@ -54,7 +55,6 @@ use crate::{Error, ErrorKind};
 use calls::Calls;
 use commit::{Commit, Committer};
 use control::Inbox;
-use firing::TIMERS_PER_PASS;
 use intake::Intake;
 use originals::Originals;
 use ownership::Ownership;
@@ -65,6 +65,7 @@ use recovery::FIRST_PAUSE;
 use round::Round;
 use set_aside::SetAside;
 use sizer::{PassCost, PassSizer};
+use throttle::Throttle;
 use ticks::UPKEEP_INTERVAL;
 
 /// How long to wait for records that are known to be in the log, before looking at other work.
@@ -84,6 +85,7 @@ pub(crate) struct Driver {
     calls: Calls,
     originals: Originals,
     sizer: PassSizer,
+    throttle: Throttle,
     round: Round,
     committer: Committer,
     /// The round that `committer` is busy with.
@@ -110,6 +112,7 @@ impl Driver {
         let mut driver = Self {
             inbox,
             sizer: PassSizer::new(&job.settings, shards.lanes()),
+            throttle: Throttle::new(&job.settings, job.shards),
             shards,
             intake: Intake::new(job.clone()).await?,
             ownership: OptionFuture::from(
@@ -188,7 +191,9 @@ impl Driver {
         }
 
         let (now, job) = (Instant::now(), self.job.clone());
-        let must_end = is_stopping || must_move || self.round.is_full(&job.settings, &self.shards);
+        let is_full =
+            self.round.is_full(&job.settings, &self.shards) || self.throttle.is_round_full();
+        let must_end = is_stopping || must_move || is_full;
         let waits_for_commit = self.sealed.is_some() && self.has_work_for_segments();
         let may_work = !must_end && !waits_for_commit && now >= self.resume_at;
         let may_commit = self.sealed.is_none() && (must_end || now >= self.commit_at);
@@ -216,11 +221,12 @@ impl Driver {
         if works && self.has_work_for_segments() {
             self.work_in_segments().await
         } else if due.is_some() || (works && has_results) {
+            let limit = self.throttle.max_events();
             let mut pass = match due {
-                Some(due) => self.shards.firing_pass(&due, TIMERS_PER_PASS, times).await?,
+                Some(due) => self.shards.firing_pass(&due, limit, times).await?,
                 None => Pass::at(times),
             };
-            let ended = if has_results { self.calls.take_ended() } else { Vec::new() };
+            let ended = if has_results { self.calls.take_ended(limit) } else { Vec::new() };
             self.round.admit_results(ended, &mut pass);
             self.run_pass(pass).await
         } else if works && self.intake.backlog.has_work(&open) {
@@ -249,7 +255,7 @@ impl Driver {
         match self.intake.returned_slot().filter(|_| self.intake.ticks.letters_are_due) {
             Some(slot) => self.take_returned(slot).await,
             None => {
-                let ended = self.calls.take_ended();
+                let ended = self.calls.take_ended(self.throttle.max_events());
                 self.sift_results(ended).await
             }
         }
@@ -294,7 +300,8 @@ impl Driver {
     async fn read(&mut self, open: &[bool], times: Times, may_commit: bool) -> Result<(), Setback> {
         let budget = self.sizer.budget();
         self.intake.check_ends().await?;
-        let mut pass = self.round.admit((&mut self.intake, open), budget, &self.shards, times)?;
+        let taken = budget.min(self.throttle.input_budget());
+        let mut pass = self.round.admit((&mut self.intake, open), taken, &self.shards, times)?;
         // Timers that this input makes due belong in its round.
         let closing = may_commit
             && self.job.plan.waiting_steps().is_empty()
@@ -304,6 +311,7 @@ impl Driver {
             self.round.segment(&mut self.intake);
         }
 
+        let allowance = self.throttle.allow(&pass);
         let max_wait = if pass.has_input() { Duration::ZERO } else { BACKLOG_WAIT };
         let fetch = async {
             if self.intake.backlog.wants_fetch(open, budget) {
@@ -312,7 +320,7 @@ impl Driver {
             Ok::<_, Setback>(())
         };
         let (outcome, fetched) =
-            tokio::join!(biased; pass.run(&mut self.shards, &self.round.inputs), fetch);
+            tokio::join!(biased; pass.run(&mut self.shards, &self.round.inputs, allowance), fetch);
         fetched?;
         let cost = self.take_outcome(outcome?, closing).await?;
         if closing && self.has_open_round() {
@@ -324,8 +332,8 @@ impl Driver {
 
     async fn run_pass(&mut self, pass: Pass) -> Result<(), Setback> {
         self.round.segment(&mut self.intake);
-        let closing = pass.closing;
-        let outcome = pass.run(&mut self.shards, &self.round.inputs).await?;
+        let (closing, allowance) = (pass.closing, self.throttle.allow(&pass));
+        let outcome = pass.run(&mut self.shards, &self.round.inputs, allowance).await?;
         self.take_outcome(outcome, closing).await.map(drop)
     }
 
@@ -396,6 +404,7 @@ impl Driver {
     /// Hands the closed round to the committer.
     async fn start_commit(&mut self) -> Result<(), Setback> {
         let work = self.take_work();
+        self.throttle.close_round();
         let Round { inputs, kept: made, refused, .. } = mem::take(&mut self.round);
         let (requests, positions) = (made.requests, self.intake.close_round());
         let mut stats =

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use semel_operators::engine::{Failure, Held, Late, Parcel, Reach, Request, Survived, Times};
+use semel_operators::engine::{
+    Allowance, Failure, Held, Late, Parcel, Reach, Request, Survived, Times,
+};
 use tokio::time::Instant;
 
 use super::shards::Shards;
@@ -103,6 +105,7 @@ impl Pass {
         self,
         shards: &mut Shards,
         inputs: &Arc<RoundInputs>,
+        allowance: Arc<Allowance>,
     ) -> Result<Outcome, Setback> {
         let Self { mut tasks, input_bytes, times, only_shard, closing } = self;
         let (job, mut times, segment) = (shards.job().clone(), Arc::new(times), shards.segment());
@@ -125,8 +128,14 @@ impl Pass {
             });
             let wave_tasks = wave_tasks.collect();
 
-            let wave =
-                Wave { number, segment, closing, times: times.clone(), inputs: inputs.clone() };
+            let wave = Wave {
+                number,
+                segment,
+                closing,
+                times: times.clone(),
+                inputs: inputs.clone(),
+                allowance: allowance.clone(),
+            };
             let results = shards.run(wave_tasks, move |shard, task| shard.run(&wave, task)).await?;
             if results.iter().any(|produced| produced.must_be_undone()) {
                 let failures = results.into_iter().flat_map(|produced| produced.aside.failures);
@@ -168,7 +177,8 @@ impl Pass {
         }
         made.add_outputs(interleaved(shards, staged).await?);
         let made_bytes = (made.bytes + shards.dirty_bytes()).saturating_sub(dirty_before);
-        let cost = PassCost { input_bytes, made_bytes, time: started.elapsed() };
+        let (counted_bytes, time) = (allowance.made(), started.elapsed());
+        let cost = PassCost { input_bytes, made_bytes, counted_bytes, time };
         Ok(Ok(Passed { made, watermarks, marks, diverted, cost }))
     }
 }

@@ -32,6 +32,9 @@ impl Driver {
             let cause = self.note_abort(&setback);
             self.queries.retract();
             self.round = Round::default();
+            if self.throttle.lose_round() {
+                self.pause = FIRST_PAUSE;
+            }
             self.resume_at = Instant::now() + self.pause;
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
 

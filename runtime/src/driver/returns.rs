@@ -6,7 +6,8 @@ use std::sync::Arc;
 use semel_client::{FetchedBatch, TopicPartition};
 use semel_operators::StepError;
 use semel_operators::engine::{
-    Aside, EncodedRecord, Engine, InputId, Inputs, Io, Meta, Outputs, Partition, Point, Times,
+    Aside, EncodedRecord, Engine, InputId, Inputs, Io, Meta, Outputs, Partition, Point, Tally,
+    Times,
 };
 
 use super::Driver;
@@ -200,7 +201,8 @@ impl Trial<'_> {
         work: impl FnOnce(&mut Engine, &mut Partition, &mut Io<'_>) -> Result<(), Setback>,
     ) -> Result<Vec<(InputId, Row)>, Setback> {
         let times = &Times { now_ms: self.job.client.now_ms(), ..Times::default() };
-        let mut io = Io { inputs, times, outputs: &mut Nowhere, aside: &mut Aside::default() };
+        let (aside, tally) = (&mut Aside::default(), Tally::default());
+        let mut io = Io { inputs, times, outputs: &mut Nowhere, aside, tally };
         work(&mut self.engine, &mut Partition::new(0, i64::MIN), &mut io)?;
         let mut rows = Vec::new();
         for parcel in self.engine.take_parcels().iter().filter(|it| self.carries_rows(it.step)) {

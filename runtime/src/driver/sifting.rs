@@ -14,7 +14,7 @@ use semel_operators::engine::{
 
 use super::Driver;
 use super::calls::Ended;
-use super::firing::{FirstDue, TIMERS_PER_PASS};
+use super::firing::FirstDue;
 use super::pass::Pass;
 use super::round::Segment;
 use super::units::Units;
@@ -249,7 +249,8 @@ impl Driver {
 
     /// Fires the timers that are due, and says whether the round has room for more work.
     async fn sift_timers(&mut self, clocks: &Clocks) -> Result<bool, Setback> {
-        let mut limit = TIMERS_PER_PASS;
+        let max = self.throttle.max_events();
+        let mut limit = max;
         while !self.round.has_made_enough(&self.job.settings, &self.shards) {
             let times = self.times_at(clocks);
             let Some(due) = self.shards.first_due(&times) else { return Ok(true) };
@@ -260,7 +261,7 @@ impl Driver {
                     self.try_segment(pass).await?.is_ok()
                 }
             };
-            limit = if has_fired { (limit * 2).clamp(1, TIMERS_PER_PASS) } else { limit / 4 };
+            limit = if has_fired { (limit * 2).clamp(max.min(1), max) } else { limit / 4 };
         }
         Ok(false)
     }
@@ -322,7 +323,8 @@ impl Driver {
     /// Runs a pass as a segment of its own, and keeps it or undoes it.
     async fn try_segment(&mut self, pass: Pass) -> Result<Tried, Setback> {
         self.round.begin();
-        match (Pass { closing: true, ..pass }).run(&mut self.shards, &self.round.inputs).await? {
+        let (allowance, pass) = (self.throttle.allow(&pass), Pass { closing: true, ..pass });
+        match pass.run(&mut self.shards, &self.round.inputs, allowance).await? {
             Ok(mut passed) => {
                 let diverted = std::mem::take(&mut passed.diverted);
                 self.take_effects(passed, true);

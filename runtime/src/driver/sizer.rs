@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::throttle::limit_bytes;
 use crate::settings::Settings;
 
 const MAX_LANE_BYTES: usize = 512 << 10;
@@ -10,6 +11,8 @@ const MAX_LANE_BYTES: usize = 512 << 10;
 pub(super) struct PassCost {
     pub input_bytes: usize,
     pub made_bytes: usize,
+    /// What counted against its allowance, which includes values that only went from step to step.
+    pub counted_bytes: usize,
     pub time: Duration,
 }
 
@@ -18,6 +21,7 @@ pub(super) struct PassSizer {
     budget: usize,
     max_budget: usize,
     target_bytes: usize,
+    target_counted_bytes: usize,
     target_time: Duration,
 }
 
@@ -28,6 +32,7 @@ impl PassSizer {
             budget: 1,
             max_budget: (lanes * MAX_LANE_BYTES).min(settings.max_round_bytes.div_ceil(4)),
             target_bytes: settings.max_round_bytes.min(settings.state_memory / 4).div_ceil(2),
+            target_counted_bytes: limit_bytes(settings) / 2,
             target_time: (settings.max_round_time / 4).max(Duration::from_millis(1)),
         }
     }
@@ -41,7 +46,8 @@ impl PassSizer {
             return;
         }
         let load = (cost.time.div_duration_f64(self.target_time))
-            .max(cost.made_bytes as f64 / self.target_bytes as f64);
+            .max(cost.made_bytes as f64 / self.target_bytes as f64)
+            .max(cost.counted_bytes as f64 / self.target_counted_bytes as f64);
         if load > 1.0 || cost.input_bytes >= self.budget {
             let fitting = cost.input_bytes as f64 / load.max(0.25);
             self.budget = (fitting as usize).clamp(1, self.max_budget);

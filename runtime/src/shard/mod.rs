@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use semel_operators::engine::{
-    self, Alarms, Aside, Completion, Engine, InputId, InputRecord, Io, Parcel, Partition, Point,
-    Reach, Request, Times,
+    self, Alarms, Allowance, Aside, Completion, Engine, InputId, InputRecord, Io, Parcel,
+    Partition, Point, Reach, Request, Tally, Times,
 };
 
 pub(crate) use inputs::{Input, Located, Returned, RoundInputs, Span};
@@ -58,6 +58,7 @@ pub(crate) struct Wave {
     /// Whether the segment ends with this pass.
     pub closing: bool,
     pub inputs: Arc<RoundInputs>,
+    pub allowance: Arc<Allowance>,
 }
 
 /// What a task made.
@@ -161,7 +162,8 @@ impl Shard {
         let aside = &mut produced.aside;
         let resting = (!fires).then(|| Times { firing: None, ..Times::clone(&wave.times) });
         let times = resting.as_ref().unwrap_or(&wave.times);
-        let mut io = Io { inputs, times, outputs: &mut self.outputs, aside };
+        let tally = Tally::new(wave.allowance.clone());
+        let mut io = Io { inputs, times, outputs: &mut self.outputs, aside, tally };
 
         for (slot, source, span) in &spans {
             if job.wave_of(*source) > 0 {
@@ -254,7 +256,8 @@ impl Shard {
     ) -> Result<(), Setback> {
         let inputs = &RoundInputs::default();
         let times = &Times { now_ms: self.job.client.now_ms(), ..Times::default() };
-        let mut io = Io { inputs, times, outputs: &mut self.outputs, aside: &mut Aside::default() };
+        let (aside, tally) = (&mut Aside::default(), Tally::default());
+        let mut io = Io { inputs, times, outputs: &mut self.outputs, aside, tally };
         work(&mut self.engine, &mut io)
             .map_err(|failure| Setback::in_step(&self.job, inputs, failure))
     }

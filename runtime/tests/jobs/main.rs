@@ -1,5 +1,6 @@
 //! Jobs on the built-in broker, through the public API.
 
+mod bursts;
 mod calls;
 mod changes;
 mod codecs;
