@@ -154,7 +154,7 @@ pub struct Shown {
 
 impl Shown {
     pub(crate) fn new(key_shape: &str, key: &[u8], packed_value: &[u8]) -> Self {
-        let value = pack::read::<serde_json::Value>(packed_value).ok();
+        let value = pack::read::<serde_json::Value>(packed_value, &pack::keep_all).ok();
         Self { key: show_key(key_shape, key), value: value.map(|it| it.to_string().into()) }
     }
 }
@@ -224,20 +224,13 @@ impl Held {
         if self.value.is_empty() {
             return Err("it was too large to keep".into());
         }
-        decode_pair(&self.key, &self.value)
+        Ok((self.key()?, attempt(|| pack::read(&self.value, &pack::keep_all))?))
     }
 }
 
-fn decode_key<K: Key>(mut encoded: &[u8]) -> Result<K, StepError> {
+pub(crate) fn decode_key<K: Key>(mut encoded: &[u8]) -> Result<K, StepError> {
     let key = attempt(|| Ok(K::decode(&mut encoded)))?;
     Ok(key.filter(|_| encoded.is_empty()).ok_or("its key is of another type")?)
-}
-
-pub(crate) fn decode_pair<K: Key, V: Payload>(
-    key: &[u8],
-    value: &[u8],
-) -> Result<(K, V), StepError> {
-    Ok((decode_key(key)?, attempt(|| pack::read(value))?))
 }
 
 /// A value in the format of state, if a dead letter can hold it.

@@ -141,8 +141,9 @@ impl Edges {
         self.0[edge.index].0.readers > 0
     }
 
-    pub fn clear_unread(&mut self) {
-        for (_, buffer) in self.0.iter_mut().filter(|(spec, _)| spec.readers == 0) {
+    /// Empties the buffers that `choose` picks by their number of readers.
+    pub fn clear(&mut self, choose: impl Fn(u32) -> bool) {
+        for (_, buffer) in self.0.iter_mut().filter(|(spec, _)| choose(spec.readers)) {
             buffer.truncate(0);
         }
     }

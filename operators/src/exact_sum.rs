@@ -14,15 +14,6 @@ fn two_sum(a: f64, b: f64) -> (f64, f64) {
 }
 
 impl ExactSum {
-    /// Takes the place of a sum whose rounded value has been changed by an upgrade.
-    pub fn unknown() -> Self {
-        Self(vec![f64::NAN])
-    }
-
-    pub fn is_known(&self) -> bool {
-        !self.rounded().is_nan()
-    }
-
     pub fn add(&mut self, amount: f64) {
         let mut carried = amount;
         self.0.retain_mut(|part| {

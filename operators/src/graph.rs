@@ -14,7 +14,7 @@ use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::state::Exposed;
 use crate::steps::{Step, TableEdges};
-use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade};
+use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, ValueType};
 use crate::time::MAX_SPAN;
 use crate::timers::{IDENTITY_AT, TimerStores};
 use crate::topic::TopicSpec;
@@ -111,7 +111,11 @@ pub struct DeclaredChanges {
     pub renames: Vec<(String, String)>,
     /// The stores that may be deleted.
     pub drops: Vec<String>,
+    /// The tables to rebuild, each with a reason.
+    pub rebuilds: Vec<(String, String)>,
     pub(crate) upgrades: Vec<(String, Upgrade)>,
+    /// Stores, each with a field that its values may lose.
+    pub(crate) dropped_fields: Vec<(String, String)>,
 }
 
 type Build = dyn Fn(&Graph) -> Box<dyn Step> + Send + Sync;
@@ -132,6 +136,10 @@ pub(crate) struct Node {
     pub sides: Option<Vec<usize>>,
     /// Whether it changes no state, and makes at most one value of each.
     pub is_plain: bool,
+    /// Whether it reads or writes a store.
+    pub uses_state: bool,
+    /// If it is a table, the edges on which it passes on its rows.
+    pub changes: Option<[usize; 2]>,
     /// If only the values of one edge go on through it, that edge.
     pub carries: Option<usize>,
     /// Whether its results depend on the order of its records and its event timers.
@@ -159,6 +167,8 @@ impl Node {
             waits: None,
             sides: None,
             is_plain: false,
+            uses_state: false,
+            changes: None,
             carries: None,
             needs_order: false,
             is_prompt: false,
@@ -303,7 +313,8 @@ impl Graph {
             placement: Placement::by::<K>(),
             follows: Vec::new(),
             clocks: Vec::new(),
-            format: Format { layout, upgrades: Vec::new() },
+            format: Format { layout, ..Format::default() },
+            values: ValueType::of::<V>(),
             new_slice: |format| Box::new(Slice::<V>::new(format)),
         });
         StoreId { job: self.id, index: self.stores.len() - 1 }

@@ -1,6 +1,9 @@
 //! The clocks during one pass, and which timers it fires.
 
+use std::sync::Arc;
+
 use crate::Clock;
+use crate::engine::Derivation;
 use crate::record::InputId;
 use crate::time::Alarms;
 
@@ -23,6 +26,20 @@ pub struct Times {
     pub firing: Option<Firing>,
     /// What becomes of each timer that fires, and of each row that changes.
     pub divert: Divert,
+    /// How values cross the shuffles.
+    pub exchange: Exchange,
+    /// Set if only the steps that make this table run.
+    pub rebuilding: Option<Arc<Derivation>>,
+}
+
+/// How values cross a shuffle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Exchange {
+    /// They are handed over within their pass, so a round has all the effects of its input.
+    #[default]
+    Memory,
+    /// They are written to a topic, from which a later round reads them.
+    Topics,
 }
 
 /// A step with one partition behind it. Its values come in the order of their watermarks, so it fires each
@@ -38,7 +55,7 @@ pub struct InOrder {
     /// The partition's watermark when the pass began.
     pub watermark_ms: i64,
     /// Once the pass has read the partition, each record whose watermark differs from the last one's.
-    pub rises: std::sync::Arc<[(InputId, i64)]>,
+    pub rises: Arc<[(InputId, i64)]>,
 }
 
 /// Which of the timers that are due one pass fires.

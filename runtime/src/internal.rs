@@ -5,8 +5,7 @@ pub use semel_client::partition_for_key;
 pub use crate::files::Column;
 pub use crate::hidden::is_hidden;
 pub use crate::job::{MOVED_BY_FORCE, input_group};
-pub use crate::letter::Story;
+pub use crate::letter::{Resent, Story};
 #[cfg(feature = "http")]
 pub use crate::monitor::HttpServer;
-pub use crate::monitor::Resent;
 pub use crate::topics::returned_topic;

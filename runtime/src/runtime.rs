@@ -9,7 +9,7 @@ use semel_operators::Job;
 use semel_operators::engine::Plan;
 use tracing::Instrument;
 
-use crate::driver::Driver;
+use crate::driver::{Driver, with_tables_filled};
 use crate::hosted::Hosted;
 use crate::job::{Deployment, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
@@ -249,9 +249,13 @@ impl Runtime {
             }
             let (client, owns_broker) = self.broker.reach().await?;
             hosted.broker = owns_broker.then(|| client.clone());
-            let deployment = Deployment::prepare(id, plan, self.settings, client.clone()).await?;
-            let deployment = Arc::new(deployment);
-            monitor.deployed(&deployment);
+            let (plan, settings) = (Arc::new(plan), self.settings);
+            let prepare = || async {
+                let job =
+                    Deployment::prepare(id.clone(), plan.clone(), settings.clone(), client.clone());
+                job.await.map(Arc::new).inspect(|job| monitor.deployed(job))
+            };
+            let deployment = with_tables_filled(prepare).await?;
             // Not earlier, or a client could create the job's topics with other settings.
             #[cfg(feature = "listen")]
             if let Some(config) = self.listen {

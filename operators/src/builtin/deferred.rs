@@ -64,7 +64,7 @@ impl Waiting {
     }
 
     pub fn value<V: Payload>(&self) -> Result<V, StepError> {
-        attempt(|| pack::read(&self.2))
+        attempt(|| pack::read(&self.2, &pack::keep_all))
             .map_err(|error| format!("a record that waited for the watermark: {error}").into())
     }
 

@@ -157,7 +157,8 @@ impl<K: Key, V: Send + 'static, A: State> Operator for Sliding<K, V, A> {
         if parts.is_empty() {
             return Err("the window was too large for its dead letter to keep".into());
         }
-        self.ending_at(timer.at_ms).emit(self.fold.merged(pack::read::<Vec<A>>(parts)?)?, cx);
+        self.ending_at(timer.at_ms)
+            .emit(self.fold.merged(pack::read::<Vec<A>>(parts, &pack::keep_all)?)?, cx);
         Ok(())
     }
 }

@@ -10,6 +10,7 @@
 //! A *segment* is the part of a round that can be [undone](Engine::undo_segment) on its own. A round has
 //! several only if records in it have failed.
 
+mod derivation;
 mod key_text;
 mod plan;
 mod reach;
@@ -17,6 +18,7 @@ mod shard;
 mod topology;
 mod uses;
 
+pub use derivation::{Behind, Derivation};
 pub use key_text::{KeyPart, encode_key};
 pub use plan::{Known, Merging, Plan};
 pub use shard::{Engine, Io};
@@ -30,7 +32,8 @@ pub use crate::codec::json::write_json;
 pub use crate::error::Cause;
 pub use crate::graph::{DeclaredChanges, ShuffleSpec, Timing};
 pub use crate::key::shard_of;
-pub use crate::pass::{Divert, Firing, InOrder, Times};
+pub use crate::pack::TypePrint;
+pub use crate::pass::{Divert, Exchange, Firing, InOrder, Times};
 pub use crate::placement::{Placement, Placer};
 pub use crate::record::{InputId, Inputs, Meta, StoredOrigin};
 pub use crate::state::{Exposed, JsonValue, StoreReader};

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use super::{Exposed, Topology, reach};
 use crate::aside::{Held, Reach, Shown};
 use crate::call::CallSpec;
-use crate::exact_sum::ExactSum;
 use crate::graph::{DeclaredChanges, Graph, Node, ShuffleSpec, Timing};
 use crate::lineage::Lineage;
-use crate::pass::InOrder;
+use crate::pass::{Exchange, InOrder};
 use crate::steps::Parcel;
-use crate::store::{self, StoreId, StoreSpec};
+use crate::store::{StoreId, StoreSpec};
 use crate::time::Alarms;
 use crate::topic::TopicSpec;
 use crate::{Job, OnError};
@@ -38,7 +37,7 @@ pub struct Plan {
     pub(super) graph: Graph,
     pub(super) stores: Arc<[StoreSpec]>,
     waiting_steps: Vec<usize>,
-    /// Each step's, with shuffles in memory and through topics.
+    /// Each step's, for each [`Exchange`].
     reaches: [Vec<Reach>; 2],
     has_dead_letters: bool,
     merged_inputs: BTreeMap<usize, Merging>,
@@ -69,7 +68,7 @@ impl Plan {
         }
         let waiting_steps =
             (0..graph.nodes.len()).filter(|&step| graph.nodes[step].waits.is_some()).collect();
-        Ok(Self {
+        let plan = Self {
             stores: std::mem::take(&mut graph.stores).into(),
             has_dead_letters: (0..graph.nodes.len())
                 .any(|it| graph.on_error(it) == OnError::DeadLetter),
@@ -78,10 +77,11 @@ impl Plan {
             graph,
             waiting_steps,
             reaches,
-        })
+        };
+        plan.check_rebuilds().map(|()| plan)
     }
 
-    /// The renames and drops that the job declares.
+    /// The renames, drops and rebuilds that the job declares.
     pub fn changes(&self) -> &DeclaredChanges {
         &self.graph.changes
     }
@@ -110,10 +110,10 @@ impl Plan {
     /// of an input that has only one. Through topics, only the first shuffle keeps that order.
     pub fn in_order(
         &self,
-        through_topics: bool,
+        exchange: Exchange,
         sole_watermark: impl Fn(usize) -> Option<i64>,
     ) -> Vec<InOrder> {
-        let steps = self.orderly_steps.iter();
+        let (steps, through_topics) = (self.orderly_steps.iter(), exchange == Exchange::Topics);
         let steps = steps.filter(|it| !through_topics || self.graph.nodes[it.step].wave == 1);
         let in_order = |it: &InOrder| {
             let (watermark_ms, is_chained) =
@@ -135,8 +135,8 @@ impl Plan {
         self.waiting_steps.iter().any(|step| has_timers(step) && self.keeps_late(*step))
     }
 
-    pub(super) fn reach(&self, step: usize, through_topics: bool) -> Reach {
-        self.reaches[usize::from(through_topics)][step]
+    pub(super) fn reach(&self, step: usize, exchange: Exchange) -> Reach {
+        self.reaches[exchange as usize][step]
     }
 
     /// What a step does when it fails.
@@ -344,15 +344,19 @@ fn orderly_steps(graph: &Graph) -> Vec<InOrder> {
 /// Gives each store its upgrades, and checks that no declared change contradicts the job.
 fn apply_changes(Graph { changes, stores, mistakes, .. }: &mut Graph) {
     for (name, upgrade) in &changes.upgrades {
-        for exact in stores.iter_mut().filter(|store| *store.name == format!("{name}.exact")) {
-            exact.format.upgrades.push(store::upgrade(|_: ExactSum| ExactSum::unknown()));
-        }
         match stores.iter_mut().find(|store| *store.name == **name) {
             Some(store) if store.version() < u8::MAX => store.format.upgrades.push(upgrade.clone()),
             Some(_) => mistakes.push(format!("the store `{name}` has over 255 upgrades")),
             None => {
                 mistakes.push(format!("it upgrades the store `{name}`, which it does not have"))
             }
+        }
+    }
+    for (name, field) in &changes.dropped_fields {
+        match stores.iter_mut().find(|store| *store.name == **name) {
+            Some(store) => store.format.dropped_fields.push(field.clone()),
+            None => mistakes
+                .push(format!("it drops a field of the store `{name}`, which it does not have")),
         }
     }
     let gone = changes.drops.iter().chain(changes.renames.iter().map(|(old, _)| old));

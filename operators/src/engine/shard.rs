@@ -46,24 +46,23 @@ pub struct Engine {
     fed: Vec<u64>,
     /// The counts of the segments before the present one.
     counted: Vec<u64>,
-    through_topics: bool,
     /// Whether every step survives its failures, whatever the job says.
     is_trial: bool,
 }
 
 impl Engine {
-    /// The engine of one shard, with empty stores, for shuffles in memory or through topics.
-    pub fn new(plan: Arc<Plan>, shard: u32, shards: u32, through_topics: bool) -> Self {
+    /// The engine of one shard, with empty stores.
+    pub fn new(plan: Arc<Plan>, shard: u32, shards: u32) -> Self {
         let (steps, edges) = instantiate(&plan);
         let stores = Stores::new(plan.graph.id, plan.stores.clone());
         let (fed, counted) = (vec![0; plan.inputs().len()], vec![0; plan.counts()]);
         let is_trial = false;
-        Self { plan, shard, shards, steps, edges, stores, fed, counted, through_topics, is_trial }
+        Self { plan, shard, shards, steps, edges, stores, fed, counted, is_trial }
     }
 
     /// An engine that is [fed](Self::feed) records only to see what they send through the shuffles.
     pub fn for_trials(plan: Arc<Plan>) -> Self {
-        Self { is_trial: true, ..Self::new(plan, 0, 1, false) }
+        Self { is_trial: true, ..Self::new(plan, 0, 1) }
     }
 
     /// Runs records from a partition of the plan's input with this index, as far as the shuffles, and
@@ -323,10 +322,16 @@ impl Engine {
         io: &mut Io<'_>,
         mut work: impl FnMut(&mut dyn Step, &Node, &mut Run<'_>) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let graph = &self.plan.graph;
+        let (graph, rebuilding) = (&self.plan.graph, io.times.rebuilding.as_deref());
         for (index, (step, node)) in self.steps.iter_mut().zip(&graph.nodes).enumerate() {
             let on_error = if self.is_trial { OnError::DeadLetter } else { graph.on_error(index) };
-            let reach = self.plan.reach(index, self.through_topics);
+            let (on_error, reach) = match rebuilding {
+                None => (on_error, self.plan.reach(index, io.times.exchange)),
+                Some(table) if table.has_step(index) => {
+                    (table.on_error(on_error), Reach::Contained)
+                }
+                Some(_) => continue,
+            };
             let mut run = Run {
                 edges: &mut self.edges,
                 stores: &mut self.stores,
@@ -353,7 +358,7 @@ impl Engine {
             let outcome = self.stores.check().and(outcome);
             outcome.map_err(|error| Failure { step: index, input: None, error })??;
         }
-        self.edges.clear_unread();
+        self.edges.clear(|readers| readers == 0 || rebuilding.is_some());
         Ok(())
     }
 }

@@ -7,25 +7,36 @@ use rmp::decode::{read_array_len, read_map_len};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{F32, F64, read_loosely, skip, write};
+use super::read::field_name;
+use super::{F32, F64, MayDrop, read_loosely, skip, write};
 
 /// A string that no value holds.
 const PROBE: &[u8] = b"\xab\0semel\x01lost";
 
 /// Says what `stored` has and `value`, which was read from it, lacks.
-pub(super) fn find<V: Serialize + DeserializeOwned>(stored: &[u8], value: &V) -> Option<String> {
+pub(super) fn find<V: Serialize + DeserializeOwned>(
+    stored: &[u8],
+    value: &V,
+    may_drop: MayDrop<'_>,
+) -> Option<String> {
     // A field that is not written again may have been read under an alias, or be skipped when empty.
     let mut probed_keys = HashSet::new();
     let mut is_ignored = |key: &[u8], field: &[u8]| {
-        if !probed_keys.insert(key.to_vec()) {
+        if may_drop(field_name(key)) || !probed_keys.insert(key.to_vec()) {
             return false;
         }
         let start = field.as_ptr().addr() - stored.as_ptr().addr();
         let probed = [&stored[..start], PROBE, &stored[start + field.len()..]].concat();
-        let again = read_loosely::<V>(&probed).ok().and_then(|(value, _)| written(&value));
+        let again =
+            read_loosely::<V>(&probed, may_drop).ok().and_then(|(value, _)| written(&value));
         again.is_some_and(|bytes| !bytes.windows(PROBE.len()).any(|part| part == PROBE))
     };
     compare(stored, &written(value)?, &mut is_ignored)
+}
+
+/// Whether `value` has a field that `stored`, which it was read from, lacks.
+pub(super) fn gains<V: Serialize>(stored: &[u8], value: &V) -> bool {
+    written(value).is_none_or(|again| compare(&again, stored, &mut |_, _| true).is_some())
 }
 
 fn written<V: Serialize>(value: &V) -> Option<Vec<u8>> {
@@ -51,9 +62,7 @@ fn compare(
     let again = HashMap::<_, _>::from_iter(entries(again)?);
     entries(stored)?.into_iter().find_map(|(key, old)| match again.get(key) {
         Some(new) => compare(old, new, is_ignored),
-        None => is_ignored(key, old).then(|| {
-            format!("has no field `{}`", rmp_serde::from_slice::<&str>(key).unwrap_or("?"))
-        }),
+        None => is_ignored(key, old).then(|| format!("has no field `{}`", field_name(key))),
     })
 }
 

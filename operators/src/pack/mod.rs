@@ -10,6 +10,7 @@
 //!   an `f64` that is read as an `f32`.
 
 mod loss;
+mod print;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use std::io::Write;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+pub use self::print::TypePrint;
 use self::read::Input;
 use crate::StepError;
 
@@ -44,18 +46,39 @@ pub(crate) fn write<V: Serialize>(value: &V, out: impl Write) -> Result<usize, S
     Ok(weight.get().saturating_sub(size_of::<V>()) * 3 / 2)
 }
 
+/// Says whether a stored field that the type lacks may be lost.
+pub(crate) type MayDrop<'a> = &'a dyn Fn(&str) -> bool;
+
+pub(crate) fn keep_all(_: &str) -> bool {
+    false
+}
+
 /// The value that fills `bytes`.
-pub(crate) fn read<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
-    let (value, was_buffered) = read_loosely(bytes)?;
-    match was_buffered.then(|| loss::find(bytes, &value)).flatten() {
+pub(crate) fn read<V: Serialize + DeserializeOwned>(
+    bytes: &[u8],
+    may_drop: MayDrop<'_>,
+) -> Result<V, StepError> {
+    let (value, was_buffered) = read_loosely(bytes, may_drop)?;
+    match was_buffered.then(|| loss::find(bytes, &value, may_drop)).flatten() {
         Some(loss) => Err(format!("`{}` {loss}", type_name::<V>()).into()),
         None => Ok(value),
     }
 }
 
+/// Reads what another version of the job has written, which may have more fields or fewer. If it has both,
+/// a field may have been renamed.
+pub(crate) fn read_of_peer<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
+    read(bytes, &keep_all).or_else(|error| {
+        read(bytes, &|_| true).ok().filter(|value| !loss::gains(bytes, value)).ok_or(error)
+    })
+}
+
 /// Also says whether serde read some of it through a buffer, where a loss goes unseen.
-fn read_loosely<V: DeserializeOwned>(bytes: &[u8]) -> Result<(V, bool), StepError> {
-    let input = Input::new(bytes);
+fn read_loosely<V: DeserializeOwned>(
+    bytes: &[u8],
+    may_drop: MayDrop<'_>,
+) -> Result<(V, bool), StepError> {
+    let input = Input::new(bytes, may_drop);
     let outcome = V::deserialize(input.reader(&mut unpacker(&input)));
     let name = type_name::<V>();
     Err(match (outcome, input.lost_field()) {
@@ -69,12 +92,14 @@ fn read_loosely<V: DeserializeOwned>(bytes: &[u8]) -> Result<(V, bool), StepErro
 
 /// Fails if a type cannot read what it has just written.
 pub(crate) fn check<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(), StepError> {
-    read::<V>(bytes).map(drop).map_err(|error| format!("it would not be read back: {error}").into())
+    read::<V>(bytes, &keep_all)
+        .map(drop)
+        .map_err(|error| format!("it would not be read back: {error}").into())
 }
 
 /// What follows the first value.
 pub(crate) fn skip(bytes: &[u8]) -> Result<&[u8], StepError> {
-    let input = Input::new(bytes);
+    let input = Input::new(bytes, &keep_all);
     IgnoredAny::deserialize(&mut unpacker(&input))?;
     Ok(input.rest())
 }

@@ -8,7 +8,7 @@ use serde::de::{
     DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 
-use super::{F64, FIXEXT_1, NIL, SOMES};
+use super::{F64, FIXEXT_1, MayDrop, NIL, SOMES};
 
 /// The bytes, shared with `rmp_serde`. It never reads beyond the value that it was asked for.
 pub(super) struct Input<'a> {
@@ -18,12 +18,13 @@ pub(super) struct Input<'a> {
     key_at: Cell<usize>,
     lost_at: Cell<Option<usize>>,
     was_buffered: Cell<bool>,
+    may_drop: MayDrop<'a>,
 }
 
 impl<'a> Input<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8], may_drop: MayDrop<'a>) -> Self {
         let (at, key_at, lost_at, was_buffered) = Default::default();
-        Self { bytes, at, key_at, lost_at, was_buffered }
+        Self { bytes, at, key_at, lost_at, was_buffered, may_drop }
     }
 
     pub fn reader<T>(&'a self, inner: T) -> Reader<'a, T> {
@@ -37,7 +38,7 @@ impl<'a> Input<'a> {
 
     /// The field that the type wanted to ignore.
     pub fn lost_field(&self) -> Option<&'a str> {
-        self.lost_at.get().map(|at| rmp_serde::from_slice(&self.bytes[at..]).unwrap_or("?"))
+        self.lost_at.get().map(|at| field_name(&self.bytes[at..]))
     }
 
     /// Whether the type took some value without saying what it expected.
@@ -56,6 +57,10 @@ impl<'a> Input<'a> {
         self.advance(3);
         Some(Somes(count, PhantomData))
     }
+}
+
+pub(super) fn field_name(key: &[u8]) -> &str {
+    rmp_serde::from_slice(key).unwrap_or("?")
 }
 
 impl io::Read for &Input<'_> {
@@ -185,8 +190,12 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Reader<'_, D> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, D::Error> {
-        self.input.lost_at.set(Some(self.input.key_at.get()));
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        let key_at = self.input.key_at.get();
+        if (self.input.may_drop)(field_name(&self.input.bytes[key_at..])) {
+            return self.inner.deserialize_ignored_any(visitor);
+        }
+        self.input.lost_at.set(Some(key_at));
         Err(D::Error::custom("a field would be lost"))
     }
 }

@@ -113,7 +113,7 @@ fn packed<V: Serialize + DeserializeOwned>(value: &V) -> Result<Vec<u8>, String>
 
 fn assert_survives<V: Serialize + DeserializeOwned + PartialEq + Debug>(value: V) -> Vec<u8> {
     let bytes = packed(&value).unwrap_or_else(|error| panic!("{error}: {value:?}"));
-    assert_eq!(read::<V>(&bytes).unwrap(), value);
+    assert_eq!(strictly::<V>(&bytes).unwrap(), value);
     bytes
 }
 
@@ -141,10 +141,10 @@ fn damaged_bytes_never_panic() {
     for seed in 0..1000 {
         let rng = &mut Rng::with_seed(seed);
         let mut bytes = packed(&any(rng, 2, true)).unwrap();
-        assert!(read::<Any>(&bytes[..rng.usize(..bytes.len())]).is_err(), "seed {seed}");
+        assert!(strictly::<Any>(&bytes[..rng.usize(..bytes.len())]).is_err(), "seed {seed}");
         let at = rng.usize(..bytes.len());
         bytes[at] = rng.u8(0x80..0xe0);
-        if let Ok(other) = read::<Any>(&bytes) {
+        if let Ok(other) = strictly::<Any>(&bytes) {
             assert_survives(other);
         }
     }
@@ -211,16 +211,16 @@ fn a_type_that_would_lose_what_is_stored_is_refused_even_behind_serdes_buffer() 
     }
 
     let refusals = [
-        (read::<Vec<Flat<Balance>>>(&flat(500)).map(drop), "has no field `cents`"),
-        (read::<Vec<Flat<Cents<f32>>>>(&flat(19.99)).map(drop), "would round an `f64`"),
-        (read::<Option<f32>>(&packed(&0.5).unwrap()).map(drop), "would be rounded"),
+        (strictly::<Vec<Flat<Balance>>>(&flat(500)).map(drop), "has no field `cents`"),
+        (strictly::<Vec<Flat<Cents<f32>>>>(&flat(19.99)).map(drop), "would round an `f64`"),
+        (strictly::<Option<f32>>(&packed(&0.5).unwrap()).map(drop), "would be rounded"),
     ];
     for (outcome, cause) in refusals {
         assert!(outcome.as_ref().is_err_and(|it| it.to_string().contains(cause)), "{outcome:?}");
     }
-    assert_eq!(read::<Vec<Flat<Aliased>>>(&flat(500)).unwrap()[0].inner.balance, 500);
-    assert_eq!(read::<Vec<Flat<Sparse>>>(&flat(None::<u32>)).unwrap()[0].inner.cents, None);
-    assert_eq!(read::<Vec<Flat<Cents<f64>>>>(&flat(0.5f32)).unwrap()[0].inner.cents, 0.5);
+    assert_eq!(strictly::<Vec<Flat<Aliased>>>(&flat(500)).unwrap()[0].inner.balance, 500);
+    assert_eq!(strictly::<Vec<Flat<Sparse>>>(&flat(None::<u32>)).unwrap()[0].inner.cents, None);
+    assert_eq!(strictly::<Vec<Flat<Cents<f64>>>>(&flat(0.5f32)).unwrap()[0].inner.cents, 0.5);
 }
 
 #[test]
@@ -233,4 +233,33 @@ fn the_heap_is_estimated_from_the_types_and_not_from_the_encoding() {
     assert!((8000..16_000).contains(&heap(vec![0u64; 1000])));
     assert!((56_000..80_000).contains(&heap(vec![String::from("a"); 1000])));
     assert!((16_000..40_000).contains(&heap(HashMap::<u64, u64>::from_iter((0..1000).zip(0..)))));
+}
+
+fn strictly<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<V, StepError> {
+    read(bytes, &keep_all)
+}
+
+#[test]
+fn a_peers_value_may_have_more_fields_or_fewer_but_not_both() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Old {
+        #[serde(default)]
+        cents: i64,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Wider {
+        cents: i64,
+        #[serde(default)]
+        note: Option<String>,
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Renamed {
+        #[serde(default)]
+        balance: i64,
+    }
+    let (old, wider) = (Old { cents: 5 }, Wider { cents: 5, note: None });
+    assert_eq!(read_of_peer::<Old>(&packed(&wider).unwrap()).unwrap(), old);
+    assert_eq!(read_of_peer::<Wider>(&packed(&old).unwrap()).unwrap(), wider);
+    let error = read_of_peer::<Renamed>(&packed(&old).unwrap()).unwrap_err();
+    assert!(error.to_string().contains("has no field `cents`"), "{error}");
 }

@@ -10,7 +10,7 @@ use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::state::Cell;
 use crate::steps::{Expire, Keep, Sweep};
-use crate::store::{Layout, StoreId, upgrade};
+use crate::store::{Layout, StoreId, Upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
 use crate::{Expiring, Key, ListState, MapState, OnError, SideOutput, State, ValueState};
 
@@ -152,6 +152,29 @@ impl Job {
         self.graph.lock().changes.drops.push(name.into());
     }
 
+    /// Lets a store's values lose a field that their type no longer has, as after a rollback. Values keep
+    /// it until they are next written, so the line must stay.
+    pub fn drop_field(&self, store: &str, field: &str) {
+        self.graph.lock().changes.dropped_fields.push((store.into(), field.into()));
+    }
+
+    /// Makes a table again from the tables or the topic behind it, so that a closure which has been
+    /// fixed applies to old rows too. The tables that follow it are rebuilt with it.
+    ///
+    /// That happens once for each `reason`, when the job starts and before it reads more input. The table
+    /// then passes on the rows that have changed. The line may stay.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let job = Job::new("example");
+    /// let prices = job.read_table("prices", &Topic::<Text, i64>::text("prices"));
+    /// let total = prices.group_by(|_, &euros| ((), euros)).sum("total", |euros| euros * 100);
+    /// job.rebuild_store("total", "count in cents");
+    /// ```
+    pub fn rebuild_store(&self, name: &str, reason: &str) {
+        self.graph.lock().changes.rebuilds.push((name.into(), reason.into()));
+    }
+
     /// Says that a store's values were `Old` in earlier runs, and how to turn one into a `New`.
     ///
     /// Values are converted when they are read, and old ones may stay stored, so the line must stay. For
@@ -168,7 +191,7 @@ impl Job {
         name: &str,
         convert: impl Fn(Old) -> New + Send + Sync + 'static,
     ) {
-        self.graph.lock().changes.upgrades.push((name.into(), upgrade(convert)));
+        self.graph.lock().changes.upgrades.push((name.into(), Upgrade::new(convert)));
     }
 }
 

@@ -298,7 +298,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         let store = stores[0].index;
         let spec = CallSpec { step, wave, store, inputs, holders, policy, is_contained: false };
         results.job.graph.lock().calls.push(spec);
-        Keyed::settled(results.with_node(|node| node.anchor = Some(store)).waiting())
+        Keyed::settled(results.using_state().with_node(|node| node.anchor = Some(store)).waiting())
     }
 
     /// Runs an operator of this crate, which keeps each record's key.
@@ -349,6 +349,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         });
         let mut graph = emitted.job.graph.lock();
         graph.nodes[node].sides = Some(Vec::new());
+        graph.nodes[node].uses_state = true;
         graph.nodes[node].anchor = timers.map(|timers| timers.queue.index);
         if let Some(timers) = timers.filter(|_| untimed.is_none()) {
             graph.stores[timers.queue.index].clocks.extend(&emitted.lineage.bounds.clocks);

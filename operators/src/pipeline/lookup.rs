@@ -54,6 +54,7 @@ impl<T: Send + 'static> Stream<T> {
             key: PhantomData,
         })
         .plain()
+        .using_state()
     }
 }
 

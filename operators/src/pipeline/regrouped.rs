@@ -1,41 +1,31 @@
-use super::{Keyed, Table};
+use std::sync::Arc;
+
+use super::stream::shuffle_identity;
+use super::{Keyed, Stream, Table};
 use crate::exact_sum::ExactSum;
-use crate::steps::add_to;
-use crate::store::{Layout, StoreId};
+use crate::placement::Placement;
+use crate::steps::{Contribute, Contribution, Move, add_to};
+use crate::store::{KeyBytes, Layout, StoreId};
 use crate::{Key, Number, Payload, State, StepError, ValueState};
 
 /// A table's rows under new keys, ready to be aggregated. Make one with [`Table::group_by`].
 ///
 /// A row that changes is taken out of its old group and put in its new one, in one step if they are the
-/// same. A group that loses its last row is deleted. A change that becomes a dead letter is undone in the
-/// table too. On Kafka the table has committed by then, so there a failure in the group stops the job.
+/// same. It takes out what it put in, even if the closures have changed since. A group that loses its last
+/// row is deleted.
 #[derive(Debug)]
 #[must_use = "a group does nothing until it is aggregated"]
 pub struct Regrouped<G, V> {
-    moves: Keyed<G, Move<V>>,
+    /// Each changed row's encoded key, and its group and value unless it was deleted.
+    rows: Stream<(KeyBytes, Option<(G, V)>)>,
     source: StoreId,
 }
 
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-enum Move<V> {
-    In(V),
-    Out(V),
-    /// The old value and the new one of a row that stays. As two moves, a commit could fall between them.
-    Within(V, V),
-}
-
-/// A move, and whether its group had no rows before it. `None` leaves the group without any.
-type Change<V> = Option<(Move<V>, bool)>;
-
-impl<V> Move<V> {
-    /// The value that leaves the group, and the one that joins it.
-    fn split(self) -> (Option<V>, Option<V>) {
-        match self {
-            Self::In(new) => (None, Some(new)),
-            Self::Out(old) => (Some(old), None),
-            Self::Within(old, new) => (Some(old), Some(new)),
-        }
-    }
+/// The changes to groups, on their shards. `None` leaves a group without rows.
+struct Groups<G, C> {
+    changes: Keyed<G, Option<C>>,
+    source: StoreId,
+    first_node: usize,
 }
 
 impl<K: Key, V: State> Table<K, V> {
@@ -52,30 +42,21 @@ impl<K: Key, V: State> Table<K, V> {
         &self,
         group: impl Fn(&K, &V) -> (G, U) + Send + Sync + 'static,
     ) -> Regrouped<G, U> {
-        let diffs = self.at_close(self.outputs.diffs).into_stream();
-        let moves = diffs.flat_map(move |(key, (before, now)), out| {
-            let grouped = |row: Option<V>| row.map(|row| group(&key, &row));
-            match (grouped(before), grouped(now)) {
-                (Some((left, old)), Some((group, new))) if left == group => {
-                    out.emit((group, Move::Within(old, new)));
-                }
-                (before, now) => {
-                    out.extend(before.map(|(group, value)| (group, Move::Out(value))));
-                    out.extend(now.map(|(group, value)| (group, Move::In(value))));
-                }
-            }
+        let rows = self.at_close(self.outputs.latest).into_stream().map(move |(key, row)| {
+            let mut encoded = Vec::new();
+            key.encode(&mut encoded);
+            (encoded.into(), row.map(|row| group(&key, &row)))
         });
-        Regrouped { moves: moves.into_keyed(), source: self.store }
+        Regrouped { rows, source: self.store }
     }
 }
 
 impl<G: Key, V: Payload> Regrouped<G, V> {
     /// Counts the rows of each group in the store `name`.
     pub fn count(self, name: &str) -> Table<G, u64> {
-        let (source, changes) = (self.source, self.sized(name));
-        aggregate(changes, source, (name, "count of rows"), |count, (moved, _)| match moved {
-            Move::In(_) => add_to(count, 1),
-            Move::Out(_) => add_to(count, -1),
+        self.groups(name, drop).aggregate(name, "count of rows", |count, moved| match moved {
+            Move::In(()) => add_to(count, 1),
+            Move::Out(()) => add_to(count, -1),
             Move::Within(..) => Ok(()),
         })
     }
@@ -87,27 +68,24 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         name: &str,
         amount: impl Fn(&V) -> N + Send + Sync + 'static,
     ) -> Table<G, N> {
-        let (source, changes, names) = (self.source, self.sized(name), (name, "sum of rows"));
+        let (groups, kind) = (self.groups(name, move |value| amount(&value)), "sum of rows");
         let Some(float) = N::FLOAT else {
-            return aggregate(changes, source, names, move |sum, (moved, _)| {
+            return groups.aggregate(name, kind, |sum, moved| {
                 let (old, new) = moved.split();
-                let widened =
-                    |value: Option<V>| value.map_or(N::default(), |it| amount(&it)).widen();
-                let mut change = widened(new);
-                change += -widened(old);
+                let mut change = new.unwrap_or_default().widen();
+                change += -old.unwrap_or_default().widen();
                 add_to(sum, change)
             });
         };
-        let (to_f64, of_f64) = (float.to_f64, float.of_f64);
-        let totals = exact_totals(changes, name, move |value| to_f64(amount(value)));
-        aggregate(totals, source, names, move |sum, (total, is_whole)| {
-            sum.take_if(|_| is_whole);
+        let of_f64 = float.of_f64;
+        groups.exact_totals(name, float.to_f64).aggregate(name, kind, move |sum, total| {
+            *sum = None;
             add_to(sum, of_f64(total))
         })
     }
 
     /// Folds the rows of each group into a copy of `initial` in the store `name`. `subtract` must undo
-    /// `add`.
+    /// `add`, so when you change what they do, [rebuild](crate::Job::rebuild_store) the table.
     pub fn fold<A: State>(
         self,
         name: &str,
@@ -115,8 +93,7 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         add: impl Fn(&mut A, V) + Send + Sync + 'static,
         subtract: impl Fn(&mut A, V) + Send + Sync + 'static,
     ) -> Table<G, A> {
-        let (source, changes) = (self.source, self.sized(name));
-        aggregate(changes, source, (name, "fold of rows"), move |folded, (moved, _)| {
+        self.groups(name, |value| value).aggregate(name, "fold of rows", move |folded, moved| {
             let (folded, (old, new)) =
                 (folded.get_or_insert_with(|| initial.clone()), moved.split());
             old.into_iter().for_each(|old| subtract(folded, old));
@@ -125,18 +102,39 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         })
     }
 
-    /// Brings the moves to their groups' shards, and keeps count of each group's rows.
-    fn sized(self, name: &str) -> Keyed<G, Change<V>> {
-        let sizes =
-            self.moves.pairs.job.graph.lock().add_part::<G, u64>(name, "sizes", Layout::Plain);
-        let sizes = ValueState::<G, u64>::of(sizes);
-        let moves = self.moves.shuffled("process").with_shuffle(|shuffle| shuffle.needs_all = true);
+    /// Brings a part of each row's value to its group's shard, and keeps count of each group's rows.
+    fn groups<U: Payload>(
+        self,
+        name: &str,
+        part: impl Fn(V) -> U + Send + Sync + 'static,
+    ) -> Groups<G, Move<U>> {
+        let (Self { rows, source }, part) = (self, Arc::new(part));
+        let (contributions, sizes) = {
+            let mut graph = rows.job.graph.lock();
+            let store = graph.add_part::<(), Contribution>(name, "rows", Layout::Plain);
+            let shape = graph.stores[source.index].key_shape.clone();
+            graph.place(&[store], Placement::ByKey { shape: shape.clone(), after: 0 });
+            let spec = &mut graph.stores[store.index];
+            (spec.key_shape, spec.values) = (shape, Contribution::value_type::<G, U>());
+            (
+                store,
+                ValueState::<G, u64>::of(graph.add_part::<G, u64>(name, "sizes", Layout::Plain)),
+            )
+        };
+        let moves = rows.then(name.into(), move |_, input, output| {
+            Contribute::new(input, output, contributions, part.clone())
+        });
+        let first_node = moves.node;
+        let moves = moves.using_state().into_keyed().shuffled("process").with_shuffle(|shuffle| {
+            shuffle.needs_all = true;
+            // It names a job's repartition topics, which must stay those of format 1.
+            shuffle.identity = shuffle_identity::<G, Move<V>>("shuffle for process");
+        });
         let sized = Keyed::settled(moves).process_with(move |moved, cx| {
             let size = sizes.get_or_insert_with(cx, || 0);
-            let is_first = *size == 0;
             // A row can be in a group that it never joined if a crash repeats it under a weaker guarantee.
             let moved = match moved {
-                Move::Within(_, new) if is_first => Move::In(new),
+                Move::Within(_, new) if *size == 0 => Move::In(new),
                 moved => moved,
             };
             *size = match moved {
@@ -145,55 +143,53 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
                 Move::Within(..) => *size,
             };
             let remains = *size > 0 || !sizes.remove(cx);
-            cx.emit((cx.key().clone(), remains.then_some((moved, is_first))));
+            cx.emit((cx.key().clone(), remains.then_some(moved)));
             Ok(())
         });
-        Keyed::settled(sized.named(name))
+        Groups { changes: Keyed::settled(sized.named(name)), source, first_node }
     }
 }
 
-/// Each group's whole sum, with `true`. A stored group that has no exact sum gets its change, with `false`.
-fn exact_totals<G: Key, V: Payload>(
-    changes: Keyed<G, Change<V>>,
-    name: &str,
-    amount: impl Fn(&V) -> f64 + Send + Sync + 'static,
-) -> Keyed<G, Option<(f64, bool)>> {
-    let sums = changes.pairs.job.graph.lock().add_part::<G, ExactSum>(name, "exact", Layout::Plain);
-    let sums = ValueState::<G, ExactSum>::of(sums);
-    let totals = changes.process_with(move |change, cx| {
-        let total = change.map(|(moved, is_first)| {
-            let (is_whole, mut alone) =
-                (is_first || sums.get(cx).is_some_and(ExactSum::is_known), ExactSum::default());
-            let sum =
-                if is_whole { sums.get_or_insert_with(cx, ExactSum::default) } else { &mut alone };
-            let (old, new) = moved.split();
-            old.into_iter().for_each(|old| sum.add(-amount(&old)));
-            new.into_iter().for_each(|new| sum.add(amount(&new)));
-            (sum.rounded(), is_whole)
+impl<G: Key, N: Number> Groups<G, Move<N>> {
+    /// Each group's whole sum, after each move.
+    fn exact_totals(self, name: &str, to_f64: fn(N) -> f64) -> Groups<G, f64> {
+        let Self { changes, source, first_node } = self;
+        let job = changes.pairs.job.clone();
+        let sums = job.graph.lock().add_part::<G, ExactSum>(name, "exact", Layout::Plain);
+        let sums = ValueState::<G, ExactSum>::of(sums);
+        let totals = changes.process_with(move |moved, cx| {
+            let total = moved.map(|moved| {
+                let (sum, (old, new)) =
+                    (sums.get_or_insert_with(cx, ExactSum::default), moved.split());
+                old.into_iter().for_each(|old| sum.add(-to_f64(old)));
+                new.into_iter().for_each(|new| sum.add(to_f64(new)));
+                sum.rounded()
+            });
+            if total.is_none() {
+                sums.remove(cx);
+            }
+            cx.emit((cx.key().clone(), total));
+            Ok(())
         });
-        if total.is_none() {
-            sums.remove(cx);
-        }
-        cx.emit((cx.key().clone(), total));
-        Ok(())
-    });
-    Keyed::settled(totals.named(name))
+        Groups { changes: Keyed::settled(totals.named(name)), source, first_node }
+    }
 }
 
-/// The table of the groups. `None` deletes one.
-fn aggregate<G: Key, C: Payload, A: State>(
-    changes: Keyed<G, Option<C>>,
-    source: StoreId,
-    (name, kind): (&str, &str),
-    update: impl Fn(&mut Option<A>, C) -> Result<(), StepError> + Send + Sync + 'static,
-) -> Table<G, A> {
-    let table = Table::new(changes, name, kind, move |aggregate, change| match change {
-        Some(change) => update(aggregate, change),
-        None => {
-            *aggregate = None;
-            Ok(())
-        }
-    });
-    table.follow(source);
-    table
+impl<G: Key, C: Payload> Groups<G, C> {
+    fn aggregate<A: State>(
+        self,
+        name: &str,
+        kind: &str,
+        update: impl Fn(&mut Option<A>, C) -> Result<(), StepError> + Send + Sync + 'static,
+    ) -> Table<G, A> {
+        let table = Table::new(self.changes, name, kind, move |aggregate, change| match change {
+            Some(change) => update(aggregate, change),
+            None => {
+                *aggregate = None;
+                Ok(())
+            }
+        });
+        table.follow(self.source);
+        Table { first_node: self.first_node, ..table }
+    }
 }

@@ -229,6 +229,11 @@ impl<T: Send + 'static> Stream<T> {
         self.with_node(|node| node.is_plain = true)
     }
 
+    /// Marks that step as one that reads or writes a store.
+    pub(super) fn using_state(self) -> Self {
+        self.with_node(|node| node.uses_state = true)
+    }
+
     /// Changes the shuffle that made this stream, if one did.
     pub(super) fn with_shuffle(self, change: impl FnOnce(&mut ShuffleSpec)) -> Self {
         self.job.graph.lock().shuffles.iter_mut().find(|it| it.step == self.node).map(change);
@@ -325,13 +330,10 @@ impl<K: Key, V: Payload> Stream<(K, V)> {
             shuffle.carries_rows = graph.shuffle_at(node).is_some_and(|it| it.carries_rows);
             shuffle
         });
-        // The place in the code is left out, as any edit above it would move it.
-        let step = name.split(" at ").next().unwrap_or(name);
-        let identity = format!("{step} of {} {}", K::shape(), without_paths(type_name::<V>()));
         let spec = ShuffleSpec {
             step: node,
             wave,
-            identity,
+            identity: shuffle_identity::<K, V>(name),
             carries_rows: false,
             needs_all: false,
             meets_table: false,
@@ -349,6 +351,12 @@ impl<K: Key, V: Payload> Stream<(K, V)> {
             _ => shuffle.needs_all = true,
         })
     }
+}
+
+/// The place in the code is left out, as any edit above it would move it.
+pub(super) fn shuffle_identity<K: Key, V>(name: &str) -> String {
+    let step = name.split(" at ").next().unwrap_or(name);
+    format!("{step} of {} {}", K::shape(), without_paths(type_name::<V>()))
 }
 
 /// A type's name without its modules, which a move or another compiler would change.

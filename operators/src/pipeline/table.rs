@@ -95,8 +95,8 @@ impl<K: Key, V: State> Table<K, V> {
     }
 
     pub(super) fn edges(graph: &mut Graph) -> TableEdges<K, V> {
-        let (latest, diffs, each) = (graph.add_edge(), graph.add_edge(), graph.add_edge());
-        TableEdges { latest, diffs, each, replaced: graph.add_edge(), history: graph.add_edge() }
+        let (latest, each) = (graph.add_edge(), graph.add_edge());
+        TableEdges { latest, each, replaced: graph.add_edge(), history: graph.add_edge() }
     }
 
     pub(super) fn with_edges<U: Payload>(
@@ -111,7 +111,10 @@ impl<K: Key, V: State> Table<K, V> {
         let step = values.shuffled(name).then(name.into(), move |graph, input, _| {
             Aggregate::new(input, outputs, store, update.clone(), graph.is_eager(outputs))
         });
-        let step = step.with_node(|node| node.anchor = Some(store.index));
+        let step = step.using_state().with_node(|node| {
+            node.anchor = Some(store.index);
+            node.changes = Some([outputs.latest.index, outputs.each.index]);
+        });
         Self { first_node: step.node, step, outputs, store, every_update }
     }
 

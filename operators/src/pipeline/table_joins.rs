@@ -53,7 +53,8 @@ impl<K: Key, V: Payload> Keyed<K, V> {
             table: store,
         });
         joined.pairs.lineage = lineage;
-        Keyed { pairs: joined.pairs.plain().with_node(|node| node.carries = carries), ..joined }
+        let pairs = joined.pairs.plain().using_state().with_node(|node| node.carries = carries);
+        Keyed { pairs, ..joined }
     }
 }
 

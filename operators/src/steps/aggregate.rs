@@ -1,4 +1,3 @@
-use std::mem;
 use std::sync::Arc;
 
 use super::{Failure, Run, Step};
@@ -10,15 +9,10 @@ use crate::record::{InputId, Item, Meta};
 use crate::store::StoreId;
 use crate::{Key, OnError, State, StepError};
 
-/// A key's value before and after.
-pub(crate) type Diff<V> = (Option<V>, Option<V>);
-
 /// The ways in which a table tells of its changes. Only those that are read are filled.
 pub(crate) struct TableEdges<K, V> {
     /// When a round closes, the value of each key that it changed.
     pub latest: Edge<(K, Option<V>)>,
-    /// The same, with the value before the round.
-    pub diffs: Edge<(K, Diff<V>)>,
     /// For each record, the value after it.
     pub each: Edge<(K, Option<V>)>,
     /// For each record, the value before it.
@@ -67,13 +61,12 @@ where
     F: Fn(&mut Option<A>, V) -> Result<(), StepError> + Send + Sync,
 {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
-        let TableEdges { latest, diffs, each, replaced, history } = self.outputs;
+        let TableEdges { latest, each, replaced, history } = self.outputs;
         let mut batch = run.edges.take(self.input);
         let (has_latest, has_each) = (run.edges.is_read(latest), run.edges.is_read(each));
         let diverts = run.times.divert == Divert::Rows && (has_latest || has_each);
-        let (has_latest, has_diffs) = (has_latest && !diverts, run.edges.is_read(diffs));
-        let tells_at_close = !self.eager && (has_latest || has_diffs);
-        let (tells_latest, tells_diffs) = (self.eager && has_latest, self.eager && has_diffs);
+        let has_latest = has_latest && !diverts;
+        let (tells_at_close, tells_latest) = (!self.eager && has_latest, self.eager && has_latest);
         let (tells_each, tells_replaced) = (has_each && !diverts, run.edges.is_read(replaced));
         let survives = run.failures.on_error == OnError::DeadLetter;
         let tells_history = self.eager && run.edges.is_read(history);
@@ -84,7 +77,7 @@ where
             self.key.clear();
             key.encode(&mut self.key);
             let (aggregate, rank) = slice.edit(&self.key);
-            let tells_before = tells_replaced || tells_diffs || tells_history;
+            let tells_before = tells_replaced || tells_history;
             let before = if tells_before { aggregate.clone() } else { None };
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
                 run.failures.report(meta.input, error)?;
@@ -103,10 +96,6 @@ where
                     timestamp_ms: meta.timestamp_ms,
                     watermark_ms: meta.watermark_ms,
                 });
-            }
-            if tells_diffs {
-                let value = (key.clone(), (before.clone(), aggregate.clone()));
-                run.edges.buffer(diffs).push(Item { meta, value });
             }
             if tells_latest {
                 run.edges
@@ -150,23 +139,12 @@ where
     }
 
     fn close(&mut self, run: &mut Run<'_>) {
-        let TableEdges { latest, diffs, .. } = self.outputs;
-        let tells_latest = run.edges.is_read(latest) && run.times.divert != Divert::Rows;
-        let tells_diffs = run.edges.is_read(diffs);
-        let mut out = mem::take(run.edges.buffer(latest));
+        let out = run.edges.buffer(self.outputs.latest);
         let changes = self.changed.drain(..).zip(run.stores.slice::<A>(self.store).changes());
         for ((meta, key), (_, before, now)) in changes {
-            if before.is_none() && now.is_none() {
-                continue;
-            }
-            if tells_diffs {
-                let value = (key.clone(), (before.clone(), now.clone()));
-                run.edges.buffer(diffs).push(Item { meta, value });
-            }
-            if tells_latest {
+            if before.is_some() || now.is_some() {
                 out.push(Item { meta, value: (key, now.clone()) });
             }
         }
-        *run.edges.buffer(latest) = out;
     }
 }

@@ -3,6 +3,7 @@
 mod aggregate;
 mod calls;
 mod combine;
+mod contribute;
 mod enrich;
 mod expire;
 mod merge;
@@ -21,6 +22,7 @@ use std::any::Any;
 pub(crate) use aggregate::{Aggregate, TableEdges};
 pub(crate) use calls::{Calls, Pending};
 pub(crate) use combine::Combine;
+pub(crate) use contribute::{Contribute, Contribution, Move};
 pub(crate) use enrich::{JoinTable, JoinTables, LookUp, Past};
 pub(crate) use expire::Expire;
 pub(crate) use merge::Merge;

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Failure, Run, Step};
-use crate::aside::{Held, decode_pair};
+use crate::aside::{Held, decode_key};
 use crate::edges::{Edge, Edges, Input};
 use crate::error::{Cause, attempt};
 use crate::key::shard_of;
@@ -191,7 +191,8 @@ impl<K: Key, V: Payload> Step for Shuffle<K, V> {
         [key, value]: [&[u8]; 2],
         edges: &mut Edges,
     ) -> Result<(), StepError> {
-        let value = decode_pair(key, value).map_err(|error| {
+        let pair = attempt(|| Ok((decode_key(key)?, pack::read_of_peer(value)?)));
+        let value = pair.map_err(|error| {
             let way_out = "let the earlier version of the job drain before changing this type";
             StepError::with_cause(
                 Cause::Program,

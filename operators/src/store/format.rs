@@ -7,13 +7,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, attempt};
+use crate::pack::{MayDrop, TypePrint};
 use crate::{StepError, pack};
 
 /// A type that can be kept in a store. Every type with the listed traits is one.
 ///
 /// Values are stored with their field names, so fields may be reordered, and added with
 /// `#[serde(default)]`. A stored field that the type no longer has is an error; see
-/// [`Job::upgrade_store`](crate::Job::upgrade_store).
+/// [`Job::upgrade_store`](crate::Job::upgrade_store) and [`Job::drop_field`](crate::Job::drop_field).
 ///
 /// What a type does not write is lost: a `#[serde(skip)]` field, or which it is of two untagged variants
 /// that look alike. Each round reads back one value of each store, and a type that cannot read what it
@@ -73,17 +74,42 @@ impl Layout {
     }
 }
 
-/// Turns an encoded value of one version into one of the next.
-pub(crate) type Upgrade = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>, StepError> + Send + Sync>;
+type Convert = dyn Fn(&[u8], MayDrop<'_>) -> Result<Vec<u8>, StepError> + Send + Sync;
 
-pub(crate) fn upgrade<Old: State, New: State>(
-    convert: impl Fn(Old) -> New + Send + Sync + 'static,
-) -> Upgrade {
-    Arc::new(move |bytes| {
-        let mut converted = Vec::new();
-        pack::write(&convert(pack::read(bytes)?), &mut converted)?;
-        Ok(converted)
-    })
+/// Turns an encoded value of one version into one of the next.
+#[derive(Clone)]
+pub(crate) struct Upgrade {
+    convert: Arc<Convert>,
+    print_old: fn(&mut TypePrint),
+}
+
+impl Upgrade {
+    pub fn new<Old: State, New: State>(
+        convert: impl Fn(Old) -> New + Send + Sync + 'static,
+    ) -> Self {
+        let convert = move |bytes: &[u8], may_drop: MayDrop<'_>| {
+            let mut converted = Vec::new();
+            pack::write(&convert(pack::read(bytes, may_drop)?), &mut converted)?;
+            Ok(converted)
+        };
+        Self { convert: Arc::new(convert), print_old: TypePrint::add::<Old> }
+    }
+}
+
+/// What can be done with the type of a store's values before there is a slice.
+#[derive(Clone, Copy)]
+pub(crate) struct ValueType {
+    pub print: fn(&mut TypePrint),
+    pub check: fn(&Format, &[u8]) -> Result<(), StepError>,
+}
+
+impl ValueType {
+    pub fn of<V: State>() -> Self {
+        Self {
+            print: TypePrint::add::<V>,
+            check: |format, bytes| format.decode::<V>(bytes).map(drop),
+        }
+    }
 }
 
 /// How one store's values are stored. Its version is the number of its upgrades.
@@ -91,12 +117,22 @@ pub(crate) fn upgrade<Old: State, New: State>(
 pub(crate) struct Format {
     pub layout: Layout,
     pub upgrades: Vec<Upgrade>,
+    /// The stored fields that the type need not have.
+    pub dropped_fields: Vec<String>,
 }
 
 impl Format {
     #[inline]
     pub fn version(&self) -> u8 {
         self.upgrades.len() as u8
+    }
+
+    /// Tells it from formats that may read a stored value differently.
+    pub fn print(&self, values: ValueType) -> TypePrint {
+        let mut print = TypePrint::of_fields(&self.dropped_fields);
+        self.upgrades.iter().for_each(|upgrade| (upgrade.print_old)(&mut print));
+        (values.print)(&mut print);
+        print
     }
 
     /// Replaces the contents of `out`, and returns about how much heap the value owns.
@@ -115,7 +151,8 @@ impl Format {
     }
 
     pub fn decode<V: State>(&self, bytes: &[u8]) -> Result<V, StepError> {
-        attempt(|| pack::read(&self.upgraded(bytes)?))
+        let may_drop = &|field: &str| self.dropped_fields.iter().any(|it| it == field);
+        attempt(|| pack::read(&self.upgraded(bytes, may_drop)?, may_drop))
             .map_err(|error| program_error("a stored value cannot be read", &error))
     }
 
@@ -126,7 +163,11 @@ impl Format {
             .map_err(|error| StepError::with_cause(Cause::LocalCopy, error.into_inner()))
     }
 
-    fn upgraded<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, StepError> {
+    fn upgraded<'a>(
+        &self,
+        bytes: &'a [u8],
+        may_drop: MayDrop<'_>,
+    ) -> Result<Cow<'a, [u8]>, StepError> {
         let (&version, body) = bytes.split_first().ok_or("it is empty")?;
         let Some(upgrades) = self.upgrades.get(usize::from(version)..) else {
             return Err(format!("it has version {version}, not {}", self.version()).into());
@@ -134,7 +175,8 @@ impl Format {
         let mut body = Cow::Borrowed(body);
         for upgrade in upgrades {
             if let Some(value) = self.layout.users_part(&body)? {
-                body = [&body[..body.len() - value.len()], &upgrade(value)?].concat().into();
+                let converted = (upgrade.convert)(value, may_drop)?;
+                body = [&body[..body.len() - value.len()], &converted].concat().into();
             }
         }
         Ok(body)

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use entry::KeyBytes;
 pub use format::State;
-pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, upgrade};
+pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, ValueType};
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::{Bucket, Slice, widen};
 pub(crate) use sweep::Swept;
@@ -26,6 +26,7 @@ pub(crate) use wipe::MIN_WIPED;
 
 use crate::StepError;
 use crate::error::misuse;
+use crate::pack::TypePrint;
 
 /// An error from outside this crate.
 pub type BoxError = Box<dyn Error + Send + Sync>;
@@ -96,6 +97,9 @@ pub trait StoreSlice: Any + Send {
     /// Applies one record of the changelog, before any round.
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError>;
 
+    /// Up to `limit` entries in key order, from `start` on, as the changelog would have them.
+    fn encoded_page(&mut self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, StepError>;
+
     /// Takes the entries of `copy` as its own. It must be empty.
     fn attach(&mut self, copy: Box<dyn LocalCopy>);
 
@@ -144,6 +148,7 @@ pub struct StoreSpec {
     /// For a queue of timers, the inputs whose watermarks fire them.
     pub clocks: Vec<usize>,
     pub(crate) format: Format,
+    pub(crate) values: ValueType,
     pub(crate) new_slice: fn(Format) -> Box<dyn StoreSlice>,
 }
 
@@ -162,6 +167,16 @@ impl StoreSpec {
         let horizons = horizon(earlier_kind).zip(horizon(&self.kind));
         self.kind == earlier_kind
             || horizons.is_some_and(|(was, is)| was.0 <= is.0 && was.1 == is.1)
+    }
+
+    /// Changes with whatever decides which stored values it can read.
+    pub fn type_print(&self) -> TypePrint {
+        self.format.print(self.values)
+    }
+
+    /// Fails if it cannot read a value of its changelog.
+    pub fn check(&self, stored: &[u8]) -> Result<(), StepError> {
+        (self.values.check)(&self.format, stored)
     }
 
     /// An empty slice.

@@ -12,7 +12,7 @@ use super::covered::Covered;
 use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
 use super::format::heap_bytes;
 use super::wipe::Wipes;
-use super::{Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
+use super::{EncodedEntry, Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
 
 pub(crate) struct Slice<V> {
@@ -422,6 +422,16 @@ impl<V: State> StoreSlice for Slice<V> {
         self.log(slot, value);
         self.drop_void();
         Ok(())
+    }
+
+    fn encoded_page(&mut self, start: &[u8], limit: usize) -> Result<Vec<EncodedEntry>, StepError> {
+        let page = Vec::from_iter(self.range(start, None).take(limit));
+        let encode = |(key, value): (KeyBytes, V)| {
+            let mut encoded = Vec::new();
+            self.format.encode(&value, &mut encoded).map(|_| (key.into_vec(), encoded))
+        };
+        let page = page.into_iter().map(encode).collect();
+        self.failure.take().map_or(page, Err)
     }
 
     fn attach(&mut self, copy: Box<dyn LocalCopy>) {

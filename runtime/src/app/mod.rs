@@ -24,7 +24,7 @@ use crate::driver::{Control, Driver, Progress, Settle};
 use crate::files::Load;
 use crate::hosted::Hosted;
 use crate::job::{Layout, progress};
-use crate::monitor::first_waiting;
+use crate::letter::first_waiting;
 use crate::sink::Sinks;
 use crate::source::{self, Positions};
 use crate::topics::{acknowledged_ends, read_to_end, true_ends};

@@ -65,6 +65,14 @@ pub struct JobArgs {
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     min_round_interval: Option<Duration>,
 
+    /// Let a store's values lose a field that this version does not have, as in a rollback
+    #[arg(long, value_name = "STORE:FIELD", value_parser = parse_field)]
+    drop_field: Vec<(String, String)>,
+
+    /// Delete a store that this version does not have, as in a rollback
+    #[arg(long, value_name = "STORE")]
+    drop_store: Vec<String>,
+
     /// Print the pipeline as a Mermaid flowchart, and exit
     #[arg(long)]
     print_graph: bool,
@@ -97,6 +105,8 @@ impl JobArgs {
     /// The runtime that the flags describe, for a program that manages the job itself. With
     /// `--print-setup` or `--print-graph` it prints that and exits, as `--help` does.
     pub fn runtime(&self, job: &Job) -> Runtime {
+        self.drop_field.iter().for_each(|(store, field)| job.drop_field(store, field));
+        self.drop_store.iter().for_each(|store| job.drop_store(store));
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
         let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
         let mut runtime = self.kafka.runtime(data_dir).job_id(id).guarantee(self.guarantee);
@@ -141,6 +151,12 @@ impl JobArgs {
     pub fn program(&self, job: &Job) -> Program {
         Program::new(self.runtime(job), job.clone(), self.drain, self.finish)
     }
+}
+
+fn parse_field(text: &str) -> Result<(String, String), &'static str> {
+    let (store, field) =
+        text.split_once(':').ok_or("give a store and a field, such as accounts:note")?;
+    Ok((store.into(), field.into()))
 }
 
 #[test]

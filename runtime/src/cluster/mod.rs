@@ -10,12 +10,14 @@ mod instance;
 mod marks;
 pub(crate) mod repartition;
 mod status;
+mod superseded;
 
 use semel_operators::engine::Plan;
 
 pub(crate) use instance::Instance;
 pub(crate) use marks::{Marks, Received};
 pub(crate) use status::Status;
+pub(crate) use superseded::Superseded;
 
 use crate::topics::{JobTopic, Keep, OwnTopic};
 
@@ -27,6 +29,7 @@ pub(crate) struct Cluster {
     pub repartitions: Vec<JobTopic>,
     /// For each input, how many shards its partitions are dealt to.
     pub spreads: Vec<u32>,
+    pub superseded: Vec<Superseded>,
 }
 
 impl Cluster {

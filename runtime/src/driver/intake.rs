@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{Consumer, Offsets};
-use semel_operators::engine::{Alarms, Known, Times};
+use semel_operators::engine::{Alarms, Exchange, Known, Times};
 
 use super::backlog::Backlog;
 use super::ticks::Ticks;
@@ -228,11 +228,12 @@ impl Intake {
             slots if slots.len() == 1 => self.watermarks.get(slots.start),
             _ => None,
         };
-        let in_order = self.job.plan.in_order(self.job.cluster.is_some(), sole_watermark);
+        let exchange = if self.job.cluster.is_some() { Exchange::Topics } else { Exchange::Memory };
+        let in_order = self.job.plan.in_order(exchange, sole_watermark);
         let (now_ms, wall_ms) = (self.job.client.now_ms(), self.ticks.wall_ms);
         let steps = self.job.plan.waiting_steps().iter().copied();
         let prompt = steps.filter(|&step| self.job.plan.is_prompt(step)).collect();
-        Times { now_ms, wall_ms, watermarks, held, prompt, in_order, ..Times::default() }
+        Times { now_ms, wall_ms, watermarks, held, prompt, in_order, exchange, ..Times::default() }
     }
 
     /// Whether the stores still have entries that expired while the job was down.

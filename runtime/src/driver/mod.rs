@@ -20,6 +20,7 @@ mod ownership;
 mod pass;
 mod peers;
 mod queries;
+mod rebuild;
 mod recovery;
 mod restore;
 mod returns;
@@ -45,6 +46,7 @@ use tokio::time::{Instant, sleep_until};
 pub use crate::meter::{Stats, Waiting};
 pub(crate) use control::{Control, Progress, Settle};
 pub(crate) use queries::{Answer, Question};
+pub(crate) use rebuild::with_tables_filled;
 pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
 

@@ -40,6 +40,17 @@ impl Shards {
         Self::with_local(job, None)
     }
 
+    /// Shards that spill to a folder of their own, which must be [discarded](Self::discard_local) before and
+    /// after. They share the memory of `beside`.
+    pub fn scratch(
+        job: &Arc<Deployment>,
+        name: &str,
+        beside: Option<&Self>,
+    ) -> Result<Self, Error> {
+        let shards = Self::with_local(job.clone(), LocalState::scratch(job, name).map(Arc::new))?;
+        Ok(Self { upkeep: beside.map(|it| it.upkeep.sibling()).unwrap_or_default(), ..shards })
+    }
+
     /// A place to restore other shards in, with threads of its own.
     pub fn sibling(&self) -> Result<Self, Error> {
         Ok(Self {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::barrier::Barrier;
 use crate::Error;
 use crate::job::{Deployment, Finish};
-use crate::topics::committed_from_start;
+use crate::topics::acknowledged_ends;
 
 /// How often inputs are checked for new partitions, and the job's own topics trimmed.
 pub(super) const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -45,9 +45,7 @@ impl Ticks {
         let first: Vec<_> = first.flat_map(|(_, topic)| topic.partitions.clone()).collect();
         let first_ends = match first.is_empty() {
             true => None,
-            false => {
-                Some(job.client.consumer(committed_from_start()).await?.end_offsets(&first).await?)
-            }
+            false => Some(acknowledged_ends(&job.client, &first).await?),
         };
         Ok(Self {
             wall_ms: i64::MIN,

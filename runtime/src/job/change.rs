@@ -1,20 +1,19 @@
 //! Decides whether a job fits what an earlier run stored. Nothing here writes.
 
-use semel_client::{Client, TopicPartition};
-use semel_operators::StepError;
+use semel_client::Client;
 use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
 
-use super::committed_from_start;
-use super::manifest::{Input, Manifest, ONE_READER, Store};
+use super::manifest::{Manifest, ONE_READER, Store};
+use super::notes::{Input, StoreNotes};
+use super::unfilled::{self, Earlier};
+use super::{committed_from_start, types};
 use crate::cluster::{self, Instance};
 use crate::settings::DEFAULT_SHARDS;
-use crate::topics::{JobTopic, OwnTopic, read_from, true_ends, unreadable};
+use crate::topics::{JobTopic, OwnTopic, true_ends};
 use crate::{Error, ErrorKind};
 
-/// How many of a changelog's oldest and of its newest records are read with the new type.
-const SAMPLE_RECORDS: usize = 256;
-
 /// A job that is about to start.
+#[derive(Clone, Copy)]
 pub(super) struct Change<'a> {
     pub client: &'a Client,
     pub job: &'a str,
@@ -81,14 +80,27 @@ impl Change<'_> {
         };
         let earlier =
             declared(plan, stored.stores.clone(), &mut manifest.dropped, &mut differences);
+        let mut found = Vec::new();
         for spec in plan.stores() {
-            let store = self.store(spec, &earlier, &manifest, &mut differences).await?;
+            let old = earlier.iter().find(|store| *store.name == *spec.name);
+            let notes = old.and_then(|old| stored.notes_of(old)).cloned().unwrap_or_default();
+            let mut left = Earlier { store: old, notes, is_readable: true };
+            let free = || free_topic(job, &spec.name, &earlier, &manifest.dropped);
+            let changelog = old.map_or_else(free, |old| old.changelog.clone());
+            let store = self.store(spec, changelog, &manifest, &mut left, &mut differences).await?;
             manifest.stores.push(store);
+            found.push(left);
         }
+        let marked = unfilled::mark(plan, &stored, &found, &mut differences);
+        let mut notes = stored.notes.clone().unwrap_or_default();
+        notes.stores = manifest.stores.iter().map(|it| it.changelog.clone()).zip(marked).collect();
+        notes.rebuilds += u32::from(notes.has_unfilled());
+        notes.superseded.retain(|it| manifest.cluster_topics.contains(&it.topic));
+        manifest.notes = Some(notes);
         if !differences.is_empty() {
             let message = format!(
                 "job `{job}` does not fit its stored state: {}. Undo the change, declare it with \
-                 `rename_store` or `drop_store`, or start afresh with `semel job reset` or another job id",
+                 `rename_store`, `drop_store` or --drop-store, or start afresh with `semel job reset` or another job id",
                 differences.join("; ")
             );
             return Err(Error::new(ErrorKind::Incompatible, message));
@@ -104,23 +116,14 @@ impl Change<'_> {
     async fn store(
         &self,
         spec: &StoreSpec,
-        earlier: &[Store],
+        changelog: String,
         manifest: &Manifest,
+        earlier: &mut Earlier<'_>,
         differences: &mut Vec<String>,
     ) -> Result<Store, Error> {
         let Self { client, job, plan, .. } = *self;
-        let (name, old) = (&spec.name, earlier.iter().find(|store| *store.name == *spec.name));
-        let changelog = old.map_or_else(
-            || free_topic(job, name, earlier, &manifest.dropped),
-            |old| old.changelog.clone(),
-        );
-        let topic = JobTopic::find(client, &changelog).await?;
-        let sources = || {
-            manifest
-                .stores
-                .iter()
-                .filter(|store| spec.follows.iter().any(|name| **name == *store.name))
-        };
+        let (name, topic) = (&spec.name, JobTopic::find(client, &changelog).await?);
+        let is_followed = |store: &&Store| spec.follows.iter().any(|name| **name == *store.name);
         let mut clocks = Vec::new();
         for input in spec.clocks.iter().map(|&input| &plan.inputs()[input].name) {
             clocks.push((
@@ -135,32 +138,35 @@ impl Change<'_> {
             placement: spec.placement.clone(),
             version: spec.version(),
             incarnation: topic.as_ref().map_or(0, |topic| topic.incarnation),
-            follows: sources().map(|source| source.changelog.clone()).collect(),
+            follows: manifest
+                .stores
+                .iter()
+                .filter(is_followed)
+                .map(|it| it.changelog.clone())
+                .collect(),
             changelog,
             clocks,
         };
-        if let Some(old) = old {
-            differences.extend(difference(old, &new, spec));
-            if differences.is_empty() {
-                read_sample(client, job, spec, topic.as_ref()).await?;
+        let checked_print = std::mem::replace(&mut earlier.notes.type_print, types::print(spec));
+        let Some(old) = earlier.store else {
+            if has_records(client, topic.as_ref()).await? {
+                let changelog = &new.changelog;
+                differences.push(format!(
+                    "the store `{name}` is new, but topic {changelog} holds records already"
+                ));
             }
             return Ok(new);
-        }
-        if fullest(client, topic.as_ref()).await?.is_some() {
-            differences.push(format!(
-                "the store `{name}` is new, but topic {} holds records already",
-                new.changelog
-            ));
-        }
-        for source in sources() {
-            if fullest(client, JobTopic::find(client, &source.changelog).await?.as_ref())
-                .await?
-                .is_some()
-            {
-                differences.push(format!(
-                    "the table `{name}` is new, and would miss the rows that `{}` has already",
-                    source.name
-                ));
+        };
+        differences.extend(difference(plan, spec, (old, &earlier.notes), &new));
+        if let Some(topic) =
+            topic.filter(|_| differences.is_empty() && checked_print != earlier.notes.type_print)
+        {
+            match types::check_values(client, job, spec, &topic).await {
+                // What rows have put into their groups can be made again from the rows.
+                Err(error) if error.kind() == ErrorKind::Incompatible && spec.kind == "rows" => {
+                    earlier.is_readable = false;
+                }
+                checked => checked?,
             }
         }
         Ok(new)
@@ -173,10 +179,14 @@ impl Change<'_> {
         stored: &Manifest,
         manifest: &mut Manifest,
     ) -> Result<(), Error> {
-        let Self { client, job, .. } = *self;
+        let (Self { client, job, .. }, rebuilds) = (*self, manifest.has_unfilled());
         let refuse = |why: String| {
-            let message =
-                format!("the inputs, stores or shuffles of job `{job}` have changed, and {why}");
+            let message = match rebuilds {
+                true => format!("job `{job}` must rebuild a table, and {why}"),
+                false => {
+                    format!("the inputs, stores or shuffles of job `{job}` have changed, and {why}")
+                }
+            };
             Err(Error::new(ErrorKind::Incompatible, message))
         };
         if has_members(client, job, self.instance.and_then(Instance::static_id)).await? {
@@ -259,8 +269,15 @@ fn declared(
     stores
 }
 
-fn difference(old: &Store, new: &Store, spec: &StoreSpec) -> Option<String> {
+fn difference(
+    plan: &Plan,
+    spec: &StoreSpec,
+    (old, notes): (&Store, &StoreNotes),
+    new: &Store,
+) -> Option<String> {
     let name = &old.name;
+    let has_other_source = old.follows.len() != new.follows.len()
+        || old.follows.iter().any(|source| !new.follows.contains(source));
     let new_clock =
         new.clocks.iter().find(|clock| !old.clocks.is_empty() && !old.clocks.contains(clock));
     Some(if !spec.continues(&old.kind) {
@@ -274,10 +291,10 @@ fn difference(old: &Store, new: &Store, spec: &StoreSpec) -> Option<String> {
         )
     } else if old.incarnation != new.incarnation {
         format!("topic {}, which held the store `{name}`, was deleted", old.changelog)
-    } else if old.follows.iter().any(|source| !new.follows.contains(source))
-        || old.follows.len() != new.follows.len()
-    {
-        format!("the table `{name}` holds rows from another table than it follows now")
+    } else if has_other_source && unfilled::new_reasons(plan, name, notes).next().is_none() {
+        format!(
+            "the table `{name}` holds rows from another table than it follows now, and needs `rebuild_store`"
+        )
     } else if let Some((topic, _)) = new_clock {
         let step = name.split('.').next().unwrap_or(name);
         format!(
@@ -301,48 +318,9 @@ pub(crate) fn free_topic(job: &str, store: &str, stores: &[Store], dropped: &[St
     topic
 }
 
-/// The longest partition of a changelog, with its start and end, unless all are empty.
-async fn fullest(
-    client: &Client,
-    topic: Option<&JobTopic>,
-) -> Result<Option<(TopicPartition, i64, i64)>, Error> {
-    let Some(topic) = topic else { return Ok(None) };
+async fn has_records(client: &Client, topic: Option<&JobTopic>) -> Result<bool, Error> {
+    let Some(topic) = topic else { return Ok(false) };
     let consumer = client.consumer(committed_from_start()).await?;
     let starts = consumer.start_offsets(&topic.partitions).await?;
-    let ends = consumer.end_offsets(&topic.partitions).await?;
-    let spans =
-        starts.iter().zip(ends.iter()).map(|((at, start), (_, end))| (at.clone(), start, end));
-    Ok(spans.filter(|(_, start, end)| end > start).max_by_key(|(_, start, end)| end - start))
-}
-
-/// Most changes of type show in any value. This finds them before a running instance is fenced, and also
-/// for a store that is on disk and so is not read in full when the job starts.
-async fn read_sample(
-    client: &Client,
-    job: &str,
-    store: &StoreSpec,
-    changelog: Option<&JobTopic>,
-) -> Result<(), Error> {
-    let Some((partition, start, end)) = fullest(client, changelog).await? else { return Ok(()) };
-    let newest = Some(end - SAMPLE_RECORDS as i64).filter(|&newest| newest > start);
-    let mut slice = store.slice();
-    for offset in newest.into_iter().chain([start]) {
-        let batches = read_from(client, &partition, offset).await?;
-        let records = batches.iter().flat_map(|batch| batch.records_from(batch.start()));
-        for record in records.take(SAMPLE_RECORDS) {
-            let record = record.map_err(|error| unreadable(&partition, error))?;
-            (slice.restore(record.key.unwrap_or_default(), record.value))
-                .map_err(|error| misread(job, &partition, &error))?;
-        }
-    }
-    Ok(())
-}
-
-/// A changelog holds a value that its store's type cannot take.
-pub(crate) fn misread(job: &str, changelog: &TopicPartition, cause: &StepError) -> Error {
-    let message = format!(
-        "job `{job}` does not fit its stored state in {changelog}: {cause}. Undo the change, or \
-         declare it with `upgrade_store`"
-    );
-    Error::new(ErrorKind::Incompatible, message)
+    Ok(consumer.end_offsets(&topic.partitions).await? != starts)
 }

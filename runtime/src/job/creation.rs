@@ -9,6 +9,11 @@ use super::manifest::{self, Manifest};
 use crate::topics::{JobTopic, OwnTopic, true_ends};
 use crate::{Error, cluster};
 
+/// Whether a job that has run with one manifest has the sharded topics, inputs and outputs of another.
+pub(super) fn has_topics_of(stored: &Manifest, wanted: &Manifest) -> bool {
+    stored.same_state_as(wanted) && stored.outputs == wanted.outputs
+}
+
 /// `wanted` is the manifest that the job is about to store.
 pub(super) async fn create_missing(
     client: &Client,

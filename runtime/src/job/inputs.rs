@@ -5,16 +5,17 @@ use std::collections::BTreeSet;
 use semel_client::Client;
 use semel_operators::engine::Plan;
 
-use super::manifest::{Input, InputNotes, Manifest};
+use super::manifest::Manifest;
+use super::notes::Input;
 use super::positions;
 use crate::Error;
 use crate::topics::{JobTopic, committed_from_start};
 
-/// Gives the manifest of a job that is about to start its notes, and the offsets that would otherwise be
-/// lost with the stored one.
+/// Gives the manifest of a job that is about to start what is noted of its inputs, and the offsets that
+/// would otherwise be lost with the stored one.
 pub(super) async fn carry_over(
     (client, job): (&Client, &str),
-    plan: &Plan,
+    (plan, inputs): (&Plan, &[JobTopic]),
     stored: Option<&Manifest>,
     manifest: &mut Manifest,
 ) -> Result<(), Error> {
@@ -42,7 +43,11 @@ pub(super) async fn carry_over(
     }
     let uses = manifest.inputs.iter().enumerate();
     let uses = uses.map(|(index, input)| (input.topic.clone(), plan.use_of(index))).collect();
-    manifest.notes = Some(InputNotes { uses, removed });
+    let notes = manifest.notes.get_or_insert_default();
+    (notes.uses, notes.removed) = (uses, removed);
+    for input in inputs {
+        notes.first_read.entry(input.name().into()).or_insert(input.incarnation);
+    }
     Ok(())
 }
 

@@ -6,14 +6,17 @@ use semel_client::{Client, Offsets, ProducerConfig};
 use semel_operators::engine::{InputUse, Placement};
 use serde::{Deserialize, Serialize};
 
+use super::notes::{Input, Notes, StoreNotes};
 use crate::Error;
-use crate::topics::{JobTopic, Keep, OwnTopic, decode_versioned, encode_versioned, read_to_end};
+use crate::topics::{
+    JobTopic, Keep, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end,
+};
 
 const VERSION: u8 = 1;
 /// Says that one instance reads all of an input, since only that can put its records in one order.
 pub(crate) const ONE_READER: u32 = u32::MAX;
 const KEY: &[u8] = b"manifest";
-const NOTES_KEY: &[u8] = b"inputs";
+const NOTES_KEY: &[u8] = b"notes";
 /// Not 1, so that a release which takes the job's position from its group refuses the job.
 const NOTES_VERSION: u8 = 2;
 
@@ -31,17 +34,9 @@ pub(crate) struct Manifest {
     pub dropped: Vec<String>,
     /// Whether a reset or an import has begun and not ended, so that state and offsets may disagree.
     pub resetting: bool,
-    /// A record of its own, which format 1 did not have.
+    /// A record of its own.
     #[serde(skip)]
-    pub notes: Option<InputNotes>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct InputNotes {
-    /// By topic. It is empty until the job has run.
-    pub uses: Vec<(String, InputUse)>,
-    /// The inputs that deploys have removed, each with the offsets to go on from if it comes back.
-    pub removed: Vec<Input>,
+    pub notes: Option<Notes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,17 +53,6 @@ pub(crate) struct Store {
     pub follows: Vec<String>,
     /// The topics whose watermarks fire its timers, and their incarnations.
     pub clocks: Vec<(String, u128)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Input {
-    pub topic: String,
-    /// How many it had when the job first read it; 0 until that is known. In a cluster it is
-    /// [`ONE_READER`] while the topic is joined with a table.
-    pub first_partitions: u32,
-    /// The topic's incarnation, and each partition's offset and metadata, as a reset or an import set
-    /// them. The group has them too, but on Kafka they may expire before a round moves them.
-    pub first_offsets: Option<(u128, Vec<(i64, String)>)>,
 }
 
 pub(crate) fn topic(job: &str) -> OwnTopic {
@@ -92,6 +76,15 @@ impl Manifest {
 
     pub fn use_of(&self, topic: &str) -> Option<InputUse> {
         self.notes.as_ref()?.uses.iter().find(|(name, _)| name == topic).map(|&(_, it)| it)
+    }
+
+    pub fn notes_of(&self, store: &Store) -> Option<&StoreNotes> {
+        self.notes.as_ref()?.stores.get(&store.changelog)
+    }
+
+    /// Whether tables must be rebuilt before the job runs.
+    pub fn has_unfilled(&self) -> bool {
+        self.notes.as_ref().is_some_and(Notes::has_unfilled)
     }
 
     /// Fills in what is known only once the topics exist.
@@ -135,7 +128,10 @@ impl Manifest {
                 .map(|it| (it.topic.clone(), it.first_partitions))
                 .collect::<BTreeSet<_>>()
         };
+        let rebuilds =
+            |it: &Self| (it.notes.as_ref().map_or(0, |it| it.rebuilds), it.has_unfilled());
         self.stores.len() == other.stores.len()
+            && rebuilds(self) == rebuilds(other)
             && self.stores.iter().all(|store| other.stores.contains(store))
             && (self.shards, &self.cluster_topics, topics(self))
                 == (other.shards, &other.cluster_topics, topics(other))
@@ -155,17 +151,21 @@ impl Manifest {
         Ok(latest.map(|manifest| Self { notes, ..manifest }))
     }
 
+    pub fn records(&mut self, topic: &JobTopic, now_ms: i64) -> Result<Writes, Error> {
+        let mut buffer = topic.new_buffer();
+        buffer.push(now_ms, Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
+        let notes = encode_versioned(NOTES_VERSION, self.notes.get_or_insert_default());
+        buffer.push(now_ms, Some(NOTES_KEY), Some(&notes), &[])?;
+        Ok(vec![(topic.partitions[0].clone(), buffer)])
+    }
+
     /// Stores the manifest, and then deletes what it has dropped. A crash between the two leaves the
     /// names stored, for the next write.
     pub async fn write(&mut self, client: &Client, job: &str) -> Result<(), Error> {
         let topic = topic(job).ensure(client).await?;
         let producer = client.producer(ProducerConfig::new().idempotent(true)).await?;
         loop {
-            let mut buffer = topic.new_buffer();
-            buffer.push(client.now_ms(), Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
-            let notes = encode_versioned(NOTES_VERSION, self.notes.get_or_insert_default());
-            buffer.push(client.now_ms(), Some(NOTES_KEY), Some(&notes), &[])?;
-            producer.write_all(vec![(topic.partitions[0].clone(), buffer)]).await?;
+            producer.write_all(self.records(&topic, client.now_ms())?).await?;
             if self.dropped.is_empty() {
                 return Ok(());
             }

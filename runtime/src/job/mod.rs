@@ -6,10 +6,13 @@ mod holds;
 mod inputs;
 mod layout;
 pub(crate) mod manifest;
+pub(crate) mod notes;
 pub(crate) mod positions;
 pub(crate) mod progress;
 mod resume;
 mod setup;
+mod types;
+mod unfilled;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +22,13 @@ use semel_operators::engine::{Plan, TopicSpec};
 
 use tokio::sync::Mutex;
 
-pub(crate) use change::misread;
 pub use holds::input_group;
 pub(crate) use holds::{hold_for_sink, hold_input};
 pub(crate) use layout::{Layout, Slot};
 pub(crate) use progress::{Finish, POLL_INTERVAL, group_offsets};
 pub use resume::MOVED_BY_FORCE;
 pub use setup::Setup;
+pub(crate) use types::misread;
 
 use crate::cluster::{self, Cluster, Instance};
 use crate::meter::Meter;
@@ -55,7 +58,7 @@ pub(crate) struct Deployment {
     pub changelogs: Vec<JobTopic>,
     /// Set if the job makes dead letters, or an earlier version of it did.
     pub dead_letters: Option<JobTopic>,
-    /// Set with that. Dead letters come back through it.
+    /// Dead letters come back through it, and so do the rows of a table that has been rebuilt.
     pub returned: Option<JobTopic>,
     pub late_records: Option<JobTopic>,
     /// Set if the job may have several instances.
@@ -64,6 +67,8 @@ pub(crate) struct Deployment {
     pub positions: Option<JobTopic>,
     /// Where a cluster starts in the partitions that none of its shards has a position in.
     pub first_offsets: Offsets,
+    /// Set if tables must be rebuilt before it runs: the manifest that is stored, and its own.
+    pub unfilled: Option<(Manifest, Manifest)>,
     pub meter: Meter,
     recorded: Mutex<Recorded>,
 }
@@ -79,7 +84,7 @@ impl Deployment {
     /// Checks the job against its manifest, and only then creates what it lacks.
     pub async fn prepare(
         id: String,
-        plan: Plan,
+        plan: Arc<Plan>,
         settings: Settings,
         client: Client,
     ) -> Result<Self, Error> {
@@ -94,7 +99,7 @@ impl Deployment {
         };
         let (mut manifest, stored) = change.check().await?;
         let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
-        if stored.as_ref() != Some(&manifest) {
+        if !stored.as_ref().is_some_and(|stored| creation::has_topics_of(stored, &manifest)) {
             creation::create_missing(&client, &id, &plan, (&manifest, stored.as_ref())).await?;
         }
 
@@ -105,11 +110,10 @@ impl Deployment {
             .iter()
             .map(|store| OwnTopic::changelog(store.changelog.clone(), shards));
         let changelogs = ensure_own(&client, changelogs).await?;
-        let letters = [OwnTopic::dead_letters(&id), OwnTopic::returned(&id)];
-        let has_letters =
-            plan.has_dead_letters() || JobTopic::find(&client, &letters[0].name).await?.is_some();
-        let mut letters = ensure_own(&client, letters.into_iter().filter(|_| has_letters)).await?;
-        let (returned, dead_letters) = (letters.pop(), letters.pop());
+        let dead_letters = OwnTopic::dead_letters(&id);
+        let dead_letters = ensure_or_find(&client, dead_letters, plan.has_dead_letters()).await?;
+        let has_returns = dead_letters.is_some() || manifest.has_unfilled();
+        let returned = ensure_or_find(&client, OwnTopic::returned(&id), has_returns).await?;
         let late_records = plan.has_late_records().then(|| OwnTopic::late_records(&id));
         let late_records = ensure_own(&client, late_records).await?.pop();
         let positions = (!is_cluster).then(|| positions::embedded_topic(&id));
@@ -122,7 +126,8 @@ impl Deployment {
             // A run in one process must commit nothing after its position has been read.
             transactional_producer(&client, &id, "rounds").await?;
         }
-        inputs::carry_over((&client, &id), &plan, stored.as_ref(), &mut manifest).await?;
+        inputs::carry_over((&client, &id), (&plan, &inputs), stored.as_ref(), &mut manifest)
+            .await?;
 
         let (mut cluster, mut first_offsets) = (None, Offsets::new());
         if let Some(instance) = instance {
@@ -131,22 +136,31 @@ impl Deployment {
             first_offsets.merge(manifest.first_offsets(&inputs));
             let mut topics = ensure_own(&client, cluster::topics(&id, &plan, shards)).await?;
             // A shard without a partition of a timed input promises to send nothing from it, for good.
-            let spread = |(index, input): (usize, &manifest::Input)| match input.first_partitions {
+            let spread = |(index, input): (usize, &notes::Input)| match input.first_partitions {
                 manifest::ONE_READER => 1,
                 partitions if plan.is_timed(index) => partitions.min(shards),
                 _ => shards,
             };
             let spreads = manifest.inputs.iter().enumerate().map(spread).collect();
             let (shards, positions) = (topics.remove(0), topics.remove(0));
-            cluster = Some(Cluster { instance, shards, positions, repartitions: topics, spreads });
+            let superseded = manifest.notes.iter().flat_map(|it| it.superseded.clone()).collect();
+            cluster = Some(Cluster {
+                instance,
+                shards,
+                positions,
+                repartitions: topics,
+                spreads,
+                superseded,
+            });
         }
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
             first_offsets,
+            unfilled: stored.filter(|_| manifest.has_unfilled()).map(|it| (it, manifest.clone())),
             positions,
             recorded: Mutex::new(Recorded { manifest, is_stored, checked_up_to: Offsets::new() }),
             meter: Meter::default(),
-            plan: Arc::new(plan),
+            plan,
             id,
             settings,
             client,
@@ -263,6 +277,16 @@ impl Deployment {
     fn feeds(&self, input: usize) -> bool {
         self.outputs.iter().any(|output| output.name() == self.inputs[input].name())
     }
+}
+
+/// One of the job's own topics, if it needs that or has had it.
+async fn ensure_or_find(
+    client: &Client,
+    topic: OwnTopic,
+    is_needed: bool,
+) -> Result<Option<JobTopic>, Error> {
+    let is_there = is_needed || JobTopic::find(client, &topic.name).await?.is_some();
+    Ok(ensure_own(client, is_there.then_some(topic)).await?.pop())
 }
 
 async fn ensure_all(

@@ -35,8 +35,10 @@ impl Setup {
             .iter()
             .map(|store| OwnTopic::changelog(OwnTopic::changelog_name(job, &store.name), shards));
         let own = [manifest::topic(job), OwnTopic::sources(job)].into_iter().chain(changelogs);
-        let letters = [OwnTopic::dead_letters(job), OwnTopic::returned(job)];
-        let own = own.chain(letters.into_iter().filter(|_| plan.has_dead_letters()));
+        let own = own.chain(plan.has_dead_letters().then(|| OwnTopic::dead_letters(job)));
+        let may_rebuild = (0..plan.stores().len()).any(|store| plan.derivation(store).is_ok());
+        let own =
+            own.chain((plan.has_dead_letters() || may_rebuild).then(|| OwnTopic::returned(job)));
         let own = own.chain(plan.has_late_records().then(|| OwnTopic::late_records(job)));
         let own = own.chain(cluster::topics(job, plan, shards));
         let own = own.chain(plan.inputs().iter().map(|input| OwnTopic::loaded_files(&input.name)));

@@ -3,12 +3,15 @@
 //! Each is an input record as it was, followed by headers that tell its [`Story`].
 
 mod held;
+mod resent;
 
 use semel_client::{RecordBuffer, RecordRef};
 use semel_operators::Header;
 use semel_operators::engine::{Shown, StoredOrigin};
 
 pub(crate) use held::{decode_held, encode_held};
+pub use resent::Resent;
+pub(crate) use resent::first_waiting;
 
 const TOPIC: &str = "semel.topic";
 const PARTITION: &str = "semel.partition";

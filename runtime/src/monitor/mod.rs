@@ -15,7 +15,6 @@ mod http;
 mod lag;
 mod metrics;
 mod probe;
-mod resent;
 mod status;
 
 use std::fmt;
@@ -30,8 +29,6 @@ use tokio::time::Instant;
 #[cfg(feature = "http")]
 pub use http::{HttpConfig, HttpServer};
 pub use metrics::{Metric, MetricKind, Metrics, Sample};
-pub use resent::Resent;
-pub(crate) use resent::first_waiting;
 pub use status::Status;
 
 use crate::Error;

@@ -10,9 +10,9 @@ use semel_operators::engine::Topology;
 use tokio::time::{Instant, timeout};
 
 use super::lag::{self, Extent, Extents, Place};
-use super::resent::{Resent, first_waiting};
 use crate::Error;
 use crate::job::Deployment;
+use crate::letter::{Resent, first_waiting};
 use crate::meter::{Measured, Seconds};
 use crate::topics::{JobTopic, true_ends};
 

@@ -36,6 +36,11 @@ impl Span {
         self.batch.partition()
     }
 
+    /// That of its batch.
+    pub fn first_offset(&self) -> i64 {
+        self.batch.first_offset()
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }

@@ -33,6 +33,12 @@ impl LocalState {
         Some(Self { job: job.clone(), dir, db: Mutex::new(None) })
     }
 
+    /// A place for state that is thrown away. No job's id has a plus.
+    pub fn scratch(job: &Arc<Deployment>, name: &str) -> Option<Self> {
+        let dir = job.settings.state_dir.as_ref()?.join(format!("{}+{name}", job.id));
+        Some(Self { job: job.clone(), dir, db: Mutex::new(None) })
+    }
+
     /// Whether any slice has been saved, in this run or an earlier one.
     pub fn exists(&self) -> bool {
         self.dir.exists()

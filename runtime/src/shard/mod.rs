@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use semel_operators::engine::{
-    self, Alarms, Allowance, Aside, Completion, Engine, InputId, InputRecord, Io, Parcel,
+    self, Alarms, Allowance, Aside, Completion, Engine, Exchange, InputId, InputRecord, Io, Parcel,
     Partition, Point, Reach, Request, Tally, Times,
 };
 
@@ -102,7 +102,7 @@ pub(crate) struct Shard {
 impl Shard {
     pub fn new(job: Arc<Deployment>, index: u32) -> Self {
         Self {
-            engine: Engine::new(job.plan.clone(), index, job.shards, job.cluster.is_some()),
+            engine: Engine::new(job.plan.clone(), index, job.shards),
             segment: 0,
             outputs: OutputBuffers::new(job.clone()),
             logs: job.changelogs.iter().map(|topic| StoreLog::new(topic, index)).collect(),
@@ -174,7 +174,9 @@ impl Shard {
             let watermark = produced.watermarks.get_mut(slot);
             let watermark_ms = watermark.as_deref().copied().unwrap_or(i64::MIN);
             let mut partition = Partition::new(span.partition().partition(), watermark_ms);
-            if job.cluster.is_none() && wave.times.in_order.iter().any(|it| it.input == *source) {
+            if wave.times.exchange == Exchange::Memory
+                && wave.times.in_order.iter().any(|it| it.input == *source)
+            {
                 partition.rises = Some(produced.rises.remove(source).unwrap_or_default());
             }
             produced.records_read +=
@@ -218,7 +220,7 @@ impl Shard {
         produced.parcels = self.engine.take_parcels();
         produced.requests = self.engine.take_requests();
         produced.outputs = self.outputs.take();
-        if let Some(cluster) = &job.cluster {
+        if let (Some(cluster), Exchange::Topics) = (&job.cluster, wave.times.exchange) {
             let (parcels, failures) =
                 (std::mem::take(&mut produced.parcels), &mut produced.aside.failures);
             produced.shuffled.extend(shuffled::send(

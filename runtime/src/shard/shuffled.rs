@@ -8,7 +8,7 @@ use semel_operators::engine::{
     self, Cause, Engine, Failure, Held, InputId, Inputs, Io, Meta, Parcel, Reach, Survived,
 };
 
-use super::{CHUNK_RECORDS, RoundInputs, Setback, Span, Writes};
+use super::{CHUNK_RECORDS, Input, RoundInputs, Setback, Span, Writes};
 use crate::Error;
 use crate::cluster::repartition::{Forwarded, Pair, Record};
 use crate::cluster::{Cluster, Marks};
@@ -26,12 +26,27 @@ pub(super) fn receive(
     let (mut marks, mut chunk, mut records) = (Vec::new(), Vec::new(), span.records().peekable());
     let foreign = || unreadable(span.partition(), "it holds a record that this job did not write");
     let setback = |failure| Setback::in_step(job, inputs, failure);
+    let superseded = job.cluster.iter().flat_map(|cluster| {
+        let ends = cluster
+            .superseded
+            .iter()
+            .map(|it| (it.end_in(span.partition(), &cluster.repartitions), it));
+        ends.filter(|(end, _)| Some(span.first_offset()) < *end)
+    });
+    let superseded = Vec::from_iter(superseded);
+    let is_superseded = |shuffle, id| {
+        superseded.iter().any(|(end, it)| {
+            it.shuffles.contains(&shuffle)
+                && matches!(inputs.get(id), Some(Input::Shuffled(record)) if Some(record.offset) < *end)
+        })
+    };
     while records.peek().is_some() {
         chunk.clear();
         for record in records.by_ref().take(CHUNK_RECORDS) {
             let record = record.map_err(|error| unreadable(span.partition(), error))?;
             match record.value.and_then(Record::decode).ok_or_else(foreign)? {
                 Record::Marks(more) => marks.push(more),
+                Record::Pair(pair) if is_superseded(pair.shuffle, record.id) => {}
                 Record::Pair(Pair { shuffle, timestamp_ms, watermark_ms, value, .. }) => {
                     let step = job.plan.shuffles().get(shuffle).ok_or_else(foreign)?.step;
                     let meta = Meta { input: record.id, timestamp_ms, watermark_ms };

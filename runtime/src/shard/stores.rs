@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use semel_client::{FetchedBatch, Offsets, TopicPartition};
 use semel_operators::StepError;
-use semel_operators::engine::{self, Aside, Failure, SliceStats, StoreSlice};
+use semel_operators::engine::{self, Aside, EncodedEntry, Failure, SliceStats, StoreSlice};
 use semel_storage::state::{Changes, Position, StateError};
 use tokio::time::Instant;
 
@@ -140,6 +140,17 @@ impl Shard {
             }
         }
         Ok(writes)
+    }
+
+    /// Up to `limit` entries of a store, in key order from `start` on.
+    pub fn page(
+        &mut self,
+        store: usize,
+        start: &[u8],
+        limit: usize,
+    ) -> Result<Vec<EncodedEntry>, Setback> {
+        let page = self.engine.slices()[store].encoded_page(start, limit);
+        page.map_err(|error| self.logs[store].setback("read", &error))
     }
 
     pub fn has_sealed(&self) -> bool {

@@ -14,15 +14,14 @@ use crate::job::manifest::{Manifest, Store};
 use crate::job::{POLL_INTERVAL, positions};
 use crate::source::StoredPosition;
 use crate::topics::{
-    JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end, stored_watermark,
-    true_ends, unreadable,
+    FETCH_WAIT, JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end,
+    stored_watermark, true_ends, unreadable,
 };
 use crate::{Error, ErrorKind};
 
 const FRAME_BYTES: usize = 1 << 20;
 /// Longer than the timeout of a transaction that a killed job has left open.
 const SETTLE_WITHIN: Duration = Duration::from_secs(90);
-const FETCH_WAIT: Duration = Duration::from_secs(1);
 
 struct Export<'a> {
     client: &'a Client,
@@ -41,6 +40,9 @@ pub(super) async fn export(
     if manifest.resetting || manifest.shards.is_none() {
         return Err(export.refusal("it has not run since it was reset"));
     }
+    if manifest.has_unfilled() {
+        return Err(export.refusal("the rebuild of a table was cut short: start the job first"));
+    }
     let file = Writer::create(path).await?;
     let own = export.own_partitions().await?;
     let ends = export.settled_ends(&own).await?;
@@ -50,7 +52,7 @@ pub(super) async fn export(
     let inputs = export.inputs(topics, &ends).await?;
     file.write(Frame::Head(Head { job: job.into(), manifest: manifest.clone(), inputs })).await?;
     file.write(Frame::Returned(returned_end(client, job).await?)).await?;
-    file.write(Frame::Uses(manifest.notes.clone().unwrap_or_default().uses)).await?;
+    file.write(Frame::Notes(manifest.notes.clone().unwrap_or_default())).await?;
     for (name, position) in sources {
         file.write(Frame::Source(name, position)).await?;
     }

@@ -7,12 +7,12 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use semel_operators::engine::InputUse;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::blocking::Blocking;
 use crate::job::manifest::Manifest;
+use crate::job::notes::Notes;
 use crate::source::StoredPosition;
 use crate::{Error, ErrorKind};
 
@@ -30,8 +30,8 @@ pub(super) enum Frame {
     End,
     /// The incarnation and the end of the topic that dead letters come back through, if it exists.
     Returned(Option<(u128, i64)>),
-    /// What the job makes of each input, which its manifest keeps apart.
-    Uses(Vec<(String, InputUse)>),
+    /// What the job's manifest keeps in a record of its own.
+    Notes(Notes),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use super::export::returned_end;
 use super::file::{Changes, Frame, Head, InputTopic, Reader};
 use super::job::{clear, start_at};
 use crate::job::change::free_topic;
-use crate::job::manifest::{InputNotes, Manifest, Store};
+use crate::job::manifest::{Manifest, Store};
+use crate::job::notes::Notes;
 use crate::settings::{MAX_SHARDS, check_job_id};
 use crate::source::StoredPosition;
 use crate::topics::{
@@ -81,12 +82,12 @@ impl Import {
         }
         let routes = head.manifest.stores.iter().map(|store| Route::of(store, shards));
         let routes = routes.collect::<Result<Vec<_>, _>>()?;
-        let mut notes = InputNotes::default();
+        let mut notes = Notes::default();
         while let Some(frame) = file.next().await? {
             match frame {
                 Frame::Changes(changes) => Route::spread(&routes, &changes, |_, _, _| Ok(()))?,
                 Frame::Returned(exported) => check_none_returned(client, job, exported).await?,
-                Frame::Uses(uses) => notes.uses = uses,
+                Frame::Notes(exported) => notes = exported,
                 _ => {}
             }
         }
@@ -99,7 +100,7 @@ impl Import {
         let (inputs, offsets) = self.inputs(client, &head).await?;
 
         let old = old.unwrap_or_default();
-        let mut manifest = Manifest { notes: Some(notes), ..renamed(job, &head, &old, shards[1]) };
+        let mut manifest = renamed(job, (&head, notes), &old, shards[1]);
         clear(client, job, old).await?;
         // The names are stored before the topics exist, so that the next try deletes them.
         manifest.write(client, job).await?;
@@ -215,7 +216,7 @@ impl Import {
                     let topic = input.map_or(position.topic, |input| inputs[input].incarnation);
                     sources.insert(name, StoredPosition { topic, ..position });
                 }
-                Frame::Returned(_) | Frame::Uses(_) => {}
+                Frame::Returned(_) | Frame::Notes(_) => {}
                 Frame::Head(_) | Frame::End => return Err(file.error("it holds two jobs")),
             }
         }
@@ -247,7 +248,7 @@ async fn write(
 
 /// The exported manifest, with changelogs that no earlier state of the job has had. A cluster may go on
 /// describing a topic for a while after it was deleted.
-fn renamed(job: &str, head: &Head, old: &Manifest, shards: u32) -> Manifest {
+fn renamed(job: &str, (head, mut notes): (&Head, Notes), old: &Manifest, shards: u32) -> Manifest {
     let taken = old.stores.iter().map(|store| &store.changelog).chain(&old.dropped);
     let (taken, exported) = (Vec::from_iter(taken.cloned()), &head.manifest.stores);
     let mut stores = Vec::<Store>::new();
@@ -261,6 +262,12 @@ fn renamed(job: &str, head: &Head, old: &Manifest, shards: u32) -> Manifest {
             followed.clone_from(&new_names[index]);
         }
     }
+    let noted = |(old, new): (&Store, String)| Some((new, notes.stores.remove(&old.changelog)?));
+    notes.stores = exported.iter().zip(new_names).filter_map(noted).collect();
+    (notes.removed, notes.superseded) = Default::default();
+    for input in &head.inputs {
+        notes.first_read.entry(input.name.clone()).or_insert(input.incarnation);
+    }
     let (inputs, outputs) = (head.manifest.inputs.clone(), head.manifest.outputs.clone());
     Manifest {
         shards: Some(shards),
@@ -268,6 +275,7 @@ fn renamed(job: &str, head: &Head, old: &Manifest, shards: u32) -> Manifest {
         outputs,
         stores,
         resetting: true,
+        notes: Some(notes),
         ..Manifest::default()
     }
 }

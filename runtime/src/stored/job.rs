@@ -7,6 +7,7 @@ use semel_client::{Client, Offsets, TopicPartition};
 use super::export::export;
 use crate::job::change::has_members;
 use crate::job::manifest::Manifest;
+use crate::job::notes::Notes;
 use crate::job::{hold_input, input_group, positions};
 use crate::settings::check_job_id;
 use crate::topics::{
@@ -155,7 +156,9 @@ pub(super) async fn clear(
     transactional_producer(client, id, "rounds").await?;
     manifest.dropped.append(&mut manifest.cluster_topics);
     manifest.dropped.push(positions::embedded_topic(id).name);
-    manifest.notes.iter_mut().for_each(|notes| notes.removed.clear());
+    let (uses, rebuilds) =
+        manifest.notes.take().map(|it| (it.uses, it.rebuilds)).unwrap_or_default();
+    manifest.notes = Some(Notes { uses, rebuilds, ..Notes::default() });
     // Its position goes with those, and what has been read of it must not be read again.
     manifest.dropped.push(OwnTopic::returned(id).name);
     manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);

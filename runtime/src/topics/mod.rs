@@ -2,18 +2,20 @@
 
 mod clients;
 mod encode;
+mod loss;
 mod records;
 mod topic;
 
 pub(crate) use clients::{committed_from_start, transactional_producer};
 pub(crate) use encode::{encode, to_record};
+pub(crate) use loss::loss;
 pub(crate) use records::{
     FETCH_WAIT, acknowledged_ends, decode_value, decode_versioned, encode_versioned, now_ms,
-    read_batch_at, read_batches, read_from, read_last, read_to_end, stored_watermark, true_ends,
-    unreadable, watermark_metadata,
+    read_batch_at, read_batches, read_last, read_to_end, stored_watermark, true_ends, unreadable,
+    watermark_metadata,
 };
 pub use topic::returned_topic;
 pub(crate) use topic::{
     JobTopic, Keep, MAX_SHUFFLED_BYTES, OwnTopic, Writes, check_nothing_lost, ensure_own,
-    has_lost_records, user_topic_settings,
+    user_topic_settings,
 };

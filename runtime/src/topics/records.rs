@@ -165,30 +165,20 @@ pub(crate) async fn read_last<T>(
     Ok(None)
 }
 
-/// The committed batches that one fetch from an offset gives.
-pub(crate) async fn read_from(
-    client: &Client,
-    partition: &TopicPartition,
-    offset: i64,
-) -> Result<Vec<FetchedBatch>, Error> {
-    let config = committed_from_start().partition_fetch_bytes(SAMPLE_BYTES);
-    let mut consumer = client.consumer(config).await?;
-    consumer.assign([partition]).await?;
-    consumer.seek(partition, offset)?;
-    match consumer.poll_batches(FETCH_WAIT).await {
-        Err(error) if error.kind() == ClientErrorKind::OffsetOutOfRange => Ok(Vec::new()),
-        batches => Ok(batches?),
-    }
-}
-
 /// The batch that starts with the record at `offset`, unless that has been deleted.
 pub(crate) async fn read_batch_at(
     client: &Client,
     partition: &TopicPartition,
     offset: i64,
 ) -> Result<Option<FetchedBatch>, Error> {
-    let first = read_from(client, partition, offset).await?.into_iter().next();
-    Ok(first.filter(|batch| batch.first_offset() == offset))
+    let config = committed_from_start().partition_fetch_bytes(SAMPLE_BYTES);
+    let mut consumer = client.consumer(config).await?;
+    consumer.assign([partition]).await?;
+    consumer.seek(partition, offset)?;
+    match consumer.poll_batches(FETCH_WAIT).await {
+        Err(error) if error.kind() == ClientErrorKind::OffsetOutOfRange => Ok(None),
+        batches => Ok(batches?.into_iter().next().filter(|batch| batch.first_offset() == offset)),
+    }
 }
 
 const WATERMARK_PREFIX: &str = "watermark=";

@@ -17,6 +17,7 @@ mod limits;
 mod monitor;
 mod operators;
 mod positions;
+mod rebuilds;
 mod recovery;
 mod resets;
 mod restores;

@@ -60,6 +60,51 @@ fn a_defaulted_field_can_be_added_but_a_field_is_not_lost_unless_that_is_declare
 }
 
 #[test]
+fn a_rollback_says_which_field_it_drops() {
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+    struct Flat<T> {
+        #[serde(flatten)]
+        rest: T,
+    }
+    fn roll_back<New: State, Old: State + Default + PartialEq + std::fmt::Debug>(
+        new: New,
+        old: Old,
+    ) {
+        let mut test = having_read_a(&folding("kept", new, |_| ()).0);
+        let (job, table) = folding("kept", Old::default(), |_| ());
+        job.drop_field("kept", "another");
+        assert_refused(&mut test, &job, "has no field `extra`. Undo");
+        job.drop_field("kept", "extra");
+        test.restart_as(&job).unwrap();
+        assert_eq!(test.get(&table, "a").unwrap(), Some(old));
+        assert_refused(&mut test, &folding("kept", Old::default(), |_| ()).0, "--drop-field");
+    }
+    roll_back(Wide { extra: 7, count: 5 }, Narrow { count: 5 });
+    roll_back(Flat { rest: Wide { extra: 7, count: 5 } }, Flat { rest: Narrow { count: 5 } });
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_value_that_does_not_fit_is_found_among_many_on_disk() {
+    fn keeping<N: State + TryFrom<u32> + Default>() -> Job {
+        let job = Job::new("job");
+        let keyed = job.read(&input()).key_by(Text::clone);
+        _ = keyed.fold("kept", N::default(), |kept, key| {
+            *kept = N::try_from(if key == "2000" { 1000 } else { 1 }).unwrap_or_default();
+        });
+        job
+    }
+    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+    let runtime = || inline(&client).shards(1).state_dir(dir.path()).state_memory(64 << 10);
+    let app = runtime().start(&keeping::<u32>()).await.unwrap();
+    send(&app, &refs(&Vec::from_iter((0..4000).map(|it| it.to_string())))).await;
+    app.drain().await.unwrap();
+    app.shutdown().await.unwrap();
+    let error = runtime().start(&keeping::<u8>()).await.unwrap_err();
+    assert!(error.to_string().contains("1000"), "{error}");
+    runtime().start(&keeping::<u16>()).await.unwrap();
+}
+
+#[test]
 fn neither_a_float_nor_a_field_beside_a_flattened_one_is_lost_unless_that_is_declared() {
     #[derive(Clone, Default, Serialize, Deserialize)]
     struct Flat<T> {
@@ -235,14 +280,6 @@ fn a_name_that_was_dropped_or_renamed_can_be_used_afresh() {
     assert!(test.restart().unwrap_err().to_string().contains("still has one so named"));
 }
 
-#[test]
-fn a_table_that_would_miss_the_rows_of_its_source_is_refused() {
-    let (job, table) = folding("kept", 0u32, |n| *n += 1);
-    let mut test = having_read_a(&job);
-    table.group_by(|_, &n| (n, ())).count("histogram");
-    assert_refused(&mut test, &job, "would miss the rows that `kept` has");
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_reset_forgets_state_and_starts_where_it_is_told() {
     let (client, (job, counts)) = (Client::in_memory(), counter());
@@ -274,7 +311,7 @@ async fn a_reset_forgets_state_and_starts_where_it_is_told() {
 }
 
 #[test]
-fn a_table_cannot_be_moved_to_another_source() {
+fn a_table_is_moved_to_another_source_only_by_a_rebuild() {
     let grouped = |source| {
         let (job, table) = folding(source, 0u32, |n| *n += 1);
         table.group_by(|_, &n| ((), n)).sum("total", |&n| n);
@@ -284,6 +321,8 @@ fn a_table_cannot_be_moved_to_another_source() {
     let job = grouped("second");
     job.drop_store("first");
     assert_refused(&mut test, &job, "holds rows from another table");
+    job.rebuild_store("total", "another source");
+    test.restart_as(&job).unwrap();
 }
 
 #[test]

@@ -9,7 +9,7 @@ use semel_client::{Client, Consumer, Fate, Isolation, RecordRef, TopicPartition}
 use serde_json::{Value, json};
 
 use super::wire::Request;
-use crate::monitor::first_waiting;
+use crate::letter::first_waiting;
 use crate::monitor::lag::{self, Extent};
 use crate::topics::committed_from_start;
 use crate::{Error, ErrorKind};

@@ -1,12 +1,11 @@
 //! How far a job's dead letters have been dealt with. The `semel` command writes this, in the transaction
 //! that sends them back. It is a record, because Kafka lets a group's offsets expire.
 
-use semel_client::{Client, RecordRef, TopicPartition};
+use semel_client::{Client, RecordRef};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::lag::extents;
-use crate::topics::{JobTopic, OwnTopic, read_batch_at, read_last};
+use crate::topics::{JobTopic, OwnTopic, committed_from_start, read_batch_at, read_last};
 use crate::{Error, ErrorKind};
 
 /// The last record of a job's [topic](Self::topic) for this, as JSON.
@@ -61,14 +60,18 @@ pub(crate) async fn first_waiting(client: &Client, job: &str) -> Result<i64, Err
     let Some(topic) = JobTopic::find(client, &Resent::topic(job)).await? else { return Ok(0) };
     let last = read_last(client, &topic.partitions[0], |record| Resent::decode(job, record.value));
     let Some(resent) = last.await? else { return Ok(0) };
-    let at = TopicPartition::new(OwnTopic::dead_letters(job).name, 0);
-    let extent = extents(client, std::slice::from_ref(&at)).await?.remove(&at).unwrap_or_default();
+    let letters = JobTopic::find(client, &OwnTopic::dead_letters(job).name).await?;
+    let Some(at) = letters.map(|topic| topic.partitions[0].clone()) else { return Ok(0) };
+    let (consumer, only) =
+        (client.consumer(committed_from_start()).await?, std::slice::from_ref(&at));
+    let [start, end] = [consumer.start_offsets(only).await?, consumer.end_offsets(only).await?]
+        .map(|offsets| offsets.get(&at).unwrap_or(0));
     let mut found = None;
-    if (extent.start..extent.stable).contains(&resent.through)
+    if (start..end).contains(&resent.through)
         && let Some(batch) = read_batch_at(client, &at, resent.through).await?
     {
         let first = batch.records_from(batch.start()).next().transpose()?;
         found = first.as_ref().map(Resent::through);
     }
-    Ok(resent.first_waiting(extent.start, found.as_ref()))
+    Ok(resent.first_waiting(start, found.as_ref()))
 }

@@ -1,0 +1,99 @@
+//! What a table is made from, and so whether it can be made again.
+
+use super::Plan;
+use crate::OnError;
+
+/// What a table can be rebuilt from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Behind {
+    /// The rows of the tables in these stores.
+    Tables(Vec<usize>),
+    /// The records of this input.
+    Topic(usize),
+}
+
+/// A table, and the steps between it and what is behind it.
+#[derive(Clone, Debug)]
+pub struct Derivation {
+    /// What it is made from.
+    pub behind: Behind,
+    /// The table's step.
+    pub step: usize,
+    /// The table's store.
+    pub store: usize,
+    /// That store and its parts.
+    pub stores: Vec<usize>,
+    /// Whether any step takes its changes.
+    pub is_read: bool,
+    /// Whether it keeps each key's latest row, so that a record which comes twice does no harm.
+    pub keeps_rows: bool,
+    steps: Vec<bool>,
+}
+
+impl Derivation {
+    /// Whether a step runs when the table is rebuilt.
+    pub fn has_step(&self, step: usize) -> bool {
+        self.steps[step]
+    }
+
+    /// A record that fails may have been a dead letter before. A row of a table has no such excuse.
+    pub(super) fn on_error(&self, declared: OnError) -> OnError {
+        match (&self.behind, declared) {
+            (Behind::Topic(_), OnError::DeadLetter) => declared,
+            _ => OnError::Stop,
+        }
+    }
+}
+
+impl Plan {
+    /// The step of the table in a store, if that holds one.
+    pub fn table_step(&self, store: usize) -> Option<usize> {
+        self.graph.nodes.iter().position(|it| it.changes.is_some() && it.anchor == Some(store))
+    }
+
+    /// How the table in a store is made. The error says why it cannot be made again.
+    pub fn derivation(&self, store: usize) -> Result<Derivation, String> {
+        let (graph, spec) = (&self.graph, &self.stores[store]);
+        let step = self.table_step(store).ok_or("it is not a table")?;
+        let tables = spec.follows.iter().filter_map(|name| self.store_named(name));
+        let (tables, mut inputs) = (Vec::from_iter(tables), Vec::new());
+        let mut steps = vec![false; graph.nodes.len()];
+        steps[step] = true;
+        for (index, node) in graph.nodes.iter().enumerate().rev() {
+            if !steps[index] || node.anchor.is_some_and(|it| tables.contains(&it)) {
+                continue;
+            }
+            if tables.is_empty() && index != step && node.uses_state {
+                let name = &node.name;
+                return Err(format!("it comes after `{name}`, whose past state is not known"));
+            }
+            inputs.extend(node.source.filter(|input| !inputs.contains(input)));
+            let edges = graph.readings.iter().filter(|(_, reader)| *reader == index);
+            edges.filter_map(|&(edge, _)| graph.edges[edge].writer).for_each(|it| steps[it] = true);
+        }
+        let behind = match inputs[..] {
+            [] => Behind::Tables(tables),
+            [input] => Behind::Topic(input),
+            _ => return Err("it is made from several topics".into()),
+        };
+        let is_its = |name: &str| name.split('.').next() == Some(&*spec.name);
+        let stores = (0..self.stores.len()).filter(|&it| is_its(&self.stores[it].name)).collect();
+        let mut changes = graph.nodes[step].changes.iter().flatten();
+        let is_read = changes.any(|&edge| graph.edges[edge].readers > 0);
+        let keeps_rows = matches!(&*spec.kind, "table" | "lookup table");
+        Ok(Derivation { behind, step, store, stores, is_read, keeps_rows, steps })
+    }
+
+    /// The index of a store.
+    pub fn store_named(&self, name: &str) -> Option<usize> {
+        self.stores.iter().position(|store| *store.name == *name)
+    }
+
+    pub(super) fn check_rebuilds(&self) -> Result<(), String> {
+        self.changes().rebuilds.iter().try_for_each(|(name, _)| {
+            let store = self.store_named(name).ok_or_else(|| "it has no such store".to_owned());
+            let derivation = store.and_then(|store| self.derivation(store));
+            derivation.map(drop).map_err(|why| format!("`{name}` cannot be rebuilt: {why}"))
+        })
+    }
+}

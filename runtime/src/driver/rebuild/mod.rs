@@ -1,0 +1,215 @@
+//! Makes tables again from what is behind them, before the job runs.
+//!
+//! The new rows are worked out first, beside the job's state, so a failure there changes nothing. Then the
+//! manifest marks the tables as unfilled, their changelogs get the differences, and the mark goes. Whichever
+//! version of the job finds the mark starts over.
+
+mod fill;
+mod history;
+mod publish;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::{Offsets, Producer};
+use semel_operators::engine::{Behind, Derivation};
+
+use super::recovery::is_fenced_producer;
+use super::restore::restore;
+use super::shards::Shards;
+use crate::cluster::{Instance, Superseded};
+use crate::job::change::has_members;
+use crate::job::manifest::{self, Manifest};
+use crate::job::{Deployment, positions};
+use crate::meter::{PROGRESS, Restoring};
+use crate::shard::Setback;
+use crate::topics::{JobTopic, true_ends};
+use crate::{Error, ErrorKind};
+
+/// It doubles, so that instances which start together do not keep fencing each other.
+const FIRST_WAIT_FOR_OTHERS: Duration = Duration::from_millis(250);
+
+/// Prepares a job, and again after each rebuild that it needs.
+pub(crate) async fn with_tables_filled<F: Future<Output = Result<Arc<Deployment>, Error>>>(
+    prepare: impl Fn() -> F,
+) -> Result<Arc<Deployment>, Error> {
+    let mut wait = FIRST_WAIT_FOR_OTHERS;
+    loop {
+        let job = prepare().await?;
+        let Some((stored, wanted)) = &job.unfilled else { return Ok(job) };
+        let outcome = Box::pin(Rebuild::new(&job, stored, wanted).run()).await;
+        job.cluster.iter().for_each(|cluster| cluster.instance.release());
+        match outcome.map_err(Setback::into_error) {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) if job.cluster.is_some() && is_fenced_producer(&error) => {}
+            Err(error) => return Err(error),
+        }
+        tracing::info!("another instance is at work on the job's tables; looking again");
+        tokio::time::sleep(wait).await;
+        wait = wait.saturating_mul(2);
+    }
+}
+
+struct Rebuild<'a> {
+    job: &'a Arc<Deployment>,
+    stored: &'a Manifest,
+    wanted: &'a Manifest,
+    /// Each after those that it follows.
+    tables: Vec<Arc<Derivation>>,
+}
+
+impl<'a> Rebuild<'a> {
+    fn new(job: &'a Arc<Deployment>, stored: &'a Manifest, wanted: &'a Manifest) -> Self {
+        let is_unfilled =
+            |&it: &usize| wanted.notes_of(&wanted.stores[it]).is_some_and(|it| it.is_unfilled);
+        let stores = (0..wanted.stores.len()).filter(is_unfilled);
+        let tables = stores.filter_map(|store| job.plan.derivation(store).ok()).map(Arc::new);
+        Self { job, stored, wanted, tables: tables.collect() }
+    }
+
+    /// Says whether it got through. It gives way to an instance that has changed the job meanwhile.
+    async fn run(&self) -> Result<bool, Setback> {
+        let mut new = Shards::scratch(self.job, "new", None)?;
+        let mut old = Shards::scratch(self.job, "old", Some(&new))?;
+        new.discard_local().await?;
+        old.discard_local().await?;
+        let outcome = self.run_in(&mut new, &mut old).await;
+        new.discard_local().await?;
+        old.discard_local().await?;
+        outcome
+    }
+
+    async fn run_in(&self, new: &mut Shards, old: &mut Shards) -> Result<bool, Setback> {
+        let Deployment { client, id, .. } = &**self.job;
+        let rounds = self.job.rounds_producer().await?;
+        if let Some(cluster) = &self.job.cluster {
+            // An instance that has died can commit nothing more once none of its offsets are pending.
+            self.job.group_consumer().await?.committed(&cluster.shards.partitions).await?;
+        }
+        let ends = self.ends().await?;
+        let sources = Vec::from_iter(self.job.sources().cloned());
+        let read = positions::stored(client, id, self.stored, &sources).await?;
+        for table in &self.tables {
+            let had_rows = self
+                .stored
+                .stores
+                .iter()
+                .any(|it| it.changelog == self.wanted.stores[table.store].changelog);
+            let checked = history::check(self.job, self.wanted, table, had_rows, &read).await?;
+            checked.map_err(|why| self.refusal(table, why))?;
+        }
+
+        let rebuilt = BTreeSet::from_iter(self.tables.iter().flat_map(|it| &it.stores).copied());
+        let followed =
+            BTreeSet::from_iter(self.tables.iter().flat_map(|table| match &table.behind {
+                Behind::Tables(stores) => stores.clone(),
+                Behind::Topic(_) => Vec::new(),
+            }));
+        self.restore(new, &(&followed - &rebuilt), self.job.meter.restoring()).await?;
+        for table in &self.tables {
+            tracing::info!(target: PROGRESS, "rebuilding the table `{}`", self.name(table));
+            let filled = fill::fill(new, table, &read).await;
+            filled.map_err(|it| match it.error().kind() {
+                ErrorKind::Step => self.refusal(table, it.into_error().to_string()),
+                _ => it,
+            })?;
+        }
+        self.restore(old, &rebuilt, Restoring::unwatched()).await?;
+
+        // Asked before too, so that an instance which is writing its rows is not fenced.
+        let producer = match &self.job.cluster {
+            None => rounds,
+            Some(_) if self.has_moved(&ends).await? => return Ok(false),
+            Some(_) => self.job.transactional_producer("manifest").await?,
+        };
+        if self.has_moved(&ends).await? {
+            return Ok(false);
+        }
+        self.write(&producer, new, old).await.map(|()| true)
+    }
+
+    async fn write(
+        &self,
+        producer: &Producer,
+        new: &mut Shards,
+        old: &mut Shards,
+    ) -> Result<(), Setback> {
+        let (job, mut manifest) = (&**self.job, self.wanted.clone());
+        let topic = manifest::topic(&job.id).ensure(&job.client).await?;
+        manifest.notes.get_or_insert_default().superseded.extend(self.superseded().await?);
+        let mut writes = manifest.records(&topic, job.client.now_ms())?;
+        if job.cluster.is_none() {
+            // The manifest ends the use of the group or of a cluster's topics for the job's position.
+            writes.extend(positions::encode_embedded(job, &job.resume().await?.unrecorded)?);
+        }
+        producer.transact(writes, None).await?;
+        for table in &self.tables {
+            let changed = publish::differences(producer, table, new, old).await?;
+            tracing::info!(target: PROGRESS, changed, "rebuilt the table `{}`", self.name(table));
+        }
+        manifest
+            .notes
+            .iter_mut()
+            .flat_map(|it| it.stores.values_mut())
+            .for_each(|it| it.is_unfilled = false);
+        producer.transact(manifest.records(&topic, job.client.now_ms())?, None).await?;
+        Ok(())
+    }
+
+    async fn restore(
+        &self,
+        shards: &mut Shards,
+        stores: &BTreeSet<usize>,
+        progress: Restoring<'_>,
+    ) -> Result<(), Setback> {
+        let changelogs = Vec::from_iter(stores.iter().map(|&it| self.job.changelogs[it].clone()));
+        restore(self.job, shards, (&changelogs, &(0..self.job.shards).collect()), progress).await
+    }
+
+    /// Where the topics end that a round or a rebuild would write to.
+    async fn ends(&self) -> Result<Offsets, Error> {
+        let positions = self.job.cluster.iter().map(|it| &it.positions).chain(&self.job.positions);
+        let topics = self.job.changelogs.iter().chain(positions);
+        true_ends(&self.job.client, &Vec::from_iter(topics.flat_map(|it| it.partitions.clone())))
+            .await
+    }
+
+    async fn has_moved(&self, ends: &Offsets) -> Result<bool, Error> {
+        let Deployment { client, id, cluster, .. } = &**self.job;
+        let own_id = cluster.as_ref().map(|it| &it.instance).and_then(Instance::static_id);
+        Ok(self.ends().await? != *ends
+            || Manifest::read(client, id).await?.as_ref() != Some(self.stored)
+            || (!self.stored.cluster_topics.is_empty() && has_members(client, id, own_id).await?))
+    }
+
+    /// What is on its way to the tables between instances.
+    async fn superseded(&self) -> Result<Vec<Superseded>, Error> {
+        let (all, mut superseded) = (self.job.plan.shuffles(), Vec::new());
+        let leads_there =
+            |&it: &usize| self.tables.iter().any(|table| table.has_step(all[it].step));
+        let shuffles = Vec::from_iter((0..all.len()).filter(leads_there));
+        let topics: Vec<&JobTopic> =
+            self.job.cluster.iter().flat_map(|it| &it.repartitions).collect();
+        for topic in topics {
+            let ends = true_ends(&self.job.client, &topic.partitions).await?;
+            superseded.push(Superseded {
+                topic: topic.name().into(),
+                incarnation: topic.incarnation,
+                shuffles: shuffles.clone(),
+                ends: topic.partitions.iter().map(|at| ends.get(at).unwrap_or(0)).collect(),
+            });
+        }
+        Ok(superseded)
+    }
+
+    fn name(&self, table: &Derivation) -> &str {
+        &self.job.plan.stores()[table.store].name
+    }
+
+    fn refusal(&self, table: &Derivation, why: String) -> Setback {
+        let message = format!("job `{}` cannot rebuild `{}`: {why}", self.job.id, self.name(table));
+        Setback::Fatal(Error::new(ErrorKind::Incompatible, message))
+    }
+}

@@ -1,0 +1,50 @@
+//! The second record of a job's manifest, which format 1 did not have.
+
+use std::collections::BTreeMap;
+
+use semel_operators::engine::InputUse;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Superseded;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Notes {
+    /// By topic. It is empty until the job has run.
+    pub uses: Vec<(String, InputUse)>,
+    /// The inputs that deploys have removed, each with the offsets to go on from if it comes back.
+    pub removed: Vec<Input>,
+    /// The incarnation that each input had when the job's state began to be made from it.
+    pub first_read: BTreeMap<String, u128>,
+    /// By changelog.
+    pub stores: BTreeMap<String, StoreNotes>,
+    /// How many rebuilds of tables have begun.
+    pub rebuilds: u32,
+    pub superseded: Vec<Superseded>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub topic: String,
+    /// How many it had when the job first read it; 0 until that is known. In a cluster it is
+    /// [`ONE_READER`](super::manifest::ONE_READER) while the topic is joined with a table.
+    pub first_partitions: u32,
+    /// The topic's incarnation, and each partition's offset and metadata, as a reset or an import set
+    /// them. The group has them too, but on Kafka they may expire before a round moves them.
+    pub first_offsets: Option<(u128, Vec<(i64, String)>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoreNotes {
+    /// The fingerprint of the type that all its values were last found to fit.
+    pub type_print: u64,
+    /// The reasons for which it has been rebuilt.
+    pub rebuilt_for: Vec<String>,
+    /// Whether it must be rebuilt before the job runs. Its changelog may hold part of an earlier try.
+    pub is_unfilled: bool,
+}
+
+impl Notes {
+    pub fn has_unfilled(&self) -> bool {
+        self.stores.values().any(|store| store.is_unfilled)
+    }
+}

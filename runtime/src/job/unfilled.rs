@@ -1,0 +1,73 @@
+//! Decides which tables a start must rebuild.
+
+use std::collections::BTreeSet;
+
+use semel_operators::engine::{Behind, Plan};
+
+use super::manifest::{Manifest, Store};
+use super::notes::StoreNotes;
+
+/// One of the plan's stores, as earlier runs have left it.
+pub(super) struct Earlier<'a> {
+    /// `None` if it is new.
+    pub store: Option<&'a Store>,
+    pub notes: StoreNotes,
+    /// Unset if it is a part of a table, and holds values that its type cannot read.
+    pub is_readable: bool,
+}
+
+/// Each store's notes, with the tables that must be rebuilt marked as unfilled.
+pub(super) fn mark(
+    plan: &Plan,
+    stored: &Manifest,
+    earlier: &[Earlier<'_>],
+    differences: &mut Vec<String>,
+) -> Vec<StoreNotes> {
+    let (has_run, mut marked) = (stored.shards.is_some(), Vec::<StoreNotes>::new());
+    let removed = stored.notes.iter().flat_map(|notes| &notes.removed);
+    let read = BTreeSet::from_iter(stored.inputs.iter().chain(removed).map(|it| &*it.topic));
+    for (index, spec) in plan.stores().iter().enumerate() {
+        let (old, mut notes) = (earlier[index].store, earlier[index].notes.clone());
+        for reason in new_reasons(plan, &spec.name, &earlier[index].notes) {
+            notes.rebuilt_for.push(reason.into());
+            notes.is_unfilled = has_run;
+        }
+        match plan.derivation(index) {
+            Err(why) if notes.is_unfilled => differences
+                .push(format!("the rebuild of `{}` was cut short, and now {why}", spec.name)),
+            Err(_) => {}
+            Ok(table) => {
+                let is_lacking =
+                    |&it: &usize| earlier[it].store.is_none() || !earlier[it].is_readable;
+                // What its rows have put in would be in the old unit.
+                let is_upgraded =
+                    table.stores.len() > 1 && old.is_some_and(|it| it.version < spec.version());
+                notes.is_unfilled |= match &table.behind {
+                    Behind::Tables(sources) => {
+                        sources.iter().any(|&source| marked[source].is_unfilled)
+                            || (sources.iter().any(|&source| earlier[source].store.is_some())
+                                && (is_upgraded || table.stores.iter().any(is_lacking)))
+                    }
+                    Behind::Topic(input) => {
+                        has_run
+                            && old.is_none()
+                            && table.keeps_rows
+                            && read.contains(&*plan.inputs()[*input].name)
+                    }
+                };
+            }
+        }
+        marked.push(notes);
+    }
+    marked
+}
+
+/// The reasons for which the plan asks to rebuild a store, and for which that has not been done.
+pub(super) fn new_reasons<'a>(
+    plan: &'a Plan,
+    store: &'a str,
+    notes: &'a StoreNotes,
+) -> impl Iterator<Item = &'a str> {
+    let declared = plan.changes().rebuilds.iter().filter(move |(name, _)| name == store);
+    declared.filter(|(_, reason)| !notes.rebuilt_for.contains(reason)).map(|(_, it)| &**it)
+}
