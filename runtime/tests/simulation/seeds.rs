@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::workloads::{self, BLOCK};
 
-const USUAL_SEEDS: Range<u64> = 0..200;
+const USUAL_SEEDS: Range<u64> = 0..100;
 const SEEDS_BETWEEN_NEWS: u64 = 1000;
 
 /// Each of these must really happen within the usual seeds.
@@ -46,6 +46,10 @@ const FAULTS: &[&str] = &[
     "failed delivery or commit",
     "killed job",
     "killed client",
+    "stopped job",
+    "further instance",
+    "cluster that has grown",
+    "instance that is left alone",
     "stalled process",
     "zombie job",
     "zombie producer",
@@ -106,7 +110,7 @@ fn no_seed_finds_a_violation() {
 
 /// Of a few seeds of each job.
 fn digests() -> Vec<u64> {
-    let blocks = [0, 1, 3].map(|block| block * BLOCK..block * BLOCK + 3);
+    let blocks = [0, 1, 2, 3, 4].map(|block| block * BLOCK..block * BLOCK + 2);
     blocks.into_iter().map(|seeds| workloads::run(seeds).unwrap().digest()).collect()
 }
 

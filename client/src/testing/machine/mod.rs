@@ -48,6 +48,8 @@ struct Shared {
     work: Notify,
     /// Tells of each write that reaches the broker, and of each fault of the disk.
     activity: Notify,
+    /// Tells of each request to join or leave a group, or for a share of it.
+    rebalancing: Notify,
 }
 
 struct State {
@@ -103,8 +105,9 @@ impl Machine {
             trace: Trace::new(),
         };
         let (clock, state) = (Arc::new(JumpingClock::new()), Mutex::new(state));
-        let (work, activity) = Default::default();
-        let machine = Self(Arc::new(Shared { settings, clock, state, work, activity }));
+        let (work, activity, rebalancing) = Default::default();
+        let machine =
+            Self(Arc::new(Shared { settings, clock, state, work, activity, rebalancing }));
         tokio::spawn(machine.clone().run_flusher());
         machine
     }
@@ -117,6 +120,11 @@ impl Machine {
     /// Waits for the next write that reaches the broker, or the next fault of the disk.
     pub async fn activity(&self) {
         self.0.activity.notified().await;
+    }
+
+    /// Waits for the next request that is part of a group's rebalance.
+    pub async fn rebalancing(&self) {
+        self.0.rebalancing.notified().await;
     }
 
     /// From now on this share of requests, from 0 to 1, is lost, repeated, delayed or refused.
@@ -187,6 +195,9 @@ impl Machine {
         }
         if matches!(target, Target::Write | Target::Commit | Target::Abort | Target::Init) {
             self.0.activity.notify_waiters();
+        }
+        if target == Target::Group {
+            self.0.rebalancing.notify_waiters();
         }
         let machine = self.clone();
         Box::pin(async move {

@@ -20,6 +20,8 @@ pub struct MachineSettings {
     pub compaction_memory: Option<usize>,
     /// As the broker's setting.
     pub min_compaction_bytes: Option<u64>,
+    /// Replaces the session timeout that a group's members ask for.
+    pub session_timeout: Option<Duration>,
     /// What topics are created with.
     pub topics: Vec<TopicSetting>,
 }
@@ -49,6 +51,9 @@ impl MachineSettings {
     }
 
     pub(super) fn amend(&self, request: &mut Request) {
+        if let (Request::JoinGroup(join), Some(timeout)) = (&mut *request, self.session_timeout) {
+            join.session_timeout = timeout;
+        }
         let Request::CreateTopic(create) = request else { return };
         for TopicSetting { topic, name, value } in &self.topics {
             if topic.as_deref().is_none_or(|topic| topic == &*create.name) {

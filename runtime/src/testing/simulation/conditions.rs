@@ -8,26 +8,43 @@ use fastrand::Rng;
 use semel_client::testing::machine::{MachineSettings, TopicSetting};
 
 use super::script::Script;
+use super::world::Scenario;
 use crate::Runtime;
 
 const MINUTE_MS: i64 = 60_000;
 const DAY_MS: i64 = 24 * 60 * MINUTE_MS;
 
+/// Most go from a lone instance to several and back, since a lone one may work in another way.
+const CLUSTER_SIZES: [&[usize]; 12] = [
+    &[1],
+    &[1],
+    &[2],
+    &[3],
+    &[1, 2],
+    &[1, 2],
+    &[2, 1],
+    &[3, 1],
+    &[1, 2, 1],
+    &[1, 2, 1],
+    &[2, 1, 2],
+    &[1, 2, 1, 3],
+];
+
 #[derive(Debug)]
 pub(super) struct Conditions {
     pub machine: MachineSettings,
-    shards: u32,
+    pub shards: u32,
     round_bytes: usize,
     round_interval: Duration,
-    /// With any, the job runs as a cluster of this many.
-    pub cluster_instances: Option<usize>,
+    /// With any, the job runs as a cluster, which has these numbers of instances in turn.
+    pub cluster_sizes: &'static [usize],
     /// The most input records in one transaction.
     pub chunk_records: usize,
     /// The longest pause of a client between two things that it does.
     pub pace_ms: u64,
     /// The kinds that can happen in this run. A run that lacks most gets deep into the rest.
     pub mishaps: Vec<Mishap>,
-    pub mishap_count: u32,
+    pub mishap_count: usize,
     pub request_fault_share: f64,
     /// How far the clock may be from true time, either way.
     pub clock_error_ms: i64,
@@ -42,7 +59,7 @@ impl Conditions {
             shards: 2,
             round_bytes: 16 << 20,
             round_interval: Duration::ZERO,
-            cluster_instances: None,
+            cluster_sizes: &[],
             chunk_records: usize::MAX,
             pace_ms: 0,
             mishaps: Vec::new(),
@@ -54,12 +71,14 @@ impl Conditions {
     }
 
     /// Sizes follow the input's, so that a large input costs no more rounds than a small one.
-    pub fn choose(rng: &mut Rng, script: &Script, is_thorough: bool) -> Self {
-        // A cluster costs as much as six other runs.
-        let cluster_instances = (is_thorough && rng.u8(..32) == 0).then(|| rng.usize(1..=3));
+    pub fn choose(rng: &mut Rng, scenario: &Scenario) -> Self {
+        let &Scenario { ref script, is_thorough, cluster_percent, .. } = scenario;
+        let is_cluster = rng.u8(..100) < cluster_percent;
+        let cluster_sizes =
+            if is_cluster { CLUSTER_SIZES[rng.usize(..CLUSTER_SIZES.len())] } else { &[] };
         let mut machine = choose_machine(rng, script);
         // A restore holds the tombstones, except in a cluster, which counts on their being kept.
-        let tombstones_ms = if cluster_instances.is_some() { DAY_MS } else { rng.i64(0..100) };
+        let tombstones_ms = if is_cluster { DAY_MS } else { rng.i64(0..100) };
         machine.topics.push(setting(None, "delete.retention.ms", tombstones_ms));
         if is_thorough && rng.bool() {
             // Only the job's hold keeps its input.
@@ -71,17 +90,18 @@ impl Conditions {
         mishaps.push(Mishap::ALL[rng.usize(..Mishap::ALL.len())]);
         Self {
             machine,
-            shards: rng.u32(1..=3),
+            shards: rng.u32(if cluster_sizes.len() > 1 { 2 } else { 1 }..=3),
             round_bytes: (script.bytes() / spread(rng, 1..=32) as usize).clamp(1, 16 << 20),
             round_interval: Duration::from_millis(if rng.u8(..4) == 0 { rng.u64(..20) } else { 0 }),
-            cluster_instances,
+            cluster_sizes,
             chunk_records: (script.records.len() / rng.usize(1..8)).max(1),
             pace_ms: spread(rng, 1..=30),
             mishaps,
-            mishap_count: rng.u32(2..9),
+            mishap_count: rng.usize(if is_cluster { 1..5 } else { 2..9 }),
             request_fault_share: [0.0, 0.0, 0.02, 0.1, 0.25][rng.usize(..5)],
             clock_error_ms: if is_thorough { 8 * 60 * MINUTE_MS } else { MINUTE_MS },
-            has_bystanders: is_thorough,
+            // They test the broker, which the other runs do at less cost.
+            has_bystanders: is_thorough && !is_cluster,
         }
     }
 
@@ -89,8 +109,12 @@ impl Conditions {
         self.mishaps.is_empty()
     }
 
+    pub fn is_cluster(&self) -> bool {
+        !self.cluster_sizes.is_empty()
+    }
+
     pub fn apply(&self, runtime: Runtime) -> Runtime {
-        let runtime = if self.cluster_instances.is_some() { runtime.as_cluster() } else { runtime };
+        let runtime = if self.is_cluster() { runtime.as_cluster() } else { runtime };
         runtime
             .shards(self.shards)
             .max_round_bytes(self.round_bytes)
@@ -109,6 +133,8 @@ fn choose_machine(rng: &mut Rng, script: &Script) -> MachineSettings {
         cleaning_interval: Some(Duration::from_millis(spread(rng, 10..=1000))),
         compaction_memory: Some(spread(rng, 256..=16 << 10).max(least_bytes * 8) as usize),
         min_compaction_bytes: Some(spread(rng, 256..=4 << 10).max(least_bytes)),
+        // A short one lets a stall end it, and spares the run a long wait for a dead instance.
+        session_timeout: (rng.u8(..8) > 0).then(|| Duration::from_millis(rng.u64(1_200..2_500))),
         topics: vec![setting(None, "segment.bytes", segment_bytes)],
     }
 }

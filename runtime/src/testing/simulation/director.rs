@@ -19,7 +19,8 @@ pub(super) async fn feed(world: &World<'_>, client: &Client) -> Result<(), Error
     let mut fed = committed.map_or(world.fed.get(), |count| count as usize);
     loop {
         world.set(&world.fed, fed.max(world.fed.get()));
-        let released = world.until(|| Some(world.released.get()).filter(|&it| it > fed)).await;
+        let released = || world.released.get().min(world.held_from.get());
+        let released = world.until(|| Some(released()).filter(|&it| it > fed)).await;
         let most = (released - fed).min(world.conditions.chunk_records);
         let count = if world.conditions.is_clean() { most } else { world.pick(1..most + 1) };
         producer.begin_transaction()?;

@@ -1,14 +1,25 @@
 //! One process of the job.
 
 use std::any::Any;
+use std::cell::{Cell, OnceCell};
 use std::future::pending;
+use std::pin::pin;
+use std::time::Duration;
 
 use futures::FutureExt;
 use semel_client::Client;
+use tokio::time::timeout;
 
 use super::history::Event;
 use super::world::{Handles, JobTopics, World};
 use crate::{App, Error, ErrorKind, Runtime};
+
+/// What others can see of the process, and ask of it.
+#[derive(Default)]
+pub(super) struct Instance {
+    app: OnceCell<App>,
+    pub is_stopping: Cell<bool>,
+}
 
 /// A job that stops as in a crash when this is dropped.
 struct Mortal(App);
@@ -32,27 +43,46 @@ pub(super) async fn start(world: &World<'_>, client: &Client) -> Result<(App, Ha
     Ok((app, handles))
 }
 
-pub(super) async fn run(world: &World<'_>, client: &Client) -> Result<(), Error> {
-    let (app, handles) = start(world, client).await?;
-    let Mortal(app) = &Mortal(app);
-    // All in one task: tokio wakes the tasks that wait on one `watch` channel in a random order.
-    tokio::select! {
-        biased;
-        stopped = app.stopped() => stopped.and_then(|()| {
-            Err(Error::new(ErrorKind::Internal, "nobody asked for that, and it gave no error"))
-        }),
-        result = pursue_goals(world, app) => result,
-        result = query(world, app, &*handles) => result,
+impl Instance {
+    pub async fn run(&self, world: &World<'_>, client: &Client) -> Result<(), Error> {
+        let (app, handles) = start(world, client).await?;
+        let Mortal(app) = &Mortal(app);
+        self.app.get_or_init(|| app.clone());
+        // All in one task: tokio wakes the tasks that wait on one `watch` channel in a random order.
+        tokio::select! {
+            biased;
+            stopped = app.stopped() => stopped.and_then(|()| {
+                Err(Error::new(ErrorKind::Internal, "nobody asked for that, and it gave no error"))
+            }),
+            () = world.until(|| self.is_stopping.get().then_some(())) => stop(world, app).await,
+            result = pursue_goals(world, app) => result,
+            result = query(world, app, &*handles) => result,
+        }
+    }
+
+    /// How many shards it runs, unless it waits for its group or for a restore.
+    pub fn shards(&self) -> Option<usize> {
+        let meter = &self.app.get()?.deployment().meter;
+        meter.unready_phase().is_none().then(|| meter.read().standing.running)
+    }
+}
+
+async fn stop(world: &World<'_>, app: &App) -> Result<(), Error> {
+    let meets_faults = !world.is_calm.get();
+    match app.shutdown().await {
+        Err(error) if error.kind() == ErrorKind::TimedOut && meets_faults => Ok(()),
+        stopped => stopped,
     }
 }
 
 async fn pursue_goals(world: &World<'_>, app: &App) -> Result<(), Error> {
     loop {
         let goal = world.until(|| world.goal.get()).await;
-        if goal.finishes {
-            app.finish().await?
+        let work = async { if goal.finishes { app.finish().await } else { app.drain().await } };
+        if world.conditions.is_cluster() {
+            sparingly(world, work).await?
         } else {
-            app.drain().await?
+            work.await?
         }
         if world.goal.get() == Some(goal) {
             world.set(&world.goal, None);
@@ -60,11 +90,22 @@ async fn pursue_goals(world: &World<'_>, app: &App) -> Result<(), Error> {
     }
 }
 
+/// Holds up a wait that polls the broker while nothing is written. Its polls would be most of a run's cost.
+async fn sparingly<T>(world: &World<'_>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        if let Ok(result) = timeout(Duration::from_millis(10), &mut work).await {
+            return result;
+        }
+        _ = timeout(Duration::from_millis(400), world.machine.activity()).await;
+    }
+}
+
 /// Reads the mirrored store just when something is being written.
 async fn query(world: &World<'_>, app: &App, handles: &dyn Any) -> Result<(), Error> {
     let Some((_, read)) = &world.scenario.mirror else { return pending().await };
     // A cluster reads a whole changelog for each.
-    let odds = if world.conditions.cluster_instances.is_some() { 40 } else { 4 };
+    let odds = if world.conditions.is_cluster() { 40 } else { 4 };
     loop {
         world.machine.activity().await;
         if world.mischief(odds) {

@@ -12,6 +12,7 @@ mod readers;
 mod report;
 mod roles;
 mod run;
+mod scaler;
 mod script;
 mod world;
 mod writers;
@@ -101,6 +102,7 @@ impl<S: 'static> Simulation<S> {
             script: Default::default(),
             mirror: None,
             is_thorough: false,
+            cluster_percent: 0,
         };
         let (ignored, checks, mistake, state) = Default::default();
         Self { scenario, seeds: DEFAULT_SEEDS, ignored, checks, mistake, state }
@@ -189,11 +191,25 @@ impl<S: 'static> Simulation<S> {
         self
     }
 
-    /// Tests Semel as well as the job: adds producers and readers, runs the job as a cluster under some
-    /// seeds, and lets the clock jump by hours.
+    /// Tests Semel as well as the job: adds producers and readers, and lets the clock jump by hours.
     #[doc(hidden)]
     pub fn thorough(mut self) -> Self {
         self.scenario.is_thorough = true;
+        self
+    }
+
+    /// Runs the job as a cluster under this percentage of the seeds. In most of those, instances join and
+    /// leave while the input arrives.
+    #[doc(hidden)]
+    pub fn clusters(mut self, percent: u8) -> Self {
+        self.scenario.cluster_percent = percent;
+        self
+    }
+
+    /// Sends all the input so far as one call would, in the order of its timestamps, whatever its topics.
+    #[doc(hidden)]
+    pub fn interleaved(mut self) -> Self {
+        self.scenario.script.interleave();
         self
     }
 

@@ -26,7 +26,17 @@ impl Nemesis<'_> {
     pub async fn haunt(&self) {
         let (world, conditions) = (self.world, &self.world.conditions);
         world.machine.disturb_requests(conditions.request_fault_share);
-        for _ in 0..conditions.mishap_count {
+        let (count, sizes) = (conditions.mishap_count, conditions.cluster_sizes.len().max(1));
+        let mut turns: Vec<_> = (0..count).map(|_| world.pick(0..sizes)).collect();
+        turns.sort_unstable();
+        for turn in turns {
+            // Otherwise all would be over before a cluster's first change.
+            if world.resizes.get() < turn {
+                world.machine.disturb_requests(0.0);
+                let resized = world.until(|| (world.resizes.get() >= turn).then_some(()));
+                _ = timeout(QUIET * 4, resized).await;
+                world.machine.disturb_requests(conditions.request_fault_share);
+            }
             let writes = async {
                 for _ in 0..world.pick(1..if conditions.has_bystanders { 6 } else { 3 }) {
                     world.machine.activity().await;
@@ -133,7 +143,7 @@ impl Nemesis<'_> {
         if machine.condition() == Condition::Down {
             // The built-in broker is usually in the job's process.
             if !world.one_in(3) {
-                let jobs = self.roles.iter().filter(|role| role.part == Part::Job);
+                let jobs = self.roles.iter().filter(|role| role.is_running_job());
                 jobs.take(1).for_each(|job| world.set(&job.blow, Some(Blow::Kill)));
             }
             if world.one_in(4) {
@@ -187,7 +197,7 @@ impl Nemesis<'_> {
         let is_fit = |role: &&Role| match role.part {
             Part::Reader(_) => !matches!(blow, Blow::Zombie(_)),
             Part::Writer(_) => role.tasks_left.get() > 0,
-            Part::Job | Part::Feeder => true,
+            Part::Job | Part::Feeder => role.is_wanted.get(),
         };
         let fit: Vec<_> = self.roles.iter().filter(is_fit).collect();
         // The first is the job.

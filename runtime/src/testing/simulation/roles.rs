@@ -1,7 +1,7 @@
 //! Keeps a process in each role, as an orchestrator would: one that ends is replaced, and so is one that
 //! only seems dead.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,15 +11,18 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use semel_client::ErrorKind as ClientErrorKind;
 use semel_client::testing::machine::Process;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::history::Sees;
+use super::instance::Instance;
 use super::world::World;
-use super::{director, instance, readers, writers};
+use super::{director, readers, writers};
 use crate::{Error, ErrorKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long a zombie in a cluster lives after it has woken.
+const AFTERLIFE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
@@ -33,6 +36,8 @@ pub(super) enum Part {
 #[derive(Clone, Copy)]
 pub(super) enum Blow {
     Kill,
+    /// A job is asked to stop, and takes its time.
+    Stop,
     Stall(Duration),
     /// It stalls, and a successor starts meanwhile.
     Zombie(Duration),
@@ -43,6 +48,10 @@ pub(super) struct Role {
     pub blow: Cell<Option<Blow>>,
     /// How many more writes a writer has to get through.
     pub tasks_left: Cell<u32>,
+    /// Without this its process is stopped or killed, and not replaced.
+    pub is_wanted: Cell<bool>,
+    /// The latest process of a job.
+    pub instance: RefCell<Rc<Instance>>,
 }
 
 impl Part {
@@ -58,19 +67,30 @@ impl Part {
 
 impl Role {
     pub fn cast(world: &World<'_>) -> Vec<Self> {
-        let mut parts = vec![Part::Job; world.conditions.cluster_instances.unwrap_or(1)];
+        let sizes = world.conditions.cluster_sizes;
+        let mut parts = vec![Part::Job; sizes.iter().copied().max().unwrap_or(1)];
         parts.extend([Part::Feeder, Part::Reader(Sees::Committed)]);
         if world.conditions.has_bystanders {
             parts.extend(world.one_in(2).then_some(Part::Reader(Sees::Everything)));
             let protocols = writers::Protocol::ALL.into_iter().filter(|_| world.one_in(2));
             parts.extend(protocols.map(Part::Writer));
         }
-        let role = |part| {
+        let role = |(index, part)| {
             let most = 3 + world.scenario.script.records.len() / 6;
             let tasks = if matches!(part, Part::Writer(_)) { world.pick(1..most) } else { 0 };
-            Self { part, blow: Cell::new(None), tasks_left: Cell::new(tasks as u32) }
+            Self {
+                part,
+                blow: Cell::new(None),
+                tasks_left: Cell::new(tasks as u32),
+                is_wanted: Cell::new(part != Part::Job || index < *sizes.first().unwrap_or(&1)),
+                instance: RefCell::default(),
+            }
         };
-        parts.into_iter().map(role).collect()
+        parts.into_iter().enumerate().map(role).collect()
+    }
+
+    pub fn is_running_job(&self) -> bool {
+        self.part == Part::Job && self.is_wanted.get()
     }
 
     /// Never ends; dropping it kills the role's processes.
@@ -78,11 +98,21 @@ impl Role {
         let (mut zombies, mut pause) = (FuturesUnordered::new(), FIRST_PAUSE);
         let (mut wait, is_job) = (Duration::ZERO, self.part == Part::Job);
         loop {
+            while !self.is_wanted.get() {
+                tokio::select! {
+                    biased;
+                    () = world.until(|| self.is_wanted.get().then_some(())) => self.blow.set(None),
+                    Some(()) = zombies.next() => {}
+                }
+            }
             let process = Rc::new(world.machine.process());
             let mut running = self.play(world, process.clone(), wait);
             loop {
                 let blow = tokio::select! {
                     biased;
+                    () = world.until(|| (!self.is_wanted.get()).then_some(())) => {
+                        if world.one_in(2) { Blow::Stop } else { Blow::Kill }
+                    }
                     blow = world.until(|| self.blow.take()) => blow,
                     () = world.until(|| (is_job && world.ousts_zombies.get()).then_some(())) => {
                         zombies.clear();
@@ -100,6 +130,11 @@ impl Role {
                 match blow {
                     Blow::Kill if is_job => tell("killed job", ""),
                     Blow::Kill => tell("killed client", &format!("({})", self.part.name())),
+                    Blow::Stop => {
+                        tell("stopped job", "");
+                        world.set(&self.instance.borrow().is_stopping, true);
+                        zombies.push(running);
+                    }
                     Blow::Stall(time) => {
                         tell("stalled process", &format!("({}) for {time:?}", self.part.name()));
                         process.stall(time);
@@ -109,8 +144,13 @@ impl Role {
                         let kind = if is_job { "zombie job" } else { "zombie producer" };
                         tell(kind, &format!("for {time:?}"));
                         process.stall(time);
+                        if is_job && world.conditions.is_cluster() {
+                            // It joins again, and would keep the cluster from its size for good.
+                            running = timeout(time + AFTERLIFE, running).map(drop).boxed_local();
+                        } else {
+                            world.has_had_zombie_job.update(|had| had || is_job);
+                        }
                         zombies.push(running);
-                        world.has_had_zombie_job.update(|had| had || is_job);
                     }
                 }
                 (wait, pause) = (Duration::ZERO, FIRST_PAUSE);
@@ -119,22 +159,28 @@ impl Role {
         }
     }
 
-    /// One process's life, which ends only with an error.
+    /// One process's life, which ends only with an error or a stop.
     fn play<'a>(
         &'a self,
         world: &'a World<'_>,
         process: Rc<Process>,
         wait: Duration,
     ) -> LocalBoxFuture<'a, ()> {
+        let instance = Rc::<Instance>::default();
+        self.instance.replace(instance.clone());
         let life = async move {
             sleep(wait).await;
             let result = match self.part {
-                Part::Job => instance::run(world, process.client()).await,
+                Part::Job => instance.run(world, process.client()).await,
                 Part::Feeder => director::feed(world, process.client()).await,
                 Part::Reader(sees) => readers::follow(world, process.client(), sees).await,
                 Part::Writer(protocol) => protocol.write(world, &process, &self.tasks_left).await,
             };
-            let Err(error) = result else { return pending().await };
+            let error = match result {
+                Ok(()) if self.part == Part::Job => return,
+                Ok(()) => pending().await,
+                Err(error) => error,
+            };
             let problem = format!("{} stopped: {error}", self.part.name());
             // A long step of the script lets the feeder's transactional id expire.
             let has_expired = self.part == Part::Feeder && error.kind() == ErrorKind::Fenced;

@@ -19,7 +19,7 @@ use super::report::panic_text;
 use super::roles::Role;
 use super::script::FEEDER;
 use super::world::{Scenario, World};
-use super::{checker, instance, readers, writers};
+use super::{checker, instance, readers, scaler, writers};
 use crate::Error;
 
 /// How long the work may take once the faults have stopped, on the simulated clock. A user's calls may
@@ -52,7 +52,7 @@ impl Drop for SeededThread {
 impl Run {
     pub fn with_faults(scenario: &Scenario, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let conditions = Conditions::choose(&mut rng, &scenario.script, scenario.is_thorough);
+        let conditions = Conditions::choose(&mut rng, scenario);
         Self::under(scenario, conditions, rng)
     }
 
@@ -87,6 +87,9 @@ impl Run {
 
 async fn live(world: &World<'_>) -> Result<Remains, String> {
     let roles = Role::cast(world);
+    if world.conditions.is_cluster() {
+        world.count("run as a cluster");
+    }
     let nemesis = Nemesis { world, roles: &roles };
     nemesis.boot();
     if let Some(problem) = world.problem.get() {
@@ -121,7 +124,7 @@ async fn create_topics(world: &World<'_>) -> Result<(), Error> {
 async fn work(world: &World<'_>, nemesis: &Nemesis<'_>) -> Result<(), String> {
     let (script, is_done) = (&world.scenario.script, Cell::new(false));
     let progress = async {
-        script.direct(world).await;
+        tokio::join!(biased; script.direct(world), scaler::resize(world, nemesis.roles));
         let are_done = || nemesis.roles.iter().all(|role| role.tasks_left.get() == 0);
         world.until(|| are_done().then_some(())).await;
         world.set(&is_done, true);
@@ -145,7 +148,7 @@ async fn recover(world: &World<'_>) -> Result<(Remains, Option<Mirrored>), Error
     let process = world.machine.process();
     let (app, handles) = instance::start(world, process.client()).await?;
     // If offsets were lost, this writes their output again. A cluster would first wait out its dead members.
-    if world.conditions.cluster_instances.is_none() {
+    if !world.conditions.is_cluster() {
         app.drain().await?;
     }
     let logs = readers::read_logs(world, process.client()).await?;

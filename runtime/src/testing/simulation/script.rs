@@ -64,6 +64,12 @@ impl Script {
         Ok(())
     }
 
+    pub fn interleave(&mut self) {
+        assert!(self.steps.iter().all(|step| matches!(step, Step::FeedUpTo(_))), "only input");
+        self.records.sort_by_key(|record| record.timestamp_ms);
+        self.steps = vec![Step::FeedUpTo(self.records.len())];
+    }
+
     pub fn advance(&mut self, time: Duration) {
         self.duration += time;
         self.steps.push(Step::Advance(time));

@@ -30,6 +30,7 @@ pub(super) struct Scenario {
     /// A topic that gets each change of a store, and how to read that store as such records.
     pub mirror: Option<(String, Box<ReadEntries>)>,
     pub is_thorough: bool,
+    pub cluster_percent: u8,
 }
 
 /// The job is to drain or to finish.
@@ -56,6 +57,10 @@ pub(super) struct World<'a> {
     /// How many of the script's records may be fed, and how many are known to have been.
     pub released: Cell<usize>,
     pub fed: Cell<usize>,
+    /// The scaler holds back the records from this one on, to have them meet its changes.
+    pub held_from: Cell<usize>,
+    /// How many of the cluster's sizes have had their turn before the present one.
+    pub resizes: Cell<usize>,
     pub goal: Cell<Option<Goal>>,
     pub has_had_zombie_job: Cell<bool>,
     /// The job's processes are to give way to a single new one.
@@ -78,12 +83,14 @@ impl<'a> World<'a> {
             scenario,
             machine: Machine::new(rng.u64(..), conditions.machine.clone()),
             is_calm: Cell::new(conditions.is_clean()),
+            held_from: Cell::new(if conditions.cluster_sizes.len() > 1 { 0 } else { usize::MAX }),
             conditions,
             rng: RefCell::new(rng),
             history: RefCell::default(),
             job_topics: OnceCell::new(),
             released: Cell::new(0),
             fed: Cell::new(0),
+            resizes: Cell::new(0),
             goal: Cell::new(None),
             has_had_zombie_job: Cell::new(false),
             ousts_zombies: Cell::new(false),
