@@ -25,6 +25,8 @@ pub struct Derivation {
     pub stores: Vec<usize>,
     /// Whether any step takes its changes.
     pub is_read: bool,
+    /// Whether any step takes its value after every record.
+    pub tells_each: bool,
     /// Whether it keeps each key's latest row, so that a record which comes twice does no harm.
     pub keeps_rows: bool,
     steps: Vec<bool>,
@@ -78,10 +80,26 @@ impl Plan {
         };
         let is_its = |name: &str| name.split('.').next() == Some(&*spec.name);
         let stores = (0..self.stores.len()).filter(|&it| is_its(&self.stores[it].name)).collect();
-        let mut changes = graph.nodes[step].changes.iter().flatten();
-        let is_read = changes.any(|&edge| graph.edges[edge].readers > 0);
+        let [latest, each] = graph.nodes[step].changes.unwrap_or_default();
+        let [tells_latest, tells_each] = [latest, each].map(|edge| graph.edges[edge].readers > 0);
+        if let Some(timed) = self.timed_step_after(each) {
+            let name = self.step_name(timed);
+            return Err(format!("`{name}` would take its new rows for events of today"));
+        }
+        let is_read = tells_latest || tells_each;
         let keeps_rows = matches!(&*spec.kind, "table" | "lookup table");
-        Ok(Derivation { behind, step, store, stores, is_read, keeps_rows, steps })
+        Ok(Derivation { behind, step, store, stores, is_read, tells_each, keeps_rows, steps })
+    }
+
+    /// The first step with event timers that the values of an edge reach.
+    fn timed_step_after(&self, first: usize) -> Option<usize> {
+        let (graph, mut is_reached) = (&self.graph, vec![false; self.steps()]);
+        for &(edge, reader) in &graph.readings {
+            let is_fed = edge == first || graph.edges[edge].writer.is_some_and(|it| is_reached[it]);
+            is_reached[reader] |= is_fed;
+        }
+        let has_timers = |step: usize| graph.calls.iter().all(|call| call.step != step);
+        (0..self.steps()).find(|&it| is_reached[it] && self.clocks(it).is_some() && has_timers(it))
     }
 
     /// The index of a store.

@@ -107,6 +107,14 @@ enum Probe<'p, 'a> {
 }
 
 impl Probe<'_, '_> {
+    /// Two types may ask for the same, and accept different values.
+    fn read<'de, S: DeserializeSeed<'de>>(mut self, seed: S) -> Result<S::Value, Error> {
+        if let Self::Along(path) = &mut self {
+            type_name::<S>().hash(path.hasher);
+        }
+        seed.deserialize(self)
+    }
+
     /// The way that the path takes, if this is on it, and the probe for what lies there.
     fn enter<V>(self, asked: impl Hash, ways: usize) -> Result<(Option<usize>, Self), Error> {
         match self {
@@ -257,7 +265,7 @@ impl<'de> SeqAccess<'de> for Parts<'_, '_> {
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
         let Some(fewer) = self.made_up.checked_sub(1) else {
-            return self.last.take().map(|probe| seed.deserialize(probe)).transpose();
+            return self.last.take().map(|probe| probe.read(seed)).transpose();
         };
         self.made_up = fewer;
         seed.deserialize(Probe::Beside(self.depth))
@@ -295,7 +303,7 @@ impl<'de> MapAccess<'de> for Named<'_, '_> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self.1.take().ok_or_else(|| Error::custom(""))?)
+        self.1.take().ok_or_else(|| Error::custom(""))?.read(seed)
     }
 }
 
@@ -320,7 +328,7 @@ impl<'de> VariantAccess<'de> for Probe<'_, '_> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self)
+        self.read(seed)
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {

@@ -161,7 +161,7 @@ impl Job {
     /// Makes a table again from the tables or the topic behind it, so that a closure which has been
     /// fixed applies to old rows too. The tables that follow it are rebuilt with it.
     ///
-    /// That happens once for each `reason`, when the job starts and before it reads more input. The table
+    /// That happens at the first start with this `reason`, before the job reads more input. The table
     /// then passes on the rows that have changed. The line may stay.
     ///
     /// ```

@@ -46,7 +46,10 @@ pub(super) async fn carry_over(
     let notes = manifest.notes.get_or_insert_default();
     (notes.uses, notes.removed) = (uses, removed);
     for input in inputs {
-        notes.first_read.entry(input.name().into()).or_insert(input.incarnation);
+        let is_unknown =
+            stored.is_some_and(|it| it.follows_group() && it.was_placed_in(input.name()));
+        let first_read = if is_unknown { 0 } else { input.incarnation };
+        notes.first_read.entry(input.name().into()).or_insert(first_read);
     }
     Ok(())
 }

@@ -78,6 +78,11 @@ impl Manifest {
         self.notes.as_ref()?.uses.iter().find(|(name, _)| name == topic).map(|&(_, it)| it)
     }
 
+    /// Whether a reset or an import has set its offsets in an input. Format 1 does not say which.
+    pub fn was_placed_in(&self, topic: &str) -> bool {
+        self.inputs.iter().any(|input| input.topic == topic && input.first_offsets.is_some())
+    }
+
     pub fn notes_of(&self, store: &Store) -> Option<&StoreNotes> {
         self.notes.as_ref()?.stores.get(&store.changelog)
     }

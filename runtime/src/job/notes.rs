@@ -13,7 +13,7 @@ pub(crate) struct Notes {
     pub uses: Vec<(String, InputUse)>,
     /// The inputs that deploys have removed, each with the offsets to go on from if it comes back.
     pub removed: Vec<Input>,
-    /// The incarnation that each input had when the job's state began to be made from it.
+    /// The incarnation that each input had when the job's state began to be made from it; 0 if that is not known.
     pub first_read: BTreeMap<String, u128>,
     /// By changelog.
     pub stores: BTreeMap<String, StoreNotes>,
@@ -37,10 +37,14 @@ pub(crate) struct Input {
 pub(crate) struct StoreNotes {
     /// The fingerprint of the type that all its values were last found to fit.
     pub type_print: u64,
-    /// The reasons for which it has been rebuilt.
+    /// The reasons that the job gives for rebuilding it, and for which that has been done.
     pub rebuilt_for: Vec<String>,
     /// Whether it must be rebuilt before the job runs. Its changelog may hold part of an earlier try.
     pub is_unfilled: bool,
+    /// While it is unfilled, whether it is new, and so has no rows to lose.
+    pub is_new: bool,
+    /// While it is unfilled, whether its rows have been upgraded since they were passed on.
+    pub is_upgraded: bool,
 }
 
 impl Notes {

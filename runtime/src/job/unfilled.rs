@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use semel_operators::engine::{Behind, Plan};
+use semel_operators::engine::{Behind, InputUse, Plan};
 
 use super::manifest::{Manifest, Store};
 use super::notes::StoreNotes;
@@ -28,10 +28,11 @@ pub(super) fn mark(
     let read = BTreeSet::from_iter(stored.inputs.iter().chain(removed).map(|it| &*it.topic));
     for (index, spec) in plan.stores().iter().enumerate() {
         let (old, mut notes) = (earlier[index].store, earlier[index].notes.clone());
-        for reason in new_reasons(plan, &spec.name, &earlier[index].notes) {
-            notes.rebuilt_for.push(reason.into());
-            notes.is_unfilled = has_run;
-        }
+        notes.is_unfilled |= has_run && new_reasons(plan, &spec.name, &notes).next().is_some();
+        // A version without the line may have other closures, so one with it must rebuild again.
+        notes.rebuilt_for =
+            new_reasons(plan, &spec.name, &StoreNotes::default()).map(Into::into).collect();
+        let is_upgraded = old.is_some_and(|it| it.version < spec.version());
         match plan.derivation(index) {
             Err(why) if notes.is_unfilled => differences
                 .push(format!("the rebuild of `{}` was cut short, and now {why}", spec.name)),
@@ -40,8 +41,7 @@ pub(super) fn mark(
                 let is_lacking =
                     |&it: &usize| earlier[it].store.is_none() || !earlier[it].is_readable;
                 // What its rows have put in would be in the old unit.
-                let is_upgraded =
-                    table.stores.len() > 1 && old.is_some_and(|it| it.version < spec.version());
+                let is_upgraded = is_upgraded && table.stores.len() > 1;
                 notes.is_unfilled |= match &table.behind {
                     Behind::Tables(sources) => {
                         sources.iter().any(|&source| marked[source].is_unfilled)
@@ -49,14 +49,19 @@ pub(super) fn mark(
                                 && (is_upgraded || table.stores.iter().any(is_lacking)))
                     }
                     Behind::Topic(input) => {
-                        has_run
-                            && old.is_none()
+                        let topic = &*plan.inputs()[*input].name;
+                        // After a reset, a table's topic is read from where the reset said.
+                        let was_stream = stored.use_of(topic) == Some(InputUse::Stream);
+                        old.is_none()
                             && table.keeps_rows
-                            && read.contains(&*plan.inputs()[*input].name)
+                            && read.contains(topic)
+                            && (has_run || was_stream)
                     }
                 };
             }
         }
+        notes.is_new = notes.is_unfilled && (notes.is_new || old.is_none());
+        notes.is_upgraded = notes.is_unfilled && (notes.is_upgraded || is_upgraded);
         marked.push(notes);
     }
     marked

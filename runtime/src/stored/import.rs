@@ -266,7 +266,9 @@ fn renamed(job: &str, (head, mut notes): (&Head, Notes), old: &Manifest, shards:
     notes.stores = exported.iter().zip(new_names).filter_map(noted).collect();
     (notes.removed, notes.superseded) = Default::default();
     for input in &head.inputs {
-        notes.first_read.entry(input.name.clone()).or_insert(input.incarnation);
+        let first_read =
+            if head.manifest.was_placed_in(&input.name) { 0 } else { input.incarnation };
+        notes.first_read.entry(input.name.clone()).or_insert(first_read);
     }
     let (inputs, outputs) = (head.manifest.inputs.clone(), head.manifest.outputs.clone());
     Manifest {

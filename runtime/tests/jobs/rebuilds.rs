@@ -148,7 +148,7 @@ async fn a_rebuild_from_a_topic_that_has_lost_records_is_refused() {
     for partition in client.admin().describe_topic("rows").await.unwrap().topic_partitions() {
         client.admin().delete_records(&partition, None).await.unwrap();
     }
-    for (client, expected) in [(client, "were deleted"), (other, "is not the topic")] {
+    for (client, expected) in [(client, "were deleted"), (other, "may not be the topic")] {
         let error = inline(&client).start(&adding(100).0).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
         let (job, sums) = adding(1);
@@ -179,13 +179,13 @@ fn a_rebuild_that_cannot_be_right_is_refused_and_changes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rebuild_of_spilled_state_that_is_cut_short_is_finished_by_whichever_version_starts() {
-    let many = Vec::from_iter((0..5000i64).map(|row| (Text::from(row.to_string()), row)));
+    let many = Vec::from_iter((0..2200i64).map(|row| (Text::from(row.to_string()), row)));
     let group = |row: i64| (row % 251) as u8;
     for (commits, factor) in [(1, 1), (2, 1), (2, 100)] {
         let (client, faults, dir) =
             (Client::in_memory(), Faults::new(), tempfile::tempdir().unwrap());
         let runtime =
-            |client| inline(client).shards(2).state_dir(dir.path()).state_memory(64 << 10);
+            |client| inline(client).shards(2).state_dir(dir.path()).state_memory(128 << 10);
         let app = runtime(&client).start(&summing(1, group).0).await.unwrap();
         app.send_all(&rows(), many.clone()).await.unwrap();
         app.drain().await.unwrap();
@@ -203,11 +203,53 @@ async fn a_rebuild_of_spilled_state_that_is_cut_short_is_finished_by_whichever_v
 
         let (job, total) = summing(factor, group);
         let app = runtime(&client).start(&job).await.unwrap();
-        app.delete(&rows(), "4999".into()).await.unwrap();
+        app.delete(&rows(), "2199".into()).await.unwrap();
         app.drain().await.unwrap();
         let mut model = BTreeMap::new();
-        (0..4999).for_each(|row| *model.entry(group(row)).or_insert(0) += row * factor);
+        (0..2199).for_each(|row| *model.entry(group(row)).or_insert(0) += row * factor);
         assert_eq!(BTreeMap::from_iter(app.query(&total).entries().await.unwrap()), model);
         assert_eq!(BTreeMap::from_iter(app.read(&totals()).await.unwrap()), model);
     }
+}
+
+#[test]
+fn a_keys_newest_row_wins_whichever_partition_has_it() {
+    let job = Job::new("job");
+    job.read(&rows()).write(&Topic::text("copies"));
+    let mut test = TestDriver::start(&job).unwrap();
+    let row = |(ms, partition)| Input::new("a".into(), ms).partition(partition).timestamp_ms(ms);
+    test.send_all(&rows(), [(1, 0), (2, 3), (3, 1), (4, 0), (3, 2)].map(row)).unwrap();
+    let table = job.read_table("table", &rows());
+    test.restart_as(&job).unwrap();
+    assert_eq!(test.get(&table, "a").unwrap(), Some(4));
+}
+
+#[test]
+fn a_rebuild_is_done_again_after_a_rollback_and_passes_on_upgraded_rows() {
+    let (euros, (cents, total)) = (summing(1, |_| 0).0, summing(100, |_| 0));
+    cents.rebuild_store("total", "cents");
+    let mut test = with_rows(&euros, &[("a", 1)]);
+    test.restart_as(&cents).unwrap();
+    test.restart_as(&euros).unwrap();
+    test.send(&rows(), "b".into(), 2).unwrap();
+    test.restart_as(&cents).unwrap();
+    assert_eq!(test.get(&total, &0).unwrap(), Some(300));
+
+    test.read(&totals()).unwrap();
+    let (mills, _) = summing(1000, |_| 0);
+    mills.upgrade_store("total", |cents: i64| cents * 10);
+    test.restart_as(&mills).unwrap();
+    assert_eq!(test.read(&totals()).unwrap(), [(0, 3000)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_is_added_after_a_reset_gets_the_rows_from_before_it() {
+    let (client, job) = (Client::in_memory(), adding(1).0);
+    let app = inline(&client).start(&job).await.unwrap();
+    app.send(&rows(), "a".into(), 1).await.unwrap();
+    app.shutdown().await.unwrap();
+    StoredJob::reset(&client, "job", semel::StartFrom::Latest).await.unwrap();
+    let table = job.read_table("table", &rows());
+    let app = inline(&client).start(&job).await.unwrap();
+    assert_eq!(app.query(&table).get("a").await.unwrap(), Some(1));
 }

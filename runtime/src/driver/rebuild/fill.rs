@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use semel_client::{FetchedBatch, Offsets};
+use semel_client::Offsets;
 use semel_operators::engine::{Behind, Derivation, EncodedEntry, Held, Point, Times};
 
+use super::replay::Replay;
 use crate::driver::pass::{Pass, Passed};
 use crate::driver::shards::Shards;
 use crate::letter::OwnedRecord;
 use crate::shard::{Returned, RoundInputs, Setback};
-use crate::topics::{FETCH_WAIT, committed_from_start, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many entries of one shard are taken at a time.
 pub(super) const PAGE_ENTRIES: usize = 1024;
-/// About how much of a topic is taken at a time.
-const PASS_BYTES: usize = 256 << 10;
 
 /// `shards` must have the tables behind it, and nothing in its own stores. `read` is how far the job has read.
 pub(super) async fn fill(
@@ -95,25 +93,15 @@ async fn from_topic(
     read: &Offsets,
 ) -> Result<(), Setback> {
     let job = shards.job().clone();
-    let partitions = &job.inputs[input].partitions;
-    let mut consumer = job.client.consumer(committed_from_start().fetch_bytes(PASS_BYTES)).await?;
-    consumer.assign(partitions).await?;
+    let mut replay = Replay::start(&job.client, &job.inputs[input], read).await?;
     let (mut watermarks, mut left_out) = (BTreeMap::new(), 0);
-    loop {
-        let is_done = |at: &_| consumer.position(at) >= read.get(at);
-        let done = Vec::from_iter(partitions.iter().filter(|at| is_done(at)).cloned());
-        if done.len() == partitions.len() {
-            break;
-        }
-        consumer.pause(&done)?;
+    while let Some((parts, order)) = replay.next().await? {
         let (mut pass, mut inputs) = (pass(shards, table), RoundInputs::default());
-        for batch in consumer.poll_batches(FETCH_WAIT).await? {
-            let slot = batch.partition().partition() as usize;
-            let bytes =
-                batch.start()..position_of(&batch, read.get(batch.partition()).unwrap_or(0))?;
+        for span in inputs.add_merged(parts, order) {
+            let slot = span.partition().partition() as usize;
             let task = pass.tasks.entry(slot % job.shards as usize).or_default();
             task.watermarks.insert(slot, watermarks.get(&slot).copied().unwrap_or(i64::MIN));
-            task.spans.push((slot, input, inputs.add(batch, bytes, false)));
+            task.spans.push((slot, input, span));
         }
         let passed = run(shards, pass, inputs).await?;
         watermarks.extend(passed.watermarks);
@@ -127,19 +115,6 @@ async fn from_topic(
         tracing::warn!(left_out, "the table lacks the records that its steps fail on");
     }
     Ok(())
-}
-
-/// Where the first record at or after an offset lies, or else the batch's end.
-fn position_of(batch: &FetchedBatch, offset: i64) -> Result<usize, Error> {
-    if batch.next_offset() > offset {
-        for record in batch.records_from(batch.start()) {
-            let record = record.map_err(|error| unreadable(batch.partition(), error))?;
-            if record.offset >= offset {
-                return Ok(record.position);
-            }
-        }
-    }
-    Ok(batch.end())
 }
 
 fn pass(shards: &Shards, table: &Arc<Derivation>) -> Pass {

@@ -19,22 +19,22 @@ pub(super) async fn check(
 ) -> Result<Result<(), String>, Error> {
     let Behind::Topic(input) = table.behind else { return Ok(Ok(())) };
     let (client, topic) = (&job.client, &job.inputs[input]);
-    if had_rows {
-        let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
-        let starts =
-            client.consumer(committed_from_start()).await?.start_offsets(&topic.partitions).await?;
-        let loss = match first_read == Some(&topic.incarnation) {
-            true => loss(client, topic, &starts, table.keeps_rows).await?,
-            false => {
-                Some(format!("{} is not the topic that its rows were made from", topic.name()))
-            }
-        };
-        if let Some(loss) = loss {
+    let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
+    let consumer = client.consumer(committed_from_start()).await?;
+    let starts = consumer.start_offsets(&topic.partitions).await?;
+    let loss = match first_read == Some(&topic.incarnation) {
+        true => loss(client, topic, &starts, table.keeps_rows).await?,
+        false => Some(format!("{} may not be the topic that the job first read", topic.name())),
+    };
+    match loss {
+        Some(loss) if had_rows => {
             return Ok(Err(format!(
                 "{loss}, so it would lose what those records put in. To start it from what is left, \
                  give it a new name, and drop the old one"
             )));
         }
+        Some(loss) => tracing::warn!("{loss}, so a new table gets only what is left"),
+        None => {}
     }
     if !table.keeps_rows && has_letters_from(job, topic, read).await? {
         return Ok(Err(format!(

@@ -7,6 +7,7 @@
 mod fill;
 mod history;
 mod publish;
+mod replay;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,10 +22,11 @@ use super::shards::Shards;
 use crate::cluster::{Instance, Superseded};
 use crate::job::change::has_members;
 use crate::job::manifest::{self, Manifest};
+use crate::job::notes::StoreNotes;
 use crate::job::{Deployment, positions};
 use crate::meter::{PROGRESS, Restoring};
 use crate::shard::Setback;
-use crate::topics::{JobTopic, true_ends};
+use crate::topics::{JobTopic, Writes, true_ends};
 use crate::{Error, ErrorKind};
 
 /// It doubles, so that instances which start together do not keep fencing each other.
@@ -91,15 +93,7 @@ impl<'a> Rebuild<'a> {
         let ends = self.ends().await?;
         let sources = Vec::from_iter(self.job.sources().cloned());
         let read = positions::stored(client, id, self.stored, &sources).await?;
-        for table in &self.tables {
-            let had_rows = self
-                .stored
-                .stores
-                .iter()
-                .any(|it| it.changelog == self.wanted.stores[table.store].changelog);
-            let checked = history::check(self.job, self.wanted, table, had_rows, &read).await?;
-            checked.map_err(|why| self.refusal(table, why))?;
-        }
+        self.check_histories(&read).await?;
 
         let rebuilt = BTreeSet::from_iter(self.tables.iter().flat_map(|it| &it.stores).copied());
         let followed =
@@ -116,6 +110,9 @@ impl<'a> Rebuild<'a> {
                 _ => it,
             })?;
         }
+        // Retention may have taken records meanwhile.
+        self.check_histories(&read).await?;
+        let superseded = self.superseded(&read).await?;
         self.restore(old, &rebuilt, Restoring::unwatched()).await?;
 
         // Asked before too, so that an instance which is writing its rows is not fenced.
@@ -127,35 +124,61 @@ impl<'a> Rebuild<'a> {
         if self.has_moved(&ends).await? {
             return Ok(false);
         }
-        self.write(&producer, new, old).await.map(|()| true)
+        let manifest = self.mark(&producer, superseded).await?;
+        // An instance that was frozen can come back until it sees the mark.
+        if self.job.cluster.is_some() && self.is_in_use(&ends).await? {
+            return Ok(false);
+        }
+        self.write(&producer, manifest, (new, old)).await.map(|()| true)
     }
 
-    async fn write(
+    async fn check_histories(&self, read: &Offsets) -> Result<(), Setback> {
+        for table in &self.tables {
+            let had_rows = !self.notes(table).is_new;
+            let checked = history::check(self.job, self.wanted, table, had_rows, read).await?;
+            checked.map_err(|why| self.refusal(table, why))?;
+        }
+        Ok(())
+    }
+
+    /// Stores the manifest that says that the tables are unfilled.
+    async fn mark(
         &self,
         producer: &Producer,
-        new: &mut Shards,
-        old: &mut Shards,
-    ) -> Result<(), Setback> {
+        superseded: Vec<Superseded>,
+    ) -> Result<Manifest, Error> {
         let (job, mut manifest) = (&**self.job, self.wanted.clone());
-        let topic = manifest::topic(&job.id).ensure(&job.client).await?;
-        manifest.notes.get_or_insert_default().superseded.extend(self.superseded().await?);
-        let mut writes = manifest.records(&topic, job.client.now_ms())?;
+        manifest.notes.get_or_insert_default().superseded.extend(superseded);
+        let mut writes = self.records_of(&mut manifest).await?;
         if job.cluster.is_none() {
             // The manifest ends the use of the group or of a cluster's topics for the job's position.
             writes.extend(positions::encode_embedded(job, &job.resume().await?.unrecorded)?);
         }
         producer.transact(writes, None).await?;
+        Ok(manifest)
+    }
+
+    async fn write(
+        &self,
+        producer: &Producer,
+        mut manifest: Manifest,
+        (new, old): (&mut Shards, &mut Shards),
+    ) -> Result<(), Setback> {
         for table in &self.tables {
-            let changed = publish::differences(producer, table, new, old).await?;
+            let passes_all = self.notes(table).is_upgraded;
+            let changed = publish::differences(producer, (table, passes_all), new, old).await?;
             tracing::info!(target: PROGRESS, changed, "rebuilt the table `{}`", self.name(table));
         }
-        manifest
-            .notes
-            .iter_mut()
-            .flat_map(|it| it.stores.values_mut())
-            .for_each(|it| it.is_unfilled = false);
-        producer.transact(manifest.records(&topic, job.client.now_ms())?, None).await?;
+        for notes in manifest.notes.iter_mut().flat_map(|it| it.stores.values_mut()) {
+            (notes.is_unfilled, notes.is_new, notes.is_upgraded) = Default::default();
+        }
+        producer.transact(self.records_of(&mut manifest).await?, None).await?;
         Ok(())
+    }
+
+    async fn records_of(&self, manifest: &mut Manifest) -> Result<Writes, Error> {
+        let Deployment { client, id, .. } = &**self.job;
+        manifest.records(&manifest::topic(id).ensure(client).await?, client.now_ms())
     }
 
     async fn restore(
@@ -177,15 +200,19 @@ impl<'a> Rebuild<'a> {
     }
 
     async fn has_moved(&self, ends: &Offsets) -> Result<bool, Error> {
+        let stored = Manifest::read(&self.job.client, &self.job.id).await?;
+        Ok(stored.as_ref() != Some(self.stored) || self.is_in_use(ends).await?)
+    }
+
+    async fn is_in_use(&self, ends: &Offsets) -> Result<bool, Error> {
         let Deployment { client, id, cluster, .. } = &**self.job;
         let own_id = cluster.as_ref().map(|it| &it.instance).and_then(Instance::static_id);
         Ok(self.ends().await? != *ends
-            || Manifest::read(client, id).await?.as_ref() != Some(self.stored)
             || (!self.stored.cluster_topics.is_empty() && has_members(client, id, own_id).await?))
     }
 
     /// What is on its way to the tables between instances.
-    async fn superseded(&self) -> Result<Vec<Superseded>, Error> {
+    async fn superseded(&self, read: &Offsets) -> Result<Vec<Superseded>, Setback> {
         let (all, mut superseded) = (self.job.plan.shuffles(), Vec::new());
         let leads_there =
             |&it: &usize| self.tables.iter().any(|table| table.has_step(all[it].step));
@@ -194,6 +221,11 @@ impl<'a> Rebuild<'a> {
             self.job.cluster.iter().flat_map(|it| &it.repartitions).collect();
         for topic in topics {
             let ends = true_ends(&self.job.client, &topic.partitions).await?;
+            let has_unread = ends.iter().any(|(at, end)| read.get(at).unwrap_or(0) < end);
+            if let Some(table) = self.tables.iter().find(|table| table.tells_each && has_unread) {
+                let why = "it would skip updates that are on their way: run the earlier version with --drain first";
+                return Err(self.refusal(table, why.into()));
+            }
             superseded.push(Superseded {
                 topic: topic.name().into(),
                 incarnation: topic.incarnation,
@@ -202,6 +234,10 @@ impl<'a> Rebuild<'a> {
             });
         }
         Ok(superseded)
+    }
+
+    fn notes(&self, table: &Derivation) -> StoreNotes {
+        self.wanted.notes_of(&self.wanted.stores[table.store]).cloned().unwrap_or_default()
     }
 
     fn name(&self, table: &Derivation) -> &str {

@@ -18,10 +18,10 @@ const TRANSACTION_BYTES: usize = 4 << 20;
 /// A key, and its new value unless it has gone.
 type Change = (Vec<u8>, Option<Vec<u8>>);
 
-/// Returns how many of the table's rows have changed.
+/// Returns how many of the table's rows have changed. With `passes_all`, all count as changed.
 pub(super) async fn differences(
     producer: &Producer,
-    table: &Derivation,
+    (table, passes_all): (&Derivation, bool),
     new: &mut Shards,
     old: &mut Shards,
 ) -> Result<usize, Setback> {
@@ -31,7 +31,7 @@ pub(super) async fn differences(
             let mut next = Some(Vec::new());
             while let Some(start) = next {
                 let changes;
-                (changes, next) = compare((new, old), (store, shard), start).await?;
+                (changes, next) = compare((new, old), (store, shard), start, passes_all).await?;
                 changed += if store == table.store { changes.len() } else { 0 };
                 writes.extend(records(&job, table, (store, shard), changes)?);
                 if writes.iter().map(|(_, it)| it.size()).sum::<usize>() >= TRANSACTION_BYTES {
@@ -51,11 +51,13 @@ async fn compare(
     (new, old): (&mut Shards, &mut Shards),
     slice: (usize, u32),
     start: Vec<u8>,
+    takes_all: bool,
 ) -> Result<(Vec<Change>, Option<Vec<u8>>), Setback> {
     let (new, old) = (page(new, slice, start.clone()).await?, page(old, slice, start).await?);
     let next = next_start(&new).into_iter().chain(next_start(&old)).min();
     let mut old = BTreeMap::from_iter(old);
-    let differing = new.into_iter().filter(|(key, value)| old.remove(key).as_ref() != Some(value));
+    let differing =
+        new.into_iter().filter(|(key, value)| old.remove(key).as_ref() != Some(value) || takes_all);
     let mut changes = Vec::from_iter(differing.map(|(key, value)| (key, Some(value))));
     changes.extend(old.into_keys().map(|key| (key, None)));
     changes.retain(|(key, _)| next.as_ref().is_none_or(|next| key < next));
