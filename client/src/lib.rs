@@ -4,6 +4,7 @@
 
 mod admin;
 mod backend;
+mod backoff;
 mod client;
 mod consumer;
 mod directory;
@@ -23,6 +24,8 @@ mod topic;
 mod writing;
 
 pub use admin::Admin;
+#[doc(hidden)]
+pub use backoff::Backoff;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerEvent};

@@ -12,7 +12,7 @@ use super::config::Endpoint;
 use super::connection::{self, Stream};
 use super::error::Hangup;
 use super::protocol::Session;
-use super::shared::Shared;
+use super::resources::Resources;
 use super::tls::Tls;
 use super::{ListenConfig, ListenError};
 use crate::Broker;
@@ -23,7 +23,7 @@ const PIPE_BYTES: usize = 64 << 10;
 /// Speaks Kafka's protocol for a broker, without a socket. Clones share the limits.
 #[derive(Clone)]
 pub struct Server {
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     tls: Option<Tls>,
     /// `None` to tell each client the address that it reached.
     advertised: Option<Endpoint>,
@@ -34,7 +34,7 @@ impl Server {
     pub fn new(broker: Broker, config: ListenConfig) -> Result<Self, ListenError> {
         let advertised = config.advertised.as_deref().map(parse_advertised).transpose()?;
         let tls = config.tls.as_ref().map(|(chain, key)| Tls::load(chain, key)).transpose()?;
-        Ok(Self { shared: Arc::new(Shared::new(broker, config)?), tls, advertised })
+        Ok(Self { resources: Arc::new(Resources::new(broker, config)?), tls, advertised })
     }
 
     /// A connection within this process, served by a task on the current tokio runtime until it
@@ -58,8 +58,8 @@ impl Server {
     }
 
     async fn serve(self, stream: Box<dyn Stream>, reached: SocketAddr, peer: IpAddr) {
-        let Self { shared, tls, advertised } = self;
-        let login_by = Instant::now() + shared.config.login_timeout;
+        let Self { resources, tls, advertised } = self;
+        let login_by = Instant::now() + resources.config.login_timeout;
         let secured = match tls {
             // Boxed, so that connections do not all pay for the handshake's size.
             Some(tls) => Box::pin(timeout_at(login_by, tls.accept(stream)))
@@ -67,7 +67,7 @@ impl Server {
                 .unwrap_or_else(|_| Err(Hangup::refused("its TLS handshake took too long"))),
             None => Ok(stream),
         };
-        let session = Session::new(shared, advertised.unwrap_or_else(|| reached.into()), peer);
+        let session = Session::new(resources, advertised.unwrap_or_else(|| reached.into()), peer);
         let hangup = match secured {
             Ok(stream) => connection::serve(stream, Arc::new(session), login_by).await,
             Err(hangup) => hangup,
@@ -81,7 +81,7 @@ impl Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("config", &self.shared.config).finish_non_exhaustive()
+        f.debug_struct("Server").field("config", &self.resources.config).finish_non_exhaustive()
     }
 }
 

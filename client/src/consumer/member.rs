@@ -33,11 +33,11 @@ pub enum MemberChange {
 pub struct Member(Arc<Keeper>);
 
 struct Keeper {
-    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
     task: AbortHandle,
 }
 
-struct Shared {
+struct Mailbox {
     group: Arc<str>,
     membership: Box<dyn Membership>,
     inbox: Mutex<Inbox>,
@@ -63,14 +63,14 @@ impl Member {
         let (group, reader) = (settings.group.clone(), backend.reader(&config).await?);
         let membership = reader.join(settings, [topic.into()].into()).await?;
         let inbox = Inbox { changes: VecDeque::new(), failure: None, waker: Waker::noop().clone() };
-        let shared =
-            Arc::new(Shared { group, membership, inbox: inbox.into(), changed: Notify::new() });
-        let task = tokio::spawn(shared.clone().listen()).abort_handle();
-        Ok(Self(Arc::new(Keeper { shared, task })))
+        let mailbox =
+            Arc::new(Mailbox { group, membership, inbox: inbox.into(), changed: Notify::new() });
+        let task = tokio::spawn(mailbox.clone().listen()).abort_handle();
+        Ok(Self(Arc::new(Keeper { mailbox, task })))
     }
 }
 
-impl Shared {
+impl Mailbox {
     async fn listen(self: Arc<Self>) {
         loop {
             let collect = poll_fn(|context| {
@@ -110,36 +110,36 @@ impl Shared {
 impl Member {
     /// The group's next decision, if it has made one. An error is final.
     pub fn take_change(&self) -> Result<Option<MemberChange>> {
-        let mut inbox = self.0.shared.inbox.lock();
+        let mut inbox = self.0.mailbox.inbox.lock();
         inbox.failure.clone().map_or_else(|| Ok(inbox.changes.pop_front()), Err)
     }
 
     /// Waits until [`take_change`](Self::take_change) may have something. Cancel-safe.
     pub async fn changed(&self) {
-        self.0.shared.changed.notified().await;
+        self.0.mailbox.changed.notified().await;
     }
 
     /// What fences a transaction unless the member still has all that [`take_change`](Self::take_change)
     /// has said it has.
     pub fn proof(&self) -> Result<GroupMetadata> {
-        let shared = &self.0.shared;
+        let mailbox = &self.0.mailbox;
         // A member that was dropped and has joined again is in good standing, with other partitions. Its
         // loss is told before its new generation shows, so the proof is taken first.
-        let proof = shared.membership.proof();
-        let mut inbox = shared.inbox.lock();
-        shared.collect(&mut inbox);
+        let proof = mailbox.membership.proof();
+        let mut inbox = mailbox.inbox.lock();
+        mailbox.collect(&mut inbox);
         if inbox.changes.iter().any(|change| matches!(change, MemberChange::Lost)) {
-            let cause = format!("group {:?} has dropped this member", shared.group);
+            let cause = format!("group {:?} has dropped this member", mailbox.group);
             return Err(Error::new(ErrorKind::Rebalanced, cause).with_action(Action::Abort));
         }
-        Ok(GroupMetadata::of_member(&shared.group, proof, Arc::default()))
+        Ok(GroupMetadata::of_member(&mailbox.group, proof, Arc::default()))
     }
 
     /// Leaves the group, even as a static member.
     pub async fn leave(&self) -> Result<()> {
         self.0.task.abort();
-        self.0.shared.inbox.lock().changes.clear();
-        self.0.shared.membership.leave(true).await
+        self.0.mailbox.inbox.lock().changes.clear();
+        self.0.mailbox.membership.leave(true).await
     }
 }
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use semel_broker::api::{BrokerError, Call, ErrorCode, MetadataRequest, Request, TopicMetadata};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Reply, Transport, convert};
+use crate::backoff::Backoff;
 use crate::error::Result;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -17,10 +18,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Outlasts the longest transaction, which is what a stable offset can be waiting for.
 const STABLE_OFFSET_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 
-/// The pause after this many failures in a row: from 2 ms, doubling to about half a second.
-pub(super) fn backoff(failures: u32) -> Duration {
-    Duration::from_millis(1 << failures.clamp(1, 9))
-}
+pub(super) const BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(2), Duration::from_millis(512));
 
 #[derive(Clone)]
 pub(super) struct Connection {
@@ -68,7 +67,7 @@ pub(super) async fn retrying<T, F>(mut attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = std::result::Result<T, BrokerError>>,
 {
-    let (mut failures, mut unstable_since, mut failing_since) = (0u32, None, None);
+    let (mut backoff, mut unstable_since, mut failing_since) = (BACKOFF, None, None);
     loop {
         let error = match attempt().await {
             Ok(value) => return Ok(value),
@@ -84,7 +83,6 @@ where
         {
             return Err(convert::error(error));
         }
-        failures += 1;
-        sleep(backoff(failures)).await;
+        backoff.wait().await;
     }
 }

@@ -11,6 +11,7 @@ use super::KafkaConfig;
 use super::fault::{Code, Fault};
 use super::native::{Answer, Handle, Notice, Opener};
 use super::settings::Settings;
+use crate::backoff::Backoff;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
@@ -21,6 +22,8 @@ pub(super) const ASKING: Duration = Duration::from_secs(3);
 
 /// How long the first try of a change waits. It is long, since a repeat may be refused.
 pub(super) const CHANGING: Duration = Duration::from_secs(30);
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(500));
 
 const MAX_GROUP_CLIENTS: usize = 16;
 
@@ -137,10 +140,11 @@ impl Cluster {
     where
         F: Future<Output = Result<T>>,
     {
-        let (start, mut pause) = (Instant::now(), Duration::from_millis(5));
+        let (start, mut backoff) = (Instant::now(), BACKOFF);
         loop {
             self.check_open()?;
             let time = (first + start.elapsed() / 2).min(patience.saturating_sub(start.elapsed()));
+            let pause = backoff.next_pause();
             match attempt(time).await {
                 Err(error) if error.action() != Action::Retry => return Err(error),
                 Err(error) if start.elapsed() + pause >= patience => {
@@ -149,7 +153,6 @@ impl Cluster {
                 Err(_) => tokio::time::sleep(pause).await,
                 done => return done,
             }
-            pause = (pause * 2).min(Duration::from_millis(500));
         }
     }
 

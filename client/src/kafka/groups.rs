@@ -6,12 +6,14 @@ use super::cluster::{ASKING, Cluster};
 use super::fault::{Code, Fault};
 use super::native::Entry;
 use super::offsets::distinct;
+use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::topic::TopicPartition;
 
 /// Longer than any transaction may stay open.
 const STABLE_OFFSET_TIMEOUT: Duration = Duration::from_secs(16 * 60);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
 
 impl Cluster {
     pub async fn stable_offsets(
@@ -25,7 +27,7 @@ impl Cluster {
         }
         // Kafka answers for a missing topic as for one without offsets.
         self.known.check(self, &self.look_ups, partitions).await?;
-        let (start, mut pause) = (Instant::now(), Duration::from_millis(2));
+        let (start, mut backoff) = (Instant::now(), BACKOFF);
         while start.elapsed() < STABLE_OFFSET_TIMEOUT {
             let stable = self.ask_group(group, ASKING, |client, time| async move {
                 let request = client.group_offsets(group, Some(partitions), time)?;
@@ -37,8 +39,7 @@ impl Cluster {
             if let Some(offsets) = stable.await? {
                 return Ok(offsets);
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(100));
+            backoff.wait().await;
         }
         let cause = format!("an open transaction still holds offsets of group {group:?}");
         Err(Error::new(ErrorKind::Unavailable, cause))

@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use semel_client::Backoff;
 use semel_operators::StepError;
 use semel_operators::engine::{self, Answer, CallPolicy, CallSpec, Cause, Request};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -166,7 +167,8 @@ struct Caller {
 
 impl Caller {
     async fn call(self: Arc<Self>, request: Request) -> Ended {
-        let CallPolicy { timeout, attempts, backoff: mut pause, .. } = self.policy;
+        let CallPolicy { timeout, attempts, backoff, .. } = self.policy;
+        let mut backoff = Backoff::new(backoff, LONGEST_BACKOFF);
         let key = self.idempotency_key(&request);
         let (mut number, mut failures) = (0u32, 0u32);
         loop {
@@ -189,8 +191,7 @@ impl Caller {
                 let (step, error) = (&self.step, error.to_string());
                 tracing::warn!(step, attempts = number, error, "a call keeps failing");
             }
-            tokio::time::sleep(pause).await;
-            pause = pause.saturating_mul(2).min(LONGEST_BACKOFF).max(Duration::from_millis(1));
+            backoff.wait().await;
         }
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::Client;
+use semel_client::{Backoff, Client};
 use semel_operators::{Origin, StepError, Topic};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,8 +19,7 @@ use crate::meter::Health;
 use crate::{Error, ErrorKind};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
-const MAX_BACK_OFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 /// How long records may wait for another writer, beyond the sink's interval, before this one takes over.
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(3);
 const STAND_BY_CHECK: Duration = Duration::from_millis(250);
@@ -45,7 +44,7 @@ struct Driver<K, V, S> {
     wanted: watch::Receiver<Vec<i64>>,
     /// Another writer won the last conflict, and keeps the work for as long as it gets on with it.
     stands_by: bool,
-    back_off: Duration,
+    backoff: Backoff,
     max_records: usize,
     /// How many records must be stored before batches have their full size again.
     suspects: usize,
@@ -68,7 +67,7 @@ where
         sink,
         reader,
         stands_by: false,
-        back_off: FIRST_BACK_OFF,
+        backoff: BACKOFF,
         max_records: MAX_BATCH_RECORDS,
         suspects: 0,
     };
@@ -77,10 +76,9 @@ where
             Ok(()) => {}
             Err(Setback::TryAgain(cause)) => {
                 driver.link.health.failed(&cause);
-                let pause = driver.back_off;
+                let pause = driver.backoff.next_pause();
                 tracing::warn!(cause, ?pause, "the sink will try again");
                 sleep(pause).await;
-                driver.back_off = (pause * 2).min(MAX_BACK_OFF);
             }
             Err(Setback::Stop(kind, cause)) => {
                 return Error::new(kind, format!("sink `{}` stopped: {cause}", driver.link.name));
@@ -126,7 +124,7 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
         while since.elapsed() < patience {
             sleep(STAND_BY_CHECK).await;
             if self.read_position().await?.as_deref() != stored {
-                self.back_off = FIRST_BACK_OFF;
+                self.backoff.reset();
                 return Ok(true);
             }
         }
@@ -155,7 +153,7 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
                 if self.link.health.worked() {
                     tracing::info!("the sink works again");
                 }
-                self.back_off = FIRST_BACK_OFF;
+                self.backoff.reset();
                 self.suspects = self.suspects.saturating_sub(count);
                 if self.suspects == 0 {
                     self.max_records = MAX_BATCH_RECORDS;

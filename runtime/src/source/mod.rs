@@ -6,7 +6,7 @@ mod positions;
 use std::fmt;
 use std::time::Duration;
 
-use semel_client::RecordBuffer;
+use semel_client::{Backoff, RecordBuffer};
 use semel_operators::engine::{Cause, EncodedRecord, cause};
 use semel_operators::{StepError, Topic};
 use serde::Serialize;
@@ -22,8 +22,7 @@ use crate::{Error, ErrorKind};
 /// About the size of one transaction.
 pub(crate) const TRANSACTION_BYTES: usize = 2 << 20;
 const MAX_BATCH_BYTES: usize = 64 << 20;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 
 /// Something outside that can be read again from a position; see [`App::ingest`](crate::App::ingest).
 ///
@@ -100,11 +99,11 @@ async fn read_patiently<S: Source>(
     after: Option<&S::Position>,
     batch: &mut SourceBatch<S::Key, S::Value>,
 ) -> Result<Option<S::Position>, StepError> {
-    let mut pause = FIRST_PAUSE;
+    let mut backoff = BACKOFF;
     loop {
         match source.read(after, batch).await {
             Err(error) if cause(&error) == Cause::Transient => {
-                if pause == FIRST_PAUSE {
+                if backoff.failures() == 0 {
                     tracing::warn!(source = source.name(), %error, "the source is away; trying again");
                 }
             }
@@ -112,8 +111,7 @@ async fn read_patiently<S: Source>(
         }
         batch.buffers.fill(batch.layout.new_buffer());
         batch.bytes = 0;
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        backoff.wait().await;
     }
 }
 

@@ -33,8 +33,8 @@ impl<'a> Pace<'a> {
         task: &str,
         transfer: impl Future<Output = io::Result<usize>>,
     ) -> Result<usize, Hangup> {
-        let Session { shared, account, .. } = self.session;
-        let stall_timeout = shared.config.stall_timeout;
+        let Session { resources, account, .. } = self.session;
+        let stall_timeout = resources.config.stall_timeout;
         let mut transfer = pin!(transfer);
         let started = Instant::now();
         loop {

@@ -38,7 +38,7 @@ impl<'a> Reader<'a> {
             input: BufReader::with_capacity(BUFFER_BYTES, input),
             session,
             pace: Pace::new(session),
-            slots: Arc::new(Semaphore::new(session.shared.config.max_in_flight)),
+            slots: Arc::new(Semaphore::new(session.resources.config.max_in_flight)),
         }
     }
 
@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
             // Read before the wait below, which notices a client that leaves during a long poll.
             let claimed = self.read_size().await?;
             if previous == Order::Serial {
-                drop(self.take_slots(self.session.shared.config.max_in_flight).await);
+                drop(self.take_slots(self.session.resources.config.max_in_flight).await);
             }
             let slot = self.take_slots(1).await;
             let mut memory = self.session.account.lease();
@@ -81,7 +81,7 @@ impl<'a> Reader<'a> {
 
     fn check_size(&self, claimed: i32) -> Result<usize, Hangup> {
         let (limit, name) = match self.session.is_logged_in() {
-            true => (self.session.shared.config.max_request_bytes, "max_request_bytes"),
+            true => (self.session.resources.config.max_request_bytes, "max_request_bytes"),
             false => (MAX_REQUEST_BYTES_BEFORE_LOGIN, "the limit before logging in"),
         };
         usize::try_from(claimed).ok().filter(|size| *size <= limit).ok_or_else(|| {

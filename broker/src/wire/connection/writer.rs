@@ -30,7 +30,7 @@ impl<'a> Writer<'a> {
 
     pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<InFlight>) -> Result<(), Hangup> {
         let idle = |_| io::Error::new(io::ErrorKind::TimedOut, "it was idle");
-        let idle_timeout = self.session.shared.config.idle_timeout;
+        let idle_timeout = self.session.resources.config.idle_timeout;
         while let Some(request) = timeout(idle_timeout, queue.recv()).await.map_err(idle)? {
             let InFlight { reply, order, memory, slot } = request;
             let frame = match order {

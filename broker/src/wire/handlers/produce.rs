@@ -56,9 +56,9 @@ pub(crate) async fn produce(
     };
     let joining = if context.version >= 12 { Joining::OnWrite } else { Joining::Beforehand };
     let appended = match request.acks {
-        -1..=1 => {
-            Some(context.session.shared.validators.append(context.broker(), write, joining).await)
-        }
+        -1..=1 => Some(
+            context.session.resources.validators.append(context.broker(), write, joining).await,
+        ),
         _ => None,
     };
     async move {

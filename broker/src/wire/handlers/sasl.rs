@@ -24,7 +24,7 @@ pub(crate) async fn handshake(
     request: SaslHandshakeRequest,
 ) -> SaslHandshakeResponse {
     let chosen = context.session.login.lock().choose(&request.mechanism, context.version == 0);
-    let offered = MECHANISMS.iter().filter(|_| context.session.shared.users.is_some());
+    let offered = MECHANISMS.iter().filter(|_| context.session.resources.users.is_some());
     SaslHandshakeResponse::default()
         .with_error_code(chosen.err().map_or(0, |error| error.code()))
         .with_mechanisms(offered.map(|(name, _)| (*name).into()).collect())

@@ -13,14 +13,14 @@ use crate::wire::ListenConfig;
 use crate::wire::auth::Login;
 use crate::wire::budget::Account;
 use crate::wire::config::Endpoint;
-use crate::wire::shared::Shared;
+use crate::wire::resources::Resources;
 
 /// The only broker, which leads every partition and coordinates everything.
 pub(crate) const NODE_ID: BrokerId = BrokerId(1);
 
 /// The state of one connection.
 pub(crate) struct Session {
-    pub shared: Arc<Shared>,
+    pub resources: Arc<Resources>,
     pub account: Arc<Account>,
     pub login: Mutex<Login>,
     /// Where this client is told to find the broker.
@@ -29,10 +29,10 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(shared: Arc<Shared>, advertised: Endpoint, peer: IpAddr) -> Self {
-        let account = Account::new(shared.budget.clone());
-        let login = Mutex::new(Login::new(shared.users.clone()));
-        Self { shared, account, login, advertised, peer }
+    pub fn new(resources: Arc<Resources>, advertised: Endpoint, peer: IpAddr) -> Self {
+        let account = Account::new(resources.budget.clone());
+        let login = Mutex::new(Login::new(resources.users.clone()));
+        Self { resources, account, login, advertised, peer }
     }
 
     pub fn is_logged_in(&self) -> bool {
@@ -53,11 +53,11 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn broker(&self) -> &Broker {
-        &self.session.shared.broker
+        &self.session.resources.broker
     }
 
     pub fn config(&self) -> &ListenConfig {
-        &self.session.shared.config
+        &self.session.resources.config
     }
 }
 

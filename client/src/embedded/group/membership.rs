@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::session::Session;
-use super::shared::{NO_GENERATION, Shared, leave_request};
+use super::state::{MemberState, NO_GENERATION, leave_request};
 use crate::backend::{Change, Membership};
 use crate::embedded::connection::{Connection, retrying};
 use crate::embedded::convert;
@@ -23,7 +23,7 @@ use crate::reading::{MemberSettings, Proof};
 pub(in crate::embedded) struct EmbeddedMembership {
     connection: Connection,
     group: Arc<str>,
-    shared: Arc<Mutex<Shared>>,
+    state: Arc<Mutex<MemberState>>,
     task: AbortHandle,
 }
 
@@ -34,7 +34,7 @@ impl EmbeddedMembership {
         topics: BTreeSet<Arc<str>>,
     ) -> Self {
         let (group, instance_id) = (settings.group.clone(), settings.instance_id.clone());
-        let shared = Arc::new(Mutex::new(Shared {
+        let state = Arc::new(Mutex::new(MemberState {
             member: GroupMember { member_id: "".into(), generation: NO_GENERATION, instance_id },
             joining: false,
             polled: false,
@@ -42,15 +42,15 @@ impl EmbeddedMembership {
             failure: None,
             waker: None,
         }));
-        let session = Session::new(connection.clone(), settings, topics, shared.clone());
-        Self { connection, group, shared, task: tokio::spawn(session.run()).abort_handle() }
+        let session = Session::new(connection.clone(), settings, topics, state.clone());
+        Self { connection, group, state, task: tokio::spawn(session.run()).abort_handle() }
     }
 
     /// Stops the task, and gives the request that ends the membership, unless there is none to
     /// end or a static member keeps its place.
     fn stop(&self, for_good: bool) -> Option<LeaveGroupRequest> {
         self.task.abort();
-        let member = &mut self.shared.lock().member;
+        let member = &mut self.state.lock().member;
         let request = leave_request(&self.group, member);
         let had_id = !std::mem::take(&mut member.member_id).is_empty();
         (had_id && (for_good || member.instance_id.is_none())).then_some(request)
@@ -60,32 +60,32 @@ impl EmbeddedMembership {
 #[async_trait]
 impl Membership for EmbeddedMembership {
     fn poll_change(&self, context: &mut Context<'_>) -> Poll<Result<Change>> {
-        let mut shared = self.shared.lock();
-        shared.polled = true;
-        if let Some(change) = shared.changes.pop_front() {
+        let mut state = self.state.lock();
+        state.polled = true;
+        if let Some(change) = state.changes.pop_front() {
             return Poll::Ready(Ok(change));
         }
-        if let Some(failure) = &shared.failure {
+        if let Some(failure) = &state.failure {
             return Poll::Ready(Err(failure.clone()));
         }
-        shared.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+        state.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
         Poll::Pending
     }
 
     fn proof(&self) -> Proof {
-        Arc::new(self.shared.lock().member.clone())
+        Arc::new(self.state.lock().member.clone())
     }
 
     async fn commit(&self, offsets: Offsets) -> Result<()> {
         retrying(|| async {
-            let member = self.shared.lock().member.clone();
+            let member = self.state.lock().member.clone();
             let offsets =
                 convert::group_offsets(&self.group, Some(member.clone()), offsets.clone());
             let request = OffsetCommitRequest { offsets };
             self.connection.attempt(request, Duration::ZERO).await.map_err(|mut error| {
                 // The consumer may well keep its partitions into the generation that is forming.
-                let shared = self.shared.lock();
-                let catching_up = shared.joining || shared.member != member;
+                let state = self.state.lock();
+                let catching_up = state.joining || state.member != member;
                 if error.code == ErrorCode::RebalanceInProgress
                     || error.code == ErrorCode::IllegalGeneration && catching_up
                 {

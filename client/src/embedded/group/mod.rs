@@ -4,7 +4,7 @@ mod assignors;
 mod encoding;
 mod membership;
 mod session;
-mod shared;
+mod state;
 
 pub(super) use encoding::decode_assignment;
 pub(super) use membership::EmbeddedMembership;

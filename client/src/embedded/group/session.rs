@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::assignors::{Sizes, assign};
 use super::encoding::{Subscription, decode_assignment, encode_assignment};
-use super::shared::{NO_GENERATION, Shared, leave_request};
+use super::state::{MemberState, NO_GENERATION, leave_request};
 use crate::backend::Change;
-use crate::embedded::connection::{Connection, backoff};
+use crate::embedded::connection::{BACKOFF, Connection};
 use crate::embedded::convert;
 use crate::error::{Error, ErrorKind};
 use crate::reading::{Assignor, MemberSettings};
@@ -29,7 +29,7 @@ pub(super) struct Session {
     connection: Connection,
     settings: MemberSettings,
     topics: BTreeSet<Arc<str>>,
-    shared: Arc<Mutex<Shared>>,
+    state: Arc<Mutex<MemberState>>,
     owned: BTreeSet<TopicPartition>,
     /// Those of `owned` that the last assignment left out.
     surplus: BTreeSet<TopicPartition>,
@@ -67,7 +67,7 @@ impl Session {
         connection: Connection,
         settings: MemberSettings,
         topics: BTreeSet<Arc<str>>,
-        shared: Arc<Mutex<Shared>>,
+        state: Arc<Mutex<MemberState>>,
     ) -> Self {
         let (owned, surplus, now) = (BTreeSet::new(), BTreeSet::new(), Instant::now());
         let (heard_at, polled_at) = (now, now);
@@ -75,7 +75,7 @@ impl Session {
             connection,
             settings,
             topics,
-            shared,
+            state,
             owned,
             surplus,
             heard_at,
@@ -92,8 +92,8 @@ impl Session {
                 Ending::Lost => self.lose(),
                 Ending::Fatal(error) => {
                     self.lose();
-                    self.shared.lock().failure = Some(error);
-                    return self.shared.lock().wake();
+                    self.state.lock().failure = Some(error);
+                    return self.state.lock().wake();
                 }
             }
         }
@@ -154,7 +154,7 @@ impl Session {
         }
         let (topics, owned) = (self.topics.clone(), self.owned.clone());
         let subscription = Subscription { topics, owned, generation }.encode();
-        self.shared.lock().joining = true;
+        self.state.lock().joining = true;
         let joined = loop {
             let GroupMember { member_id, instance_id, .. } = self.member();
             let request = JoinGroupRequest {
@@ -170,7 +170,7 @@ impl Session {
                 protocols: vec![(self.settings.assignor.name().into(), subscription.clone())],
             };
             match self.call(request, self.settings.max_poll_interval).await? {
-                JoinGroupResponse::MemberIdRequired(id) => self.shared.lock().member.member_id = id,
+                JoinGroupResponse::MemberIdRequired(id) => self.state.lock().member.member_id = id,
                 JoinGroupResponse::Joined(joined) => break joined,
             }
         };
@@ -179,8 +179,8 @@ impl Session {
         if missed_one && !self.owned.is_empty() {
             return Err(Ending::Lost);
         }
-        let mut shared = self.shared.lock();
-        (shared.member, shared.joining) = (joined.member.clone(), false);
+        let mut state = self.state.lock();
+        (state.member, state.joining) = (joined.member.clone(), false);
         Ok(joined)
     }
 
@@ -240,11 +240,11 @@ impl Session {
 
     /// A consumer that has stopped reading must not keep its partitions by heartbeats alone.
     async fn check_polling(&mut self) -> Step<()> {
-        if std::mem::take(&mut self.shared.lock().polled) {
+        if std::mem::take(&mut self.state.lock().polled) {
             self.polled_at = Instant::now();
         }
         // One that waits for a record is polled again by this, and so shows that it is there.
-        self.shared.lock().wake();
+        self.state.lock().wake();
         if self.polled_at.elapsed() <= self.settings.max_poll_interval {
             return Ok(());
         }
@@ -252,7 +252,7 @@ impl Session {
         tracing::warn!(group = &**group, "a consumer did not read within its max_poll_interval");
         if self.settings.instance_id.is_none() {
             let request = leave_request(group, &self.member());
-            self.shared.lock().member.member_id = "".into();
+            self.state.lock().member.member_id = "".into();
             // If this fails, its session ends by itself.
             let _ = self.connection.attempt(request, Duration::ZERO).await;
         }
@@ -282,7 +282,7 @@ impl Session {
                         return Err(Ending::Lost);
                     }
                     self.failures = self.failures.saturating_add(1);
-                    sleep(backoff(self.failures)).await;
+                    sleep(BACKOFF.after(self.failures)).await;
                 }
                 Err(error) => return Err(self.ending(error)),
             }
@@ -297,7 +297,7 @@ impl Session {
             }
             ErrorCode::IllegalGeneration => Ending::Lost,
             ErrorCode::UnknownMemberId => {
-                self.shared.lock().member.member_id = "".into();
+                self.state.lock().member.member_id = "".into();
                 Ending::Lost
             }
             ErrorCode::FencedInstanceId => {
@@ -310,19 +310,19 @@ impl Session {
     fn lose(&mut self) {
         self.owned.clear();
         self.surplus.clear();
-        let mut shared = self.shared.lock();
-        (shared.member.generation, shared.joining) = (NO_GENERATION, false);
-        shared.changes = [Change::Lost].into();
-        shared.wake();
+        let mut state = self.state.lock();
+        (state.member.generation, state.joining) = (NO_GENERATION, false);
+        state.changes = [Change::Lost].into();
+        state.wake();
     }
 
     fn tell(&self, change: Change) {
-        let mut shared = self.shared.lock();
-        shared.changes.push_back(change);
-        shared.wake();
+        let mut state = self.state.lock();
+        state.changes.push_back(change);
+        state.wake();
     }
 
     fn member(&self) -> GroupMember {
-        self.shared.lock().member.clone()
+        self.state.lock().member.clone()
     }
 }

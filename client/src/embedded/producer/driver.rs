@@ -15,7 +15,7 @@ use super::protocol::{Outgoing, Protocol};
 use crate::embedded::connection::Connection;
 
 /// What a producer and its task share.
-pub(super) struct Shared {
+pub(super) struct DrivenProtocol {
     pub protocol: Mutex<Box<dyn Protocol>>,
     /// Tells the task that the protocol may have something new to send.
     pub wake: Notify,
@@ -23,13 +23,13 @@ pub(super) struct Shared {
     pub abandoned: AtomicBool,
 }
 
-pub(super) async fn drive(shared: Arc<Shared>, connection: Connection) {
+pub(super) async fn drive(driven: Arc<DrivenProtocol>, connection: Connection) {
     let mut in_flight = FuturesUnordered::new();
     loop {
         let (outgoing, wake_at) = {
-            let mut protocol = shared.protocol.lock();
+            let mut protocol = driven.protocol.lock();
             let now = Instant::now();
-            if shared.abandoned.load(Ordering::Acquire) && protocol.wind_down(now) {
+            if driven.abandoned.load(Ordering::Acquire) && protocol.wind_down(now) {
                 return;
             }
             let outgoing: Vec<_> = iter::from_fn(|| protocol.poll(now)).collect();
@@ -47,9 +47,9 @@ pub(super) async fn drive(shared: Arc<Shared>, connection: Connection) {
         tokio::select! {
             biased;
             Some((id, answer)) = in_flight.next() => {
-                shared.protocol.lock().on_answer(id, answer, Instant::now());
+                driven.protocol.lock().on_answer(id, answer, Instant::now());
             }
-            () = shared.wake.notified() => {}
+            () = driven.wake.notified() => {}
             () = alarm => {}
         }
     }

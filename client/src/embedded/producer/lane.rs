@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::protocol::RequestSize;
 use super::queue::{Queue, Receipt};
-use crate::embedded::connection::backoff;
+use crate::embedded::connection::BACKOFF;
 use crate::embedded::convert;
 use crate::error::{Action, Error, ErrorKind};
 use crate::topic::TopicPartition;
@@ -152,7 +152,7 @@ impl Lane {
             Status::Resend(convert::error(error))
         } else if error.code.is_retriable() && sent.failures < settings.retries {
             sent.failures += 1;
-            self.retry_at = Some(now + backoff(sent.failures));
+            self.retry_at = Some(now + BACKOFF.after(sent.failures));
             Status::Resend(convert::error(error))
         } else {
             Status::Failed(convert::error(error))

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::lane::Lane;
 use super::protocol::{Answer, Outgoing, Protocol, RequestSize};
 use super::queue::{BatchOutcome, Queue, Receipt};
-use crate::embedded::connection::backoff;
+use crate::embedded::connection::BACKOFF;
 use crate::embedded::convert;
 use crate::error::{Error, Result};
 use crate::topic::TopicPartition;
@@ -116,7 +116,8 @@ impl Plain {
             Ok(_) => convert::mismatched_reply(),
             Err(error) => error,
         };
-        self.init = Init { in_flight: None, failures, retry_at: Some(now + backoff(failures)) };
+        self.init =
+            Init { in_flight: None, failures, retry_at: Some(now + BACKOFF.after(failures)) };
         if !error.code.is_retriable() {
             let error = convert::error(error).context("cannot get a producer id");
             let waiting = self.lanes.values_mut().filter(|lane| lane.identity.is_none());

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::protocol::{Outgoing, RequestSize};
 use super::queue::{Queue, Receipt};
-use crate::embedded::connection::backoff;
+use crate::embedded::connection::BACKOFF;
 use crate::embedded::convert;
 use crate::error::{Error, ErrorKind};
 use crate::offsets::Offsets;
@@ -138,7 +138,7 @@ impl Step {
             return Err(convert::error(error));
         }
         self.failures += 1;
-        let send_at = now + backoff(self.failures);
+        let send_at = now + BACKOFF.after(self.failures);
         if send_at >= self.expires_at {
             let error = convert::error(error).recast(ErrorKind::TimedOut);
             return Err(error.context("the delivery timeout passed"));

@@ -13,7 +13,7 @@ use semel_broker::api::GroupMember;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use super::driver::{Shared, drive};
+use super::driver::{DrivenProtocol, drive};
 use super::plain::Plain;
 use super::protocol::Protocol;
 use super::queue::{Admitted, BatchOutcome};
@@ -31,7 +31,7 @@ use crate::writing::{
 };
 
 pub(in crate::embedded) struct EmbeddedWriter {
-    shared: Arc<Shared>,
+    driven: Arc<DrivenProtocol>,
     settings: Arc<ProducerSettings>,
     connection: Connection,
     host: Arc<Host>,
@@ -51,16 +51,16 @@ impl EmbeddedWriter {
             None => Box::new(Plain::new(settings.clone())),
         };
         let (protocol, wake) = (Mutex::new(protocol), Notify::new());
-        let shared = Arc::new(Shared { protocol, wake, abandoned: false.into() });
-        tokio::spawn(drive(shared.clone(), connection.clone()));
+        let driven = Arc::new(DrivenProtocol { protocol, wake, abandoned: false.into() });
+        tokio::spawn(drive(driven.clone(), connection.clone()));
         let room = Arc::new(Semaphore::new(settings.buffer_bytes));
-        Self { shared, settings, connection, host, routes: Mutex::default(), room }
+        Self { driven, settings, connection, host, routes: Mutex::default(), room }
     }
 
     /// Changes the protocol, and has the task look at it.
     fn change<T>(&self, change: impl FnOnce(&mut dyn Protocol) -> T) -> T {
-        let result = change(&mut **self.shared.protocol.lock());
-        self.shared.wake.notify_one();
+        let result = change(&mut **self.driven.protocol.lock());
+        self.driven.wake.notify_one();
         result
     }
 
@@ -149,12 +149,12 @@ impl Writer for EmbeddedWriter {
         let timestamp = record.timestamp.unwrap_or_else(|| self.host.clock.now_ms());
         let admitted = Admitted { record: &record, timestamp, batch_bytes, room };
 
-        let mut protocol = self.shared.protocol.lock();
+        let mut protocol = self.driven.protocol.lock();
         let queue = protocol.queue(&partition)?;
         let (outcome, index) = queue.append(admitted, &self.settings, Instant::now());
         drop(protocol);
         if index == 0 {
-            self.shared.wake.notify_one();
+            self.driven.wake.notify_one();
         }
         Ok(match self.settings.acks {
             Acks::None => Delivery::unacknowledged(partition),
@@ -175,7 +175,7 @@ impl Writer for EmbeddedWriter {
         for outcome in outstanding {
             result = result.and(outcome.await.map(drop));
         }
-        self.shared.protocol.lock().take_failure().and(result)
+        self.driven.protocol.lock().take_failure().and(result)
     }
 
     async fn init_transactions(&self) -> Result<()> {
@@ -234,7 +234,7 @@ impl Writer for EmbeddedWriter {
 
 impl Drop for EmbeddedWriter {
     fn drop(&mut self) {
-        self.shared.abandoned.store(true, Ordering::Release);
-        self.shared.wake.notify_one();
+        self.driven.abandoned.store(true, Ordering::Release);
+        self.driven.wake.notify_one();
     }
 }

@@ -36,11 +36,11 @@ const FIRST_GRACE: Duration = Duration::from_secs(10);
 const PATROL: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
-    shared: Arc<Shared>,
+    ahead: Arc<ReadAhead>,
     packer: Thread,
 }
 
-struct Shared {
+struct ReadAhead {
     cluster: Arc<Cluster>,
     isolation: Isolation,
     /// For a whole fetch, and for one partition of it.
@@ -60,7 +60,7 @@ enum Step {
 impl Fetcher {
     pub fn start(cluster: Arc<Cluster>, config: &ConsumerConfig) -> Result<Self> {
         let settings = Settings::for_fetching(&cluster.config, config);
-        let shared = Arc::new(Shared {
+        let ahead = Arc::new(ReadAhead {
             cluster,
             isolation: config.isolation,
             limits: config.fetch_limits(),
@@ -69,10 +69,10 @@ impl Fetcher {
             changed: Notify::new(),
             is_abandoned: AtomicBool::new(false),
         });
-        let (thread, theirs) = (thread::Builder::new().name("semel-fetch".into()), shared.clone());
+        let (thread, theirs) = (thread::Builder::new().name("semel-fetch".into()), ahead.clone());
         let packer =
             thread.spawn(move || packer::run(&theirs, settings)).map_err(|_| no_thread())?;
-        Ok(Self { shared, packer: packer.thread().clone() })
+        Ok(Self { ahead, packer: packer.thread().clone() })
     }
 
     pub async fn fetch(
@@ -82,15 +82,15 @@ impl Fetcher {
     ) -> Result<Vec<Fetched>> {
         let (start, mut ready_at) = (Instant::now(), None);
         loop {
-            self.shared.cluster.check_open()?;
-            let mut changed = pin!(self.shared.changed.notified());
+            self.ahead.cluster.check_open()?;
+            let mut changed = pin!(self.ahead.changed.notified());
             changed.as_mut().enable();
             match self.step(from, (start, max_wait), &mut ready_at)? {
                 Step::Answer(fetched) => return Ok(fetched),
                 Step::Wait(time) => drop(tokio::time::timeout(time.min(PATROL), changed).await),
                 Step::Diagnose(at, position, fault) => {
-                    let verdict = self.shared.diagnose(&at, position, fault).await;
-                    self.shared.lanes.lock().remove(&at);
+                    let verdict = self.ahead.diagnose(&at, position, fault).await;
+                    self.ahead.lanes.lock().remove(&at);
                     verdict.map_err(|error| unreadable(&at, position, &error))?;
                 }
             }
@@ -104,8 +104,8 @@ impl Fetcher {
         (start, max_wait): (Instant, Duration),
         ready_at: &mut Option<Instant>,
     ) -> Result<Step> {
-        let (Shared { isolation, limits, .. }, now) = (&*self.shared, Instant::now());
-        let mut lanes = self.shared.lanes.lock();
+        let (ReadAhead { isolation, limits, .. }, now) = (&*self.ahead, Instant::now());
+        let mut lanes = self.ahead.lanes.lock();
         self.aim(&mut lanes, from, now);
         for (at, position) in from {
             let lane = &lanes[at];
@@ -150,32 +150,32 @@ impl Fetcher {
         from: &[(TopicPartition, i64)],
         now: Instant,
     ) {
-        let (shared, mut unmeasured) = (&self.shared, Vec::new());
+        let (ahead, mut unmeasured) = (&self.ahead, Vec::new());
         for (at, position) in from {
             if !lanes.get(at).is_some_and(|lane| lane.covers(*position)) {
-                let id = shared.lanes_opened.fetch_add(1, Ordering::Relaxed);
+                let id = ahead.lanes_opened.fetch_add(1, Ordering::Relaxed);
                 lanes.insert(at.clone(), Lane::new(id, *position, now));
                 self.packer.unpark();
             }
             let Some(lane) = lanes.get_mut(at) else { continue };
-            let was_full = lane.bytes >= shared.capacity();
+            let was_full = lane.bytes >= ahead.capacity();
             lane.asked_at = now;
             lane.move_to(*position);
-            if was_full && lane.bytes < shared.capacity() {
+            if was_full && lane.bytes < ahead.capacity() {
                 self.packer.unpark();
             }
-            if lane.start_measuring(shared.isolation, now) {
+            if lane.start_measuring(ahead.isolation, now) {
                 unmeasured.push((at.clone(), lane.id, lane.next));
             }
         }
         // In a task, so that it gets done even if every fetch is dropped before it is.
         if !unmeasured.is_empty() {
-            tokio::spawn(shared.clone().measure(unmeasured));
+            tokio::spawn(ahead.clone().measure(unmeasured));
         }
     }
 }
 
-impl Shared {
+impl ReadAhead {
     /// The bytes in a full lane: one answer that is being read, and the next.
     fn capacity(&self) -> usize {
         self.limits.1 * 2
@@ -231,7 +231,7 @@ fn unreadable(at: &TopicPartition, position: i64, error: &Error) -> Error {
 
 impl Drop for Fetcher {
     fn drop(&mut self) {
-        self.shared.is_abandoned.store(true, Ordering::Release);
+        self.ahead.is_abandoned.store(true, Ordering::Release);
         self.packer.unpark();
     }
 }

@@ -8,10 +8,10 @@ use std::{mem, thread};
 
 use semel_storage::batch::BatchBuilder;
 
-use super::Shared;
+use super::ReadAhead;
 use super::lane::News;
 use crate::kafka::fault::{Code, Fault};
-use crate::kafka::native::{Handle, Item, Tap};
+use crate::kafka::native::{Handle, Item, PartitionQueue};
 use crate::kafka::settings::Settings;
 use crate::reading::FetchedBatch;
 use crate::topic::TopicPartition;
@@ -29,27 +29,27 @@ struct Order {
     room: usize,
 }
 
-pub(super) fn run(shared: &Shared, settings: Settings) {
-    let opened = shared.cluster.opener.open(settings, drop).blocking_recv();
+pub(super) fn run(ahead: &ReadAhead, settings: Settings) {
+    let opened = ahead.cluster.opener.open(settings, drop).blocking_recv();
     let client = opened.unwrap_or_else(|_| Err(Fault::new(Code::Fail, "cannot start a thread")));
-    let mut taps = BTreeMap::<TopicPartition, (u64, Tap)>::new();
-    while !shared.is_abandoned.load(Ordering::Acquire) {
-        let orders = orders(shared);
-        taps.retain(|at, (id, _)| orders.get(at).is_some_and(|order| order.id == *id));
+    let mut queues = BTreeMap::<TopicPartition, (u64, PartitionQueue)>::new();
+    while !ahead.is_abandoned.load(Ordering::Acquire) {
+        let orders = orders(ahead);
+        queues.retain(|at, (id, _)| orders.get(at).is_some_and(|order| order.id == *id));
         let (mut described, mut has_news) = (None, false);
         for (at, order) in orders.iter().filter(|(_, order)| order.room > 0) {
-            let news = match taps.get_mut(at) {
-                Some((_, tap)) => pack(tap, at, order, shared.limits.1.min(BATCH_BYTES)),
+            let news = match queues.get_mut(at) {
+                Some((_, queue)) => pack(queue, at, order, ahead.limits.1.min(BATCH_BYTES)),
                 None => match client.clone().and_then(|it| open(&it, at, order, &mut described)) {
-                    Ok(tap) => {
-                        taps.insert(at.clone(), (order.id, tap));
+                    Ok(queue) => {
+                        queues.insert(at.clone(), (order.id, queue));
                         continue;
                     }
                     Err(fault) => News { fault: Some(fault), ..News::default() },
                 },
             };
             if news.next > order.next || news.is_at_end || news.fault.is_some() {
-                let mut lanes = shared.lanes.lock();
+                let mut lanes = ahead.lanes.lock();
                 if let Some(lane) = lanes.get_mut(at).filter(|lane| lane.id == order.id) {
                     lane.add(news, Instant::now());
                     has_news = true;
@@ -57,19 +57,19 @@ pub(super) fn run(shared: &Shared, settings: Settings) {
             }
         }
         if has_news {
-            shared.changed.notify_waiters();
+            ahead.changed.notify_waiters();
         } else {
             thread::park_timeout(IDLE);
         }
     }
 }
 
-fn orders(shared: &Shared) -> BTreeMap<TopicPartition, Order> {
-    let (mut lanes, now) = (shared.lanes.lock(), Instant::now());
+fn orders(ahead: &ReadAhead) -> BTreeMap<TopicPartition, Order> {
+    let (mut lanes, now) = (ahead.lanes.lock(), Instant::now());
     lanes.retain(|_, lane| now.saturating_duration_since(lane.asked_at) < IDLE);
     let orders = lanes.iter().map(|(at, lane)| {
         let room =
-            if lane.fault.is_some() { 0 } else { shared.capacity().saturating_sub(lane.bytes) };
+            if lane.fault.is_some() { 0 } else { ahead.capacity().saturating_sub(lane.bytes) };
         (at.clone(), Order { id: lane.id, next: lane.next, room })
     });
     orders.collect()
@@ -80,27 +80,32 @@ fn open<'a>(
     at: &'a TopicPartition,
     order: &Order,
     described: &mut Option<&'a str>,
-) -> Result<Tap, Fault> {
-    let tap = Tap::open(client, at, order.next)?;
+) -> Result<PartitionQueue, Fault> {
+    let queue = PartitionQueue::open(client, at, order.next)?;
     // Otherwise librdkafka would take minutes to hear of a partition that is new.
     if described.replace(at.topic()) != Some(at.topic()) {
         client.shape(at.topic(), Duration::from_secs(30))?;
     }
-    Ok(tap)
+    Ok(queue)
 }
 
-fn pack(tap: &mut Tap, at: &TopicPartition, order: &Order, batch_bytes: usize) -> News {
+fn pack(
+    queue: &mut PartitionQueue,
+    at: &TopicPartition,
+    order: &Order,
+    batch_bytes: usize,
+) -> News {
     let news = News { next: order.next, ..News::default() };
     let mut packer = Packer { at, batch_bytes, open: None, bytes: 0, end: -1, news };
-    while tap.drain(|item| packer.take(item)) && packer.bytes < order.room {}
+    while queue.drain(|item| packer.take(item)) && packer.bytes < order.room {}
     packer.seal();
     let mut news = packer.news;
     // librdkafka reads on past a batch that it cannot decode.
     if news.fault.is_none() {
-        news.next = news.next.max(tap.position());
+        news.next = news.next.max(queue.position());
     }
     news.is_at_end = packer.end == news.next;
-    news.high_watermark = tap.high_watermark();
+    news.high_watermark = queue.high_watermark();
     news
 }
 

@@ -27,7 +27,7 @@ use crate::reading::{MemberSettings, Proof};
 /// finds `None` must refuse.
 pub(super) type Standing = Option<Generation>;
 
-struct Shared {
+struct MemberState {
     /// While it is set, nobody else has been given any partition that the consumer holds.
     standing: Standing,
     client: Weak<Handle>,
@@ -45,7 +45,7 @@ struct Shared {
 pub(super) struct KafkaMembership {
     cluster: Arc<Cluster>,
     group: Arc<str>,
-    shared: Arc<Mutex<Shared>>,
+    state: Arc<Mutex<MemberState>>,
     signals: mpsc::Sender<Signal>,
 }
 
@@ -55,7 +55,7 @@ impl KafkaMembership {
         member: &MemberSettings,
         topics: BTreeSet<Arc<str>>,
     ) -> Result<Self> {
-        let shared = Arc::new(Mutex::new(Shared {
+        let state = Arc::new(Mutex::new(MemberState {
             standing: None,
             client: Weak::new(),
             changes: VecDeque::new(),
@@ -73,13 +73,13 @@ impl KafkaMembership {
             settings,
             max_poll_interval,
             topics,
-            shared: shared.clone(),
+            state: state.clone(),
             signals: signals.clone(),
             inbox,
         };
         let thread = thread::Builder::new().name("semel-member".into());
         thread.spawn(move || keeper.run()).map_err(|_| no_thread())?;
-        Ok(Self { cluster, group: member.group.clone(), shared, signals })
+        Ok(Self { cluster, group: member.group.clone(), state, signals })
     }
 }
 
@@ -91,34 +91,35 @@ pub(super) fn dropped(group: &str) -> Error {
 #[async_trait]
 impl Membership for KafkaMembership {
     fn poll_change(&self, context: &mut Context<'_>) -> Poll<Result<Change>> {
-        let mut shared = self.shared.lock();
-        shared.polled_at = Some(Instant::now());
-        let change = shared.changes.pop_front();
-        if shared.is_awaited && shared.changes.is_empty() {
-            shared.is_awaited = false;
+        let mut state = self.state.lock();
+        state.polled_at = Some(Instant::now());
+        let change = state.changes.pop_front();
+        if state.is_awaited && state.changes.is_empty() {
+            state.is_awaited = false;
             let _ = self.signals.send(Signal::Look);
         }
-        if let Some(outcome) = change.map(Ok).or_else(|| shared.failure.clone().map(Err)) {
+        if let Some(outcome) = change.map(Ok).or_else(|| state.failure.clone().map(Err)) {
             return Poll::Ready(outcome);
         }
-        shared.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+        state.waker.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
         Poll::Pending
     }
 
     fn proof(&self) -> Proof {
-        Arc::new(self.shared.lock().standing.clone())
+        Arc::new(self.state.lock().standing.clone())
     }
 
     async fn commit(&self, offsets: Offsets) -> Result<()> {
-        let member_id = |shared: &Shared| shared.standing.as_ref().map(|it| it.member_id.clone());
-        let (first, offsets) = (&member_id(&self.shared.lock()), &offsets);
+        let member_id =
+            |state: &MemberState| state.standing.as_ref().map(|it| it.member_id.clone());
+        let (first, offsets) = (&member_id(&self.state.lock()), &offsets);
         if offsets.is_empty() {
             return Ok(());
         }
         let attempt = |time| async move {
             let client = {
-                let shared = self.shared.lock();
-                shared.client.upgrade().filter(|_| first.is_some() && member_id(&shared) == *first)
+                let state = self.state.lock();
+                state.client.upgrade().filter(|_| first.is_some() && member_id(&state) == *first)
             };
             let client = client.ok_or_else(|| dropped(&self.group))?;
             let answer = async { committed(client.commit_offsets(offsets, time)?.get().await?) };
@@ -127,7 +128,7 @@ impl Membership for KafkaMembership {
                 // The consumer may well keep its partitions into the generation that is forming.
                 match fault.code {
                     Code::RebalanceInProgress => error.recast(ErrorKind::Unavailable),
-                    Code::IllegalGeneration if !self.shared.lock().is_revoking => {
+                    Code::IllegalGeneration if !self.state.lock().is_revoking => {
                         error.recast(ErrorKind::Unavailable)
                     }
                     _ => error,

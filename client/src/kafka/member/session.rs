@@ -9,7 +9,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Shared;
+use super::MemberState;
 use crate::backend::Change;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kafka::cluster::{Cluster, no_thread};
@@ -38,7 +38,7 @@ pub(super) struct Keeper {
     pub settings: Settings,
     pub max_poll_interval: Duration,
     pub topics: BTreeSet<Arc<str>>,
-    pub shared: Arc<Mutex<Shared>>,
+    pub state: Arc<Mutex<MemberState>>,
     pub signals: mpsc::Sender<Signal>,
     pub inbox: mpsc::Receiver<Signal>,
 }
@@ -84,7 +84,7 @@ impl Wake for Looker {
 impl Keeper {
     pub fn run(self) {
         for number in 0.. {
-            while self.shared.lock().is_awaited {
+            while self.state.lock().is_awaited {
                 if let Ok(Signal::Leave { .. }) | Err(_) = self.inbox.recv() {
                     return;
                 }
@@ -94,7 +94,7 @@ impl Keeper {
                 Err(error) => return self.fail(error),
             };
             let end = session.run();
-            self.shared.lock().is_awaited = true;
+            self.state.lock().is_awaited = true;
             session.lose();
             match end {
                 End::Leave { for_good, done } => return drop(done.send(session.close(for_good).0)),
@@ -117,28 +117,28 @@ impl Keeper {
         let opened = self.cluster.opener.open(self.settings.clone(), listen).blocking_recv();
         let client = opened.map_err(|_| no_thread())?.map_err(|fault| fault.error())?;
         client.subscribe(&self.topics).map_err(|fault| fault.error())?;
-        self.shared.lock().client = Arc::downgrade(&client);
+        self.state.lock().client = Arc::downgrade(&client);
         let (owned, outside_since) = (BTreeSet::new(), Some(Instant::now()));
         Ok(Session { keeper: self, number, client, owned, hold: None, outside_since })
     }
 
-    fn tell(&self, change: impl FnOnce(&mut Shared)) {
-        let mut shared = self.shared.lock();
-        change(&mut shared);
-        let waker = shared.waker.take();
-        drop(shared);
+    fn tell(&self, change: impl FnOnce(&mut MemberState)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let waker = state.waker.take();
+        drop(state);
         waker.into_iter().for_each(Waker::wake);
     }
 
     fn fail(&self, error: Error) {
         let error = error.context(format_args!("group {:?}", self.group));
-        self.tell(|shared| shared.failure = Some(error));
+        self.tell(|state| state.failure = Some(error));
     }
 }
 
 impl Session<'_> {
     fn run(&mut self) -> End {
-        let Keeper { shared, max_poll_interval, inbox, cluster, .. } = self.keeper;
+        let Keeper { state, max_poll_interval, inbox, cluster, .. } = self.keeper;
         let waker = Waker::from(Arc::new(Looker(self.keeper.signals.clone())));
         loop {
             let step = match inbox
@@ -156,7 +156,7 @@ impl Session<'_> {
             let is_overdue = |since: Instant| since.elapsed() > *max_poll_interval;
             // To leave in the middle of a join would make the group wait for this member's session.
             let is_admitted = self.outside_since.is_none();
-            if is_admitted && shared.lock().polled_at.is_some_and(is_overdue)
+            if is_admitted && state.lock().polled_at.is_some_and(is_overdue)
                 || matches!(self.hold, Some(Hold::Release(_, since)) if is_overdue(since))
             {
                 tracing::warn!(
@@ -187,9 +187,9 @@ impl Session<'_> {
                 self.renew_standing()?;
                 partitions.retain(|partition| self.owned.remove(partition));
                 if !partitions.is_empty() {
-                    self.keeper.tell(|shared| {
-                        shared.is_revoking = true;
-                        shared.changes.push_back(Change::Revoked(partitions, release));
+                    self.keeper.tell(|state| {
+                        state.is_revoking = true;
+                        state.changes.push_back(Change::Revoked(partitions, release));
                     });
                 }
                 Ok(())
@@ -201,8 +201,8 @@ impl Session<'_> {
 
     /// Takes the generation of the rebalance that librdkafka is waiting in.
     fn renew_standing(&mut self) -> std::result::Result<(), End> {
-        let (new, mut shared) = (self.client.generation(), self.keeper.shared.lock());
-        let is_same_member = shared
+        let (new, mut state) = (self.client.generation(), self.keeper.state.lock());
+        let is_same_member = state
             .standing
             .as_ref()
             .zip(new.as_ref())
@@ -212,7 +212,7 @@ impl Session<'_> {
         if new.is_none() || !self.owned.is_empty() && !is_same_member {
             return Err(End::StartOver);
         }
-        (shared.standing, self.outside_since) = (new, None);
+        (state.standing, self.outside_since) = (new, None);
         Ok(())
     }
 
@@ -220,10 +220,10 @@ impl Session<'_> {
         let had_any = !self.owned.is_empty() || matches!(self.hold, Some(Hold::Release(..)));
         self.owned.clear();
         self.outside_since.get_or_insert_with(Instant::now);
-        self.keeper.tell(|shared| {
-            (shared.standing, shared.is_revoking) = (None, false);
+        self.keeper.tell(|state| {
+            (state.standing, state.is_revoking) = (None, false);
             if had_any {
-                (shared.changes, shared.is_awaited) = ([Change::Lost].into(), true);
+                (state.changes, state.is_awaited) = ([Change::Lost].into(), true);
             }
         });
     }
@@ -233,14 +233,14 @@ impl Session<'_> {
             Some(Hold::Release(released, _)) => {
                 released.poll_unpin(&mut Context::from_waker(waker)).is_ready()
             }
-            Some(Hold::Loss) => !self.keeper.shared.lock().is_awaited,
+            Some(Hold::Loss) => !self.keeper.state.lock().is_awaited,
             None => false,
         };
         if !is_over {
             return Ok(());
         }
         self.hold = None;
-        self.keeper.shared.lock().is_revoking = false;
+        self.keeper.state.lock().is_revoking = false;
         self.client.accept_revocation().map_err(failure)
     }
 

@@ -12,18 +12,18 @@ mod call;
 mod group;
 mod handle;
 mod offsets;
+mod partition_queue;
 mod produce;
 mod report;
-mod tap;
 mod topics;
 mod values;
 
 pub(super) use call::Answer;
 pub(super) use group::Generation;
 pub(super) use handle::{Handle, Notice, Opener};
+pub(super) use partition_queue::{Item, PartitionQueue};
 pub(super) use produce::Outgoing;
 pub(super) use report::Report;
-pub(super) use tap::{Item, Tap};
 pub(super) use topics::{Shape, Topic};
 pub(super) use values::Entry;
 

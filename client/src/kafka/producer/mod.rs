@@ -34,7 +34,7 @@ use crate::writing::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, 
 const STALL_GRACE: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub(super) struct KafkaWriter {
-    shared: Arc<Shared>,
+    session: Arc<Session>,
     routes: Mutex<Routes>,
     /// One permit for each free byte of the buffer.
     room: Arc<Semaphore>,
@@ -42,13 +42,13 @@ pub(super) struct KafkaWriter {
     turn: tokio::sync::Mutex<()>,
 }
 
-struct Shared {
+struct Session {
     outbox: Outbox,
     /// `None` without a transactional id.
     progress: Option<Mutex<Progress>>,
 }
 
-impl Shared {
+impl Session {
     fn progress(&self) -> Result<MutexGuard<'_, Progress>> {
         let cause = "this producer has no transactions; give its config a transactional_id";
         self.progress.as_ref().map(Mutex::lock).ok_or_else(|| Error::misuse(cause))
@@ -56,10 +56,10 @@ impl Shared {
 
     /// Fails unless records are welcome. They stay so while the guard lives.
     fn admit(&self, wanted: &str) -> Result<Option<MutexGuard<'_, Progress>>> {
-        self.outbox.books.cluster.check_open()?;
+        self.outbox.deliveries.cluster.check_open()?;
         let Some(progress) = self.progress.as_ref().map(Mutex::lock) else { return Ok(None) };
         progress.check_open(wanted)?;
-        self.outbox.books.ledger.lock().failure.clone().map_or(Ok(Some(progress)), Err)
+        self.outbox.deliveries.ledger.lock().failure.clone().map_or(Ok(Some(progress)), Err)
     }
 
     /// Dooms the transaction, if there is one, for something that was meant to be part of it.
@@ -76,28 +76,28 @@ impl Shared {
             ErrorKind::Fenced => error.clone(),
             _ => error.with_action(Action::Abort),
         };
-        self.outbox.books.ledger.lock().fail(&error);
+        self.outbox.deliveries.ledger.lock().fail(&error);
         error
     }
 
     /// Has the producer's thread end the phase that is under way.
     fn conclude(self: &Arc<Self>, work: impl FnOnce(&Self) -> Conclusion + Send + 'static) {
-        let shared = self.clone();
+        let session = self.clone();
         self.outbox.later(move || {
-            let (phase, result) = work(&shared);
+            let (phase, result) = work(&session);
             if let Phase::Ready = phase {
-                shared.outbox.books.ledger.lock().failure = None;
+                session.outbox.deliveries.ledger.lock().failure = None;
             }
-            shared.progress.iter().for_each(|it| it.lock().finish(phase.clone(), result.clone()));
+            session.progress.iter().for_each(|it| it.lock().finish(phase.clone(), result.clone()));
         });
     }
 
     fn start_abort(self: &Arc<Self>, progress: &mut Progress) {
         progress.start(Phase::Aborting);
-        self.conclude(|shared| match shared.outbox.abort() {
+        self.conclude(|session| match session.outbox.abort() {
             Ok(()) => (Phase::Ready, Ok(Vec::new())),
             Err(Setback::Doomed(error)) => {
-                shared.doom(&error);
+                session.doom(&error);
                 (Phase::Open, Err(error))
             }
             Err(Setback::Dead(error)) => dead(error),
@@ -122,8 +122,8 @@ impl Shared {
     }
 
     fn hurry(self: &Arc<Self>) -> usize {
-        let (shared, mark) = (self.clone(), self.outbox.books.ledger.lock().mark());
-        self.outbox.later(move || shared.outbox.hurry(mark));
+        let (session, mark) = (self.clone(), self.outbox.deliveries.ledger.lock().mark());
+        self.outbox.later(move || session.outbox.hurry(mark));
         mark
     }
 }
@@ -142,18 +142,19 @@ impl KafkaWriter {
     pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
         let room = Arc::new(Semaphore::new(settings.buffer_bytes));
         let progress = settings.transactional_id.as_ref().map(|_| Mutex::new(Progress::new()));
-        let shared = Arc::new(Shared { outbox: Outbox::start(cluster, settings).await?, progress });
-        Ok(Self { shared, routes: Mutex::default(), room, turn: tokio::sync::Mutex::default() })
+        let session =
+            Arc::new(Session { outbox: Outbox::start(cluster, settings).await?, progress });
+        Ok(Self { session, routes: Mutex::default(), room, turn: tokio::sync::Mutex::default() })
     }
 
     async fn route(&self, record: &ProducerRecord<'_>) -> Result<TopicPartition> {
-        let Outbox { books, client, settings, .. } = &self.shared.outbox;
-        let version = books.cluster.topics_version.load(Ordering::Relaxed);
+        let Outbox { deliveries, client, settings, .. } = &self.session.outbox;
+        let version = deliveries.cluster.topics_version.load(Ordering::Relaxed);
         if let Some(known) = self.routes.lock().route(record, version, settings, Instant::now()) {
             return Ok(known.partition);
         }
-        let shape = books.cluster.shape(client, record.topic).await?;
-        let topic_settings = match books.cluster.settings(record.topic).await {
+        let shape = deliveries.cluster.shape(client, record.topic).await?;
+        let topic_settings = match deliveries.cluster.settings(record.topic).await {
             // The right to write is enough. The broker then judges each record.
             Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
             found => found?,
@@ -167,7 +168,7 @@ impl KafkaWriter {
     /// librdkafka can wait for ever for a group's coordinator that has left the cluster, whatever timeout
     /// it is given. The broker has ended the transaction by this deadline, and the producer is given up.
     async fn unless_stalled<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let deadline = self.shared.outbox.transaction_timeout + STALL_GRACE;
+        let deadline = self.session.outbox.transaction_timeout + STALL_GRACE;
         if let Ok(result) = tokio::time::timeout(deadline, step).await {
             return result;
         }
@@ -175,13 +176,13 @@ impl KafkaWriter {
             format!("a transaction has had no answer for {deadline:?}; start a new producer");
         let error = Error::new(ErrorKind::TimedOut, cause).with_action(Action::OutcomeUnknown);
         let (phase, result) = dead(error.clone());
-        self.shared.progress()?.finish(phase, result);
+        self.session.progress()?.finish(phase, result);
         Err(error)
     }
 
     async fn await_commit(&self, (verdict, commit): (Outcome<Written>, u64)) -> Result<Written> {
         let result = self.unless_stalled(verdict).await;
-        self.shared.progress()?.claim(commit);
+        self.session.progress()?.claim(commit);
         result
     }
 }
@@ -189,11 +190,11 @@ impl KafkaWriter {
 #[async_trait]
 impl Writer for KafkaWriter {
     async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery> {
-        let shared = &self.shared;
-        let partition = self.route(&record).await.map_err(|error| shared.reject(error))?;
+        let session = &self.session;
+        let partition = self.route(&record).await.map_err(|error| session.reject(error))?;
         let size = record.size();
-        if self.room.available_permits() < size && !shared.outbox.settings.linger.is_zero() {
-            shared.hurry();
+        if self.room.available_permits() < size && !session.outbox.settings.linger.is_zero() {
+            session.hurry();
         }
         // The delivery timeout of what holds the room bounds the wait.
         let room = self.room.clone().acquire_many_owned(size as u32).await;
@@ -205,27 +206,27 @@ impl Writer for KafkaWriter {
             value: record.value,
             headers: &record.headers,
         };
-        let _open = shared.admit("send")?;
-        let fate = shared.outbox.send(&partition, &outgoing, room)?;
-        Ok(match shared.outbox.settings.acks {
+        let _open = session.admit("send")?;
+        let fate = session.outbox.send(&partition, &outgoing, room)?;
+        Ok(match session.outbox.settings.acks {
             Acks::None => Delivery::unacknowledged(partition),
             _ => Delivery::new(partition, fate, 0),
         })
     }
 
     async fn write_all(&self, writes: Writes) -> Result<Written> {
-        let (shared, turn) = (&self.shared, self.turn.lock().await);
+        let (session, turn) = (&self.session, self.turn.lock().await);
         let partitions: Vec<_> = destinations(&writes).cloned().collect();
-        shared.outbox.check(&partitions).await.map_err(|error| shared.reject(error))?;
+        session.outbox.check(&partitions).await.map_err(|error| session.reject(error))?;
         let fates = {
-            let _open = shared.admit("send")?;
-            let ((parcels, fates), theirs) = (shared.outbox.wrap(writes), shared.clone());
-            shared.outbox.later(move || theirs.outbox.post(parcels));
+            let _open = session.admit("send")?;
+            let ((parcels, fates), theirs) = (session.outbox.wrap(writes), session.clone());
+            session.outbox.later(move || theirs.outbox.post(parcels));
             fates
         };
         drop(turn);
-        if !shared.outbox.settings.linger.is_zero() {
-            shared.hurry();
+        if !session.outbox.settings.linger.is_zero() {
+            session.hurry();
         }
         // Every one is awaited, even after a failure, so that nothing is under way on return.
         let mut ends = Vec::with_capacity(fates.len());
@@ -236,31 +237,31 @@ impl Writer for KafkaWriter {
     }
 
     async fn flush(&self) -> Result<()> {
-        let (books, mark) = (&self.shared.outbox.books, self.shared.hurry());
+        let (deliveries, mark) = (&self.session.outbox.deliveries, self.session.hurry());
         loop {
-            let mut reported = pin!(books.reported.notified());
+            let mut reported = pin!(deliveries.reported.notified());
             reported.as_mut().enable();
-            if books.ledger.lock().is_settled_through(mark) {
+            if deliveries.ledger.lock().is_settled_through(mark) {
                 break;
             }
             reported.await;
         }
-        let failure = match self.shared.progress.as_ref().map(|it| it.lock().phase.clone()) {
-            None => books.ledger.lock().failure.take(),
+        let failure = match self.session.progress.as_ref().map(|it| it.lock().phase.clone()) {
+            None => deliveries.ledger.lock().failure.take(),
             Some(Phase::Dead(error)) => Some(error),
-            Some(_) => books.ledger.lock().failure.clone(),
+            Some(_) => deliveries.ledger.lock().failure.clone(),
         };
         failure.map_or(Ok(()), Err)
     }
 
     async fn init_transactions(&self) -> Result<()> {
-        self.shared.outbox.books.cluster.check_open()?;
+        self.session.outbox.deliveries.cluster.check_open()?;
         let (verdict, _) = {
-            let mut progress = self.shared.progress()?;
+            let mut progress = self.session.progress()?;
             match progress.phase {
                 Phase::Uninitialized => {
                     progress.start(Phase::Initializing);
-                    self.shared.conclude(|shared| match shared.outbox.init() {
+                    self.session.conclude(|session| match session.outbox.init() {
                         Ok(()) => (Phase::Ready, Ok(Vec::new())),
                         Err(Setback::Doomed(error)) => (Phase::Uninitialized, Err(error)),
                         Err(Setback::Dead(error)) => dead(error),
@@ -276,7 +277,7 @@ impl Writer for KafkaWriter {
     }
 
     fn begin_transaction(&self) -> Result<()> {
-        let mut progress = self.shared.progress()?;
+        let mut progress = self.session.progress()?;
         progress.check_ready().map(|()| progress.phase = Phase::Open)
     }
 
@@ -284,14 +285,14 @@ impl Writer for KafkaWriter {
         let mut promise = Promise::new();
         let sent = promise.outcome();
         {
-            drop(self.shared.progress()?);
-            let (_open, shared) = (self.shared.admit("send offsets")?, self.shared.clone());
-            let claim = Claim::new(&group, offsets).map_err(|error| shared.doom(&error))?;
-            self.shared.outbox.later(move || {
-                promise.resolve(shared.outbox.send_offsets(&claim).map_err(|it| match it {
-                    Setback::Doomed(error) => shared.doom(&error),
+            drop(self.session.progress()?);
+            let (_open, session) = (self.session.admit("send offsets")?, self.session.clone());
+            let claim = Claim::new(&group, offsets).map_err(|error| session.doom(&error))?;
+            self.session.outbox.later(move || {
+                promise.resolve(session.outbox.send_offsets(&claim).map_err(|it| match it {
+                    Setback::Doomed(error) => session.doom(&error),
                     Setback::Dead(error) => {
-                        shared.doom(&error);
+                        session.doom(&error);
                         error
                     }
                 }));
@@ -302,13 +303,13 @@ impl Writer for KafkaWriter {
 
     async fn commit_transaction(&self) -> Result<()> {
         let verdict = {
-            let mut progress = self.shared.progress()?;
+            let mut progress = self.session.progress()?;
             if !progress.is_unclaimed {
                 progress.check_open("commit")?;
                 progress.start(Phase::Committing);
-                self.shared.conclude(|shared| match shared.outbox.commit() {
+                self.session.conclude(|session| match session.outbox.commit() {
                     Ok(()) => (Phase::Ready, Ok(Vec::new())),
-                    Err(Setback::Doomed(error)) => (Phase::Open, Err(shared.doom(&error))),
+                    Err(Setback::Doomed(error)) => (Phase::Open, Err(session.doom(&error))),
                     Err(Setback::Dead(error)) => dead(error),
                 });
             }
@@ -319,10 +320,10 @@ impl Writer for KafkaWriter {
 
     async fn abort_transaction(&self) -> Result<()> {
         let (verdict, _) = {
-            let mut progress = self.shared.progress()?;
+            let mut progress = self.session.progress()?;
             if !matches!(progress.phase, Phase::Aborting) {
                 progress.check_open("abort")?;
-                self.shared.start_abort(&mut progress);
+                self.session.start_abort(&mut progress);
             }
             progress.verdict()
         };
@@ -335,7 +336,7 @@ impl Writer for KafkaWriter {
         offsets: Option<(GroupMetadata, Offsets)>,
     ) -> Result<Written> {
         let verdict = {
-            let mut progress = self.shared.progress()?;
+            let mut progress = self.session.progress()?;
             progress.check_ready()?;
             let claim = offsets.map(|(group, offsets)| Claim::new(&group, offsets)).transpose();
             let claim = claim.map_err(|error| error.after_abort())?;
@@ -345,19 +346,19 @@ impl Writer for KafkaWriter {
                 return Err(Error::misuse(cause));
             }
             progress.start(Phase::Committing);
-            tokio::spawn(self.shared.clone().run_transaction(writes, claim));
+            tokio::spawn(self.session.clone().run_transaction(writes, claim));
             progress.verdict()
         };
         self.await_commit(verdict).await
     }
 
     async fn close(&self) -> Result<()> {
-        let Some(progress) = &self.shared.progress else { return self.flush().await };
+        let Some(progress) = &self.session.progress else { return self.flush().await };
         let (verdict, _) = {
             let mut progress = progress.lock();
             match progress.phase {
                 _ if progress.is_unclaimed => {}
-                Phase::Open => self.shared.start_abort(&mut progress),
+                Phase::Open => self.session.start_abort(&mut progress),
                 Phase::Aborting => {}
                 _ => return Ok(()),
             }
@@ -369,12 +370,12 @@ impl Writer for KafkaWriter {
 
 impl Drop for KafkaWriter {
     fn drop(&mut self) {
-        let shared = self.shared.clone();
-        self.shared.outbox.later(move || {
-            match shared.progress.as_ref().map(|progress| progress.lock().phase.clone()) {
-                Some(Phase::Open) => drop(shared.outbox.abort()),
+        let session = self.session.clone();
+        self.session.outbox.later(move || {
+            match session.progress.as_ref().map(|progress| progress.lock().phase.clone()) {
+                Some(Phase::Open) => drop(session.outbox.abort()),
                 Some(_) => {}
-                None => shared.outbox.hurry(usize::MAX),
+                None => session.outbox.hurry(usize::MAX),
             }
         });
     }

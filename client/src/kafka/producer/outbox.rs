@@ -25,15 +25,15 @@ pub(super) struct Outbox {
     pub settings: ProducerSettings,
     /// The one in force, which the cluster's settings may override.
     pub transaction_timeout: std::time::Duration,
-    pub books: Arc<Books>,
+    pub deliveries: Arc<Deliveries>,
     known: KnownTopics,
     topics: Mutex<HashMap<Arc<str>, Arc<Topic>>>,
     /// To the thread that makes the calls that block, in order.
     jobs: mpsc::Sender<Job>,
 }
 
-/// What the client's own thread shares.
-pub(super) struct Books {
+/// The records under way. The client's own thread reports on them.
+pub(super) struct Deliveries {
     pub cluster: Arc<Cluster>,
     pub ledger: Mutex<Ledger>,
     pub reported: Notify,
@@ -47,7 +47,7 @@ pub(super) struct Parcel {
     records: RecordBuffer,
 }
 
-impl Books {
+impl Deliveries {
     fn take(&self, reports: Vec<Report>) {
         let mut ledger = self.ledger.lock();
         for Report { ticket, records, last_offset, fault, may_be_written } in reports {
@@ -72,13 +72,13 @@ impl Books {
 
 impl Outbox {
     pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
-        let books = Arc::new(Books {
+        let deliveries = Arc::new(Deliveries {
             cluster: cluster.clone(),
             ledger: Mutex::new(Ledger::new(settings.transactional_id.is_some())),
             reported: Notify::new(),
             is_transactional: settings.transactional_id.is_some(),
         });
-        let theirs = books.clone();
+        let theirs = deliveries.clone();
         let listen = move |notice| {
             if let Notice::Delivered(reports) = notice {
                 theirs.take(reports);
@@ -92,7 +92,7 @@ impl Outbox {
         let thread = thread::Builder::new().name("semel-producer".into());
         thread.spawn(move || queue.into_iter().for_each(|job| job())).map_err(|_| no_thread())?;
         let (known, topics) = Default::default();
-        Ok(Self { client, settings, transaction_timeout, books, known, topics, jobs })
+        Ok(Self { client, settings, transaction_timeout, deliveries, known, topics, jobs })
     }
 
     /// Runs `job` on the producer's thread, after those before it.
@@ -103,7 +103,7 @@ impl Outbox {
 
     /// Fails unless every partition exists.
     pub async fn check(&self, partitions: &[TopicPartition]) -> Result<()> {
-        let cluster = &self.books.cluster;
+        let cluster = &self.deliveries.cluster;
         cluster.check_open()?;
         self.known.check(cluster, &self.client, partitions).await
     }
@@ -114,7 +114,7 @@ impl Outbox {
         record: &Outgoing<'_>,
         room: OwnedSemaphorePermit,
     ) -> Result<Fate> {
-        let (ticket, fate) = self.books.ledger.lock().issue(partition.clone(), 1, Some(room));
+        let (ticket, fate) = self.deliveries.ledger.lock().issue(partition.clone(), 1, Some(room));
         let sent = self.topic(partition).and_then(|topic| topic.produce(record, ticket));
         match sent.err().and_then(|fault| self.refuse(ticket, 1, fault)) {
             Some(error) => Err(error),
@@ -124,7 +124,7 @@ impl Outbox {
 
     /// Gives each buffer that is not empty a ticket. Every parcel must go to [`post`](Self::post).
     pub fn wrap(&self, writes: Writes) -> (Vec<Parcel>, Vec<(TopicPartition, Fate)>) {
-        let mut ledger = self.books.ledger.lock();
+        let mut ledger = self.deliveries.ledger.lock();
         let writes = writes.into_iter().filter(|(_, records)| !records.is_empty());
         let wrapped = writes.map(|(partition, records)| {
             let (ticket, fate) = ledger.issue(partition.clone(), records.len(), None);
@@ -172,15 +172,15 @@ impl Outbox {
     /// Sends without lingering until the tickets up to `mark` are settled, which the delivery
     /// timeout bounds. It blocks.
     pub fn hurry(&self, mark: usize) {
-        while !self.books.ledger.lock().is_settled_through(mark) {
+        while !self.deliveries.ledger.lock().is_settled_through(mark) {
             self.client.flush(Duration::from_millis(10));
         }
     }
 
     fn refuse(&self, ticket: usize, records: usize, fault: Fault) -> Option<Error> {
-        let error = self.books.failure(&self.client.fatal_fault().unwrap_or(fault), false);
-        let error = self.books.ledger.lock().report(ticket, records, Err(error));
-        self.books.reported.notify_waiters();
+        let error = self.deliveries.failure(&self.client.fatal_fault().unwrap_or(fault), false);
+        let error = self.deliveries.ledger.lock().report(ticket, records, Err(error));
+        self.deliveries.reported.notify_waiters();
         error
     }
 

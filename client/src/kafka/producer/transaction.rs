@@ -71,7 +71,7 @@ impl Outbox {
     /// Waits for every record, and fails if any did.
     pub fn settle(&self) -> Step<()> {
         self.hurry(usize::MAX);
-        let Some(error) = self.books.ledger.lock().failure.clone() else { return Ok(()) };
+        let Some(error) = self.deliveries.ledger.lock().failure.clone() else { return Ok(()) };
         // Records that were dropped with the transaction do not say why, but librdkafka knows.
         let cause = self.client.begin_transaction().err().filter(|it| it.code != Code::State);
         Err(match cause {
@@ -152,7 +152,7 @@ impl Outbox {
     fn setback(&self, fault: &Fault) -> Setback {
         let fatal = self.client.fatal_fault();
         let id = self.settings.transactional_id.as_deref().unwrap_or_default();
-        let error = self.books.cluster.explain(fatal.as_ref().unwrap_or(fault).error());
+        let error = self.deliveries.cluster.explain(fatal.as_ref().unwrap_or(fault).error());
         let error = error.context(format_args!("transactional id {id:?}"));
         match error.kind() {
             ErrorKind::Fenced => Setback::Dead(error),

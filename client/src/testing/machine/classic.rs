@@ -8,6 +8,7 @@ use semel_broker::api::{
 };
 use semel_storage::batch::{BatchBuilder, Compression, ProducerStamp};
 
+use crate::backoff::Backoff;
 use crate::embedded::Transport;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
@@ -79,13 +80,12 @@ impl ClassicProducer {
     }
 
     async fn call<C: Call + Clone>(&self, request: C) -> Result<C::Response> {
-        let mut attempts = 0;
+        let mut backoff = Backoff::new(Duration::from_millis(2), Duration::MAX);
         loop {
-            attempts += 1;
             match self.transport.submit(request.clone().into()).await {
                 Ok(response) => return Ok(C::response(response).expect("a reply of its kind")),
-                Err(error) if error.code.is_retriable() && attempts < ATTEMPTS => {
-                    tokio::time::sleep(Duration::from_millis(1 << attempts)).await;
+                Err(error) if error.code.is_retriable() && backoff.failures() + 1 < ATTEMPTS => {
+                    backoff.wait().await;
                 }
                 Err(error) => return Err(failure(error)),
             }

@@ -38,9 +38,9 @@ const TICK: Duration = Duration::from_millis(500);
 
 /// A disk, a clock and, while the machine is up, a broker. Clones are the same machine.
 #[derive(Clone)]
-pub struct Machine(Arc<Shared>);
+pub struct Machine(Arc<Hardware>);
 
-struct Shared {
+struct Hardware {
     settings: MachineSettings,
     clock: Arc<JumpingClock>,
     state: Mutex<State>,
@@ -107,7 +107,7 @@ impl Machine {
         let (clock, state) = (Arc::new(JumpingClock::new()), Mutex::new(state));
         let (work, activity, rebalancing) = Default::default();
         let machine =
-            Self(Arc::new(Shared { settings, clock, state, work, activity, rebalancing }));
+            Self(Arc::new(Hardware { settings, clock, state, work, activity, rebalancing }));
         tokio::spawn(machine.clone().run_flusher());
         machine
     }

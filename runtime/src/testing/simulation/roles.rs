@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use semel_client::ErrorKind as ClientErrorKind;
 use semel_client::testing::machine::Process;
+use semel_client::{Backoff, ErrorKind as ClientErrorKind};
 use tokio::time::{sleep, timeout};
 
 use super::history::Sees;
@@ -19,8 +19,7 @@ use super::world::World;
 use super::{director, readers, writers};
 use crate::{Error, ErrorKind};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(5));
 /// How long a zombie in a cluster lives after it has woken.
 const AFTERLIFE: Duration = Duration::from_secs(4);
 
@@ -95,7 +94,7 @@ impl Role {
 
     /// Never ends; dropping it kills the role's processes.
     pub async fn supervise(&self, world: &World<'_>) {
-        let (mut zombies, mut pause) = (FuturesUnordered::new(), FIRST_PAUSE);
+        let (mut zombies, mut backoff) = (FuturesUnordered::new(), BACKOFF);
         let (mut wait, is_job) = (Duration::ZERO, self.part == Part::Job);
         loop {
             while !self.is_wanted.get() {
@@ -122,7 +121,7 @@ impl Role {
                     }
                     Some(()) = zombies.next() => continue,
                     () = &mut running => {
-                        (wait, pause) = (pause, (pause * 2).min(LONGEST_PAUSE));
+                        wait = backoff.next_pause();
                         break;
                     }
                 };
@@ -153,7 +152,7 @@ impl Role {
                         zombies.push(running);
                     }
                 }
-                (wait, pause) = (Duration::ZERO, FIRST_PAUSE);
+                (wait, backoff) = (Duration::ZERO, BACKOFF);
                 break;
             }
         }

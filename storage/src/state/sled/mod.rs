@@ -28,10 +28,10 @@ const RELEASE_POLLS: usize = 400;
 /// Slices in sled. Each is read whole when it is opened, and sled takes more memory than its cache.
 #[derive(Clone)]
 pub struct Sled {
-    shared: Arc<Shared>,
+    database: Arc<Database>,
 }
 
-struct Shared {
+struct Database {
     sled: sled::Db,
     dir: PathBuf,
     cache_bytes: usize,
@@ -53,15 +53,17 @@ impl Sled {
             fs::remove_dir_all(&folder).map_err(|source| StateError::io(dir, source))?;
             guarded(dir, || config().open())
         })?;
-        Ok(Self { shared: Arc::new(Shared { sled, dir: dir.into(), cache_bytes, _lock: lock }) })
+        Ok(Self {
+            database: Arc::new(Database { sled, dir: dir.into(), cache_bytes, _lock: lock }),
+        })
     }
 
     fn with<T>(&self, call: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, StateError> {
-        guarded(&self.shared.dir, || call(&self.shared.sled))
+        guarded(&self.database.dir, || call(&self.database.sled))
     }
 
     fn damaged(&self, detail: &str) -> StateError {
-        StateError::damaged(&self.shared.dir, detail)
+        StateError::damaged(&self.database.dir, detail)
     }
 }
 
@@ -75,7 +77,7 @@ impl StateDb for Sled {
     }
 
     fn cached_bytes(&self) -> usize {
-        self.shared.cache_bytes
+        self.database.cache_bytes
     }
 }
 

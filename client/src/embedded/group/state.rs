@@ -11,7 +11,7 @@ use crate::error::Error;
 
 pub(super) const NO_GENERATION: i32 = -1;
 
-pub(super) struct Shared {
+pub(super) struct MemberState {
     /// Its id is empty until the group gives it one. While it has a generation, nobody else has
     /// been given any partition that the consumer holds.
     pub member: GroupMember,
@@ -25,7 +25,7 @@ pub(super) struct Shared {
     pub waker: Option<Waker>,
 }
 
-impl Shared {
+impl MemberState {
     pub fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }

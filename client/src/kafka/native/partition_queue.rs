@@ -32,7 +32,7 @@ pub(in crate::kafka) enum Item<'a> {
 }
 
 /// Making and dropping it block. A client has one at a time for each partition.
-pub(in crate::kafka) struct Tap {
+pub(in crate::kafka) struct PartitionQueue {
     /// Before `topic`, so that it is destroyed first.
     queue: Owned<rd_kafka_queue_t>,
     topic: Topic,
@@ -43,14 +43,14 @@ pub(in crate::kafka) struct Tap {
     reader: Box<Thread>,
 }
 
-impl Tap {
+impl PartitionQueue {
     /// Starts to fetch, and unparks this thread whenever the queue stops being empty.
     pub fn open(handle: &Arc<Handle>, at: &TopicPartition, offset: i64) -> Native<Self> {
         unsafe extern "C" fn wake(_: *mut rd_kafka_t, reader: *mut c_void) {
             // SAFETY: `drop` removes the callback, under the lock that it is called with.
             unsafe { &*reader.cast::<Thread>() }.unpark();
         }
-        let tap = Self {
+        let opened = Self {
             // SAFETY: the queue is ours to destroy, and `topic` keeps the client alive.
             queue: unsafe { Owned::new(rd_kafka_queue_new(handle.ptr()), rd_kafka_queue_destroy)? },
             topic: Topic::new(handle, at.topic())?,
@@ -59,17 +59,18 @@ impl Tap {
             alone: list_at([at], 0)?,
             reader: Box::new(thread::current()),
         };
-        let (queue, topic) = (tap.queue.ptr(), tap.topic.native.ptr());
+        let (queue, topic) = (opened.queue.ptr(), opened.topic.native.ptr());
         // SAFETY: invariant 1, and the box does not move.
         unsafe {
-            let reader = ptr::from_ref(&*tap.reader).cast_mut().cast();
+            let reader = ptr::from_ref(&*opened.reader).cast_mut().cast();
             rd_kafka_queue_cb_event_enable(queue, Some(wake), reader);
-            if offset < 0 || rd_kafka_consume_start_queue(topic, tap.partition, offset, queue) != 0
+            if offset < 0
+                || rd_kafka_consume_start_queue(topic, opened.partition, offset, queue) != 0
             {
                 return Err(Fault::new(Code::InvalidArgument, "librdkafka refuses the offset"));
             }
         }
-        Ok(tap)
+        Ok(opened)
     }
 
     /// Visits some of what is queued, in order, and says whether there may be more.
@@ -153,7 +154,7 @@ unsafe fn headers<'a>(list: *const rd_kafka_headers_t) -> Vec<(Cow<'a, str>, Opt
     (0..).map_while(header).collect()
 }
 
-impl Drop for Tap {
+impl Drop for PartitionQueue {
     fn drop(&mut self) {
         // SAFETY: both objects are alive.
         unsafe {

@@ -8,7 +8,7 @@ use super::validators::Validators;
 use super::{ListenConfig, ListenError};
 use crate::Broker;
 
-pub(crate) struct Shared {
+pub(crate) struct Resources {
     pub broker: Broker,
     pub config: ListenConfig,
     /// `None` if clients need not log in.
@@ -17,7 +17,7 @@ pub(crate) struct Shared {
     pub validators: Validators,
 }
 
-impl Shared {
+impl Resources {
     pub fn new(broker: Broker, mut config: ListenConfig) -> Result<Self, ListenError> {
         config.check()?;
         let text = config.users.take().map(|secret| secret.0);
