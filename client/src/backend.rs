@@ -95,6 +95,9 @@ pub(crate) trait Writer: Send + Sync {
         writes: Writes,
         offsets: Option<(GroupMetadata, Offsets)>,
     ) -> Result<Written>;
+    fn is_spent(&self) -> bool {
+        false
+    }
     async fn close(&self) -> Result<()>;
 }
 

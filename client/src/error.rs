@@ -9,10 +9,12 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     action: Action,
     cause: String,
+    is_id_unknown: bool,
 }
 
 /// What the caller must do about an [`Error`].
@@ -101,7 +103,7 @@ impl Error {
             ErrorKind::Fenced => Action::Fenced,
             _ => Action::Fatal,
         };
-        Self(Arc::new(Details { kind, action, cause: cause.into() }))
+        Self(Arc::new(Details { kind, action, cause: cause.into(), is_id_unknown: false }))
     }
 
     pub(crate) fn config(cause: impl Into<String>) -> Self {
@@ -113,7 +115,11 @@ impl Error {
     }
 
     pub(crate) fn with_action(&self, action: Action) -> Self {
-        Self(Arc::new(Details { kind: self.kind(), action, cause: self.0.cause.clone() }))
+        Self(Arc::new(Details { action, ..Details::clone(&self.0) }))
+    }
+
+    pub(crate) fn with_id_unknown(self, is_id_unknown: bool) -> Self {
+        Self(Arc::new(Details { is_id_unknown, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     /// The error of a transaction that it has aborted, which is worth replaying unless the same
@@ -134,7 +140,7 @@ impl Error {
 
     pub(crate) fn context(&self, context: impl fmt::Display) -> Self {
         let cause = format!("{context}: {}", self.0.cause);
-        Self(Arc::new(Details { kind: self.kind(), action: self.action(), cause }))
+        Self(Arc::new(Details { cause, ..*self.0 }))
     }
 
     /// What went wrong.
@@ -146,6 +152,12 @@ impl Error {
     #[doc(hidden)]
     pub fn cause(&self) -> &str {
         &self.0.cause
+    }
+
+    /// Whether a producer is fenced because the broker has forgotten it, as it does one that is idle.
+    #[doc(hidden)]
+    pub fn is_expiry(&self) -> bool {
+        self.0.is_id_unknown && self.action() == Action::Fenced
     }
 
     /// What the caller must do.
@@ -171,7 +183,7 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { kind, action, cause } = &*self.0;
+        let Details { kind, action, cause, .. } = &*self.0;
         f.debug_struct("Error")
             .field("kind", kind)
             .field("action", action)

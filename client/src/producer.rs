@@ -58,6 +58,9 @@ impl Producer {
     }
 
     /// Opens a transaction.
+    ///
+    /// On a remote cluster it fails with [`OutcomeUnknown`](crate::Action::OutcomeUnknown) if a request
+    /// of the last transaction may still arrive. Go on with a new producer.
     pub fn begin_transaction(&self) -> Result<()> {
         self.writer.begin_transaction()
     }
@@ -117,6 +120,13 @@ impl Producer {
         offsets: Option<(GroupMetadata, Offsets)>,
     ) -> Result<Vec<(TopicPartition, i64)>> {
         self.writer.transact(writes, offsets).await
+    }
+
+    /// Whether it refuses further transactions, although the outcome of its last one is known. A new
+    /// producer with its transactional id can go on from there.
+    #[doc(hidden)]
+    pub fn is_spent(&self) -> bool {
+        self.writer.is_spent()
     }
 }
 

@@ -102,5 +102,5 @@ pub(crate) fn error(error: BrokerError) -> Error {
         DiskFull | DiskFilled => ErrorKind::DiskFull,
         _ => ErrorKind::Other,
     };
-    Error::new(kind, error.message)
+    Error::new(kind, error.message).with_id_unknown(error.code == InvalidProducerIdMapping)
 }

@@ -127,6 +127,7 @@ impl Fault {
             _ => "",
         };
         Error::new(self.kind(), format!("{}{advice}", self.text.trim_end_matches('.')))
+            .with_id_unknown(self.code == Code::InvalidProducerIdMapping)
     }
 }
 

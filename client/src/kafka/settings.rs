@@ -1,6 +1,7 @@
 //! librdkafka's settings for each kind of client.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::KafkaConfig;
@@ -60,7 +61,11 @@ impl Settings {
     }
 
     pub fn in_force(&self, key: &str, usual: Duration) -> Duration {
-        self.values.get(key).and_then(|ms| ms.parse().ok()).map_or(usual, Duration::from_millis)
+        self.number(key).map_or(usual, Duration::from_millis)
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.values.get(key)?.parse().ok()
     }
 
     /// For topics and offsets, or with a group for that group's business.

@@ -91,6 +91,11 @@ impl RecordBuffer {
         Ok(())
     }
 
+    /// The limit that it was made with.
+    pub fn max_batch_bytes(&self) -> usize {
+        self.max_batch_bytes
+    }
+
     /// The number of records.
     #[inline]
     pub fn len(&self) -> usize {

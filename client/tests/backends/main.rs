@@ -4,6 +4,7 @@
 
 mod admin;
 mod connecting;
+mod delays;
 mod groups;
 mod reading;
 mod relay;
@@ -56,6 +57,7 @@ suite! {
         writing::a_flush_does_not_linger,
         writing::a_small_buffer_loses_nothing,
         writing::a_dropped_producer_still_delivers,
+        writing::batches_fit_a_topic_with_a_small_limit,
         writing::a_refused_record_names_its_cause,
         reading::positions_pass_markers_and_aborted_records,
         reading::reading_until_the_end_stops_where_only_aborted_records_are_left,

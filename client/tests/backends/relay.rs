@@ -1,8 +1,8 @@
 //! A relay in front of the listener, which counts and loses what passes.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI16, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
 use semel_client::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,9 +10,11 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::rig::Rig;
 
+pub const PRODUCE: i16 = 0;
 pub const FETCH: i16 = 1;
 pub const JOIN_GROUP: i16 = 11;
 pub const END_TRANSACTION: i16 = 26;
+pub const COMMIT_OFFSETS_IN_TRANSACTION: i16 = 28;
 pub const NO_REQUEST: i16 = -1;
 
 pub struct Relay {
@@ -23,6 +25,9 @@ pub struct Relay {
     pub loses_replies_to: AtomicI16,
     /// A request of this kind breaks its connection and does not arrive.
     pub loses: AtomicI16,
+    /// The next request of this kind breaks its connection, and waits for [`deliver`](Self::deliver).
+    pub delays: AtomicI16,
+    delayed: Mutex<Option<(Vec<u8>, TcpStream)>>,
     pub lost: AtomicUsize,
     pub is_down: AtomicBool,
     pub fetched_bytes: AtomicUsize,
@@ -40,6 +45,8 @@ impl Relay {
             direct: direct.clone(),
             loses_replies_to: NO_REQUEST.into(),
             loses: NO_REQUEST.into(),
+            delays: NO_REQUEST.into(),
+            delayed: Mutex::default(),
             lost: 0.into(),
             is_down: false.into(),
             fetched_bytes: 0.into(),
@@ -56,6 +63,13 @@ impl Relay {
         (relay, Rig::on(client, Some((direct, listener))).await)
     }
 
+    /// Returns once the broker has answered the delayed request.
+    pub async fn deliver(&self) {
+        let (request, mut broker) = self.delayed.lock().unwrap().take().unwrap();
+        broker.write_all(&request).await.unwrap();
+        frame(&mut broker).await.unwrap();
+    }
+
     async fn pass(self: Arc<Self>, mut client: TcpStream, mut broker: TcpStream) -> Option<()> {
         client.set_nodelay(true).ok()?;
         loop {
@@ -63,6 +77,10 @@ impl Relay {
             let kind = i16::from_be_bytes([request[4], request[5]]);
             if self.is_down.load(SeqCst) || kind == self.loses.load(SeqCst) {
                 self.lost.fetch_add(1, SeqCst);
+                return None;
+            }
+            if self.delays.compare_exchange(kind, NO_REQUEST, SeqCst, SeqCst).is_ok() {
+                *self.delayed.lock().unwrap() = Some((request, broker));
                 return None;
             }
             broker.write_all(&request).await.ok()?;

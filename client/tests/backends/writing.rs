@@ -95,3 +95,29 @@ pub async fn a_refused_record_names_its_cause(rig: Rig) {
     producer.flush().await.unwrap();
     assert_eq!(rig.committed(at).await, ["fits"]);
 }
+
+pub async fn batches_fit_a_topic_with_a_small_limit(rig: Rig) {
+    let topic = NewTopic::new(rig.name("narrow")).partitions(2).max_batch_bytes(4_000);
+    let at = rig.admin.create_topic(topic).await.unwrap().topic_partitions();
+    let values = Vec::from_iter((0..900).map(|number| format!("{number:0100}")));
+    let writes = |values: &[String]| {
+        let halves = values.chunks(150).flat_map(|half| at.iter().map(move |at| (at, half)));
+        Vec::from_iter(halves.map(|(at, half)| {
+            let mut buffer = RecordBuffer::new(4_000);
+            half.iter().for_each(|it| buffer.push(5, None, Some(it.as_bytes()), &[]).unwrap());
+            (at.clone(), buffer)
+        }))
+    };
+    let producer = rig.producer(ProducerConfig::new().linger(SECOND * 600)).await;
+    for value in &values[..300] {
+        for at in &at {
+            producer.send(record(at, value)).await.unwrap();
+        }
+    }
+    producer.flush().await.unwrap();
+    producer.write_all(writes(&values[300..600])).await.unwrap();
+    rig.owner("t").await.transact(writes(&values[600..]), None).await.unwrap();
+    for at in &at {
+        assert_eq!(rig.committed(at).await, values);
+    }
+}

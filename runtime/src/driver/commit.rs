@@ -35,6 +35,11 @@ impl Writer {
         let positions = positions::encode_embedded(job, &offsets)?;
         let ends = match self {
             Self::InTransactions(producer) => {
+                if producer.is_spent() {
+                    // An older version of the job must not fence the one that has replaced it.
+                    job.check_manifest().await?;
+                    *producer = job.rounds_producer().await?;
+                }
                 outputs.extend(changes.into_iter().chain(positions));
                 let offsets = (!offsets.is_empty()).then_some((group, offsets));
                 producer.transact(outputs, offsets).await.map_err(|error| {

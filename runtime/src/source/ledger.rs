@@ -87,6 +87,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether it must be opened again, although its last commit went well.
+    pub fn is_spent(&self) -> bool {
+        self.producer.is_spent()
+    }
+
     /// A position that it has for the same topic stays, since that tells what the topic holds.
     async fn add_missing(&mut self, client: &Client, mut positions: ByName) -> Result<(), Error> {
         positions

@@ -77,7 +77,7 @@ impl Progress<'_> {
     ) -> Result<(Option<u128>, Ledger), Error> {
         let (client, job) = (&self.job.client, &self.job.id);
         let slot = (kind == Kind::Files).then_some(self.topic.incarnation);
-        let ledger = match (open.remove(&slot), kind) {
+        let ledger = match (open.remove(&slot).filter(|ledger| !ledger.is_spent()), kind) {
             (Some(ledger), _) => ledger,
             (None, Kind::Sources) => Ledger::of_job(client, job).await?,
             (None, Kind::Files) => Ledger::of_files(client, job, &self.topic).await?,
@@ -87,6 +87,13 @@ impl Progress<'_> {
 
     /// Commits records that have no position.
     pub async fn commit_unplaced(&self, writes: Writes) -> Result<(), Error> {
+        match self.try_commit_unplaced(writes.clone()).await {
+            Err(error) if is_expiry(&error) => self.try_commit_unplaced(writes).await,
+            committed => committed,
+        }
+    }
+
+    async fn try_commit_unplaced(&self, writes: Writes) -> Result<(), Error> {
         let mut open = self.positions.open.lock().await;
         let (slot, mut ledger) = self.take_ledger(&mut open, Kind::Sources).await?;
         ledger.commit(&self.job.client, writes, []).await?;
@@ -103,9 +110,6 @@ impl Progress<'_> {
         position: &impl Serialize,
     ) -> Result<bool, Error> {
         let position = encode_position(position)?;
-        if self.kind == Kind::Sources {
-            return self.try_commit(writes, source, &position).await;
-        }
         let mut turns_lost = 0;
         loop {
             match self.try_commit(writes.clone(), source, &position).await {
@@ -118,9 +122,8 @@ impl Progress<'_> {
     /// Pauses, and says so, if the error is worth another try.
     async fn waits_for_turn(&self, error: &Error, turns_lost: &mut u64) -> bool {
         *turns_lost += 1;
-        let waits = self.kind == Kind::Files
-            && error.kind() == ErrorKind::Fenced
-            && *turns_lost < MAX_TURNS_LOST;
+        let has_lost_turn = self.kind == Kind::Files && error.kind() == ErrorKind::Fenced;
+        let waits = (has_lost_turn || is_expiry(error)) && *turns_lost < MAX_TURNS_LOST;
         if waits {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * *turns_lost))).await;
         }
@@ -146,6 +149,11 @@ impl Progress<'_> {
         open.insert(slot, ledger);
         Ok(is_next)
     }
+}
+
+/// The commit has had no effect, and the next one opens the ledger again.
+fn is_expiry(error: &Error) -> bool {
+    error.client_error().is_some_and(semel_client::Error::is_expiry)
 }
 
 fn encode_position(position: &impl Serialize) -> Result<Vec<u8>, Error> {

@@ -16,7 +16,8 @@ use rdkafka::error::KafkaError;
 use tokio::sync::oneshot;
 
 use super::report::reports;
-use super::values::{Event, Owned, Reason, c_string, check_with, entries, string};
+use super::unanswered::Unanswered;
+use super::values::{Event, Owned, Reason, c_string, check, check_with, entries, string};
 use super::{Native, Report};
 use crate::kafka::fault::{Code, Fault, Severity, Trouble};
 use crate::kafka::oauth::TokenSource;
@@ -60,6 +61,8 @@ struct Core {
     /// Before `client`, so that it is destroyed first.
     queue: Owned<rd_kafka_queue_t>,
     client: Client,
+    /// After `client`, whose threads write to it.
+    unanswered: Arc<Unanswered>,
     is_abandoned: AtomicBool,
     /// The client is served for as long as this has a clone.
     reprieve: Arc<()>,
@@ -110,6 +113,11 @@ impl Core {
             // Or what it logs while it is destroyed would go to standard error.
             rd_kafka_conf_set_log_cb(native.ptr(), None);
         }
+        let unanswered = Arc::<Unanswered>::default();
+        if settings.values.contains_key("transactional.id") {
+            // SAFETY: `native` is alive, and `unanswered` is dropped after `client`, here and in `Core`.
+            check(unsafe { unanswered.watch(native.ptr()) })?;
+        }
         let role = match settings.is_producer {
             true => rd_kafka_type_t::RD_KAFKA_PRODUCER,
             false => rd_kafka_type_t::RD_KAFKA_CONSUMER,
@@ -126,7 +134,16 @@ impl Core {
             Owned::new(queue, rd_kafka_queue_destroy)?
         };
         let (is_abandoned, reprieve, calls_made, calls, surveyed_at) = Default::default();
-        Ok(Self { queue, client, is_abandoned, reprieve, calls_made, calls, surveyed_at })
+        Ok(Self {
+            queue,
+            client,
+            unanswered,
+            is_abandoned,
+            reprieve,
+            calls_made,
+            calls,
+            surveyed_at,
+        })
     }
 
     fn serve(&self, opener: &Opener, mut listen: impl FnMut(Notice)) {
@@ -220,7 +237,7 @@ impl Core {
                 Reason::SIZE,
             )
         };
-        super::values::check(code).map_err(|fault| reason.fault(fault.code))
+        check(code).map_err(|fault| reason.fault(fault.code))
     }
 }
 
@@ -287,6 +304,11 @@ impl Handle {
     pub fn fatal_fault(&self) -> Option<Fault> {
         let (code, text) = self.core.client.fatal_error()?;
         Some(Fault { code, text, severity: Severity::Fatal })
+    }
+
+    /// Empty unless it is a transactional producer.
+    pub fn unanswered(&self) -> &Unanswered {
+        &self.core.unanswered
     }
 
     pub(super) fn client(&self) -> &Client {

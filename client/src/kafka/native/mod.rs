@@ -16,6 +16,7 @@ mod partition_queue;
 mod produce;
 mod report;
 mod topics;
+mod unanswered;
 mod values;
 
 pub(super) use call::Answer;

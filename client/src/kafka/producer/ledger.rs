@@ -21,6 +21,12 @@ pub(super) struct Ledger {
     pub failure: Option<Error>,
 }
 
+/// What a record holds until it is reported.
+pub(super) struct Room {
+    pub _buffer: OwnedSemaphorePermit,
+    pub _window: Option<OwnedSemaphorePermit>,
+}
+
 /// Consecutive records for one partition.
 struct Ticket {
     partition: TopicPartition,
@@ -29,7 +35,7 @@ struct Ticket {
     failure: Option<Error>,
     fate: Promise<Option<i64>>,
     /// Only a record that was sent alone has any, and only its fate may go unheard.
-    room: Option<OwnedSemaphorePermit>,
+    room: Option<Room>,
 }
 
 impl Ledger {
@@ -41,7 +47,7 @@ impl Ledger {
         &mut self,
         partition: TopicPartition,
         records: usize,
-        room: Option<OwnedSemaphorePermit>,
+        room: Option<Room>,
     ) -> (usize, Fate) {
         let (fate, unreported) = (Promise::new(), records);
         let outcome = fate.outcome();
@@ -83,6 +89,16 @@ impl Ledger {
 
     pub fn fail(&mut self, error: &Error) {
         keep_cause(&mut self.failure, error);
+    }
+
+    /// How many of a ticket's records have not been reported on.
+    pub fn unreported(&self, number: usize) -> usize {
+        self.tickets.get(&number).map_or(0, |ticket| ticket.unreported)
+    }
+
+    /// Whether a ticket that is not settled has lost a record.
+    pub fn is_failing(&self, number: usize) -> bool {
+        self.tickets.get(&number).is_some_and(|ticket| ticket.failure.is_some())
     }
 
     /// The number of the latest ticket.

@@ -4,6 +4,7 @@
 //! thread and then only waits. So dropping a call never leaves anything half done.
 
 mod ledger;
+mod narrow;
 mod outbox;
 mod phase;
 mod transaction;
@@ -14,9 +15,11 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use self::ledger::Room;
+use self::narrow::Windows;
 use self::outbox::Outbox;
 use self::phase::{Phase, Progress};
 use self::transaction::{Claim, Setback};
@@ -28,7 +31,9 @@ use crate::error::{Action, Error, ErrorKind, Result};
 use crate::offsets::Offsets;
 use crate::reading::GroupMetadata;
 use crate::topic::TopicPartition;
-use crate::writing::{Acks, Delivery, Outcome, ProducerRecord, ProducerSettings, Promise, Routes};
+use crate::writing::{
+    Acks, Delivery, Destination, Outcome, ProducerRecord, ProducerSettings, Promise, Routes,
+};
 
 /// Lets librdkafka's own timeouts come first, as they say more.
 const STALL_GRACE: std::time::Duration = std::time::Duration::from_secs(5);
@@ -38,6 +43,7 @@ pub(super) struct KafkaWriter {
     routes: Mutex<Routes>,
     /// One permit for each free byte of the buffer.
     room: Arc<Semaphore>,
+    windows: Windows,
     /// Keeps calls of `write_all` in order while they look their topics up.
     turn: tokio::sync::Mutex<()>,
 }
@@ -85,7 +91,7 @@ impl Session {
         let session = self.clone();
         self.outbox.later(move || {
             let (phase, result) = work(&session);
-            if let Phase::Ready = phase {
+            if let Phase::Ready | Phase::Spent = phase {
                 session.outbox.deliveries.ledger.lock().failure = None;
             }
             session.progress.iter().for_each(|it| it.lock().finish(phase.clone(), result.clone()));
@@ -95,7 +101,7 @@ impl Session {
     fn start_abort(self: &Arc<Self>, progress: &mut Progress) {
         progress.start(Phase::Aborting);
         self.conclude(|session| match session.outbox.abort() {
-            Ok(()) => (Phase::Ready, Ok(Vec::new())),
+            Ok(phase) => (phase, Ok(Vec::new())),
             Err(Setback::Doomed(error)) => {
                 session.doom(&error);
                 (Phase::Open, Err(error))
@@ -110,10 +116,10 @@ impl Session {
         let checked = self.outbox.check(&partitions).await.map_err(Setback::Doomed);
         self.conclude(|Self { outbox, .. }| {
             match checked.and_then(|()| outbox.transact(writes, claim)) {
-                Ok(written) => (Phase::Ready, Ok(written)),
+                Ok((phase, written)) => (phase, Ok(written)),
                 Err(Setback::Dead(error)) => dead(error),
                 Err(Setback::Doomed(error)) => match outbox.abort() {
-                    Ok(()) => (Phase::Ready, Err(error.after_abort())),
+                    Ok(phase) => (phase, Err(error.after_abort())),
                     Err(Setback::Dead(error)) => dead(error),
                     Err(Setback::Doomed(error)) => dead(error.with_action(Action::OutcomeUnknown)),
                 },
@@ -144,14 +150,15 @@ impl KafkaWriter {
         let progress = settings.transactional_id.as_ref().map(|_| Mutex::new(Progress::new()));
         let session =
             Arc::new(Session { outbox: Outbox::start(cluster, settings).await?, progress });
-        Ok(Self { session, routes: Mutex::default(), room, turn: tokio::sync::Mutex::default() })
+        let (routes, windows, turn) = Default::default();
+        Ok(Self { session, routes, room, windows, turn })
     }
 
-    async fn route(&self, record: &ProducerRecord<'_>) -> Result<TopicPartition> {
+    async fn route(&self, record: &ProducerRecord<'_>) -> Result<Destination> {
         let Outbox { deliveries, client, settings, .. } = &self.session.outbox;
         let version = deliveries.cluster.topics_version.load(Ordering::Relaxed);
         if let Some(known) = self.routes.lock().route(record, version, settings, Instant::now()) {
-            return Ok(known.partition);
+            return Ok(known);
         }
         let shape = deliveries.cluster.shape(client, record.topic).await?;
         let topic_settings = match deliveries.cluster.settings(record.topic).await {
@@ -160,9 +167,16 @@ impl KafkaWriter {
             found => found?,
         };
         let info = topic_info(record.topic, shape, &topic_settings);
-        let found =
-            self.routes.lock().learn_and_route(info, version, record, settings, Instant::now());
-        Ok(found?.partition)
+        self.routes.lock().learn_and_route(info, version, record, settings, Instant::now())
+    }
+
+    /// The delivery timeout of what holds the permits bounds the wait.
+    async fn reserve(&self, space: Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        if space.available_permits() < bytes && !self.session.outbox.settings.linger.is_zero() {
+            self.session.hurry();
+        }
+        let permit = space.acquire_many_owned(bytes as u32).await;
+        permit.map_err(|_| Error::new(ErrorKind::Closed, "the producer is closed"))
     }
 
     /// librdkafka can wait for ever for a group's coordinator that has left the cluster, whatever timeout
@@ -191,14 +205,16 @@ impl KafkaWriter {
 impl Writer for KafkaWriter {
     async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery> {
         let session = &self.session;
-        let partition = self.route(&record).await.map_err(|error| session.reject(error))?;
+        let Destination { partition, batch_bytes } =
+            self.route(&record).await.map_err(|error| session.reject(error))?;
         let size = record.size();
-        if self.room.available_permits() < size && !session.outbox.settings.linger.is_zero() {
-            session.hurry();
+        let mut window = None;
+        if session.outbox.is_narrow(batch_bytes) {
+            // The size of a batch with this record alone is more than it adds to any other.
+            let space = self.windows.of(&partition, batch_bytes);
+            window = Some(self.reserve(space, size).await?);
         }
-        // The delivery timeout of what holds the room bounds the wait.
-        let room = self.room.clone().acquire_many_owned(size as u32).await;
-        let room = room.map_err(|_| Error::new(ErrorKind::Closed, "the producer is closed"))?;
+        let room = Room { _buffer: self.reserve(self.room.clone(), size).await?, _window: window };
         let outgoing = Outgoing {
             partition: partition.partition(),
             timestamp: record.timestamp.unwrap_or_else(now_ms),
@@ -308,7 +324,7 @@ impl Writer for KafkaWriter {
                 progress.check_open("commit")?;
                 progress.start(Phase::Committing);
                 self.session.conclude(|session| match session.outbox.commit() {
-                    Ok(()) => (Phase::Ready, Ok(Vec::new())),
+                    Ok(phase) => (phase, Ok(Vec::new())),
                     Err(Setback::Doomed(error)) => (Phase::Open, Err(session.doom(&error))),
                     Err(Setback::Dead(error)) => dead(error),
                 });
@@ -350,6 +366,10 @@ impl Writer for KafkaWriter {
             progress.verdict()
         };
         self.await_commit(verdict).await
+    }
+
+    fn is_spent(&self) -> bool {
+        self.session.progress().is_ok_and(|progress| matches!(progress.phase, Phase::Spent))
     }
 
     async fn close(&self) -> Result<()> {

@@ -6,9 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit};
+use semel_storage::batch::{BatchError, RecordRef};
+use tokio::sync::Notify;
 
-use super::ledger::{Fate, Ledger};
+use super::ledger::{Fate, Ledger, Room};
 use crate::backend::Writes;
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::kafka::cluster::{Cluster, KnownTopics, no_thread, open};
@@ -42,9 +43,9 @@ pub(super) struct Deliveries {
 
 /// Encoded records that have a ticket and are yet to be handed over.
 pub(super) struct Parcel {
-    ticket: usize,
-    partition: TopicPartition,
-    records: RecordBuffer,
+    pub ticket: usize,
+    pub partition: TopicPartition,
+    pub records: RecordBuffer,
 }
 
 impl Deliveries {
@@ -71,7 +72,7 @@ impl Deliveries {
 }
 
 impl Outbox {
-    pub async fn start(cluster: Arc<Cluster>, settings: ProducerSettings) -> Result<Self> {
+    pub async fn start(cluster: Arc<Cluster>, mut settings: ProducerSettings) -> Result<Self> {
         let deliveries = Arc::new(Deliveries {
             cluster: cluster.clone(),
             ledger: Mutex::new(Ledger::new(settings.transactional_id.is_some())),
@@ -87,6 +88,7 @@ impl Outbox {
         let native = Settings::for_producer(&cluster.config, &settings);
         let transaction_timeout =
             native.in_force("transaction.timeout.ms", settings.transaction_timeout);
+        settings.batch_bytes = native.number("batch.size").unwrap_or(settings.batch_bytes);
         let client = open(&cluster.opener, native, listen).await?;
         let (jobs, queue) = mpsc::channel::<Job>();
         let thread = thread::Builder::new().name("semel-producer".into());
@@ -112,7 +114,7 @@ impl Outbox {
         &self,
         partition: &TopicPartition,
         record: &Outgoing<'_>,
-        room: OwnedSemaphorePermit,
+        room: Room,
     ) -> Result<Fate> {
         let (ticket, fate) = self.deliveries.ledger.lock().issue(partition.clone(), 1, Some(room));
         let sent = self.topic(partition).and_then(|topic| topic.produce(record, ticket));
@@ -133,14 +135,16 @@ impl Outbox {
         wrapped.unzip()
     }
 
-    /// Copies every record, so it belongs on the producer's thread.
-    pub fn post(&self, parcels: Vec<Parcel>) {
+    /// Copies every record and may block, so it belongs on the producer's thread.
+    pub fn post(&self, mut parcels: Vec<Parcel>) {
+        let narrow = self.take_narrow(&mut parcels);
         for Parcel { ticket, partition, records } in parcels {
             let mut unsent = records.len();
             if let Err(fault) = self.post_one(ticket, &partition, records, &mut unsent) {
                 self.refuse(ticket, unsent, fault);
             }
         }
+        self.post_in_turns(narrow);
     }
 
     fn post_one(
@@ -151,17 +155,10 @@ impl Outbox {
         unsent: &mut usize,
     ) -> std::result::Result<(), Fault> {
         let (topic, partition) = (self.topic(at)?, at.partition());
-        let corrupt = |error| Fault::new(Code::BadMessage, format!("{error}"));
         for batch in records.into_batches() {
             let (records, mut headers) = (batch.into_records(0), Vec::new());
             for record in records.iter() {
-                let record = record.map_err(corrupt)?;
-                headers.clear();
-                for header in record.headers() {
-                    headers.push(header.map_err(corrupt)?);
-                }
-                let (timestamp, key, value) = (record.timestamp, record.key, record.value);
-                let record = Outgoing { partition, timestamp, key, value, headers: &headers };
+                let record = outgoing(record.map_err(corrupt)?, partition, &mut headers)?;
                 topic.produce(&record, ticket)?;
                 *unsent -= 1;
             }
@@ -177,14 +174,14 @@ impl Outbox {
         }
     }
 
-    fn refuse(&self, ticket: usize, records: usize, fault: Fault) -> Option<Error> {
+    pub fn refuse(&self, ticket: usize, records: usize, fault: Fault) -> Option<Error> {
         let error = self.deliveries.failure(&self.client.fatal_fault().unwrap_or(fault), false);
         let error = self.deliveries.ledger.lock().report(ticket, records, Err(error));
         self.deliveries.reported.notify_waiters();
         error
     }
 
-    fn topic(&self, at: &TopicPartition) -> std::result::Result<Arc<Topic>, Fault> {
+    pub fn topic(&self, at: &TopicPartition) -> std::result::Result<Arc<Topic>, Fault> {
         let mut topics = self.topics.lock();
         if let Some(topic) = topics.get(at.topic()) {
             return Ok(topic.clone());
@@ -193,4 +190,23 @@ impl Outbox {
         topics.insert(at.topic.clone(), topic.clone());
         Ok(topic)
     }
+}
+
+/// `headers` is a place for the record's.
+#[inline]
+pub(super) fn outgoing<'a: 'b, 'b>(
+    record: RecordRef<'a>,
+    partition: u32,
+    headers: &'b mut Vec<(&'a str, Option<&'a [u8]>)>,
+) -> std::result::Result<Outgoing<'b>, Fault> {
+    headers.clear();
+    for header in record.headers() {
+        headers.push(header.map_err(corrupt)?);
+    }
+    let (timestamp, key, value) = (record.timestamp, record.key, record.value);
+    Ok(Outgoing { partition, timestamp, key, value, headers })
+}
+
+pub(super) fn corrupt(error: BatchError) -> Fault {
+    Fault::new(Code::BadMessage, error.to_string())
 }

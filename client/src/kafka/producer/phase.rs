@@ -1,7 +1,7 @@
 //! Which calls a transactional producer accepts. No I/O.
 
 use crate::backend::Written;
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, ErrorKind, Result};
 use crate::writing::{Outcome, Promise};
 
 #[derive(Clone)]
@@ -12,6 +12,9 @@ pub(super) enum Phase {
     Open,
     Committing,
     Aborting,
+    /// Its last transaction has ended, but a request of that may still arrive. librdkafka keeps its epoch
+    /// from one transaction to the next, so the broker would take that for part of the next (KAFKA-17754).
+    Spent,
     Dead(Error),
 }
 
@@ -78,6 +81,13 @@ impl Progress {
             Phase::Dead(error) => return error.clone(),
             _ if self.is_unclaimed => {
                 "a commit was started and not awaited; call commit_transaction for its outcome"
+            }
+            Phase::Spent => {
+                let cause = format!(
+                    "cannot {wanted}: a request of this producer's last transaction got no answer, and \
+                     if it arrives late it becomes part of the next"
+                );
+                return Error::new(ErrorKind::TimedOut, cause).with_action(Action::OutcomeUnknown);
             }
             Phase::Uninitialized | Phase::Initializing => "await init_transactions first",
             Phase::Ready => "no transaction is open; call begin_transaction first",

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 
 use super::outbox::Outbox;
+use super::phase::Phase;
 use crate::backend::{Writes, Written};
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::kafka::cluster::ASKING;
@@ -82,7 +83,8 @@ impl Outbox {
         })
     }
 
-    pub fn commit(&self) -> Step<()> {
+    /// Gives the phase that follows, as [`abort`](Self::abort) does.
+    pub fn commit(&self) -> Step<Phase> {
         self.settle()?;
         if let Some(fault) = self.client.fatal_fault() {
             return Err(self.setback(&fault));
@@ -95,17 +97,28 @@ impl Outbox {
         }
         // A failure shows in the next transaction, and must not cast doubt on this one.
         drop(self.client.begin_transaction());
-        Ok(())
+        // Every record is in the log, so the broker knows a late copy for a duplicate.
+        self.client.unanswered().take_records();
+        Ok(self.next_phase())
     }
 
-    pub fn abort(&self) -> Step<()> {
+    pub fn abort(&self) -> Step<Phase> {
         self.persist(|time| self.client.abort_transaction(time))
             .and_then(|()| self.client.begin_transaction())
-            .map_err(|fault| self.setback(&fault))
+            .map_err(|fault| self.setback(&fault))?;
+        Ok(self.next_phase())
+    }
+
+    fn next_phase(&self) -> Phase {
+        let unanswered = self.client.unanswered();
+        match unanswered.take_records() || unanswered.has_verdict_or_offsets() {
+            true => Phase::Spent,
+            false => Phase::Ready,
+        }
     }
 
     /// The offsets go first, so that a member which is refused has written nothing.
-    pub fn transact(&self, writes: Writes, claim: Option<Claim>) -> Step<Written> {
+    pub fn transact(&self, writes: Writes, claim: Option<Claim>) -> Step<(Phase, Written)> {
         claim.iter().try_for_each(|claim| self.send_offsets(claim))?;
         let (parcels, fates) = self.wrap(writes);
         self.post(parcels);
@@ -128,7 +141,7 @@ impl Outbox {
             }
         });
         let written = ends.collect::<Step<_>>()?;
-        self.commit().map(|()| written)
+        self.commit().map(|phase| (phase, written))
     }
 
     /// Repeats a call for as long as librdkafka says to, up to the delivery timeout.
