@@ -19,6 +19,8 @@ pub(super) struct Covered {
 struct Range {
     end: KeyBytes,
     last_use: u64,
+    /// How many entries to bring into memory when a scan next passes the end.
+    ahead: usize,
 }
 
 /// A B-tree's nodes may be half full.
@@ -43,6 +45,13 @@ impl Covered {
         }
     }
 
+    /// If a range has this key, how many entries to read ahead at its end.
+    pub fn ahead(&mut self, key: &[u8]) -> Option<&mut usize> {
+        let (_, range) =
+            self.ranges.range_mut::<[u8], _>((Unbounded, Included(key))).next_back()?;
+        (key < &range.end[..]).then_some(&mut range.ahead)
+    }
+
     /// Adds the range from `start` up to but without `end`.
     pub fn add(&mut self, start: &[u8], end: &[u8]) {
         if start >= end {
@@ -50,12 +59,13 @@ impl Covered {
         }
         let joined = self.last_from(start).filter(|(_, its_end)| start <= &its_end[..]);
         let start = joined.map_or_else(|| KeyBytes::from_slice(start), |(first, _)| first.clone());
-        let mut end = KeyBytes::from_slice(end);
+        let (mut end, mut ahead) = (KeyBytes::from_slice(end), 1);
         while let Some((first, _)) = self.last_from(&end).filter(|(first, _)| **first >= start) {
-            end = self.remove(&first.clone()).end.max(end);
+            let joined = self.remove(&first.clone());
+            (end, ahead) = (joined.end.max(end), joined.ahead.max(ahead));
         }
         self.uses += 1;
-        self.insert(start, Range { end, last_use: self.uses });
+        self.insert(start, Range { end, last_use: self.uses, ahead });
     }
 
     /// Ends the range around a key that is leaving memory, just before it.
@@ -66,7 +76,7 @@ impl Covered {
         let start = start.clone();
         let range = self.remove(&start);
         if *start < *key {
-            self.insert(start, Range { end: KeyBytes::from_slice(key), ..range });
+            self.insert(start, Range { end: KeyBytes::from_slice(key), ahead: 1, ..range });
         }
     }
 

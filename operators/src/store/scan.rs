@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use smallvec::SmallVec;
 
-use super::entry::UNORDERED;
+use super::entry::{COPIED, UNORDERED};
 use super::{EncodedEntry, KeyBytes, Slice, State};
 use crate::StepError;
 use crate::error::Cause;
@@ -12,6 +12,8 @@ use crate::error::Cause;
 /// How many entries a page looks at, in memory and in the local copy each. Most scans want only their
 /// first entry, so pages start at one and grow.
 pub(super) const MAX_PAGE_ENTRIES: usize = 256;
+/// Reading ahead stops growing at about this size.
+const MAX_AHEAD_BYTES: usize = 256 << 10;
 
 type Page<V> = SmallVec<[(KeyBytes, V); 1]>;
 
@@ -82,6 +84,15 @@ impl<V: State> Slice<V> {
             return (page, next);
         }
 
+        // A scan's first page, where an earlier scan has been: this may be the front of a queue.
+        if limit == 1 && self.covered.ahead(start).is_some() {
+            if !self.read_ahead(start, next.as_deref().or(end)) {
+                return (page, next);
+            }
+            page = self.page_in_memory(start, in_range, limit, part);
+            next = page.first().map(|(key, _)| successor(key));
+        }
+
         let on_disk = self.page_in_copy(start, next.as_deref().or(end), limit);
         // A side that filled its page may have more, so the merged page ends where that side does.
         next = next.into_iter().chain(on_disk.get(limit - 1).map(|(key, _)| successor(key))).min();
@@ -94,6 +105,36 @@ impl<V: State> Slice<V> {
         }
         page.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         (page, next)
+    }
+
+    /// Brings the copy's next entries after a covered range into memory, and says whether it had any.
+    ///
+    /// It takes twice as many each time. So a queue needs few seeks, and little is read in vain.
+    fn read_ahead(&mut self, start: &[u8], end: Option<&[u8]>) -> bool {
+        let from = self.covered.skip(start);
+        if end.is_some_and(|end| end <= &from[..]) {
+            return false;
+        }
+        let count = self.covered.ahead(start).map_or(1, |ahead| *ahead);
+        let (page, mut bytes) = (self.read_copy(&from, end, count), 0);
+        for (key, stored) in &page {
+            bytes += key.len() + stored.len();
+            if let Some(value) = self.decode_unless_superseded(key, stored) {
+                let slot = self.insert(self.hash(key), key);
+                self.entries[slot as usize].set(COPIED, true);
+                self.fill(slot, Some(value));
+            }
+        }
+        let after_last = page.last().map(|(last, _)| successor(last));
+        let read_to = end.filter(|_| page.len() < count).or(after_last.as_deref());
+        if let (Some(read_to), None) = (read_to, &self.failure) {
+            self.covered.add(start, read_to);
+        }
+        if let Some(ahead) = self.covered.ahead(start) {
+            let fitting = MAX_AHEAD_BYTES * page.len() / bytes.max(1);
+            *ahead = (2 * page.len()).min(fitting).clamp(1, MAX_PAGE_ENTRIES);
+        }
+        !page.is_empty()
     }
 
     /// The copy's first entries in a range, from where it may have any that memory lacks.

@@ -272,6 +272,51 @@ fn queues_do_not_pass_over_what_has_left_them() {
     assert!(*passed.lock() < 2 * 8 * LENGTH as usize, "{passed:?}");
 }
 
+/// Counts the calls that read a copy.
+struct Seeking(MapCopy, Arc<Mutex<u32>>);
+
+impl LocalCopy for Seeking {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
+        *self.1.lock() += 1;
+        self.0.get(key)
+    }
+    fn scan(
+        &self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<EncodedEntry>, BoxError> {
+        *self.1.lock() += 1;
+        self.0.scan(start, end, limit)
+    }
+}
+
+#[test]
+fn a_spilled_queue_is_read_a_page_at_a_time() {
+    const LENGTH: u32 = 10_000;
+    let (mut slice, copy) = spilled((0..LENGTH).map(|n| entry(1, n)));
+    let seeks = Arc::<Mutex<u32>>::default();
+    slice.copy = Some(Box::new(Seeking(copy.clone(), Arc::clone(&seeks))));
+    for n in 0..LENGTH {
+        let (key, first) = slice.scan(&[1]).next().unwrap();
+        assert!(first == n && slice.put(&key, None));
+        if n % 2000 == 0 {
+            spill(&mut slice, &copy, 8 << 10);
+        }
+    }
+    assert!(slice.scan(&[1]).next().is_none());
+    assert!(*seeks.lock() < LENGTH / 50, "{seeks:?}");
+}
+
+#[test]
+fn looking_at_the_front_of_a_queue_brings_little_into_memory() {
+    let (mut slice, _) = spilled((0..1000).map(|n| entry(1, n)));
+    for _ in 0..20 {
+        assert!(slice.scan(&[1]).map(|(_, n)| n).eq(0..1000));
+    }
+    assert_eq!(slice.entries.len(), 1);
+}
+
 #[test]
 fn a_large_map_is_cleared_without_coming_into_memory() {
     let (mut slice, copy) = spilled((0..20_000).map(|n| entry(1, n)).chain([entry(2, 7)]));
