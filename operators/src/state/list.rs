@@ -55,8 +55,14 @@ impl<V: State> List<'_, V> {
         }
     }
 
-    fn put(&mut self, index: u64, value: Option<V>) {
-        self.at(index, |slice, key| slice.put(key, value.map(Cell::Value)));
+    fn push(&mut self, value: V) {
+        let bounds = self.bounds();
+        self.at(bounds.end, |slice, key| slice.put_new(key, Cell::Value(value)));
+        self.set_bounds(bounds.start..bounds.end + 1);
+    }
+
+    fn delete(&mut self, index: u64) {
+        self.at(index, |slice, key| slice.put(key, None));
     }
 
     fn into_values(mut self) -> impl Iterator<Item = V> {
@@ -70,7 +76,7 @@ impl<V: State> List<'_, V> {
         if bounds.end - bounds.start >= MIN_WIPED as u64 {
             self.slice.wipe(self.key);
         }
-        bounds.for_each(|index| self.put(index, None));
+        bounds.for_each(|index| self.delete(index));
         self.set_bounds(0..0);
     }
 }
@@ -87,10 +93,7 @@ impl<K: Key, V: State> ListState<K, V> {
 
     /// Adds a value at the end.
     pub fn push<Out>(&self, cx: &mut Context<'_, K, Out>, value: V) {
-        let mut list = self.open(cx);
-        let bounds = list.bounds();
-        list.put(bounds.end, Some(value));
-        list.set_bounds(bounds.start..bounds.end + 1);
+        self.open(cx).push(value);
     }
 
     /// Removes the oldest value.
@@ -99,7 +102,7 @@ impl<K: Key, V: State> ListState<K, V> {
         let mut bounds = list.bounds();
         let first = bounds.next()?;
         let value = list.get(first, true);
-        list.put(first, None);
+        list.delete(first);
         list.set_bounds(bounds);
         value
     }
@@ -176,4 +179,19 @@ fn a_long_list_is_iterated_and_cleared_without_coming_into_memory() {
     assert!(slice.stats().memory_bytes - empty_bytes < 16 * LENGTH as usize, "{:?}", slice.stats());
     spill(&mut slice, &copy, 0);
     assert!(copy.0.lock().is_empty());
+}
+
+#[test]
+fn adding_to_a_spilled_list_looks_up_only_its_bounds() {
+    use crate::store::StoreSlice;
+    use crate::store::tests::{spill, spilled};
+
+    let (mut slice, copy) = spilled([(vec![6], Cell::Own((0, 0)))].into_iter());
+    for round in 0..5 {
+        let mut list = List { slice: &mut slice, key: &mut vec![7] };
+        (round * 100..round * 100 + 100).for_each(|value: u32| list.push(value));
+        spill(&mut slice, &copy, 0);
+    }
+    assert_eq!(slice.stats().misses, 5);
+    assert!(List { slice: &mut slice, key: &mut vec![7] }.into_values().eq(0..500));
 }

@@ -157,6 +157,16 @@ impl<V: State> Slice<V> {
         existed
     }
 
+    /// Sets a key that is known to have no value, which spares a lookup in the local copy.
+    #[inline]
+    pub fn put_new(&mut self, key: &[u8], value: V) {
+        let hash = self.hash(key);
+        self.lookups += 1;
+        let slot = self.find(hash, key).unwrap_or_else(|| self.insert(hash, key));
+        let before = self.entries[slot as usize].value.replace(value);
+        self.remember(slot, |_| before);
+    }
+
     /// Deletes a key, and returns its value.
     pub fn take(&mut self, key: &[u8]) -> Option<V> {
         self.get(key)?;
