@@ -6,6 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::source::Result;
 
 const CHUNK_BYTES_BOUNDS: (usize, usize) = (256, 256 << 10);
+/// How much of a key may be left out because the one before it starts alike.
+const MAX_SHARED_BYTES: usize = 64;
 
 pub(super) struct Buckets {
     scratch: Scratch,
@@ -16,10 +18,13 @@ pub(super) struct Buckets {
 #[derive(Default)]
 struct Bucket {
     chunks: Vec<Chunk>,
-    /// For each key: how far its number is from the one before, its length, and its bytes.
+    /// For each key: how far its number is from the one before, how many of its first bytes it shares
+    /// with that key, and the length and the bytes of its rest.
     buffer: Vec<u8>,
     /// The number of the buffer's last key, or 0.
     last_number: u64,
+    /// The start of that key.
+    last_key: Vec<u8>,
 }
 
 impl Buckets {
@@ -44,9 +49,13 @@ impl Buckets {
         let at = (xxh3_64(key) % self.buckets.len() as u64) as usize;
         let bucket = &mut self.buckets[at];
         put_number(number - bucket.last_number, &mut bucket.buffer);
-        put_number(key.len() as u64, &mut bucket.buffer);
-        bucket.buffer.extend_from_slice(key);
+        let shared = bucket.last_key.iter().zip(key).take_while(|(a, b)| a == b).count();
+        put_number(shared as u64, &mut bucket.buffer);
+        put_number((key.len() - shared) as u64, &mut bucket.buffer);
+        bucket.buffer.extend_from_slice(&key[shared..]);
         bucket.last_number = number;
+        bucket.last_key.truncate(shared);
+        bucket.last_key.extend_from_slice(&key[shared..key.len().min(MAX_SHARED_BYTES)]);
         if bucket.buffer.len() >= self.chunk_bytes {
             bucket.write(&mut self.scratch)
         } else {
@@ -69,10 +78,10 @@ impl Buckets {
     ) -> Result<Option<usize>> {
         let Some(&chunk) = self.buckets[bucket].chunks.get(chunk) else { return Ok(None) };
         let bytes = self.scratch.read(chunk)?;
-        let (mut rest, mut number) = (&bytes[..], 0u64);
-        while let Some((distance, key)) = take_entry(&mut rest) {
+        let (mut rest, mut number, mut key) = (&bytes[..], 0u64, Vec::new());
+        while let Some(distance) = take_entry(&mut rest, &mut key) {
             number = number.saturating_add(distance);
-            visit(number, key);
+            visit(number, &key);
         }
         Ok(Some(bytes.len()))
     }
@@ -82,6 +91,7 @@ impl Bucket {
     fn write(&mut self, scratch: &mut Scratch) -> Result<()> {
         self.chunks.push(scratch.write(&std::mem::take(&mut self.buffer))?);
         self.last_number = 0;
+        self.last_key.clear();
         Ok(())
     }
 }
@@ -100,7 +110,11 @@ fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     Some(digits.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
 }
 
-fn take_entry<'a>(bytes: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
-    let (distance, length) = (take_number(bytes)?, take_number(bytes)?);
-    Some((distance, bytes.split_off(..usize::try_from(length).ok()?)?))
+/// Turns the key before into the next one, and gives the distance of their numbers.
+fn take_entry(bytes: &mut &[u8], key: &mut Vec<u8>) -> Option<u64> {
+    let (distance, shared, length) =
+        (take_number(bytes)?, take_number(bytes)?, take_number(bytes)?);
+    key.truncate(usize::try_from(shared).ok()?);
+    key.extend_from_slice(bytes.split_off(..usize::try_from(length).ok()?)?);
+    Some(distance)
 }

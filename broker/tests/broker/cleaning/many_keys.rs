@@ -31,6 +31,24 @@ fn ten_times_the_keys_take_at_most_fifteen_times_the_writes_and_reads() {
 }
 
 #[test]
+fn keys_that_start_alike_add_little_to_the_writes_when_they_outgrow_the_memory() {
+    // Half of the keys share more than the scratch file can leave out.
+    let key = |n: usize| format!("{n:0width$}=v", width = if n < 2_000 { 40 } else { 70 });
+    let [in_memory, on_disk] = [1 << 20, 64 << 10].map(|memory| {
+        let topic = topic(&[("cleanup.policy", "compact")]);
+        let rig = Rig::with(eager().compaction_memory(memory), topic);
+        put_all(&rig, &Vec::from_iter((0..4_000).chain(0..4_000).step_by(2).map(key)));
+        put_all(&rig, &Vec::from_iter((1..4_000).step_by(2).map(key)));
+        let before = rig.disk.bytes_written();
+        rig.broker.clean();
+        let live = (0..4_000).step_by(2).chain((1..4_000).step_by(2)).map(key);
+        assert!(rig.records(0, 0, ReadCommitted).unwrap() == Vec::from_iter((2_000..).zip(live)));
+        rig.disk.bytes_written() - before
+    });
+    assert!((in_memory + 1..in_memory * 3 / 2).contains(&on_disk), "{in_memory}, then {on_disk}");
+}
+
+#[test]
 fn random_keys_tombstones_and_aborts_leave_the_latest_committed_values() {
     for seed in 0..12 {
         let mut rng = fastrand::Rng::with_seed(seed);
