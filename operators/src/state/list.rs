@@ -1,8 +1,9 @@
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::{Queryable, StoreReader, handle};
-use crate::store::{self, MIN_WIPED, Slice, StoreId};
+use crate::store::{self, KeyBytes, MIN_WIPED, Slice, StoreId};
 use crate::{Context, Key, State};
 
 handle! {
@@ -21,6 +22,13 @@ const MAX_CACHED: u64 = 256;
 struct List<'a, V> {
     slice: &'a mut Slice<Cell<V>>,
     key: &'a mut Vec<u8>,
+}
+
+fn value_of<V>(cell: Cell<V>) -> Option<V> {
+    match cell {
+        Cell::Value(value) => Some(value),
+        Cell::Own(_) => None,
+    }
 }
 
 impl<V: State> List<'_, V> {
@@ -44,15 +52,8 @@ impl<V: State> List<'_, V> {
         result
     }
 
-    fn get(&mut self, index: u64, is_cached: bool) -> Option<V> {
-        let cell = self.at(index, |slice, key| match is_cached {
-            true => slice.get(key).cloned(),
-            false => slice.peek(key),
-        });
-        match cell? {
-            Cell::Value(value) => Some(value),
-            Cell::Own(_) => None,
-        }
+    fn get(&mut self, index: u64) -> Option<V> {
+        value_of(self.at(index, |slice, key| slice.get(key).cloned())?)
     }
 
     fn push(&mut self, value: V) {
@@ -67,8 +68,12 @@ impl<V: State> List<'_, V> {
 
     fn into_values(mut self) -> impl Iterator<Item = V> {
         let bounds = self.bounds();
-        let first = bounds.start;
-        bounds.map_while(move |index| self.get(index, index - first < MAX_CACHED))
+        let end = self.at(bounds.end, |_, key| KeyBytes::from_slice(key));
+        let (first, mut page) = (bounds.start, VecDeque::new());
+        bounds.map_while(move |index| match index - first {
+            ..MAX_CACHED => self.get(index),
+            _ => value_of(self.at(index, |slice, key| slice.peek(key, &end, &mut page))?),
+        })
     }
 
     fn clear(mut self) {
@@ -101,7 +106,7 @@ impl<K: Key, V: State> ListState<K, V> {
         let mut list = self.open(cx);
         let mut bounds = list.bounds();
         let first = bounds.next()?;
-        let value = list.get(first, true);
+        let value = list.get(first);
         list.delete(first);
         list.set_bounds(bounds);
         value
@@ -161,7 +166,7 @@ impl<K: Key, V: State> Queryable for ListState<K, V> {
 #[test]
 fn a_long_list_is_iterated_and_cleared_without_coming_into_memory() {
     use crate::store::StoreSlice;
-    use crate::store::tests::{spill, spilled};
+    use crate::store::tests::{count_seeks, spill, spilled};
 
     const LENGTH: u64 = 20_000;
     let value = |index: u64| {
@@ -171,9 +176,10 @@ fn a_long_list_is_iterated_and_cleared_without_coming_into_memory() {
     };
     let bounds = (vec![7], Cell::Own((0, LENGTH)));
     let (mut slice, copy) = spilled((0..LENGTH).map(value).chain([bounds]));
-    let empty_bytes = slice.stats().memory_bytes;
+    let (empty_bytes, seeks) = (slice.stats().memory_bytes, count_seeks(&mut slice, &copy));
     assert!(List { slice: &mut slice, key: &mut vec![7] }.into_values().eq(0..LENGTH));
     assert_eq!(slice.stats().entries as u64, MAX_CACHED + 1);
+    assert!(u64::from(*seeks.lock()) < MAX_CACHED + LENGTH / 100, "{seeks:?}");
 
     List { slice: &mut slice, key: &mut vec![7] }.clear();
     assert!(slice.stats().memory_bytes - empty_bytes < 16 * LENGTH as usize, "{:?}", slice.stats());
@@ -193,5 +199,7 @@ fn adding_to_a_spilled_list_looks_up_only_its_bounds() {
         spill(&mut slice, &copy, 0);
     }
     assert_eq!(slice.stats().misses, 5);
+    // Memory has one from the middle of a page.
+    assert_eq!(List { slice: &mut slice, key: &mut vec![7] }.get(300), Some(300));
     assert!(List { slice: &mut slice, key: &mut vec![7] }.into_values().eq(0..500));
 }

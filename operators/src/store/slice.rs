@@ -1,6 +1,6 @@
 //! One shard's slice of a store: a hash table of decoded values, and the logs that undo its changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, Hasher};
 use std::mem;
 
@@ -11,6 +11,7 @@ use super::copy::RECORD_BYTES;
 use super::covered::Covered;
 use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
 use super::format::heap_bytes;
+use super::scan::MAX_PAGE_ENTRIES;
 use super::wipe::Wipes;
 use super::{EncodedEntry, Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
@@ -136,12 +137,21 @@ impl<V: State> Slice<V> {
     }
 
     /// A copy of a key's value. Unlike [`get`](Self::get), it brings nothing into memory.
-    pub fn peek(&mut self, key: &[u8]) -> Option<V> {
+    ///
+    /// It is for rising keys, and reads the local copy a page at a time. The caller keeps that `page`.
+    pub fn peek(&mut self, key: &[u8], end: &[u8], page: &mut VecDeque<EncodedEntry>) -> Option<V> {
         self.lookups += 1;
-        match self.find(self.hash(key), key) {
-            Some(slot) => self.entries[slot as usize].value.clone(),
-            None => self.get_from_copy(key),
+        if let Some(slot) = self.find(self.hash(key), key) {
+            return self.entries[slot as usize].value.clone();
         }
+        self.copy_for(key)?;
+        self.misses += 1;
+        while page.pop_front_if(|(first, _)| &first[..] < key).is_some() {}
+        if page.is_empty() {
+            *page = self.read_copy(key, Some(end), MAX_PAGE_ENTRIES).into();
+        }
+        let (_, bytes) = page.pop_front_if(|(first, _)| &first[..] == key)?;
+        self.decode_stored(&bytes)
     }
 
     /// Sets or deletes a key, and says whether it had a value.

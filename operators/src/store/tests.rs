@@ -62,7 +62,10 @@ fn random_record(
                 let expected = model.range(key.clone()..).map(|(k, v)| (k[..].into(), *v));
                 assert!(slice.range(&key, None).take(3).eq(expected.take(3)));
             }
-            1 => assert_eq!(slice.peek(&key).as_ref(), model.get(&key)),
+            1 => assert_eq!(
+                slice.peek(&key, &[3], &mut Default::default()).as_ref(),
+                model.get(&key)
+            ),
             _ => assert_eq!(slice.get(&key), model.get(&key)),
         }
         let value = (rng.u8(..5) > 1).then(|| rng.u32(..));
@@ -275,6 +278,13 @@ fn queues_do_not_pass_over_what_has_left_them() {
 /// Counts the calls that read a copy.
 struct Seeking(MapCopy, Arc<Mutex<u32>>);
 
+/// Counts the slice's reads of its copy from now on.
+pub(crate) fn count_seeks<V>(slice: &mut Slice<V>, copy: &MapCopy) -> Arc<Mutex<u32>> {
+    let seeks = Arc::default();
+    slice.copy = Some(Box::new(Seeking(copy.clone(), Arc::clone(&seeks))));
+    seeks
+}
+
 impl LocalCopy for Seeking {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, BoxError> {
         *self.1.lock() += 1;
@@ -295,8 +305,7 @@ impl LocalCopy for Seeking {
 fn a_spilled_queue_is_read_a_page_at_a_time() {
     const LENGTH: u32 = 10_000;
     let (mut slice, copy) = spilled((0..LENGTH).map(|n| entry(1, n)));
-    let seeks = Arc::<Mutex<u32>>::default();
-    slice.copy = Some(Box::new(Seeking(copy.clone(), Arc::clone(&seeks))));
+    let seeks = count_seeks(&mut slice, &copy);
     for n in 0..LENGTH {
         let (key, first) = slice.scan(&[1]).next().unwrap();
         assert!(first == n && slice.put(&key, None));
