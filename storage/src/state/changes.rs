@@ -22,6 +22,12 @@ impl Changes {
         self.bytes.len() + size_of_val(&self.lengths[..])
     }
 
+    pub(super) fn last_key(&self) -> Option<&[u8]> {
+        let &(key, value) = self.lengths.last()?;
+        let end = self.bytes.len() - value.unwrap_or(0) as usize;
+        Some(&self.bytes[end - key as usize..end])
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         let mut rest = &self.bytes[..];
         let mut next = move |len| rest.split_off(..len as usize).expect("lengths match bytes");

@@ -3,6 +3,7 @@
 //! The changelog is the write-ahead log and the job's memory is the write buffer, so a tree needs neither
 //! fjall's journal nor a memtable. Changes arrive sorted, and go straight into a new table.
 
+mod ceiling;
 mod keys;
 mod slice;
 #[cfg(test)]

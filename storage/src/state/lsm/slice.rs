@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use super::Shared;
+use super::ceiling::Ceiling;
 use super::tree::{self, Tree};
 use crate::state::{Changes, Entry, Position, StateError, StateSlice};
 
@@ -22,6 +23,7 @@ pub(super) struct LsmSlice {
     /// An empty slice has no folder.
     tree: Option<Arc<Tree>>,
     opened_at: Option<Position>,
+    ceiling: Ceiling,
     entries: usize,
     /// Tells how the write ends that is under way.
     writing: Option<mpsc::Receiver<Outcome>>,
@@ -57,11 +59,14 @@ impl LsmSlice {
             tracing::warn!(%error, "a slice of local state will be rebuilt");
             None
         });
-        let (opened_at, tree) = recovered.unzip();
+        let (position, tree) = recovered.unzip();
+        let (opened_at, ceiling) = position.flatten().unzip();
         Self {
             entries: tree.as_ref().map_or(0, Tree::entries),
             tree: tree.map(Arc::new),
-            opened_at: opened_at.flatten(),
+            opened_at,
+            // Without a position it is cleared before any use.
+            ceiling: ceiling.unwrap_or_else(Ceiling::of_empty_tree),
             shared,
             folder,
             writing: None,
@@ -80,6 +85,8 @@ impl LsmSlice {
         let was_read = mem::take(&mut self.was_read);
         let new_runs = if was_read { NEW_RUNS_WHILE_READ } else { NEW_RUNS_OTHERWISE };
         self.entries = tree.entries();
+        changes.last_key().inspect(|key| self.ceiling.raise_to(key));
+        let position = position.map(|position| (position, self.ceiling.clone()));
         let Some(permit) = Permit::take(&self.shared) else {
             return tree.write(&changes, position).and_then(|()| tree.merge(new_runs));
         };
@@ -120,6 +127,9 @@ impl StateSlice for LsmSlice {
 
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
         self.settle()?;
+        if self.ceiling.is_below(key) {
+            return Ok(None);
+        }
         self.was_read = true;
         self.tree.as_ref().map_or(Ok(None), |tree| tree.get(key, &mut self.buffer))
     }
@@ -131,6 +141,9 @@ impl StateSlice for LsmSlice {
         limit: usize,
     ) -> Result<Vec<Entry>, StateError> {
         self.settle()?;
+        if self.ceiling.is_below(start) {
+            return Ok(Vec::new());
+        }
         self.was_read = true;
         self.tree.as_ref().map_or(Ok(Vec::new()), |tree| tree.scan(start, end, limit))
     }
@@ -153,7 +166,7 @@ impl StateSlice for LsmSlice {
 
     fn clear(&mut self) -> Outcome {
         self.close();
-        (self.writing, self.entries) = (None, 0);
+        (self.writing, self.entries, self.ceiling) = (None, 0, Ceiling::of_empty_tree());
         let removed = tree::remove(&self.folder);
         self.has_gap = removed.is_err();
         removed

@@ -3,6 +3,7 @@ use std::io::Write;
 
 use fastrand::Rng;
 
+use super::ceiling::Ceiling;
 use super::keys::LONG_KEY_BYTES;
 use super::*;
 use crate::state::Changes;
@@ -38,6 +39,34 @@ fn replaced_values_give_their_disk_back() {
     assert!(slice.scan(b"", None, usize::MAX).unwrap().into_iter().eq(model));
     let bytes: u64 = files_in(dir.path()).iter().map(|it| it.metadata().unwrap().len()).sum();
     assert!(bytes < 9_000_000, "{bytes} bytes for 3 MB, of 22 MB written");
+}
+
+#[test]
+fn a_key_after_all_others_is_not_looked_for() {
+    let dir = tempfile::tempdir().unwrap();
+    let db = Lsm::open(dir.path(), CACHE, 0).unwrap();
+    for key in [b"b", b"c", b"a"] {
+        db.slice("s").unwrap().apply(one(key, b"1"), at(1)).unwrap();
+    }
+    let (mut slice, cached_bytes) = (db.slice("s").unwrap(), db.cached_bytes());
+    assert_eq!((slice.get(b"d").unwrap(), slice.scan(b"d", None, 1).unwrap()), (None, vec![]));
+    assert_eq!(db.cached_bytes(), cached_bytes);
+    assert!(slice.get(b"c").unwrap().is_some() && db.cached_bytes() > cached_bytes);
+}
+
+#[test]
+fn a_tree_that_has_a_position_and_no_ceiling_keeps_all_its_keys() {
+    let dir = tempfile::tempdir().unwrap();
+    let db = Lsm::open(dir.path(), CACHE, 0).unwrap();
+    let (tree, none) = (tree::Tree::open(&db.0, &db.folder_of("s")).unwrap(), Ceiling::decode(&[]));
+    assert!(none.encode().is_empty());
+    tree.write(&one(b"z", b"1"), at(1).zip(Some(none))).unwrap();
+    drop(tree);
+    for offset in 1..3 {
+        let mut slice = db.slice("s").unwrap();
+        assert_eq!((slice.opened_at(), slice.get(b"z").unwrap()), (at(offset), Some(b"1".into())));
+        slice.apply(one(b"a", b"2"), at(offset + 1)).unwrap();
+    }
 }
 
 /// Emptying the file first would make ext4 sync it.

@@ -14,6 +14,7 @@ use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounte
 use parking_lot::Mutex;
 
 use super::Shared;
+use super::ceiling::Ceiling;
 use super::keys::{self, Bucket, LONG_KEY_BYTES, POSITION};
 use super::verify::verify;
 use crate::state::{Changes, Entry, Position, StateError};
@@ -60,9 +61,11 @@ impl Tree {
         self.tree.approximate_len()
     }
 
-    pub fn position(&self) -> Result<Option<Position>, StateError> {
+    /// What the last write ended with, if it left the tree complete.
+    pub fn position(&self) -> Result<Option<(Position, Ceiling)>, StateError> {
         let stored = guarded(&self.folder, || self.tree.get(POSITION, LATEST))?;
-        Ok(stored.and_then(|bytes| bytes[..].try_into().ok().map(Position::from_bytes)))
+        let parts = stored.as_ref().and_then(|bytes| bytes.split_first_chunk());
+        Ok(parts.map(|(position, rest)| (Position::from_bytes(position), Ceiling::decode(rest))))
     }
 
     pub fn get(&self, key: &[u8], buffer: &mut Vec<u8>) -> Result<Option<Vec<u8>>, StateError> {
@@ -112,7 +115,11 @@ impl Tree {
     }
 
     /// Adds one run of tables, durably. A crash leaves all of it or none.
-    pub fn write(&self, changes: &Changes, position: Option<Position>) -> Result<(), StateError> {
+    pub fn write(
+        &self,
+        changes: &Changes,
+        position: Option<(Position, Ceiling)>,
+    ) -> Result<(), StateError> {
         if self.tree.l0_run_count() >= MAX_NEW_RUNS {
             drop(self.merging.lock());
         }
@@ -140,7 +147,9 @@ impl Tree {
                 put(Some(&keys::encode(&bucket)?[..]).filter(|_| !bucket.is_empty()))?;
             }
             match position {
-                Some(position) => run.write(POSITION, &position.to_bytes()[..])?,
+                Some((position, ceiling)) => {
+                    run.write(POSITION, [&position.to_bytes()[..], &ceiling.encode()].concat())?
+                }
                 None => run.write_tombstone(POSITION)?,
             }
             run.finish()
