@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use semel::{EventTime, Job, Topic};
+use semel::{EventTime, Job, JoinWindow, Topic};
 
 /// Any other number in the input is an entry to add.
 const POP: i64 = -1;
@@ -13,10 +13,15 @@ const CLEAR: i64 = -3;
 const PARTITION_RECORDS: i64 = 20;
 /// Longer than any input, whose records are a millisecond apart.
 const HOUR: Duration = Duration::from_secs(3600);
+/// In a burst, the numbers from this one on have one key.
+const HOT: i64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Case {
+    Burst,
     Queue,
+    PushList,
+    InsertMap,
     IterateList,
     ClearList,
     IterateMap,
@@ -30,8 +35,11 @@ pub fn results() -> Topic<(), i64> {
 }
 
 impl Case {
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 10] = [
+        ("burst", Self::Burst),
         ("queue", Self::Queue),
+        ("push-list", Self::PushList),
+        ("insert-map", Self::InsertMap),
         ("iterate-list", Self::IterateList),
         ("clear-list", Self::ClearList),
         ("iterate-map", Self::IterateMap),
@@ -43,6 +51,8 @@ impl Case {
     /// The smaller of its two sizes.
     pub fn size(self) -> i64 {
         match self {
+            // The pairs that it makes.
+            Self::Burst => 6_400_000,
             Self::Sliding => 1000,
             Self::Partitions => 900,
             _ => 200_000,
@@ -55,12 +65,17 @@ impl Case {
 
     /// The input that builds its state, and the input whose work is measured.
     pub fn inputs(self, size: i64) -> [Vec<i64>; 2] {
-        let numbers = Vec::from_iter(0..size);
+        let numbers = || Vec::from_iter(0..size);
         match self {
-            Self::Queue => [numbers, vec![POP; size as usize]],
-            Self::IterateList | Self::IterateMap => [numbers, vec![ITERATE]],
-            Self::ClearList | Self::ClearMap => [numbers, vec![CLEAR]],
-            Self::Sliding => [Vec::new(), numbers],
+            Self::Burst => {
+                let (quiet, hot) = (0..size * 3 / 640, HOT..HOT + 2 * size.isqrt());
+                [Vec::new(), quiet.chain(hot).collect()]
+            }
+            Self::Queue => [numbers(), vec![POP; size as usize]],
+            Self::PushList | Self::InsertMap => [Vec::new(), (0..size).chain([ITERATE]).collect()],
+            Self::IterateList | Self::IterateMap => [numbers(), vec![ITERATE]],
+            Self::ClearList | Self::ClearMap => [numbers(), vec![CLEAR]],
+            Self::Sliding => [Vec::new(), numbers()],
             Self::Partitions => [Vec::new(), Vec::from_iter(0..size * PARTITION_RECORDS)],
         }
     }
@@ -68,7 +83,12 @@ impl Case {
     /// What its results must add up to.
     pub fn total(self, size: i64) -> i64 {
         match self {
-            Self::Queue | Self::IterateList | Self::IterateMap => (0..size).sum(),
+            Self::Burst => size.isqrt(),
+            Self::Queue
+            | Self::PushList
+            | Self::InsertMap
+            | Self::IterateList
+            | Self::IterateMap => (0..size).sum(),
             Self::ClearList | Self::ClearMap => 0,
             Self::Sliding => size * size,
             Self::Partitions => size * PARTITION_RECORDS,
@@ -79,7 +99,14 @@ impl Case {
         let job = Job::new("growth");
         let numbers = job.read(&Topic::<(), i64>::text("numbers"));
         match self {
-            Self::Queue | Self::IterateMap | Self::ClearMap => {
+            Self::Burst => {
+                let timed = numbers.event_time(EventTime::of(|&n| n)).0;
+                let side =
+                    |parity| timed.clone().filter(move |n| n % 2 == parity).key_by(|&n| n.min(HOT));
+                let pairs = side(0).join("pairs", side(1), JoinWindow::within(HOUR)).values();
+                pairs.filter(|(even, odd)| even + 1 == *odd).map(|_| 1)
+            }
+            Self::Queue | Self::InsertMap | Self::IterateMap | Self::ClearMap => {
                 let map = job.map_state::<u8, i64, i64>("map");
                 numbers.key_by(|_| 0).process_with(move |number, cx| {
                     if number >= 0 {
@@ -100,7 +127,7 @@ impl Case {
                     Ok(())
                 })
             }
-            Self::IterateList | Self::ClearList => {
+            Self::PushList | Self::IterateList | Self::ClearList => {
                 let list = job.list_state::<u8, i64>("list");
                 numbers.key_by(|_| 0).process_with(move |number, cx| {
                     if number >= 0 {
