@@ -71,6 +71,7 @@ mod settings;
 mod shard;
 mod source;
 mod stored;
+mod task;
 mod topics;
 mod words;
 

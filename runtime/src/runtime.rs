@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use crate::driver::{Driver, with_tables_filled};
 use crate::hosted::Hosted;
-use crate::job::{Deployment, Setup};
+use crate::job::{Deployment, Handover, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
 
@@ -53,7 +53,6 @@ impl Broker {
         })
     }
 
-    #[cfg(feature = "listen")]
     fn is_remote(&self) -> bool {
         match self {
             Self::Directory(_) => false,
@@ -129,7 +128,7 @@ impl Runtime {
         self
     }
 
-    /// The default is [`Guarantee::ExactlyOnce`]. On Kafka a job always has that, which meets the others too.
+    /// The default is [`Guarantee::ExactlyOnce`]. A job on Kafka can have no other.
     pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
         self.settings.guarantee = guarantee;
         self
@@ -206,11 +205,25 @@ impl Runtime {
         self
     }
 
+    /// On Kafka, owns no shard while another instance works. It keeps a copy of all state from the
+    /// changelogs, and takes over when the others have gone. Of several standbys, one works at a time.
+    pub fn standby(mut self, is_standby: bool) -> Self {
+        self.settings.is_standby = is_standby;
+        self
+    }
+
     /// Runs as one of several instances, as on Kafka, even on a broker in this process. It is for tests.
     #[doc(hidden)]
     pub fn as_cluster(mut self) -> Self {
         self.settings.is_cluster = true;
         self
+    }
+
+    /// As [`as_cluster`](Self::as_cluster), and shuffles as if there were other instances. It is for tests.
+    #[doc(hidden)]
+    pub fn through_topics(mut self) -> Self {
+        self.settings.keeps_to_topics = true;
+        self.as_cluster()
     }
 
     /// The topics and rights that a job needs on Kafka. It asks no broker.
@@ -234,6 +247,7 @@ impl Runtime {
     /// tokio runtime, which needs its timers enabled.
     pub async fn start(self, job: &Job) -> Result<App, Error> {
         let (id, plan) = self.plan(job)?;
+        self.settings.check_for(self.settings.is_cluster || self.broker.is_remote())?;
         #[cfg(feature = "listen")]
         if self.listen.is_some() && self.broker.is_remote() {
             let message = "a job on Kafka has no built-in broker to serve: leave out `listen`";
@@ -249,10 +263,17 @@ impl Runtime {
             }
             let (client, owns_broker) = self.broker.reach().await?;
             hosted.broker = owns_broker.then(|| client.clone());
+            // It keeps an earlier version away until this one has stored its manifest.
+            let handover = Handover::default();
             let (plan, settings) = (Arc::new(plan), self.settings);
             let prepare = || async {
-                let job =
-                    Deployment::prepare(id.clone(), plan.clone(), settings.clone(), client.clone());
+                let job = Deployment::prepare(
+                    id.clone(),
+                    plan.clone(),
+                    settings.clone(),
+                    client.clone(),
+                    &handover,
+                );
                 job.await.map(Arc::new).inspect(|job| monitor.deployed(job))
             };
             let deployment = with_tables_filled(prepare).await?;

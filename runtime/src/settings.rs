@@ -96,6 +96,9 @@ pub(crate) struct Settings {
     pub job_id: Option<String>,
     /// Whether to run as a cluster even on a broker in this process.
     pub is_cluster: bool,
+    /// Whether shuffles go through topics even while it has every shard.
+    pub keeps_to_topics: bool,
+    pub is_standby: bool,
     pub instance_name: Option<String>,
     pub guarantee: Guarantee,
     pub shards: Option<u32>,
@@ -113,6 +116,8 @@ impl Default for Settings {
         Self {
             job_id: None,
             is_cluster: false,
+            keeps_to_topics: false,
+            is_standby: false,
             instance_name: None,
             guarantee: Guarantee::default(),
             shards: None,
@@ -147,6 +152,21 @@ impl Settings {
             "a round's time and interval must each be at most an hour".into()
         } else {
             return Ok(());
+        };
+        Err(Error::new(ErrorKind::Invalid, problem))
+    }
+
+    /// Fails if they ask for what only the other kind of broker has.
+    pub fn check_for(&self, is_cluster: bool) -> Result<(), Error> {
+        let problem = match self.guarantee {
+            _ if self.is_standby && !is_cluster => {
+                "a standby needs a cluster, such as Kafka".into()
+            }
+            weaker @ (Guarantee::AtLeastOnce | Guarantee::AtMostOnce) if is_cluster => format!(
+                "a job on Kafka cannot be {weaker}, since only a transaction fences an instance that \
+                 has lost its shards: leave the guarantee at exactly-once"
+            ),
+            _ => return Ok(()),
         };
         Err(Error::new(ErrorKind::Invalid, problem))
     }

@@ -39,6 +39,23 @@ pub(super) fn gains<V: Serialize>(stored: &[u8], value: &V) -> bool {
     written(value).is_none_or(|again| compare(&again, stored, &mut |_, _| true).is_some())
 }
 
+/// Whether a value is written as these bytes, apart from the order within sets and maps.
+pub(super) fn is_written_as<V: Serialize>(value: &V, bytes: &[u8]) -> bool {
+    written(value).is_some_and(|again| again == bytes || sorted(&again) == sorted(bytes))
+}
+
+fn sorted(value: &[u8]) -> Vec<u8> {
+    let mut parts = match (elements(value), entries(value)) {
+        (Some(elements), _) => Vec::from_iter(elements.into_iter().map(sorted)),
+        (_, Some(entries)) => {
+            entries.into_iter().map(|(key, it)| [sorted(key), sorted(it)].concat()).collect()
+        }
+        _ => return value.to_vec(),
+    };
+    parts.sort_unstable();
+    parts.concat()
+}
+
 fn written<V: Serialize>(value: &V) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     write(value, &mut bytes).ok().map(|_| bytes)

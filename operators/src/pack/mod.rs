@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use self::print::TypePrint;
 use self::read::Input;
 use crate::StepError;
+use crate::error::Cause;
 
 /// How many sequences, maps, structs and variants may lie one in another.
 const MAX_DEPTH: u16 = 128;
@@ -90,11 +91,17 @@ fn read_loosely<V: DeserializeOwned>(
     .into())
 }
 
-/// Fails if a type cannot read what it has just written.
+/// Fails if a type cannot read what it has just written, or reads it as another value.
 pub(crate) fn check<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(), StepError> {
-    read::<V>(bytes, &keep_all)
-        .map(drop)
-        .map_err(|error| format!("it would not be read back: {error}").into())
+    let why = match read::<V>(bytes, &keep_all) {
+        Ok(value) if loss::is_written_as(&value, bytes) => return Ok(()),
+        Ok(_) => format!(
+            "`{}` reads it as another value, as a `deserialize_with` without a `serialize_with` does",
+            type_name::<V>()
+        ),
+        Err(error) => error.to_string(),
+    };
+    Err(StepError::with_cause(Cause::Program, format!("it would not be read back: {why}")))
 }
 
 /// What follows the first value.

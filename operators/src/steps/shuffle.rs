@@ -1,5 +1,4 @@
 use std::any::Any;
-use std::mem;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,8 +13,9 @@ use crate::{Key, StepError, pack};
 
 /// A type that can be sent to the shard of its key. Every type with the listed traits is one.
 ///
-/// On the built-in broker a value is handed over in memory. On Kafka it goes through a topic, in the
-/// format of [`State`](crate::State), so what serde leaves out does not arrive.
+/// Within a process a value is handed over in memory. Between instances it goes through a topic, in the
+/// format of [`State`](crate::State), so what serde leaves out does not arrive. A type that does not read
+/// back what it writes stops the job either way.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to the shard of its key",
     note = "derive `serde::Serialize` and `serde::Deserialize` for it, or `map_values` to what the step needs"
@@ -26,6 +26,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Payload for T {}
 
 /// Receives what travels with a pair, its encoded key and its encoded value.
 pub type WritePair<'a> = dyn FnMut(Meta, &[u8], &[u8]) + 'a;
+
+const FIRST_CHECKED: usize = 16;
 
 type VisitKey<'a> = dyn FnMut(Meta, &[u8]) + 'a;
 type Encode = fn(&dyn Any, &mut WritePair<'_>) -> Result<(), (InputId, StepError)>;
@@ -79,15 +81,13 @@ fn encode<K: Key, V: Payload>(
     items: &dyn Any,
     write: &mut WritePair<'_>,
 ) -> Result<(), (InputId, StepError)> {
-    let (mut key, mut value, mut is_first) = (Vec::new(), Vec::new(), true);
+    let (mut key, mut value) = (Vec::new(), Vec::new());
     for Item { meta, value: pair } in pairs::<K, V>(items) {
         key.clear();
         value.clear();
         let encoded = attempt(|| {
             pair.0.encode(&mut key);
-            pack::write(&pair.1, &mut value)?;
-            // One value of each parcel shows most types that cannot read what they write.
-            if mem::take(&mut is_first) { pack::check::<V>(&value) } else { Ok(()) }
+            pack::write(&pair.1, &mut value)
         });
         encoded.map_err(|error| (meta.input, error))?;
         write(*meta, &key, &value);
@@ -106,13 +106,24 @@ pub(crate) struct Shuffle<K, V> {
     outboxes: Vec<Vec<Item<(K, V)>>>,
     /// How many pairs each outbox last held. Starting near that spares the copies of growing.
     last_lens: Vec<usize>,
+    /// How many more values to check, besides the first of each pass.
+    unchecked: usize,
     key: Vec<u8>,
 }
 
 impl<K, V> Shuffle<K, V> {
     pub fn new(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self {
         let (outboxes, last_lens, key) = Default::default();
-        Self { input, output, copy: None, carries_rows: false, outboxes, last_lens, key }
+        Self {
+            input,
+            output,
+            copy: None,
+            carries_rows: false,
+            outboxes,
+            last_lens,
+            unchecked: FIRST_CHECKED,
+            key,
+        }
     }
 
     pub fn broadcast(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self
@@ -125,10 +136,16 @@ impl<K, V> Shuffle<K, V> {
 
 impl<K: Key, V: Payload> Shuffle<K, V> {
     fn deal(&mut self, batch: &mut Vec<Item<(K, V)>>, run: &mut Run<'_>) -> Result<(), Failure> {
-        if !batch.is_empty() && self.outboxes.is_empty() {
+        let is_first = !batch.is_empty() && self.outboxes.is_empty();
+        if is_first {
             self.last_lens.resize(run.shards as usize, 0);
             self.outboxes
                 .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
+        }
+        let checks = batch.len().min(self.unchecked.max(is_first.into()));
+        self.unchecked = self.unchecked.saturating_sub(checks);
+        for Item { meta, value: (_, value) } in &batch[..checks] {
+            self.check(value).or_else(|error| run.failures.report(meta.input, error))?;
         }
         for item in batch.drain(..) {
             run.failures.require(item.meta.input, run.tally.add_owned(&item.value.1))?;
@@ -145,6 +162,17 @@ impl<K: Key, V: Payload> Shuffle<K, V> {
             }
         }
         Ok(())
+    }
+
+    /// A few values show most types that would arrive changed through a topic. They are refused in
+    /// memory too, or the job would go wrong only when a second instance joins.
+    fn check(&mut self, value: &V) -> Result<(), StepError> {
+        self.key.clear();
+        let is_written = attempt(|| pack::write(value, &mut self.key)).is_ok();
+        let checked = if is_written { attempt(|| pack::check::<V>(&self.key)) } else { Ok(()) };
+        checked.map_err(|it| {
+            StepError::with_cause(Cause::Program, format!("a value cannot be shuffled: {it}"))
+        })
     }
 
     fn is_outdated(&self, input: InputId, run: &Run<'_>) -> bool {

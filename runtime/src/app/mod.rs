@@ -37,9 +37,9 @@ const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
 /// The job stops when the last clone is dropped; [`shutdown`](Self::shutdown) also waits for that. Once
 /// the job has failed, calls return the error that stopped it.
 #[derive(Clone)]
-pub struct App(Arc<Shared>);
+pub struct App(Arc<Running>);
 
-struct Shared {
+struct Running {
     control: Control,
     /// How the job ended, once it has and its broker is closed.
     outcome: watch::Receiver<Option<Result<(), Error>>>,
@@ -95,7 +95,7 @@ impl App {
             its_monitor.ended(result.as_ref().err());
             finished.send_replace(Some(result));
         };
-        let app = Self(Arc::new(Shared {
+        let app = Self(Arc::new(Running {
             control,
             outcome,
             abandon,
@@ -314,8 +314,8 @@ impl App {
     /// Waits until the effects of the input up to these offsets are committed.
     async fn processed(&self, offsets: &Offsets) -> Result<(), Error> {
         let job = &self.0.control.job;
-        if let Some(cluster) = job.cluster.as_ref().filter(|_| !offsets.is_empty()) {
-            return progress::processed(job, cluster, offsets.clone()).await.map(drop);
+        if job.cluster.is_some() && !offsets.is_empty() {
+            return progress::processed(job, offsets.clone()).await.map(drop);
         }
         let reached = |progress: &Progress| {
             offsets

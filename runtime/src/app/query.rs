@@ -115,7 +115,7 @@ impl<S: Queryable> Query<S> {
         let (job, store) = (&self.app.0.control.job, self.store);
         let mut shards = Shards::detached(job.clone())?;
         let changelog = std::slice::from_ref(&job.changelogs[store.index()]);
-        restore(job, &mut shards, (changelog, &(0..job.shards).collect()), Restoring::unwatched())
+        restore(&mut shards, (changelog, &(0..job.shards).collect()), Restoring::unwatched())
             .await
             .map_err(Setback::into_error)?;
         shards

@@ -8,6 +8,7 @@ use crate::settings::Settings;
 use crate::{Error, ErrorKind};
 
 const ID_DIGITS: usize = 16;
+const STANDBY_PREFIX: &str = "standby.";
 
 pub(crate) struct Instance {
     /// Ends its transactional id, and names it in its group.
@@ -17,6 +18,7 @@ pub(crate) struct Instance {
     /// The file that holds the id, locked. With one, a restart is the same instance: it aborts its own open
     /// transaction and takes its shards back without a rebalance.
     file: Option<File>,
+    is_standby: bool,
 }
 
 impl Instance {
@@ -29,12 +31,32 @@ impl Instance {
             })
         });
         let file = file.transpose()?;
-        Ok(Self { name: settings.instance_name.clone().unwrap_or_else(|| id.clone()), id, file })
+        Ok(Self {
+            name: settings.instance_name.clone().unwrap_or_else(|| id.clone()),
+            id,
+            file,
+            is_standby: settings.is_standby,
+        })
     }
 
-    /// Its name in the group, if it outlives the process.
+    /// Its name in the group, if it outlives the process or must tell itself from others there.
     pub fn static_id(&self) -> Option<&str> {
-        self.file.as_ref().map(|_| &*self.id)
+        (self.file.is_some() || self.is_standby).then_some(&self.id)
+    }
+
+    /// Its name as a member that waits for the others to go.
+    pub fn standby_id(&self) -> String {
+        format!("{STANDBY_PREFIX}{}", self.id)
+    }
+
+    /// Whether a member of the group with this name is this instance, or its last run.
+    pub fn is_named(&self, name: Option<&str>) -> bool {
+        name.is_some_and(|name| name.strip_prefix(STANDBY_PREFIX).unwrap_or(name) == self.id)
+    }
+
+    /// Whether it is another instance, and one that gets shards.
+    pub fn is_other_worker(&self, name: Option<&str>) -> bool {
+        !self.is_named(name) && !name.is_some_and(|name| name.starts_with(STANDBY_PREFIX))
     }
 
     /// Lets another process, or another start in this one, be this instance.

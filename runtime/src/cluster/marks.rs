@@ -34,8 +34,11 @@ impl Received {
         self.0.get(&shuffle).and_then(|latest| latest.iter().copied().min()).unwrap_or(i64::MIN)
     }
 
+    /// One number stands for all shards if they agree.
     pub fn encode(&self) -> String {
         let shuffles = self.0.iter().map(|(shuffle, latest)| {
+            let latest =
+                if latest.iter().all(|ms| *ms == latest[0]) { &latest[..1] } else { latest };
             latest.iter().fold(shuffle.to_string(), |text, ms| format!("{text},{ms}"))
         });
         shuffles.collect::<Vec<_>>().join(";")
@@ -47,6 +50,7 @@ impl Received {
             let mut numbers = part.split(',');
             let shuffle = numbers.next()?.parse().ok()?;
             let latest: Vec<i64> = numbers.map_while(|ms| ms.parse().ok()).collect();
+            let latest = if latest.len() == 1 { latest.repeat(shards as usize) } else { latest };
             (latest.len() == shards as usize).then_some((shuffle, latest))
         });
         Self(shuffles.collect())
@@ -62,4 +66,6 @@ fn a_watermark_is_the_least_of_every_shards_greatest_promise() {
     received.add(&Marks { shards: vec![1], watermarks: vec![(1, 70)] }, 3);
     assert_eq!((received.watermark(0), received.watermark(1)), (i64::MIN, 50));
     assert_eq!(Received::decode(&received.encode(), 3), received);
+    received.add(&Marks { shards: vec![0, 1, 2], watermarks: vec![(1, 80)] }, 3);
+    assert_eq!((&*received.encode(), Received::decode("1,80", 3)), ("1,80", received));
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use semel_client::Offsets;
+use semel_operators::engine::Exchange;
 use tokio::task::JoinSet;
 
 use super::backlog::Backlog;
@@ -11,21 +12,19 @@ use crate::job::{Deployment, progress};
 use crate::{Error, ErrorKind};
 
 pub(super) enum Barrier {
-    /// One process: a record that has been read has been through every step.
+    /// With shuffles in memory, a record that has been read has been through every step.
     Local(Offsets),
     /// A task that follows the other instances too.
     Shared(JoinSet<Result<Offsets, Error>>),
 }
 
 impl Barrier {
-    pub fn at(job: &Arc<Deployment>, ends: Offsets) -> Self {
-        if job.cluster.is_none() {
+    pub fn at(job: &Arc<Deployment>, exchange: Exchange, ends: Offsets) -> Self {
+        if exchange == Exchange::Memory {
             return Self::Local(ends);
         }
         let (job, mut task) = (job.clone(), JoinSet::new());
-        task.spawn(async move {
-            progress::processed(&job, job.cluster.as_ref().expect("checked above"), ends).await
-        });
+        task.spawn(async move { progress::processed(&job, ends).await });
         Self::Shared(task)
     }
 

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use semel_client::Offsets;
-use semel_operators::engine::Alarms;
+use semel_operators::engine::{Alarms, Exchange};
 use tokio::time::Instant;
 
 use super::barrier::Barrier;
 use super::intake::Intake;
-use super::peers::first_wall_ms;
 use super::ticks::UPKEEP_INTERVAL;
 use crate::Error;
 use crate::cluster::{Cluster, Status};
@@ -19,26 +18,27 @@ use crate::topics::{stored_watermark, true_ends};
 /// The machine's clock may be set meanwhile, so a wait for it is never longer than this.
 const LONGEST_WALL_WAIT_MS: i64 = 10_000;
 
-/// How often an instance of a job with event time looks at the others.
-const PEERS_INTERVAL: Duration = Duration::from_millis(500);
-
 impl Intake {
-    /// Does all that the passing of time allows.
-    pub async fn tick(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
-        let (job, now) = (self.job.clone(), Instant::now());
+    /// Now and then looks for new partitions, and trims the job's own topics.
+    pub async fn upkeep(&mut self) -> Result<(), Error> {
+        let now = Instant::now();
         self.ticks.next_at = None;
         if now >= self.ticks.upkeep_at {
-            self.ticks.partitions_seen = Layout::describe(&job).await?.slots.len();
-            if job.cluster.is_some() {
-                job.check_manifest().await?;
-            }
+            let (layout, ()) =
+                tokio::try_join!(biased; Layout::describe(&self.job), self.job.refresh_outputs())?;
+            self.ticks.partitions_seen = layout.slots.len();
             self.trim();
             self.ticks.upkeep_at = next_look(now, UPKEEP_INTERVAL);
         }
+        Ok(())
+    }
+
+    /// Does all that the passing of time allows.
+    pub async fn tick(&mut self, alarms: &[Alarms]) -> Result<(), Error> {
+        let exchange = self.shuffles.exchange();
         if let Some(ends) = &self.ticks.first_ends {
-            let barrier =
-                self.ticks.first_barrier.get_or_insert_with(|| Barrier::at(&job, ends.clone()));
-            if barrier.is_passed(&self.backlog)? {
+            let new = || Barrier::at(&self.job, exchange, ends.clone());
+            if self.ticks.first_barrier.get_or_insert_with(new).is_passed(&self.backlog)? {
                 (self.ticks.first_ends, self.ticks.first_barrier) = (None, None);
             }
         }
@@ -48,21 +48,14 @@ impl Intake {
         if !alarms.is_empty() {
             self.tick_wall(alarms).await?;
         }
-        let Some(cluster) = &job.cluster else { return self.tick_idle(alarms).await };
+        if exchange == Exchange::Memory {
+            return self.tick_idle(alarms).await;
+        }
         if self.ticks.is_loading()
             || self.ticks.holds_timers()
             || self.ticks.letters_barrier.is_some()
         {
-            self.ticks.wake_at(now + progress::POLL_INTERVAL);
-        }
-        if (0..job.inputs.len()).any(|input| job.plan.is_timed(input)) {
-            if now >= self.ticks.peers_at {
-                let began = Instant::now();
-                self.tick_peers(cluster, alarms).await?;
-                self.ticks.peers_at = next_look(began, PEERS_INTERVAL);
-            }
-            self.finish(self.ticks.finish.stages);
-            self.ticks.wake_at(self.ticks.peers_at);
+            self.ticks.wake_at(Instant::now() + progress::POLL_INTERVAL);
         }
         Ok(())
     }
@@ -70,7 +63,7 @@ impl Intake {
     async fn tick_letters(&mut self) -> Result<(), Error> {
         let mut barrier = match self.ticks.letters_barrier.take() {
             Some(barrier) => barrier,
-            None => Barrier::at(&self.job, self.input_ends().await?),
+            None => Barrier::at(&self.job, self.shuffles.exchange(), self.input_ends().await?),
         };
         self.ticks.letters_are_due = barrier.is_passed(&self.backlog)?;
         self.ticks.letters_barrier = (!self.ticks.letters_are_due).then_some(barrier);
@@ -96,7 +89,8 @@ impl Intake {
                 return Ok(());
             }
             let ends = self.input_ends().await?;
-            self.ticks.wall_barrier = Some((now_ms + 1, Barrier::at(&self.job, ends)));
+            self.ticks.wall_barrier =
+                Some((now_ms + 1, Barrier::at(&self.job, self.shuffles.exchange(), ends)));
         }
     }
 
@@ -120,8 +114,7 @@ impl Intake {
     }
 
     /// Learns the others' watermarks and timers, which our idle partitions may be holding up.
-    async fn tick_peers(&mut self, cluster: &Cluster, alarms: &[Alarms]) -> Result<(), Error> {
-        self.ticks.finish.refresh(&self.job, cluster).await?;
+    pub async fn tick_peers(&mut self, cluster: &Cluster, alarms: &[Alarms]) -> Result<(), Error> {
         let (group, ends) = (progress::group_offsets(&self.job).await?, self.input_ends().await?);
         for (index, slot) in self.layout.slots.iter().enumerate().filter(|(_, slot)| !slot.is_own) {
             let (offset, end) =
@@ -175,6 +168,10 @@ impl Intake {
 }
 
 /// When to ask the broker again. No round runs meanwhile, so a slow broker is asked less often.
-fn next_look(began: Instant, interval: Duration) -> Instant {
+pub(super) fn next_look(began: Instant, interval: Duration) -> Instant {
     Instant::now() + (began.elapsed() * 4).min(UPKEEP_INTERVAL).max(interval)
+}
+
+pub(super) fn first_wall_ms(alarms: &[Alarms]) -> i64 {
+    alarms.iter().map(|alarms| alarms.wall_ms).min().unwrap_or(i64::MAX)
 }

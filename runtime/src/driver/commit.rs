@@ -113,8 +113,6 @@ impl Committer {
         let plain =
             async || job.client.producer(ProducerConfig::new().idempotent(true).of_job()).await;
         let writer = match job.settings.guarantee {
-            // Only a transaction keeps an instance that has lost its shards from overwriting their state.
-            _ if job.cluster.is_some() => Writer::InTransactions(producer),
             // Otherwise each attempt to go on would lose a round, or write a part of it again.
             _ if has_met_full_disk => Writer::InTransactions(producer),
             Guarantee::ExactlyOnce => Writer::InTransactions(producer),

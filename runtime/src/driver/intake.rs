@@ -1,17 +1,17 @@
 //! The job's place in its input: what has been read, what to read next, and what time that makes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{Consumer, Offsets};
-use semel_operators::engine::{Alarms, Exchange, Known, Times};
+use semel_operators::engine::{Alarms, Known, Times};
 
 use super::backlog::Backlog;
+use super::exchange::Shuffles;
 use super::ticks::Ticks;
 use super::watermarks::Watermarks;
 use crate::Error;
-use crate::cluster::{Cluster, Marks, Received};
 use crate::job::{Deployment, Layout, MOVED_BY_FORCE, group_offsets};
 use crate::topics::committed_from_start;
 
@@ -21,8 +21,7 @@ pub(super) struct Intake {
     consumer: Consumer,
     pub backlog: Backlog,
     pub watermarks: Watermarks,
-    /// The watermarks that have come through each of our repartition slots.
-    received: BTreeMap<usize, Received>,
+    pub shuffles: Shuffles,
     /// The slots whose position or watermark the open round has changed.
     pub moved: BTreeSet<usize>,
     /// Where the committed rounds have left each of our partitions, with its watermarks.
@@ -34,7 +33,7 @@ pub(super) struct Intake {
 /// The clocks as they were before a segment.
 pub(super) struct Checkpoint {
     watermarks: Vec<i64>,
-    received: BTreeMap<usize, Received>,
+    shuffles: Shuffles,
     pub wall_ms: i64,
 }
 
@@ -47,7 +46,7 @@ impl Intake {
             started_ms: job.client.now_ms(),
             backlog: Backlog::starting_at(job.clone(), layout.clone(), &committed),
             watermarks: Watermarks::of(job.clone(), layout.clone(), &committed),
-            received: BTreeMap::new(),
+            shuffles: Shuffles::new(job.clone(), &layout, &committed, false),
             moved: BTreeSet::new(),
             ticks: Ticks::new(&job).await?,
             layout,
@@ -124,17 +123,11 @@ impl Intake {
     }
 
     /// An abort does not move a consumer, so each partition is sought back and the backlog dropped.
-    pub fn rewind(&mut self) -> Result<(), Error> {
+    pub fn rewind(&mut self, has_all_shards: bool) -> Result<(), Error> {
         let (job, layout) = (&self.job, &self.layout);
         self.backlog = Backlog::starting_at(job.clone(), layout.clone(), &self.committed);
         self.watermarks = Watermarks::of(job.clone(), layout.clone(), &self.committed);
-        let repartitions =
-            layout.own_indexes().filter(|&slot| job.wave_of(layout.slots[slot].source) > 0);
-        let received = repartitions.map(|slot| {
-            let metadata = self.committed.metadata(&layout.slots[slot].partition);
-            (slot, Received::decode(metadata.unwrap_or_default(), job.shards))
-        });
-        self.received = received.collect();
+        self.shuffles = Shuffles::new(job.clone(), layout, &self.committed, has_all_shards);
         self.moved.clear();
         self.ticks.rewind();
         self.consumer.resume(&layout.own_partitions())?;
@@ -145,13 +138,13 @@ impl Intake {
     }
 
     pub fn checkpoint(&mut self) -> Checkpoint {
-        let (watermarks, received) = (self.watermarks.checkpoint(), self.received.clone());
-        Checkpoint { watermarks, received, wall_ms: self.ticks.wall_ms }
+        let (watermarks, shuffles) = (self.watermarks.checkpoint(), self.shuffles.clone());
+        Checkpoint { watermarks, shuffles, wall_ms: self.ticks.wall_ms }
     }
 
     /// Sets the watermarks back, and returns what they had been raised to without records.
     pub fn go_back(&mut self, checkpoint: Checkpoint) -> Vec<(usize, i64)> {
-        self.received = checkpoint.received;
+        self.shuffles.go_back(checkpoint.shuffles);
         self.watermarks.go_back(&checkpoint.watermarks)
     }
 
@@ -172,13 +165,12 @@ impl Intake {
         self.backlog.check_ends(&self.consumer).await
     }
 
-    pub fn receive(&mut self, slot: usize, marks: &Marks) {
-        self.received.entry(slot).or_default().add(marks, self.job.shards);
-    }
-
     /// Which slots the next pass may read.
     pub fn open_slots(&self, is_blocked: impl Fn(usize) -> bool) -> Vec<bool> {
         let (job, slots) = (&self.job, &self.layout.slots);
+        if self.shuffles.is_draining() {
+            return slots.iter().map(|slot| slot.is_own && job.wave_of(slot.source) > 0).collect();
+        }
         let is_first = |source| job.plan.is_read_first(source);
         let is_loading = self.ticks.is_loading()
             || (0..slots.len())
@@ -211,9 +203,11 @@ impl Intake {
     pub fn close_round(&mut self) -> Offsets {
         let moved = std::mem::take(&mut self.moved);
         let mut offsets = self.watermarks.offsets(&moved, &self.backlog);
-        for (&slot, received) in self.received.iter().filter(|(slot, _)| moved.contains(slot)) {
+        for (slot, metadata) in
+            moved.into_iter().filter_map(|it| Some((it, self.shuffles.metadata(it)?)))
+        {
             let partition = self.layout.slots[slot].partition.clone();
-            offsets.insert_with_metadata(partition, self.backlog.position(slot), received.encode());
+            offsets.insert_with_metadata(partition, self.backlog.position(slot), metadata);
         }
         offsets
     }
@@ -228,7 +222,7 @@ impl Intake {
             slots if slots.len() == 1 => self.watermarks.get(slots.start),
             _ => None,
         };
-        let exchange = if self.job.cluster.is_some() { Exchange::Topics } else { Exchange::Memory };
+        let exchange = self.shuffles.exchange();
         let in_order = self.job.plan.in_order(exchange, sole_watermark);
         let (now_ms, wall_ms) = (self.job.client.now_ms(), self.ticks.wall_ms);
         let steps = self.job.plan.waiting_steps().iter().copied();
@@ -259,15 +253,7 @@ impl Intake {
     }
 
     fn with_known<R>(&self, alarms: &[Alarms], work: impl FnOnce(&Known<'_>) -> R) -> R {
-        let plan = &self.job.plan;
-        let least = |cluster: &Cluster, index: usize| {
-            let (wave, number) = (plan.shuffles()[index].wave, cluster.promise_number(plan, index));
-            let is_its = |slot: usize| self.job.wave_of(self.layout.slots[slot].source) == wave;
-            let received = self.received.iter().filter(|(slot, _)| is_its(**slot));
-            received.map(|(_, received)| received.watermark(number)).min().unwrap_or(i64::MIN)
-        };
-        let shuffles = (self.job.cluster.as_ref())
-            .map(|cluster| Vec::from_iter((0..plan.shuffles().len()).map(|it| least(cluster, it))));
+        let shuffles = self.shuffles.watermarks();
         work(&Known { inputs: &self.watermarks.of_inputs(), shuffles: shuffles.as_deref(), alarms })
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::recovery::is_fenced_producer;
 use super::{Driver, Waiting};
 use crate::ErrorKind;
-use crate::meter::{AbortCause, RoundWork, Standing};
+use crate::meter::{AbortCause, RoundWork};
 use crate::shard::Setback;
 
 impl Driver {
@@ -36,8 +36,7 @@ impl Driver {
 
     /// Notes which shards and partitions are ours from now on.
     pub(super) fn note_place(&mut self) {
-        let all = Standing { running: self.job.shards as usize, ..Standing::default() };
-        self.job.meter.standing(self.ownership.as_ref().map_or(all, |it| it.standing()));
+        self.job.meter.standing(self.placement.standing());
         self.job.meter.assigned(self.intake.committed());
         self.note_waiting(&self.shards.alarms());
         self.note_stores();
@@ -61,7 +60,7 @@ impl Driver {
         };
         // That one comes round again, as a setback that an instance recovers from.
         let is_repeated = matches!(setback, Setback::Fatal(_))
-            && self.ownership.is_some()
+            && self.placement.survives_fencing()
             && is_fenced_producer(error);
         if !is_repeated {
             self.job.meter.aborted(cause, error);

@@ -1,30 +1,31 @@
-//! The loop that advances a job: take input, fire timers, commit, and recover when that fails.
+//! The loop that advances a job. It takes a snapshot, asks the [`schedule`] what to do, and does it.
 //!
-//! One round is open while the one before it commits. A round closes as soon as that commit is out of
-//! the way and no work waits, or when it reaches a limit.
+//! Which shards are here is up to the [`placement`]. How values cross a shuffle is up to the [`exchange`].
 
 mod backlog;
 mod barrier;
 mod budget;
 mod calls;
 mod clock;
+mod closing;
 mod commit;
 mod control;
 mod copies;
+mod exchange;
 mod firing;
 mod intake;
 mod measure;
 mod originals;
 mod overtaken;
-mod ownership;
 mod pass;
-mod peers;
+mod placement;
 mod queries;
 mod rebuild;
 mod recovery;
 mod restore;
 mod returns;
 mod round;
+mod schedule;
 mod set_aside;
 mod shards;
 mod sifting;
@@ -33,14 +34,13 @@ mod throttle;
 mod ticks;
 mod units;
 mod watermarks;
+mod work;
 
-use std::mem;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use semel_client::Offsets;
-use semel_operators::engine::{Alarms, Request, Times};
+use semel_operators::engine::{Alarms, Times};
 use tokio::time::{Instant, sleep_until};
 
 pub use crate::meter::{Stats, Waiting};
@@ -51,27 +51,24 @@ pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
 
 use crate::job::Deployment;
-use crate::meter::RoundWork;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 use calls::Calls;
-use commit::{Commit, Committer};
+use closing::Sealed;
+use commit::Committer;
 use control::Inbox;
+use firing::FirstDue;
 use intake::Intake;
 use originals::Originals;
-use ownership::Ownership;
-use pass::{Pass, Passed};
-use peers::Told;
+use pass::Pass;
+use placement::Placement;
 use queries::Queries;
 use recovery::FIRST_PAUSE;
 use round::Round;
-use set_aside::SetAside;
-use sizer::{PassCost, PassSizer};
+use schedule::{Action, Intent, Snapshot, Work};
+use sizer::PassSizer;
 use throttle::Throttle;
 use ticks::UPKEEP_INTERVAL;
-
-/// How long to wait for records that are known to be in the log, before looking at other work.
-const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 
 /// How long a start goes on trying after its first setback. A job that has started never gives up.
 const START_RETRIES: Duration = Duration::from_secs(60);
@@ -79,11 +76,9 @@ const START_RETRIES: Duration = Duration::from_secs(60);
 pub(crate) struct Driver {
     job: Arc<Deployment>,
     inbox: Inbox,
+    placement: Box<dyn Placement>,
     shards: Shards,
     intake: Intake,
-    /// Only in a cluster; otherwise every shard is ours.
-    ownership: Option<Ownership>,
-    told: Told,
     calls: Calls,
     originals: Originals,
     sizer: PassSizer,
@@ -100,11 +95,17 @@ pub(crate) struct Driver {
     pause: Duration,
 }
 
-struct Sealed {
-    positions: Offsets,
-    stats: Stats,
-    requests: Vec<Request>,
-    work: RoundWork,
+/// What the driver has found by looking, which holds until it acts.
+#[derive(Default)]
+struct Outlook {
+    work: Option<Work>,
+    alarms: Vec<Alarms>,
+    times: Times,
+    /// Which slots may be read.
+    open: Vec<bool>,
+    due: Option<FirstDue>,
+    /// Whether it has taken the input as complete, as far as the handles have asked.
+    has_finished: bool,
 }
 
 impl Driver {
@@ -114,15 +115,10 @@ impl Driver {
         let mut driver = Self {
             inbox,
             sizer: PassSizer::new(&job.settings, shards.lanes()),
-            throttle: Throttle::new(&job.settings, job.shards),
+            throttle: Throttle::new(&job),
             shards,
             intake: Intake::new(job.clone()).await?,
-            ownership: OptionFuture::from(
-                job.cluster.as_ref().map(|it| Ownership::join(job.clone(), it)),
-            )
-            .await
-            .transpose()?,
-            told: Told::nothing(job.clone()),
+            placement: placement::of(job.clone()).await?,
             calls: Calls::new(job.clone()),
             originals: Originals::default(),
             round: Round::default(),
@@ -134,7 +130,7 @@ impl Driver {
             pause: FIRST_PAUSE,
             job,
         };
-        if let Err(setback) = driver.rebuild().await {
+        if let Err(setback) = driver.restart().await {
             driver.recover(setback, Some(Instant::now() + START_RETRIES)).await?;
         }
         Ok((driver, control))
@@ -142,9 +138,11 @@ impl Driver {
 
     /// Runs until it is told to stop, or fails.
     pub async fn run(mut self) -> Result<(), Error> {
-        while !(self.inbox.is_stopping() && self.is_settled()) {
-            if let Err(setback) = self.advance().await {
-                match self.recover(setback, None).await {
+        loop {
+            match self.advance().await {
+                Ok(ControlFlow::Break(())) => break,
+                Ok(ControlFlow::Continue(())) => {}
+                Err(setback) => match self.recover(setback, None).await {
                     // Only a stop ends the wait for room, and the input waits for the next start.
                     Err(error)
                         if error.kind() == ErrorKind::DiskFull && self.inbox.is_stopping() =>
@@ -152,18 +150,111 @@ impl Driver {
                         return Ok(());
                     }
                     recovered => recovered?,
-                }
+                },
             }
         }
-        if let Some(member) = self.ownership.as_ref().map(|ownership| ownership.member.clone())
-            && let Err(error) = member.leave().await
-        {
-            tracing::warn!(%error, "the other instances will wait for this one's session to end");
-        }
+        let left = self.placement.leave(&mut self.shards).await;
         if let Err(setback) = self.shards.flush_local().await {
             tracing::warn!(?setback, "the next start will read more of the changelogs");
         }
-        Ok(())
+        left
+    }
+
+    /// Does the next thing that can be done, or waits for one.
+    async fn advance(&mut self) -> Result<ControlFlow<()>, Setback> {
+        let (now, mut outlook) = (Instant::now(), Outlook::default());
+        loop {
+            match self.snapshot(outlook.work, now)?.next() {
+                Action::Look { may_work } => {
+                    outlook = self.look(may_work).await?;
+                    continue;
+                }
+                Action::Stop => return Ok(ControlFlow::Break(())),
+                Action::Confirm => self.finish_commit().await?,
+                Action::Move => self.replay().await?,
+                Action::RunSegments => self.run_segments().await?,
+                Action::RunEvents => self.run_events(outlook.due, outlook.times).await?,
+                Action::Read { may_commit } => {
+                    self.read(&outlook.open, outlook.times, may_commit).await?
+                }
+                Action::Commit => {
+                    self.run_pass(Pass::closing(outlook.times)).await?;
+                    self.start_commit().await?;
+                }
+                Action::Rest => {
+                    self.report_rest(&outlook);
+                    self.wait(&outlook.open, true, now).await?;
+                }
+                Action::Wait { for_work } => self.wait(&outlook.open, for_work, now).await?,
+            }
+            return Ok(ControlFlow::Continue(()));
+        }
+    }
+
+    fn snapshot(&mut self, work: Option<Work>, now: Instant) -> Result<Snapshot, Setback> {
+        let commit = match self.committer.is_done() {
+            true => schedule::Commit::Ended,
+            false if self.sealed.is_some() => schedule::Commit::UnderWay,
+            false => schedule::Commit::Confirmed,
+        };
+        let intent = if self.inbox.is_stopping() || self.placement.has_retired()? {
+            Intent::Stop
+        } else if self.placement.has_change(&self.shards, self.resume_at)?
+            || self.intake.has_new_partitions()
+        {
+            Intent::Move
+        } else {
+            Intent::Run
+        };
+        let settings = &self.job.settings;
+        let round = if !self.has_open_round() {
+            schedule::Round::Empty
+        } else if self.round.is_full(settings, &self.shards) || self.throttle.is_round_full() {
+            schedule::Round::Full
+        } else if self.round.is_overdue(settings, now) {
+            schedule::Round::Overdue
+        } else {
+            schedule::Round::Open
+        };
+        let (is_backing_off, is_too_soon) = (now < self.resume_at, now < self.commit_at);
+        let has_segments = self.has_work_for_segments();
+        Ok(Snapshot { commit, round, intent, is_backing_off, is_too_soon, has_segments, work })
+    }
+
+    async fn look(&mut self, may_work: bool) -> Result<Outlook, Setback> {
+        if self.is_settled() {
+            self.answer_queries().await?;
+            if self.shards.tend_at().is_some_and(|at| at <= Instant::now()) {
+                self.shards.tend().await?;
+            }
+        }
+        let (alarms, mut has_finished) = (self.shards.alarms(), false);
+        if may_work {
+            self.intake.upkeep().await?;
+            self.intake.check_drained(self.is_settled()).await?;
+            self.placement.look(&mut self.intake, &alarms).await?;
+            if !self.intake.shuffles.is_draining() {
+                has_finished = self.intake.finish(self.inbox.settling.stages_to_finish());
+                self.intake.tick(&alarms).await?;
+            }
+        }
+        let times = self.intake.times(&alarms, self.calls.held_steps());
+        let open = self.intake.open_slots(|source| self.calls.blocks(source));
+        let due = self.shards.first_due(&times);
+        let is_busy = self.is_busy(due.is_some());
+        if may_work && self.placement.has_news(&mut self.intake, (&alarms, is_busy)) {
+            self.round.begin();
+        }
+        let has_events =
+            due.is_some() || (self.calls.has_ended() && !self.job.plan.has_dead_letters());
+        let work = if has_events && !self.intake.shuffles.is_draining() {
+            Work::Events
+        } else if self.intake.backlog.has_work(&open) {
+            Work::Input
+        } else {
+            Work::Nothing
+        };
+        Ok(Outlook { work: Some(work), alarms, times, open, due, has_finished })
     }
 
     fn has_open_round(&self) -> bool {
@@ -175,107 +266,9 @@ impl Driver {
         !self.has_open_round() && self.sealed.is_none()
     }
 
-    /// Does the next thing that can be done, or waits for one.
-    async fn advance(&mut self) -> Result<(), Setback> {
-        if self.committer.is_done() {
-            return self.finish_commit().await;
-        }
-        let is_stopping = self.inbox.is_stopping();
-        let must_move = !is_stopping && self.must_move()?;
-        if self.is_settled() {
-            if must_move {
-                return self.replay().await;
-            }
-            self.answer_queries().await?;
-            if self.shards.tend_at().is_some_and(|at| at <= Instant::now()) {
-                self.shards.tend().await?;
-            }
-        }
-
-        let (now, job) = (Instant::now(), self.job.clone());
-        let is_full =
-            self.round.is_full(&job.settings, &self.shards) || self.throttle.is_round_full();
-        let must_end = is_stopping || must_move || is_full;
-        let waits_for_commit = self.sealed.is_some() && self.has_work_for_segments();
-        let may_work = !must_end && !waits_for_commit && now >= self.resume_at;
-        let may_commit = self.sealed.is_none() && (must_end || now >= self.commit_at);
-        let works = may_work && !(may_commit && self.round.is_overdue(&job.settings, now));
-
-        let alarms = self.shards.alarms();
-        let finished = works && self.intake.finish(self.inbox.settling.stages_to_finish());
-        if works {
-            self.intake.tick(&alarms).await?;
-        }
-        let times = self.intake.times(&alarms, self.calls.held_steps());
-        let open = self.intake.open_slots(|source| self.calls.blocks(source));
-        if works && self.shards.iter().next().is_some() && job.cluster.is_some() {
-            if self.told.needs_all() {
-                self.intake.moved.extend(self.intake.layout.own_indexes());
-            }
-            if self.told.is_stale(&alarms, self.is_busy(&times)) {
-                self.round.begin();
-            }
-        }
-
-        // Timers go first, so that no record is handled while an earlier timer is due.
-        let due = self.shards.first_due(&times).filter(|_| works);
-        let has_results = self.calls.has_ended() && !job.plan.has_dead_letters();
-        if works && self.has_work_for_segments() {
-            self.work_in_segments().await
-        } else if due.is_some() || (works && has_results) {
-            let limit = self.throttle.max_events();
-            let mut pass = match due {
-                Some(due) => self.shards.firing_pass(&due, limit, times).await?,
-                None => Pass::at(times),
-            };
-            let ended = if has_results { self.calls.take_ended(limit) } else { Vec::new() };
-            self.round.admit_results(ended, &mut pass);
-            self.run_pass(pass).await
-        } else if works && self.intake.backlog.has_work(&open) {
-            self.read(&open, times, may_commit).await
-        } else if may_commit && self.has_open_round() {
-            self.run_pass(Pass::closing(times)).await?;
-            self.start_commit().await
-        } else if self.is_settled() && self.intake.has_new_partitions() {
-            Ok(())
-        } else {
-            if works && self.is_settled() {
-                self.report_rest(&alarms, finished);
-            }
-            self.wait(&open, (may_work, is_stopping), now).await
-        }
-    }
-
-    /// Whether there is work that is done in segments of its own, and no open segment stands in its way.
-    fn has_work_for_segments(&self) -> bool {
-        let has_results = self.job.plan.has_dead_letters() && self.calls.has_ended();
-        self.round.open.is_none() && (has_results || self.intake.ticks.letters_are_due)
-    }
-
-    async fn work_in_segments(&mut self) -> Result<(), Setback> {
-        self.finish_commit().await?;
-        match self.intake.returned_slot().filter(|_| self.intake.ticks.letters_are_due) {
-            Some(slot) => self.take_returned(slot).await,
-            None => {
-                let ended = self.calls.take_ended(self.throttle.max_events());
-                self.sift_results(ended).await
-            }
-        }
-    }
-
-    /// Whether shards or partitions are to come or go, which they do between rounds.
-    fn must_move(&mut self) -> Result<bool, Setback> {
-        let Some(ownership) = &mut self.ownership else {
-            return Ok(self.intake.has_new_partitions());
-        };
-        ownership.follow(&self.shards, self.resume_at)?;
-        Ok(ownership.has_change() || self.intake.has_new_partitions())
-    }
-
-    fn is_busy(&self, times: &Times) -> bool {
-        self.shards.first_due(times).is_some()
-            || !self.calls.is_idle()
-            || self.intake.ticks.holds_timers()
+    /// Whether it has more to do than read its input.
+    fn is_busy(&self, has_timers_due: bool) -> bool {
+        has_timers_due || !self.calls.is_idle() || self.intake.ticks.holds_timers()
     }
 
     async fn ask(&mut self) -> Result<bool, Setback> {
@@ -283,7 +276,7 @@ impl Driver {
         if self.intake.has_expired_entries(|| self.shards.alarms()) {
             return Ok(false);
         }
-        let coming = self.ownership.as_ref().map(Ownership::coming).unwrap_or_default();
+        let coming = self.placement.coming();
         let is_coming =
             |shard: Option<u32>| shard.map_or(!coming.is_empty(), |shard| coming.contains(&shard));
         self.queries.ask(&mut self.shards, is_coming).await
@@ -298,161 +291,36 @@ impl Driver {
         Ok(())
     }
 
-    /// Runs the next part of the backlog, and commits the round if that was all the work.
-    async fn read(&mut self, open: &[bool], times: Times, may_commit: bool) -> Result<(), Setback> {
-        let budget = self.sizer.budget();
-        self.intake.check_ends().await?;
-        let taken = budget.min(self.throttle.input_budget());
-        let mut pass = self.round.admit((&mut self.intake, open), taken, &self.shards, times)?;
-        // Timers that this input makes due belong in its round.
-        let closing = may_commit
-            && self.job.plan.waiting_steps().is_empty()
-            && !self.intake.backlog.has_work(open);
-        pass.closing = closing;
-        if closing && self.has_open_round() {
-            self.round.segment(&mut self.intake);
-        }
-
-        let allowance = self.throttle.allow(&pass);
-        let max_wait = if pass.has_input() { Duration::ZERO } else { BACKLOG_WAIT };
-        let fetch = async {
-            if self.intake.backlog.wants_fetch(open, budget) {
-                self.intake.fetch(open, budget, max_wait).await?;
-            }
-            Ok::<_, Setback>(())
-        };
-        let (outcome, fetched) =
-            tokio::join!(biased; pass.run(&mut self.shards, &self.round.inputs, allowance), fetch);
-        fetched?;
-        let cost = self.take_outcome(outcome?, closing).await?;
-        if closing && self.has_open_round() {
-            return self.start_commit().await;
-        }
-        cost.inspect(|cost| self.sizer.adjust(cost));
-        Ok(())
-    }
-
-    async fn run_pass(&mut self, pass: Pass) -> Result<(), Setback> {
-        self.round.segment(&mut self.intake);
-        let (closing, allowance) = (pass.closing, self.throttle.allow(&pass));
-        let outcome = pass.run(&mut self.shards, &self.round.inputs, allowance).await?;
-        self.take_outcome(outcome, closing).await.map(drop)
-    }
-
-    /// Gives the pass's cost, unless it had to be undone. Either way a closing pass leaves no segment open.
-    async fn take_outcome(
-        &mut self,
-        outcome: pass::Outcome,
-        closing: bool,
-    ) -> Result<Option<PassCost>, Setback> {
-        match outcome {
-            Ok(passed) => Ok(Some(self.take_effects(passed, closing))),
-            Err(failures) => self.sift(failures).await.map(|()| None),
-        }
-    }
-
-    fn take_effects(&mut self, passed: Passed, closing: bool) -> PassCost {
-        for (slot, watermark) in passed.watermarks {
-            self.intake.watermarks.read_up_to(slot, watermark);
-        }
-        passed.marks.iter().for_each(|(slot, marks)| self.intake.receive(*slot, marks));
-        self.calls.stored(&passed.made.requests);
-        let Round { open, kept, .. } = &mut self.round;
-        open.as_mut().map_or(&mut *kept, |open| &mut open.made).append(passed.made);
-        if closing {
-            open.take().into_iter().for_each(|open| kept.append(open.made));
-            self.shards.keep_segment();
-        }
-        passed.cost
-    }
-
     /// Tells the handles that all is committed, and nothing can be done until input comes or time passes.
-    fn report_rest(&mut self, alarms: &[Alarms], finished: bool) {
-        self.inbox.publish_waiting(self.note_waiting(alarms));
+    fn report_rest(&mut self, outlook: &Outlook) {
+        self.inbox.publish_waiting(self.note_waiting(&outlook.alarms));
         self.note_stores();
-        if self.calls.is_idle() && !self.intake.ticks.holds_timers() {
-            self.inbox.settling.answer(finished);
+        if !self.is_busy(false) && !self.intake.shuffles.is_draining() {
+            self.inbox.settling.answer(outlook.has_finished);
         }
     }
 
-    async fn wait(
-        &mut self,
-        open: &[bool],
-        (may_work, is_stopping): (bool, bool),
-        now: Instant,
-    ) -> Result<(), Setback> {
+    async fn wait(&mut self, open: &[bool], for_work: bool, now: Instant) -> Result<(), Setback> {
         let commit_at = self.has_open_round().then_some(self.commit_at);
         let alarms = commit_at.into_iter().chain([self.resume_at]).filter(|&at| at > now);
         let alarms = alarms.chain(self.shards.tend_at().filter(|_| self.is_settled()));
-        let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| may_work)).min();
-        let group = OptionFuture::from(self.ownership.as_mut().map(Ownership::changed));
+        let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| for_work)).min();
+        // A stop that was asked for after the snapshot must not wait for anything but a commit.
+        let hears_stop = self.sealed.is_none() || !self.inbox.is_stopping();
+        let takes_results = for_work && !self.intake.shuffles.is_draining();
         tokio::select! {
             biased;
             () = self.committer.done(), if self.sealed.is_some() => {}
-            () = self.inbox.stop.requested(), if !is_stopping => {}
-            Some(()) = group => {}
+            () = self.inbox.stop.requested(), if hears_stop => {}
+            () = self.placement.changed() => {}
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
-            fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if may_work => fetched?,
-            () = self.calls.ended(), if may_work => {}
+            fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if for_work => fetched?,
+            () = self.calls.ended(), if takes_results => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);
             }
             Some(()) = self.inbox.settling.receive() => self.intake.ticks.look_around(),
-            else => {}
         }
         Ok(())
-    }
-
-    /// Hands the closed round to the committer.
-    async fn start_commit(&mut self) -> Result<(), Setback> {
-        let work = self.take_work();
-        self.throttle.close_round();
-        let Round { inputs, kept: made, refused, .. } = mem::take(&mut self.round);
-        let (requests, positions) = (made.requests, self.intake.close_round());
-        let mut stats =
-            Stats { records_read: made.records_read, rounds_committed: 1, ..Stats::default() };
-        let (job, originals, mut outputs) = (&*self.job, &mut self.originals, made.outputs);
-        let mut aside = SetAside { job, inputs: &inputs, originals, stats: &mut stats };
-        outputs.extend(aside.dead_letters(made.failures, refused).await?);
-        outputs.extend(aside.late_records(made.late).await?);
-        let (offsets, group) = (positions.clone(), job.id.as_str().into());
-        let mut commit = Commit { outputs, changes: made.changes, offsets, group };
-        if let Some(ownership) = &self.ownership {
-            let alarms = self.shards.alarms();
-            let is_busy = self.is_busy(&self.intake.times(&alarms, Vec::new()));
-            self.told.add_to(&mut commit, (ownership, &self.intake), (&alarms, is_busy))?;
-        }
-        self.sealed = Some(Sealed { positions, stats, requests, work });
-        self.committer.start(commit, self.job.clone());
-        self.commit_at = Instant::now() + self.job.settings.min_round_interval;
-        // The stores now hold just what this commit makes durable, so answers read now are true then.
-        self.ask().await.map(drop)
-    }
-
-    /// Waits for the commit that is under way, if any, and acts on its outcome.
-    async fn finish_commit(&mut self) -> Result<(), Setback> {
-        let Some(Sealed { positions, stats, requests, work }) = self.sealed.take() else {
-            return Ok(());
-        };
-        let ends = self.committer.outcome().await?;
-        tracing::debug!(records = stats.records_read, "committed a round");
-        self.pause = FIRST_PAUSE;
-        self.intake.confirm(&positions);
-        self.job.meter.committed(&work, &stats, &positions, self.job.client.now_ms());
-        self.inbox.publish(&positions, &stats);
-        if stats.late_records > 0 {
-            self.inbox.warn_of_late_records(&self.job.id);
-        }
-        self.calls.start(requests);
-        self.queries.release();
-        self.shards.confirm(ends).await?;
-        self.note_stores();
-        Ok(())
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.job.cluster.iter().for_each(|cluster| cluster.instance.release());
     }
 }

@@ -3,12 +3,9 @@
 //! Retention and the trimming of shuffles follow the job's commits. So an instance that has been replaced,
 //! and has not heard of it yet, can find its next records deleted.
 
-use std::collections::BTreeSet;
-
-use semel_client::{ErrorKind as ClientErrorKind, Offsets};
+use semel_client::ErrorKind as ClientErrorKind;
 
 use super::Driver;
-use crate::job::{Deployment, Layout, positions};
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 
@@ -20,7 +17,7 @@ impl Driver {
     /// What it means that the next records are gone, or `None` if nobody has read them.
     pub(super) async fn explain_gap(&mut self) -> Result<Option<Setback>, Error> {
         let layout = self.intake.layout.clone();
-        let stored = stored_positions(&self.job, &layout).await?;
+        let stored = self.placement.stored_positions().await?;
         let is_passed = |slot: usize| {
             stored.get(&layout.slots[slot].partition) > Some(self.intake.backlog.position(slot))
         };
@@ -30,22 +27,9 @@ impl Driver {
         let message =
             format!("another instance of job `{}` has read on past this one", self.job.id);
         let error = Error::new(ErrorKind::Fenced, message);
-        Ok(Some(match self.job.cluster {
-            Some(_) => Setback::Rebuild(error),
-            None => Setback::Fatal(error),
+        Ok(Some(match self.placement.survives_fencing() {
+            true => Setback::Rebuild(error),
+            false => Setback::Fatal(error),
         }))
     }
-}
-
-/// Where a restart would take up this instance's partitions.
-async fn stored_positions(job: &Deployment, layout: &Layout) -> Result<Offsets, Error> {
-    let (sources, mut stored) = (Vec::from_iter(job.sources().cloned()), Offsets::new());
-    let Some(cluster) = &job.cluster else {
-        return positions::read_embedded(&job.client, &job.id, &sources).await;
-    };
-    for shard in BTreeSet::from_iter(layout.own().map(|slot| slot.shard)) {
-        let read = positions::read(&job.client, &cluster.positions, shard, &sources).await?;
-        stored.extend(read.iter().map(|(partition, offset)| (partition.clone(), offset)));
-    }
-    Ok(stored)
 }

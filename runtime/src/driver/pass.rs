@@ -13,7 +13,7 @@ use super::shards::Shards;
 use super::sizer::PassCost;
 use crate::cluster::Marks;
 use crate::shard::{RoundInputs, Setback, Staged, Target, Task, Wave, Written, interleave};
-use crate::topics::Writes;
+use crate::topics::{JobTopic, Writes};
 
 /// What a record that is set aside is taken to add to a round's output.
 const SET_ASIDE_BYTES: usize = 256;
@@ -109,6 +109,7 @@ impl Pass {
     ) -> Result<Outcome, Setback> {
         let Self { mut tasks, input_bytes, times, only_shard, closing } = self;
         let (job, mut times, segment) = (shards.job().clone(), Arc::new(times), shards.segment());
+        let outputs = job.outputs_now();
         let _passing = job.meter.passing();
         let (started, dirty_before) = (Instant::now(), shards.dirty_bytes());
         let (mut made, mut staged) = (Made::default(), BTreeMap::<Target, Vec<Staged>>::new());
@@ -134,6 +135,7 @@ impl Pass {
                 closing,
                 times: times.clone(),
                 inputs: inputs.clone(),
+                outputs: outputs.clone(),
                 allowance: allowance.clone(),
             };
             let results = shards.run(wave_tasks, move |shard, task| shard.run(&wave, task)).await?;
@@ -148,7 +150,7 @@ impl Pass {
                     match part {
                         Some(part) => staged.entry(target).or_default().push(part),
                         None => made.add_outputs(vec![(
-                            job.outputs[target.0].partitions[target.1].clone(),
+                            outputs[target.0].partitions[target.1].clone(),
                             buffer,
                         )]),
                     }
@@ -175,7 +177,7 @@ impl Pass {
                 }
             }
         }
-        made.add_outputs(interleaved(shards, staged).await?);
+        made.add_outputs(interleaved(shards, outputs, staged).await?);
         let made_bytes = (made.bytes + shards.dirty_bytes()).saturating_sub(dirty_before);
         let (counted_bytes, time) = (allowance.made(), started.elapsed());
         let cost = PassCost { input_bytes, made_bytes, counted_bytes, time };
@@ -185,12 +187,12 @@ impl Pass {
 
 async fn interleaved(
     shards: &mut Shards,
+    outputs: Arc<[JobTopic]>,
     staged: BTreeMap<Target, Vec<Staged>>,
 ) -> Result<Writes, Setback> {
-    let (job, bytes) =
-        (shards.job().clone(), staged.values().flatten().map(Staged::size).sum::<usize>());
+    let bytes = staged.values().flatten().map(Staged::size).sum::<usize>();
     let work = move |((output, partition), parts): (Target, Vec<Staged>)| {
-        let topic = &job.outputs[output];
+        let topic = &outputs[output];
         Ok((topic.partitions[partition].clone(), interleave(&parts, topic.new_buffer())?))
     };
     match bytes {

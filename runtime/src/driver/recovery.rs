@@ -6,7 +6,7 @@ use semel_client::Offsets;
 use tokio::time::{Instant, sleep_until};
 
 use super::overtaken::is_out_of_range;
-use super::{Calls, Committer, Driver, Round, Stats, Told, restore};
+use super::{Calls, Committer, Driver, Round, Stats};
 use crate::shard::{Setback, Shard};
 use crate::{Error, ErrorKind};
 
@@ -57,22 +57,22 @@ impl Driver {
                 Setback::Replay(error) | Setback::Rebuild(error) => {
                     tracing::warn!(cause, %error, "restarting from the last commit");
                     sleep_until(self.resume_at).await;
-                    self.rebuild().await
+                    self.restart().await
                 }
                 Setback::LocalCopy(error) if self.shards.may_discard_local() => {
                     tracing::warn!(cause, %error, "discarding local state; rebuilding it from the changelogs");
-                    if let Some(ownership) = &mut self.ownership {
-                        ownership.restore_all(&mut self.shards).await;
-                    }
+                    self.placement.forget(&mut self.shards).await;
                     self.shards.discard_local().await?;
-                    self.rebuild().await
+                    self.restart().await
                 }
                 Setback::LocalCopy(error) => {
                     let message = format!("local state keeps failing: {error}");
                     return Err(Error::new(ErrorKind::LocalState, message));
                 }
-                // Nobody else has an instance's transactional id, so its transaction has timed out.
-                Setback::Fatal(error) if self.ownership.is_some() && is_fenced_producer(&error) => {
+                // Nobody else has an instance's transactional id, so it was silent for too long.
+                Setback::Fatal(error)
+                    if self.placement.survives_fencing() && is_fenced_producer(&error) =>
+                {
                     Err(Setback::Rebuild(error))
                 }
                 Setback::Fatal(error) if is_out_of_range(&error) => {
@@ -96,27 +96,22 @@ impl Driver {
     /// Drops what is not committed, and goes on with the shards and partitions that are ours by now.
     pub(super) async fn replay(&mut self) -> Result<(), Setback> {
         self.calls = Calls::new(self.job.clone());
-        self.told = Told::nothing(self.job.clone());
-        if let Some(ownership) = &mut self.ownership {
-            ownership
-                .apply(&mut self.shards)?
-                .iter()
-                .for_each(|positions| self.intake.confirm(positions));
-        }
+        self.intake.confirm(&self.placement.apply(&mut self.shards).await?);
         self.shards.undo().await?;
-        let own = self.ownership.as_ref().map(|ownership| &ownership.running);
+        let own = Some(self.placement.running());
         if !self.intake.is_assigned(own) {
             self.intake.assign(own).await?;
             self.inbox.publish(self.intake.committed(), &Stats::default());
         }
-        self.intake.rewind()?;
+        let has_all_shards = self.placement.running().len() == self.job.shards as usize;
+        self.intake.rewind(has_all_shards && !self.job.settings.keeps_to_topics)?;
         self.resume().await?;
         self.note_place();
         Ok(())
     }
 
     /// Starts from nothing but the log. The committer is ready only once all of this has worked.
-    pub(super) async fn rebuild(&mut self) -> Result<(), Setback> {
+    pub(super) async fn restart(&mut self) -> Result<(), Setback> {
         self.committer = Committer::default();
         self.job.meter.rebuilding(true);
         // An older version of the job must not fence the one that has replaced it, nor run after it.
@@ -125,23 +120,7 @@ impl Driver {
         let mut committer = Committer::connect(&self.job, self.inbox.has_met_full_disk()).await?;
         self.job.check_manifest().await?;
         self.intake.forget();
-        if let Some(ownership) = &mut self.ownership {
-            ownership.restore_all(&mut self.shards).await;
-        } else {
-            restore(
-                &self.job,
-                &mut self.shards,
-                (&self.job.changelogs, &(0..self.job.shards).collect()),
-                self.job.meter.restoring(),
-            )
-            .await?;
-            let resumed = self.job.resume().await?;
-            // Before the manifest, which ends the use of the group or of a cluster's topics for them.
-            committer.record(resumed.unrecorded, &self.job).await?;
-            self.intake.confirm(&resumed.positions);
-            // Not before the restore, which is the last thing that can show a change to be unsafe.
-            self.job.record_manifest().await?;
-        }
+        self.intake.confirm(&self.placement.restore(&mut self.shards, &mut committer).await?);
         self.replay().await?;
         self.committer = committer;
         self.job.meter.rebuilding(false);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use semel_operators::engine::{Completion, Times};
+use semel_operators::engine::{Completion, Exchange, Times};
 use tokio::time::Instant;
 
 use super::backlog::Piece;
@@ -93,8 +93,9 @@ impl Round {
         let lanes = shards.iter().map(|shard| shard.index);
         let lanes = Vec::from_iter(lanes.take((wanted / MIN_LANE_BYTES).clamp(1, shards.lanes())));
         // Through a topic, what one thread has shuffled comes whole before what the next has.
+        let exchange = times.exchange;
         let is_one_stretch = |source| {
-            job.cluster.is_some()
+            exchange == Exchange::Topics
                 && job.plan.merging(source).is_some()
                 && job.plan.merges_timed_input()
         };

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use semel_operators::engine::{
-    Completion, Divert, Failure, Held, InputId, Inputs, Point, Reach, Survived, Times,
+    Completion, Divert, Exchange, Failure, Held, InputId, Inputs, Point, Reach, Survived, Times,
 };
 
 use super::Driver;
@@ -278,7 +278,7 @@ impl Driver {
         let input = self.round.inputs.origin(id).and_then(|at| self.job.input_index(at.topic));
         let (shard, watermark_ms) = match self.pair(id) {
             Some(pair) => (Some(self.intake.layout.slots[slot].shard), pair.watermark_ms),
-            None if self.job.cluster.is_some() => return Ok(false),
+            None if self.intake.shuffles.exchange() == Exchange::Topics => return Ok(false),
             None => (None, self.intake.watermarks.get(slot).unwrap_or(i64::MIN)),
         };
         let mut has_fired = false;

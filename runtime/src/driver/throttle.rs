@@ -2,16 +2,26 @@
 //!
 //! A pass that makes too much gives up, and its round is replayed. Rounds then take less, and grow again
 //! while they make little. A round of one record, or of one timer, has no limit, so the job always gets on.
+//!
+//! Rounds also take less after a slow commit, as under a quota, so that each ends within its transaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use semel_operators::engine::Allowance;
 
 use super::firing::TIMERS_PER_PASS;
 use super::pass::Pass;
+use crate::job::Deployment;
 use crate::settings::Settings;
 
 const MIN_LIMIT_BYTES: usize = 4 << 20;
+/// A fifth of a transaction's timeout on Kafka.
+const SLOW_COMMIT: Duration = Duration::from_secs(3);
+/// A commit of less than this is slow for some other reason.
+const MIN_SLOW_BYTES: usize = 16 << 10;
+/// What a round takes before anything is known of a remote broker. A quota punishes one large burst for long.
+const FIRST_REMOTE_BYTES: usize = 1 << 20;
 
 /// The most that the steps may make in one pass.
 pub(super) fn limit_bytes(settings: &Settings) -> usize {
@@ -27,6 +37,8 @@ pub(super) struct Throttle {
     /// The timers that a step may fire on a shard in one pass. 0 means one timer in all. If this is less
     /// than usual, a round has only one such pass, and it takes no more results of calls than this.
     max_events: usize,
+    /// Whether the last commit would have been slow with twice as much.
+    is_near_slow: bool,
     round: Taken,
 }
 
@@ -51,11 +63,12 @@ impl Taken {
 }
 
 impl Throttle {
-    pub fn new(settings: &Settings, shards: u32) -> Self {
+    pub fn new(job: &Deployment) -> Self {
         Self {
-            limit_bytes: limit_bytes(settings),
-            shards: shards as usize,
-            max_input_bytes: usize::MAX,
+            limit_bytes: limit_bytes(&job.settings),
+            shards: job.shards as usize,
+            max_input_bytes: if job.client.is_remote() { FIRST_REMOTE_BYTES } else { usize::MAX },
+            is_near_slow: false,
             max_events: TIMERS_PER_PASS,
             round: Taken::default(),
         }
@@ -95,15 +108,25 @@ impl Throttle {
         round.allowance.clone()
     }
 
-    /// Lets the next round take twice as much, if this one shows that to be safe.
-    pub fn close_round(&mut self) {
+    /// Lets the next round take twice as much, if this one shows that to be safe. Returns its input.
+    pub fn close_round(&mut self) -> usize {
         let round = std::mem::take(&mut self.round);
         let can_grow = |times| round.peak_bytes().saturating_mul(times) <= self.limit_bytes / 2;
-        if round.input_bytes >= self.max_input_bytes && can_grow(2) {
+        if round.input_bytes >= self.max_input_bytes && can_grow(2) && !self.is_near_slow {
             self.max_input_bytes = round.input_bytes.saturating_mul(2);
         }
         if round.has_events && can_grow(if self.max_events == 0 { self.shards } else { 2 }) {
             self.max_events = (self.max_events * 2).clamp(1, TIMERS_PER_PASS);
+        }
+        round.input_bytes
+    }
+
+    /// Takes how long a round with this much input took to commit, or to fail.
+    pub fn note_commit(&mut self, input_bytes: usize, time: Duration) {
+        self.is_near_slow = time * 2 > SLOW_COMMIT;
+        if time > SLOW_COMMIT && input_bytes > MIN_SLOW_BYTES {
+            let fitting = input_bytes as f64 * SLOW_COMMIT.div_duration_f64(time * 2);
+            self.max_input_bytes = self.max_input_bytes.min((fitting as usize).max(MIN_SLOW_BYTES));
         }
     }
 

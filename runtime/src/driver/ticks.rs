@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::barrier::Barrier;
 use crate::Error;
-use crate::job::{Deployment, Finish};
+use crate::job::Deployment;
 use crate::topics::acknowledged_ends;
 
 /// How often inputs are checked for new partitions, and the job's own topics trimmed.
@@ -33,7 +33,6 @@ pub(super) struct Ticks {
     pub partitions_seen: usize,
     pub upkeep_at: Instant,
     pub peers_at: Instant,
-    pub finish: Finish,
     pub trims: JoinSet<()>,
     pub trimmed: Offsets,
 }
@@ -58,7 +57,6 @@ impl Ticks {
             partitions_seen: 0,
             upkeep_at: Instant::now() + UPKEEP_INTERVAL,
             peers_at: Instant::now(),
-            finish: Finish::default(),
             trims: JoinSet::new(),
             trimmed: Offsets::new(),
         })

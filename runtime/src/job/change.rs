@@ -3,7 +3,7 @@
 use semel_client::Client;
 use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
 
-use super::manifest::{Manifest, ONE_READER, Store};
+use super::manifest::{Manifest, ONE_READER, Request, Store};
 use super::notes::{Input, StoreNotes};
 use super::unfilled::{self, Earlier};
 use super::{committed_from_start, types};
@@ -23,27 +23,33 @@ pub(super) struct Change<'a> {
     pub instance: Option<&'a Instance>,
 }
 
+pub(super) enum Verdict {
+    /// The manifest that the job needs, without what only topics that are still to be created can tell.
+    Fits(Box<Manifest>),
+    /// It fits once the running version has handed over. The error is for when that does not.
+    Replaces(Error),
+}
+
 impl Change<'_> {
-    /// The manifest that the job needs, without what only topics that are still to be created can tell, and
-    /// the one that is stored.
-    pub async fn check(&self) -> Result<(Manifest, Option<Manifest>), Error> {
-        let mut stored = Manifest::read(self.client, self.job).await?;
+    /// Also gives what is stored.
+    pub async fn check(&self) -> Result<(Verdict, Option<Manifest>, Option<Request>), Error> {
+        let (mut stored, request) = Manifest::read_with_request(self.client, self.job).await?;
         loop {
             let checked = self.check_against(stored.clone().unwrap_or_default()).await;
             // Another instance may have started meanwhile, and written what looks like a difference.
-            let latest = if checked.is_ok() {
+            let latest = if matches!(checked, Ok(Verdict::Fits(_))) {
                 stored.clone()
             } else {
                 Manifest::read(self.client, self.job).await?
             };
             if latest == stored {
-                return Ok((checked?, stored));
+                return Ok((checked?, stored, request));
             }
             stored = latest;
         }
     }
 
-    async fn check_against(&self, stored: Manifest) -> Result<Manifest, Error> {
+    async fn check_against(&self, stored: Manifest) -> Result<Verdict, Error> {
         let Self { job, plan, .. } = *self;
         if stored.resetting {
             let message = format!("the reset or import of job `{job}` was cut short: run it again");
@@ -106,10 +112,16 @@ impl Change<'_> {
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
         if !stored.cluster_topics.is_empty() && !stored.same_state_as(&manifest) {
-            self.check_cluster_rests(&stored, &mut manifest).await?;
+            if has_members(self.client, job, self.instance).await? {
+                let why = "its earlier version is still running: stop every instance of that first";
+                let refusal = self.refusal(&manifest, why);
+                let may_replace = self.instance.is_some() && manifest.succeeds(&stored);
+                return if may_replace { Ok(Verdict::Replaces(refusal)) } else { Err(refusal) };
+            }
+            self.check_drained(&stored, &mut manifest).await?;
         }
         manifest.dropped.retain(|topic| !manifest.cluster_topics.contains(topic));
-        Ok(manifest)
+        Ok(Verdict::Fits(manifest.into()))
     }
 
     /// The manifest's entry for a store. Those that it follows are in `manifest` already.
@@ -172,28 +184,20 @@ impl Change<'_> {
         Ok(new)
     }
 
-    /// Instances with other stores or shuffles cannot run beside this one, and what they shuffled must have
-    /// arrived before its topics go.
-    async fn check_cluster_rests(
-        &self,
-        stored: &Manifest,
-        manifest: &mut Manifest,
-    ) -> Result<(), Error> {
-        let (Self { client, job, .. }, rebuilds) = (*self, manifest.has_unfilled());
-        let refuse = |why: String| {
-            let message = match rebuilds {
-                true => format!("job `{job}` must rebuild a table, and {why}"),
-                false => {
-                    format!("the inputs, stores or shuffles of job `{job}` have changed, and {why}")
-                }
-            };
-            Err(Error::new(ErrorKind::Incompatible, message))
+    fn refusal(&self, wanted: &Manifest, why: &str) -> Error {
+        let job = self.job;
+        let message = match wanted.has_unfilled() {
+            true => format!("job `{job}` must rebuild a table, and {why}"),
+            false => {
+                format!("the inputs, stores or shuffles of job `{job}` have changed, and {why}")
+            }
         };
-        if has_members(client, job, self.instance.and_then(Instance::static_id)).await? {
-            return refuse(
-                "its earlier version is still running: stop every instance of that first".into(),
-            );
-        }
+        Error::new(ErrorKind::Incompatible, message)
+    }
+
+    /// What the earlier version shuffled must have arrived before its topics go.
+    async fn check_drained(&self, stored: &Manifest, manifest: &mut Manifest) -> Result<(), Error> {
+        let Self { client, job, .. } = *self;
         for (index, name) in stored.cluster_topics.iter().enumerate() {
             if manifest.cluster_topics.contains(name) {
                 continue;
@@ -205,9 +209,10 @@ impl Change<'_> {
                 let offsets = super::positions::stored(client, job, stored, only).await?;
                 let ends = true_ends(client, &topic.partitions).await?;
                 if ends.iter().any(|(partition, end)| offsets.get(partition).unwrap_or(0) < end) {
-                    return refuse(format!(
+                    let why = format!(
                         "topic {name} holds unread records: run the earlier version with --drain first"
-                    ));
+                    );
+                    return Err(self.refusal(manifest, &why));
                 }
             }
             manifest.dropped.push(name.clone());
@@ -216,17 +221,17 @@ impl Change<'_> {
     }
 }
 
-/// Whether the job's group has a member other than this static one.
+/// Whether the job's group has a member other than this instance.
 pub(crate) async fn has_members(
     client: &Client,
     job: &str,
-    except: Option<&str>,
+    except: Option<&Instance>,
 ) -> Result<bool, Error> {
     match client.admin().describe_group(job).await {
         Ok(group) => Ok(group
             .members
             .iter()
-            .any(|it| except.is_none() || it.instance_id.as_deref() != except)),
+            .any(|it| except.is_none_or(|own| !own.is_named(it.instance_id.as_deref())))),
         Err(error) if error.kind() == semel_client::ErrorKind::UnknownGroup => Ok(false),
         Err(error) => Err(error.into()),
     }

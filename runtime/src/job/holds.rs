@@ -66,6 +66,13 @@ impl Deployment {
         Ok(were_kept)
     }
 
+    /// The time since which a changelog is sure to have all its tombstones, as far as holds do not see to
+    /// that. Half of the time for which it keeps them is left for a restore, and for clocks that differ.
+    pub fn has_tombstones_since_ms(&self, changelog: &JobTopic) -> i64 {
+        let since_ms = self.client.now_ms() - changelog.tombstones_kept_ms / 2;
+        if self.cluster.is_some() { since_ms } else { i64::MIN }
+    }
+
     /// A cluster goes by time instead: its instances restore side by side, and mostly on Kafka.
     async fn hold_for_restore(
         &self,

@@ -1,6 +1,6 @@
 //! What a job's stored state depends on, kept so that a change cannot orphan or misread it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use semel_client::{Client, Offsets, ProducerConfig};
 use semel_operators::engine::{InputUse, Placement};
@@ -17,6 +17,9 @@ const VERSION: u8 = 1;
 pub(crate) const ONE_READER: u32 = u32::MAX;
 const KEY: &[u8] = b"manifest";
 const NOTES_KEY: &[u8] = b"notes";
+pub(super) const HANDOVER_KEY: &[u8] = b"handover";
+/// Several times the interval at which instances look, with room for clocks that differ.
+const REQUEST_LAPSES_MS: u64 = 20_000;
 /// Not 1, so that a release which takes the job's position from its group refuses the job.
 const NOTES_VERSION: u8 = 2;
 
@@ -53,6 +56,21 @@ pub(crate) struct Store {
     pub follows: Vec<String>,
     /// The topics whose watermarks fire its timers, and their incarnations.
     pub clocks: Vec<(String, u128)>,
+}
+
+/// A new version's latest request for a [handover](super::handover).
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    /// The [digest](Manifest::state_digest) of the version that is to stop.
+    digest: u64,
+    timestamp_ms: i64,
+}
+
+impl Request {
+    pub fn concerns(&self, running: &Manifest, now_ms: i64) -> bool {
+        self.digest == running.state_digest()
+            && now_ms.abs_diff(self.timestamp_ms) < REQUEST_LAPSES_MS
+    }
 }
 
 pub(crate) fn topic(job: &str) -> OwnTopic {
@@ -126,34 +144,62 @@ impl Manifest {
 
     /// Whether jobs with these two manifests can run side by side, or one after the other in any order.
     pub fn same_state_as(&self, other: &Self) -> bool {
-        let topics = |manifest: &Self| {
-            manifest
-                .inputs
-                .iter()
-                .map(|it| (it.topic.clone(), it.first_partitions))
-                .collect::<BTreeSet<_>>()
-        };
-        let rebuilds =
-            |it: &Self| (it.notes.as_ref().map_or(0, |it| it.rebuilds), it.has_unfilled());
-        self.stores.len() == other.stores.len()
-            && rebuilds(self) == rebuilds(other)
-            && self.stores.iter().all(|store| other.stores.contains(store))
-            && (self.shards, &self.cluster_topics, topics(self))
-                == (other.shards, &other.cluster_topics, topics(other))
+        self.state() == other.state()
+    }
+
+    /// Is the same for manifests of the [same state](Self::same_state_as).
+    pub fn state_digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&encode_versioned(VERSION, &self.state()))
+    }
+
+    fn state(&self) -> impl PartialEq + Serialize {
+        let stores = BTreeMap::from_iter(self.stores.iter().map(|store| (&store.name, store)));
+        let inputs =
+            BTreeMap::from_iter(self.inputs.iter().map(|it| (&it.topic, it.first_partitions)));
+        let rebuilds = (self.notes.as_ref().map_or(0, |it| it.rebuilds), self.has_unfilled());
+        (self.shards, &self.cluster_topics, stores, inputs, rebuilds)
+    }
+
+    /// Whether this version only adds to a running one, which therefore cannot replace it in turn.
+    pub fn succeeds(&self, running: &Self) -> bool {
+        let has_input = |topic: &str| self.inputs.iter().any(|it| it.topic == topic);
+        let has_store = |changelog: &str| self.stores.iter().any(|it| it.changelog == changelog);
+        let adds = self.inputs.len() > running.inputs.len()
+            || self.stores.iter().any(|store| !running.stores.contains(store))
+            || self.has_unfilled();
+        // Instances of format 1 hear no request.
+        adds && !running.follows_group()
+            && running.inputs.iter().all(|it| has_input(&it.topic))
+            && running.stores.iter().all(|it| has_store(&it.changelog))
     }
 
     pub async fn read(client: &Client, job: &str) -> Result<Option<Self>, Error> {
-        let Some(topic) = JobTopic::find(client, &topic(job).name).await? else { return Ok(None) };
-        let (mut latest, mut notes) = (None, None);
+        Ok(Self::read_with_request(client, job).await?.0)
+    }
+
+    pub async fn read_with_request(
+        client: &Client,
+        job: &str,
+    ) -> Result<(Option<Self>, Option<Request>), Error> {
+        let Some(topic) = JobTopic::find(client, &topic(job).name).await? else {
+            return Ok((None, None));
+        };
+        let (mut latest, mut notes, mut request) = (None, None, None);
         read_to_end(client, &topic, |record| {
             match record.key {
                 Some(NOTES_KEY) => notes = Some(decode_versioned(NOTES_VERSION, &topic, record)?),
+                Some(HANDOVER_KEY) => {
+                    let digest =
+                        record.value.and_then(|it| it.try_into().ok()).map(u64::from_be_bytes);
+                    request =
+                        digest.map(|digest| Request { digest, timestamp_ms: record.timestamp });
+                }
                 _ => latest = Some(decode_versioned(VERSION, &topic, record)?),
             }
             Ok(())
         })
         .await?;
-        Ok(latest.map(|manifest| Self { notes, ..manifest }))
+        Ok((latest.map(|manifest| Self { notes, ..manifest }), request))
     }
 
     pub fn records(&mut self, topic: &JobTopic, now_ms: i64) -> Result<Writes, Error> {

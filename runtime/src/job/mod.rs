@@ -2,6 +2,7 @@
 
 pub(crate) mod change;
 mod creation;
+mod handover;
 mod holds;
 mod inputs;
 mod layout;
@@ -22,6 +23,7 @@ use semel_operators::engine::{Plan, TopicSpec};
 
 use tokio::sync::Mutex;
 
+pub(crate) use handover::Handover;
 pub use holds::input_group;
 pub(crate) use holds::{hold_for_sink, hold_input};
 pub(crate) use layout::{Layout, Slot};
@@ -30,7 +32,7 @@ pub use resume::MOVED_BY_FORCE;
 pub use setup::Setup;
 pub(crate) use types::misread;
 
-use crate::cluster::{self, Cluster, Instance};
+use crate::cluster::{self, Cluster, Instance, Superseded};
 use crate::meter::Meter;
 use crate::settings::{DEFAULT_SHARDS, Settings};
 use crate::topics::{
@@ -38,7 +40,7 @@ use crate::topics::{
 };
 use crate::{Error, ErrorKind};
 use change::Change;
-use manifest::Manifest;
+use manifest::{Manifest, Request};
 
 /// How long the open transaction of an instance that has died holds up its shards' next owner.
 const CLUSTER_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -52,8 +54,9 @@ pub(crate) struct Deployment {
     pub shards: u32,
     /// In the order of the plan's inputs.
     pub inputs: Vec<JobTopic>,
-    /// In the order of the plan's outputs.
+    /// In the order of the plan's outputs, as they were at the start.
     pub outputs: Vec<JobTopic>,
+    outputs_now: parking_lot::Mutex<Arc<[JobTopic]>>,
     /// In the order of the plan's stores, with a partition for each shard.
     pub changelogs: Vec<JobTopic>,
     /// Set if the job makes dead letters, or an earlier version of it did.
@@ -78,6 +81,7 @@ struct Recorded {
     manifest: Manifest,
     is_stored: bool,
     checked_up_to: Offsets,
+    request: Option<Request>,
 }
 
 impl Deployment {
@@ -87,6 +91,7 @@ impl Deployment {
         plan: Arc<Plan>,
         settings: Settings,
         client: Client,
+        handover: &Handover,
     ) -> Result<Self, Error> {
         let is_cluster = settings.is_cluster || client.is_remote();
         let instance = is_cluster.then(|| Instance::open(&id, &settings)).transpose()?;
@@ -97,7 +102,7 @@ impl Deployment {
             shards: settings.shards,
             instance: instance.as_ref(),
         };
-        let (mut manifest, stored) = change.check().await?;
+        let (mut manifest, stored) = handover.check(change).await?;
         let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
         if !stored.as_ref().is_some_and(|stored| creation::has_topics_of(stored, &manifest)) {
             creation::create_missing(&client, &id, &plan, (&manifest, stored.as_ref())).await?;
@@ -156,9 +161,15 @@ impl Deployment {
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
             first_offsets,
+            outputs_now: parking_lot::Mutex::new(outputs.clone().into()),
             unfilled: stored.filter(|_| manifest.has_unfilled()).map(|it| (it, manifest.clone())),
             positions,
-            recorded: Mutex::new(Recorded { manifest, is_stored, checked_up_to: Offsets::new() }),
+            recorded: Mutex::new(Recorded {
+                manifest,
+                is_stored,
+                checked_up_to: Offsets::new(),
+                request: None,
+            }),
             meter: Meter::default(),
             plan,
             id,
@@ -193,26 +204,80 @@ impl Deployment {
         }
         let topic = TopicPartition::new(manifest::topic(&self.id).name, 0);
         let end = true_ends(&self.client, &[topic]).await?;
-        let is_same = |stored: Manifest| stored.same_state_as(&recorded.manifest);
-        if end != recorded.checked_up_to
-            && !Manifest::read(&self.client, &self.id).await?.is_some_and(is_same)
-        {
+        if end == recorded.checked_up_to {
+            return Ok(());
+        }
+        let (stored, request) = Manifest::read_with_request(&self.client, &self.id).await?;
+        if !stored.is_some_and(|stored| stored.same_state_as(&recorded.manifest)) {
             let message =
                 format!("job `{}` has been reset, or started in another version", self.id);
             return Err(Error::new(ErrorKind::Fenced, message));
         }
-        recorded.checked_up_to = end;
+        (recorded.checked_up_to, recorded.request) = (end, request);
         Ok(())
+    }
+
+    /// Whether the last look at the manifest found another version waiting for this one to stop.
+    pub async fn is_wanted_by_successor(&self) -> bool {
+        let recorded = self.recorded.lock().await;
+        recorded.request.is_some_and(|it| it.concerns(&recorded.manifest, self.client.now_ms()))
+    }
+
+    /// The outputs, with the partitions that they were last seen to have.
+    pub fn outputs_now(&self) -> Arc<[JobTopic]> {
+        self.outputs_now.lock().clone()
+    }
+
+    pub async fn refresh_outputs(&self) -> Result<(), Error> {
+        let known = self.outputs_now();
+        let found = known.iter().map(|topic| JobTopic::find(&self.client, topic.name()));
+        let (found, mut outputs) = (futures::future::try_join_all(found).await?, known.to_vec());
+        for (output, found) in outputs.iter_mut().zip(found) {
+            // A broker that is behind may not know of the newest partitions.
+            if let Some(found) = found.filter(|it| it.partitions.len() > output.partitions.len()) {
+                output.partitions = found.partitions;
+            }
+        }
+        *self.outputs_now.lock() = outputs.into();
+        Ok(())
+    }
+
+    /// Kafka refuses a timestamp that is far ahead, as that of a window closed early can be.
+    pub fn latest_timestamp_ms(&self, now_ms: i64) -> i64 {
+        if self.cluster.is_some() { now_ms } else { i64::MAX }
+    }
+
+    /// For what only an instance of several does.
+    pub fn cluster(&self) -> &Cluster {
+        self.cluster.as_ref().expect("the job runs as a cluster")
+    }
+
+    /// From wave 1 on. A job in one process has none.
+    pub fn repartitions(&self) -> &[JobTopic] {
+        self.cluster.as_ref().map_or(&[], |cluster| &cluster.repartitions)
+    }
+
+    pub fn superseded(&self) -> &[Superseded] {
+        self.cluster.as_ref().map_or(&[], |cluster| &cluster.superseded)
+    }
+
+    /// See [`Cluster::promise_number`].
+    pub fn promise_number(&self, shuffle: usize) -> usize {
+        self.cluster.as_ref().map_or(shuffle, |cluster| cluster.promise_number(&self.plan, shuffle))
     }
 
     /// A producer that has fenced this instance's earlier one, and aborted its open transaction.
     pub async fn rounds_producer(&self) -> Result<Producer, Error> {
-        let Some(cluster) = &self.cluster else {
-            return self.transactional_producer("rounds").await;
-        };
-        let id = format!("{}-rounds-{}", self.id, cluster.instance.id);
+        match &self.cluster {
+            Some(cluster) => self.rounds_producer_of(&cluster.instance.id).await,
+            None => self.transactional_producer("rounds").await,
+        }
+    }
+
+    /// The same for any instance of a cluster.
+    pub async fn rounds_producer_of(&self, instance: &str) -> Result<Producer, Error> {
         let config = ProducerConfig::new()
-            .transactional_id(id)
+            .transactional_id(format!("{}-rounds-{instance}", self.id))
             .transaction_timeout(CLUSTER_TRANSACTION_TIMEOUT);
         let producer = self.client.producer(config).await?;
         producer.init_transactions().await?;
@@ -231,8 +296,7 @@ impl Deployment {
 
     /// The topics that rounds read: the inputs, the returned dead letters, then any repartition topics.
     pub fn sources(&self) -> impl Iterator<Item = &JobTopic> {
-        let repartitions = self.cluster.iter().flat_map(|cluster| &cluster.repartitions);
-        self.inputs.iter().chain(&self.returned).chain(repartitions)
+        self.inputs.iter().chain(&self.returned).chain(self.repartitions())
     }
 
     /// The source that dead letters come back through.

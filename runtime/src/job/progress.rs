@@ -20,12 +20,8 @@ fn covers(group: &Offsets, ends: &Offsets) -> bool {
 }
 
 /// Waits until the input up to `ends` has gone through every shuffle, and returns the group's offsets then.
-pub(crate) async fn processed(
-    job: &Deployment,
-    cluster: &Cluster,
-    mut ends: Offsets,
-) -> Result<Offsets, Error> {
-    let mut waves = cluster.repartitions.iter();
+pub(crate) async fn processed(job: &Deployment, mut ends: Offsets) -> Result<Offsets, Error> {
+    let mut waves = job.repartitions().iter();
     loop {
         let group = group_offsets(job).await?;
         if !covers(&group, &ends) {
@@ -37,6 +33,21 @@ pub(crate) async fn processed(
             return Ok(group);
         }
     }
+}
+
+/// Waits until every instance has stopped taking input, and nothing is left between them.
+pub(crate) async fn retired(job: &Deployment, cluster: &Cluster) -> Result<(), Error> {
+    let all_retire = |group: &Offsets| {
+        Status::of_shards(cluster, group)
+            .iter()
+            .all(|it| it.as_ref().is_some_and(|it| it.is_retiring))
+    };
+    while !(all_retire(&group_offsets(job).await?)
+        && all_retire(&processed(job, Offsets::new()).await?))
+    {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
 }
 
 /// Waits until no instance has anything to do, and the inputs of the first `finished` stages are finished.

@@ -54,10 +54,10 @@ use probe::{JobFacts, Prober};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Default)]
-pub struct Monitor(Arc<Shared>);
+pub struct Monitor(Arc<Watch>);
 
 #[derive(Default)]
-struct Shared {
+struct Watch {
     watched: Mutex<Watched>,
     disk: disk::Gauge,
     /// Held while the broker is asked, so that many watchers share one look.

@@ -2,7 +2,7 @@
 //! timers' times. Otherwise a reader would get a pass shard by shard, and take much of it for late.
 
 use semel_client::RecordBuffer;
-use semel_operators::engine::{EncodedRecord, InputId, Meta};
+use semel_operators::engine::{EncodedRecord, Exchange, InputId, Meta};
 
 use crate::Error;
 
@@ -62,9 +62,9 @@ impl Staged {
 }
 
 /// A value's place. Shards that read repartition topics have no order of input in common.
-pub(super) fn order_of(meta: &Meta, through_topics: bool) -> (InputId, i64) {
+pub(super) fn order_of(meta: &Meta, exchange: Exchange) -> (InputId, i64) {
     match meta.input.parts() {
-        Some(_) if through_topics => (InputId::new(0, 0), meta.timestamp_ms),
+        Some(_) if exchange == Exchange::Topics => (InputId::new(0, 0), meta.timestamp_ms),
         _ => meta.order(),
     }
 }

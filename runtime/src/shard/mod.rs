@@ -28,7 +28,7 @@ use stores::StoreLog;
 
 use crate::cluster::Marks;
 use crate::job::Deployment;
-use crate::topics::{Writes, unreadable};
+use crate::topics::{JobTopic, Writes, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
@@ -58,6 +58,7 @@ pub(crate) struct Wave {
     /// Whether the segment ends with this pass.
     pub closing: bool,
     pub inputs: Arc<RoundInputs>,
+    pub outputs: Arc<[JobTopic]>,
     pub allowance: Arc<Allowance>,
 }
 
@@ -155,9 +156,7 @@ impl Shard {
         let Task { spans, watermarks, parcels, completions, returned, fires } = task;
         let (inputs, job, now_ms) = (&*wave.inputs, &*self.job.clone(), wave.times.now_ms);
         let setback = |failure| Setback::in_step(job, inputs, failure);
-        if job.cluster.is_some() {
-            self.outputs.latest_ms = now_ms;
-        }
+        self.outputs.begin(&wave.outputs, &wave.times);
         produced.watermarks = watermarks;
         let aside = &mut produced.aside;
         let resting = (!fires).then(|| Times { firing: None, ..Times::clone(&wave.times) });
@@ -185,19 +184,14 @@ impl Shard {
             produced.rises.extend(partition.rises.map(|rises| (*source, rises)));
         }
         for (id, letter, watermark_ms) in &returned {
-            match (&letter.held, &job.cluster) {
-                (Some(held), Some(cluster))
+            match &letter.held {
+                Some(held)
                     if held.point != Point::Shuffle && held.shard(job.shards) != self.index =>
                 {
-                    produced.shuffled.extend(shuffled::forward(
-                        (job, cluster),
-                        (held, *id),
-                        inputs,
-                        now_ms,
-                    )?);
+                    produced.shuffled.extend(shuffled::forward(job, (held, *id), inputs, now_ms)?);
                 }
-                (Some(held), _) => self.engine.take_back(held, *id, &mut io).map_err(setback)?,
-                (None, _) => {
+                Some(held) => self.engine.take_back(held, *id, &mut io).map_err(setback)?,
+                None => {
                     let (topic, partition, _) = letter.origin.as_ref().expect("it has an input");
                     let input = job.input_index(topic).expect("it has an input");
                     // It moves no watermark, since its partition has gone on without it.
@@ -220,15 +214,10 @@ impl Shard {
         produced.parcels = self.engine.take_parcels();
         produced.requests = self.engine.take_requests();
         produced.outputs = self.outputs.take();
-        if let (Some(cluster), Exchange::Topics) = (&job.cluster, wave.times.exchange) {
+        if wave.times.exchange == Exchange::Topics {
             let (parcels, failures) =
                 (std::mem::take(&mut produced.parcels), &mut produced.aside.failures);
-            produced.shuffled.extend(shuffled::send(
-                (job, cluster),
-                parcels,
-                (inputs, now_ms),
-                failures,
-            )?);
+            produced.shuffled.extend(shuffled::send(job, parcels, (inputs, now_ms), failures)?);
         }
         if wave.closing && wave.number == job.plan.last_wave() && !produced.must_be_undone() {
             produced.changes = self.seal(&mut produced.aside).map_err(setback)?;

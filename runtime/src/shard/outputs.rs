@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use semel_client::RecordBuffer;
 use semel_operators::StepError;
-use semel_operators::engine::{EncodedRecord, Meta, Outputs};
+use semel_operators::engine::{EncodedRecord, Exchange, Meta, Outputs, Times};
 
 use super::interleave::{Staged, order_of};
 use crate::job::Deployment;
+use crate::topics::JobTopic;
 
 /// The index of one of the plan's outputs, and that of a partition.
 pub(crate) type Target = (usize, usize);
@@ -21,8 +22,9 @@ pub(crate) struct Written {
 
 pub(super) struct OutputBuffers {
     job: Arc<Deployment>,
-    /// Kafka refuses a timestamp that is far ahead, as that of a window closed early can be.
-    pub latest_ms: i64,
+    topics: Arc<[JobTopic]>,
+    exchange: Exchange,
+    latest_ms: i64,
     written: Vec<Written>,
     /// For each output topic and partition, its place in `written`.
     places: Vec<Vec<Option<u32>>>,
@@ -30,8 +32,18 @@ pub(super) struct OutputBuffers {
 
 impl OutputBuffers {
     pub fn new(job: Arc<Deployment>) -> Self {
-        let places = job.outputs.iter().map(|topic| vec![None; topic.partitions.len()]).collect();
-        Self { job, latest_ms: i64::MAX, written: Vec::new(), places }
+        let (topics, exchange, written, places) = Default::default();
+        Self { job, topics, exchange, latest_ms: i64::MAX, written, places }
+    }
+
+    /// Gets ready for a task. It must be empty.
+    pub fn begin(&mut self, topics: &Arc<[JobTopic]>, times: &Times) {
+        if !Arc::ptr_eq(topics, &self.topics) {
+            self.places = topics.iter().map(|topic| vec![None; topic.partitions.len()]).collect();
+            self.topics = topics.clone();
+        }
+        (self.exchange, self.latest_ms) =
+            (times.exchange, self.job.latest_timestamp_ms(times.now_ms));
     }
 
     pub fn take(&mut self) -> Vec<Written> {
@@ -50,7 +62,7 @@ impl Outputs for OutputBuffers {
         meta: &Meta,
         record: &EncodedRecord,
     ) -> Result<(), StepError> {
-        let topic = &self.job.outputs[index];
+        let topic = &self.topics[index];
         let partition = match record.key() {
             Some(key) => topic.partition_of(key),
             None if topic.compacted => return Err("a compacted topic needs keys".into()),
@@ -71,7 +83,7 @@ impl Outputs for OutputBuffers {
             return Ok(buffer.push(timestamp_ms, record.key(), record.value(), &headers)?);
         };
         buffer.size_alone(record.key(), record.value(), &headers)?;
-        staged.push(order_of(meta, self.job.cluster.is_some()), timestamp_ms, record);
+        staged.push(order_of(meta, self.exchange), timestamp_ms, record);
         Ok(())
     }
 }

@@ -10,8 +10,8 @@ use semel_operators::engine::{
 
 use super::{CHUNK_RECORDS, Input, RoundInputs, Setback, Span, Writes};
 use crate::Error;
+use crate::cluster::Marks;
 use crate::cluster::repartition::{Forwarded, Pair, Record};
-use crate::cluster::{Cluster, Marks};
 use crate::job::Deployment;
 use crate::letter::{decode_held, encode_held};
 use crate::topics::{MAX_SHUFFLED_BYTES, unreadable};
@@ -26,14 +26,9 @@ pub(super) fn receive(
     let (mut marks, mut chunk, mut records) = (Vec::new(), Vec::new(), span.records().peekable());
     let foreign = || unreadable(span.partition(), "it holds a record that this job did not write");
     let setback = |failure| Setback::in_step(job, inputs, failure);
-    let superseded = job.cluster.iter().flat_map(|cluster| {
-        let ends = cluster
-            .superseded
-            .iter()
-            .map(|it| (it.end_in(span.partition(), &cluster.repartitions), it));
-        ends.filter(|(end, _)| Some(span.first_offset()) < *end)
-    });
-    let superseded = Vec::from_iter(superseded);
+    let ends =
+        job.superseded().iter().map(|it| (it.end_in(span.partition(), job.repartitions()), it));
+    let superseded = Vec::from_iter(ends.filter(|(end, _)| Some(span.first_offset()) < *end));
     let is_superseded = |shuffle, id| {
         superseded.iter().any(|(end, it)| {
             it.shuffles.contains(&shuffle)
@@ -67,12 +62,12 @@ pub(super) fn receive(
 
 /// Sends what a dead letter holds to the shard of its key, which another instance has.
 pub(super) fn forward(
-    (job, cluster): (&Deployment, &Cluster),
+    job: &Deployment,
     (held, input): (&Held, InputId),
     inputs: &RoundInputs,
     now_ms: i64,
 ) -> Result<Writes, Error> {
-    let (topic, encoded) = (&cluster.repartitions[0], encode_held(job, held.clone()));
+    let (topic, encoded) = (&job.repartitions()[0], encode_held(job, held.clone()));
     let (record, mut buffer) =
         (Forwarded { origin: inputs.origin(input), held: &encoded }.encode(), topic.new_buffer());
     buffer.push(now_ms, None, Some(&record), &inputs.headers(input))?;
@@ -89,7 +84,7 @@ struct Encoded {
 
 /// Encodes parcels as records. Those for one partition go in the order of their inputs, whatever their shuffles.
 pub(super) fn send(
-    (job, cluster): (&Deployment, &Cluster),
+    job: &Deployment,
     mut parcels: Vec<Parcel>,
     (inputs, now_ms): (&RoundInputs, i64),
     survived: &mut Vec<Survived>,
@@ -121,7 +116,7 @@ pub(super) fn send(
         pairs.sort_by_key(|pair| pair.meta.order());
 
         let (wave, shard) = place(&together[0]);
-        let topic = &cluster.repartitions[wave - 1];
+        let topic = &job.repartitions()[wave - 1];
         let mut buffer = RecordBuffer::new(topic.max_batch_bytes.min(MAX_SHUFFLED_BYTES));
         for Encoded { meta, step, key, value } in pairs.drain(..) {
             let Meta { input, timestamp_ms, watermark_ms } = meta;

@@ -241,14 +241,12 @@ impl Shard {
     ) -> Result<Vec<(TopicPartition, i64)>, Setback> {
         let (job, mut positions) = (self.job.clone(), Vec::new());
         for ((log, slice), changelog) in self.stores().zip(&job.changelogs) {
-            // A cluster may have dropped tombstones that an older state has not seen. Half of the time
-            // for which it keeps them is left for the restore, and for clocks that differ.
-            let kept_ms = job.cluster.as_ref().map(|_| changelog.tombstones_kept_ms);
-            let oldest_ms = kept_ms.map_or(i64::MIN, |kept_ms| job.client.now_ms() - kept_ms / 2);
             let [start, end] = [starts, ends].map(|it| it.get(&log.partition).unwrap_or(0));
             let continues = |at: &Position| {
+                // If only a marker follows it, it has missed no tombstone however old it is.
+                let is_whole = end - at.offset <= 1;
                 at.incarnation == changelog.lineage()
-                    && at.as_of_ms >= oldest_ms
+                    && (is_whole || at.as_of_ms >= job.has_tombstones_since_ms(changelog))
                     && (start..=end).contains(&at.offset)
             };
             let copy = local.slice(&log.partition)?;

@@ -22,7 +22,7 @@ impl Shuffles {
     pub const BOTH: [Self; 2] = [Self::InMemory, Self::ThroughTopics];
 
     pub fn configure(self, runtime: Runtime) -> Runtime {
-        if self == Self::InMemory { runtime.shards(4) } else { runtime.shards(4).as_cluster() }
+        if self == Self::InMemory { runtime.shards(4) } else { runtime.shards(4).through_topics() }
     }
 
     pub fn start(self, job: &Job) -> TestDriver {

@@ -87,7 +87,7 @@ async fn shards_that_stay_keep_committing_while_others_are_restored_slowly() {
 async fn positions_outlive_the_groups_offsets_and_shuffled_records_are_trimmed() {
     let (job, counts) = counter();
     let cluster = Cluster::new(&job, 4);
-    let [a] = cluster.start_all(["a"]).await;
+    let a = cluster.start_with("a", Runtime::through_topics).await;
     a.app.send_all(&words(), alphabet()).await.unwrap();
     sleep(SECOND * 20).await;
     soon(a.app.shutdown()).await;
@@ -138,7 +138,7 @@ async fn a_dead_letter_after_a_shuffle_is_the_original_record_and_headers_travel
     let out = Topic::<(), String>::text("out");
     traced.write(&out);
     let cluster = Cluster::new(&job, 6);
-    let [a] = cluster.start_all(["a"]).await;
+    let a = cluster.start_with("a", Runtime::through_topics).await;
     let producer = cluster.client.producer(Default::default()).await.unwrap();
     for word in ["too long", "fine"] {
         let record = ProducerRecord::new("words").partition(2).value(word).header("h", "v");
@@ -159,7 +159,8 @@ async fn other_shuffles_need_the_earlier_version_stopped_and_drained() {
     let cluster = Cluster::new(&job, 7);
     let [a, b] = cluster.start_all(["a", "b"]).await;
     let (changed, counts) = counter();
-    changed.read(&words()).key_by(|word| word.len() as u32).count("lengths");
+    let lengths = changed.read(&words()).key_by(|word| word.len() as u32);
+    _ = lengths.process_with::<()>(|_, _| Ok(()));
     let start_changed = async || cluster.runtime(&cluster.client, "c").start(&changed).await;
     assert!(start_changed().await.unwrap_err().to_string().contains("still running"));
     assert!(StoredJob::reset(&cluster.client, "counter", StartFrom::Latest).await.is_err());

@@ -11,7 +11,8 @@ async fn a_row_that_changes_within_its_group_is_never_missing_from_it() {
     let counts = job.read(&words()).key_by(Text::clone).count("counts");
     counts.group_by(|word, &count| (word.clone(), count)).sum("totals", |&it| it).write(&totals);
     let cluster = Cluster::new(&job, 1);
-    let app = cluster.start_with("a", |runtime| runtime.max_round_bytes(1)).await.app;
+    let app =
+        cluster.start_with("a", |runtime| runtime.max_round_bytes(1).through_topics()).await.app;
     for _ in 0..5 {
         app.send(&words(), (), "tea".into()).await.unwrap();
         soon(app.drain()).await;
@@ -36,8 +37,6 @@ async fn instances_that_start_together_rebuild_once_whatever_was_between_the_old
         let mut cluster = Cluster::new(&totals(1).0, commits);
         let old = cluster.start_all(["a", "b"]).await;
         let (job, total) = totals(100);
-        let beside = cluster.runtime(&cluster.client, "c").start(&job).await.unwrap_err();
-        assert!(beside.to_string().contains("must rebuild a table, and its earlier"), "{beside}");
         for instance in &old {
             (0..commits).for_each(|_| {
                 instance.faults.inject(Target::Commit, Fault::DelayRequest(SECOND / 10))

@@ -27,7 +27,7 @@ pub async fn start(
     let (job, counts) = job::of(name, answers);
     let mut runtime = Runtime::on(client).shards(2).threads(0);
     if name == "many" {
-        runtime = runtime.as_cluster().state_dir(dir.join("instance"));
+        runtime = runtime.through_topics().state_dir(dir.join("instance"));
     }
     (runtime.start(&job).await.unwrap(), counts)
 }

@@ -112,5 +112,10 @@ async fn on_a_cluster_a_copy_that_may_have_missed_tombstones_is_not_used() {
     count::<2>(instance(), 3, 0).await;
     assert!(count::<2>(instance(), 0, 3).await < 2 * KEYS);
     tokio::time::advance(Duration::from_secs(13 * 3600)).await;
-    assert!(count::<2>(instance(), 0, 3).await >= 3 * KEYS);
+    assert!(
+        count::<2>(instance(), 0, 3).await < 2 * KEYS,
+        "nothing has changed since it was saved"
+    );
+    count::<2>(inline(&client).as_cluster(), 1, 3).await;
+    assert!(count::<2>(instance(), 0, 4).await >= 4 * KEYS);
 }

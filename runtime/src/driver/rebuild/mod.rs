@@ -19,14 +19,14 @@ use semel_operators::engine::{Behind, Derivation};
 use super::recovery::is_fenced_producer;
 use super::restore::restore;
 use super::shards::Shards;
-use crate::cluster::{Instance, Superseded};
+use crate::cluster::Superseded;
 use crate::job::change::has_members;
 use crate::job::manifest::{self, Manifest};
 use crate::job::notes::StoreNotes;
 use crate::job::{Deployment, positions};
 use crate::meter::{PROGRESS, Restoring};
 use crate::shard::Setback;
-use crate::topics::{JobTopic, Writes, true_ends};
+use crate::topics::{Writes, true_ends};
 use crate::{Error, ErrorKind};
 
 /// It doubles, so that instances which start together do not keep fencing each other.
@@ -188,7 +188,7 @@ impl<'a> Rebuild<'a> {
         progress: Restoring<'_>,
     ) -> Result<(), Setback> {
         let changelogs = Vec::from_iter(stores.iter().map(|&it| self.job.changelogs[it].clone()));
-        restore(self.job, shards, (&changelogs, &(0..self.job.shards).collect()), progress).await
+        restore(shards, (&changelogs, &(0..self.job.shards).collect()), progress).await
     }
 
     /// Where the topics end that a round or a rebuild would write to.
@@ -206,9 +206,9 @@ impl<'a> Rebuild<'a> {
 
     async fn is_in_use(&self, ends: &Offsets) -> Result<bool, Error> {
         let Deployment { client, id, cluster, .. } = &**self.job;
-        let own_id = cluster.as_ref().map(|it| &it.instance).and_then(Instance::static_id);
+        let own = cluster.as_ref().map(|it| &it.instance);
         Ok(self.ends().await? != *ends
-            || (!self.stored.cluster_topics.is_empty() && has_members(client, id, own_id).await?))
+            || (!self.stored.cluster_topics.is_empty() && has_members(client, id, own).await?))
     }
 
     /// What is on its way to the tables between instances.
@@ -217,9 +217,7 @@ impl<'a> Rebuild<'a> {
         let leads_there =
             |&it: &usize| self.tables.iter().any(|table| table.has_step(all[it].step));
         let shuffles = Vec::from_iter((0..all.len()).filter(leads_there));
-        let topics: Vec<&JobTopic> =
-            self.job.cluster.iter().flat_map(|it| &it.repartitions).collect();
-        for topic in topics {
+        for topic in self.job.repartitions() {
             let ends = true_ends(&self.job.client, &topic.partitions).await?;
             let has_unread = ends.iter().any(|(at, end)| read.get(at).unwrap_or(0) < end);
             if let Some(table) = self.tables.iter().find(|table| table.tells_each && has_unread) {

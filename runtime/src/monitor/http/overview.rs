@@ -87,11 +87,10 @@ fn of_job(facts: &Facts, JobFacts { deployment: job, topology, measured }: &JobF
         let (lag, failures) = (facts.sink_lag(sink), sink.health.read().failures);
         json!({ "name": sink.name, "topic": &*sink.topic, "lag": lag, "failures": failures })
     });
-    let is_cluster = job.cluster.is_some();
     json!({
         "isRemote": job.client.is_remote(),
         "instance": job.cluster.as_ref().map(|cluster| &cluster.instance.name),
-        "guarantee": if is_cluster { Default::default() } else { job.settings.guarantee }.to_string(),
+        "guarantee": job.settings.guarantee.to_string(),
         "shards": [measured.standing.running, job.shards],
         "restored": measured.restore.map(|progress| progress.ratio()),
         "records": measured.stats.records_read,
