@@ -7,7 +7,6 @@ use semel_operators::engine::Request;
 use tokio::time::Instant;
 
 use super::commit::Commit;
-use super::recovery::FIRST_PAUSE;
 use super::round::Round;
 use super::set_aside::SetAside;
 use super::{Driver, Stats};
@@ -63,7 +62,7 @@ impl Driver {
         self.throttle.note_commit(input_bytes, since.elapsed());
         let ends = outcome?;
         tracing::debug!(records = stats.records_read, "committed a round");
-        self.pause = FIRST_PAUSE;
+        self.backoff.reset();
         self.intake.confirm(&positions);
         self.job.meter.committed(&work, &stats, &positions, self.job.client.now_ms());
         self.inbox.publish(&positions, &stats);

@@ -40,6 +40,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use semel_client::Backoff;
 use semel_operators::engine::{Alarms, Times};
 use tokio::time::{Instant, sleep_until};
 
@@ -63,7 +64,6 @@ use originals::Originals;
 use pass::Pass;
 use placement::Placement;
 use queries::Queries;
-use recovery::FIRST_PAUSE;
 use round::Round;
 use schedule::{Action, Intent, Snapshot, Work};
 use sizer::PassSizer;
@@ -92,7 +92,7 @@ pub(crate) struct Driver {
     resume_at: Instant,
     /// No round that still has room commits before this.
     commit_at: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 /// What the driver has found by looking, which holds until it acts.
@@ -127,7 +127,7 @@ impl Driver {
             queries: Queries::default(),
             resume_at: Instant::now(),
             commit_at: Instant::now(),
-            pause: FIRST_PAUSE,
+            backoff: recovery::BACKOFF,
             job,
         };
         if let Err(setback) = driver.restart().await {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use semel_client::Offsets;
+use semel_client::{Backoff, Offsets};
 use tokio::time::{Instant, sleep_until};
 
 use super::overtaken::is_out_of_range;
@@ -10,8 +10,7 @@ use super::{Calls, Committer, Driver, Round, Stats};
 use crate::shard::{Setback, Shard};
 use crate::{Error, ErrorKind};
 
-pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+pub(super) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(5));
 
 pub(super) fn is_fenced_producer(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced && error.client_error().is_some()
@@ -33,10 +32,9 @@ impl Driver {
             self.queries.retract();
             self.round = Round::default();
             if self.throttle.lose_round() {
-                self.pause = FIRST_PAUSE;
+                self.backoff.reset();
             }
-            self.resume_at = Instant::now() + self.pause;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            self.resume_at = Instant::now() + self.backoff.next_pause();
 
             if setback.error().kind() == ErrorKind::DiskFull {
                 self.inbox.publish_disk_full(setback.error());

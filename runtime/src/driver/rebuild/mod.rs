@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Offsets, Producer};
+use semel_client::{Backoff, Offsets, Producer};
 use semel_operators::engine::{Behind, Derivation};
 
 use super::recovery::is_fenced_producer;
@@ -30,13 +30,14 @@ use crate::topics::{Writes, true_ends};
 use crate::{Error, ErrorKind};
 
 /// It doubles, so that instances which start together do not keep fencing each other.
-const FIRST_WAIT_FOR_OTHERS: Duration = Duration::from_millis(250);
+const WAIT_FOR_OTHERS: Backoff =
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(3600));
 
 /// Prepares a job, and again after each rebuild that it needs.
 pub(crate) async fn with_tables_filled<F: Future<Output = Result<Arc<Deployment>, Error>>>(
     prepare: impl Fn() -> F,
 ) -> Result<Arc<Deployment>, Error> {
-    let mut wait = FIRST_WAIT_FOR_OTHERS;
+    let mut backoff = WAIT_FOR_OTHERS;
     loop {
         let job = prepare().await?;
         let Some((stored, wanted)) = &job.unfilled else { return Ok(job) };
@@ -49,8 +50,7 @@ pub(crate) async fn with_tables_filled<F: Future<Output = Result<Arc<Deployment>
             Err(error) => return Err(error),
         }
         tracing::info!("another instance is at work on the job's tables; looking again");
-        tokio::time::sleep(wait).await;
-        wait = wait.saturating_mul(2);
+        backoff.wait().await;
     }
 }
 
