@@ -44,10 +44,11 @@ class Fleet:
             self._partitions += [TopicPartition(topic, it, OFFSET_BEGINNING) for it in found]
         self._reader.assign(self._partitions)
 
-    def start(self, number: int, brokers: str | None = None) -> None:
+    def start(self, number: int, brokers: str | None = None, *, standby: bool = False) -> None:
         def instance(job: str) -> Process:
             data = self._sandbox.directory / f"{job}-{number}"
             flags = [f"--data-dir={data}", f"--shards={SHARDS}", "--threads=1"]
+            flags += ["--standby"] if standby else []
             command = [programs.built(job), f"--brokers={brokers or self._cluster.brokers}", *flags]
             log = data.with_suffix(".log")
             return self._sandbox.start(job, command, log=log, env={"SEMEL_LOG": "info"})
@@ -79,6 +80,10 @@ class Fleet:
 
     def work_until_shared_by(self, count: int) -> None:
         self.work_until(f"{count} instances to have shards", lambda: self._have_owners(count))
+
+    def work_until_warm(self, number: int) -> None:
+        logs = [process.log for process in self.instances[number]]
+        self.work_until("a warm copy", lambda: all("caught up" in it.read_text() for it in logs))
 
     def get_busy(self) -> None:
         """Returns while every job is at work, so that a fault meets open transactions."""

@@ -126,9 +126,10 @@ def wait_until(
     *alive: Process,
     blame: Process | None = None,
     interval: float = 0.02,
+    timeout: float = PATIENCE_SECONDS,
 ) -> T:
     """Gives the first true value of `condition`. Fails at once if one of `alive` ends."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + timeout
     while not (value := condition()):
         for process in alive:
             process.check_alive()

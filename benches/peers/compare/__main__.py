@@ -4,16 +4,17 @@ import argparse
 import json
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.processes import Sandbox
 
 from compare import chart, report
-from compare.parts import Comparison, Results
+from compare.parts import LATENCY, LATENCY_OF_TWO, Comparison, Results
 from compare.peers import JOBS, NEXMARK
 from compare.rig import CACHE, Rig
 
-PARTS = (*JOBS, *NEXMARK, "latency", "transactions", "growth")
+PARTS = (*JOBS, *NEXMARK, LATENCY, LATENCY_OF_TWO, "transactions", "growth")
 
 
 def main() -> None:
@@ -35,8 +36,9 @@ def main() -> None:
         comparison = Comparison(
             Rig(sandbox), results, options.rounds, lambda it: bool(options.systems.search(it))
         )
-        others = {
-            "latency": comparison.latency,
+        others: dict[str, Callable[[], None]] = {
+            LATENCY: comparison.latency,
+            LATENCY_OF_TWO: lambda: comparison.latency(LATENCY_OF_TWO),
             "transactions": comparison.transactions,
             "growth": comparison.growth,
         }

@@ -15,6 +15,7 @@ from compare.rig import Rig, Run, contender, contender_command
 
 BUILT_IN, ON_KAFKA = "Semel", "Semel on Kafka"
 AT_LEAST_ONCE, ONE_THREAD, DISK = "Semel, at least once", "Semel, 1 thread", "raw disk"
+LATENCY, LATENCY_OF_TWO = "latency", "latency-of-two"
 
 RECORDS = {"word-count": 1_000_000, "payments": 1_000_000, "pass-through": 5_000_000}
 RECORDS |= dict.fromkeys(peers.NEXMARK, 1_000_000)
@@ -106,37 +107,46 @@ class Comparison:
             for name, each in zip((DISK, "1 partition", "64 partitions"), seconds, strict=True):
                 self.results.add("transactions", name, rate=1 / float(each))
 
-    def latency(self) -> None:
-        rig = self.rig
-        for system, place in ((BUILT_IN, rig.built_in), (ON_KAFKA, rig.on_kafka)):
-            if self.includes(system):
-                self._semel_latency(system, place)
+    def latency(self, part: str = LATENCY) -> None:
+        """Two instances have one thread each, so that every system has two in all."""
+        rig, instances = self.rig, 2 if part == LATENCY_OF_TWO else 1
+        if instances == 1 and self.includes(BUILT_IN):
+            self._built_in_latency()
+        if self.includes(ON_KAFKA):
+            work, job_id = rig.load("word-count", rig.on_kafka, 0), rig.new_id()
+            flags = ["--serve", f"--threads={2 // instances}"]
+            commands = [[*rig.semel_arguments(work, job_id, it), *flags] for it in range(instances)]
+            jobs = [rig.sandbox.start("semel", contender_command(*it)) for it in commands]
+            self._probe((part, ON_KAFKA), rig.kafka.address, LATENCY_WARM_UP_SECONDS)
+            for job in jobs:
+                job.terminate()
+                job.finish()
         for setup in peers.FOR_LATENCY:
             if self.includes(system := f"{setup.peer}, {setup.name}"):
                 rig.load("word-count", rig.on_kafka, 0)
-                jvm = rig.start_peer(setup)
-                rig.order(jvm, setup, "word-count", drain=False)
-                self._probe(system, rig.kafka.address, LATENCY_WARM_UP_SECONDS)
-                jvm.kill()
+                threads = {"num.stream.threads": str(2 // instances)}
+                shared, job_id = setup.varied(setup.name, setup.workloads, threads), rig.new_id()
+                jvms = [rig.start_peer(shared) for _ in range(instances)]
+                for jvm in jvms:
+                    rig.order(jvm, shared, "word-count", job_id, drain=False)
+                self._probe((part, system), rig.kafka.address, LATENCY_WARM_UP_SECONDS)
+                for jvm in jvms:
+                    jvm.kill()
 
-    def _semel_latency(self, system: str, place: str) -> None:
-        rig = self.rig
-        arguments = [*rig.semel_arguments(rig.load("word-count", place, 0)), "--serve"]
-        address = rig.kafka.address
-        if place == rig.built_in:
-            address = f"{HOST}:{free_port()}"
-            arguments.append(f"--listen={address}")
-        job = rig.sandbox.start("semel", contender_command(*arguments))
-        if place == rig.built_in:
-            wait_until("the listener", lambda: "listening" in job.log.read_text(), job)
-        self._probe(system, address, LATENCY_WARM_UP_SECONDS if place == rig.on_kafka else 1)
+    def _built_in_latency(self) -> None:
+        rig, address = self.rig, f"{HOST}:{free_port()}"
+        arguments = rig.semel_arguments(rig.load("word-count", rig.built_in, 0), rig.new_id())
+        command = contender_command(*arguments, "--serve", f"--listen={address}")
+        job = rig.sandbox.start("semel", command)
+        wait_until("the listener", lambda: "listening" in job.log.read_text(), job)
+        self._probe((LATENCY, BUILT_IN), address, 1)
         job.terminate()
         job.finish()
 
-    def _probe(self, system: str, brokers: str, warm_up_seconds: int) -> None:
+    def _probe(self, sample: tuple[str, str], brokers: str, warm_up_seconds: int) -> None:
         probe = Probe(brokers)
         probe.milliseconds(warm_up_seconds)
         for _ in range(self.rounds):
             times = probe.milliseconds(LATENCY_SECONDS)
             p50, p99 = times[len(times) // 2], times[len(times) * 99 // 100]
-            self.results.add("latency", system, p50=p50, p99=p99)
+            self.results.add(*sample, p50=p50, p99=p99)

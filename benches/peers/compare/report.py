@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import StatisticsError, geometric_mean
 
-from compare.parts import AT_LEAST_ONCE, BUILT_IN, DISK, ON_KAFKA, ONE_THREAD, Results
+from compare.parts import (
+    AT_LEAST_ONCE,
+    BUILT_IN,
+    DISK,
+    LATENCY,
+    LATENCY_OF_TWO,
+    ON_KAFKA,
+    ONE_THREAD,
+    Results,
+)
 from compare.peers import FLINK, JOBS, NEXMARK, STREAMS
 
 
@@ -33,14 +42,12 @@ def targets(results: Results) -> list[Target]:
     def share(part: str, system: str, baseline: str) -> Callable[[], float]:
         return lambda: median(part, system) / median(part, baseline)
 
-    def saving(part: str, quantity: str) -> Callable[[], float]:
+    def saving(part: str, quantity: str, system: str = BUILT_IN) -> Callable[[], float]:
         peer = setups_of
-        return lambda: (
-            min(peer(results, part, STREAMS, quantity)) / median(part, BUILT_IN, quantity)
-        )
+        return lambda: min(peer(results, part, STREAMS, quantity)) / median(part, system, quantity)
 
-    def nexmark() -> list[float]:
-        return [lead(query, FLINK)() for query in NEXMARK]
+    def nexmark(system: str = BUILT_IN) -> list[float]:
+        return [lead(query, FLINK, system)() for query in NEXMARK]
 
     words, payments, copy = JOBS
     return [
@@ -51,10 +58,20 @@ def targets(results: Results) -> list[Target]:
         Target("pass-through: speed over Kafka Streams", lead(copy, STREAMS), 5),
         Target("pass-through: share of the raw disk's speed", share(copy, BUILT_IN, DISK), 0.7),
         Target("word count on Kafka: speed over Kafka Streams", lead(words, STREAMS, ON_KAFKA), 3),
-        Target("payments on Kafka: speed over Kafka Streams", lead(payments, STREAMS, ON_KAFKA), 3),
+        Target("payments on Kafka: speed over Kafka Streams", lead(payments, STREAMS, ON_KAFKA), 4),
+        Target("word count on Kafka: speed over Flink", lead(words, FLINK, ON_KAFKA), 5),
+        Target("payments on Kafka: speed over Flink", lead(payments, FLINK, ON_KAFKA), 1.5),
+        Target("pass-through on Kafka: speed over Flink", lead(copy, FLINK, ON_KAFKA), 1.3),
+        Target(
+            "Nexmark on Kafka: speed over Flink, worst query", lambda: min(nexmark(ON_KAFKA)), 1.5
+        ),
+        Target(
+            "latency on Kafka: Kafka Streams' p99 over Semel's", saving(LATENCY, "p99", ON_KAFKA), 2
+        ),
+        Target("the same with two instances of each", saving(LATENCY_OF_TWO, "p99", ON_KAFKA), 1),
         Target("Nexmark: speed over Flink, geometric mean", lambda: geometric_mean(nexmark()), 3),
         Target("Nexmark: speed over Flink, worst query", lambda: min(nexmark()), 1),
-        Target("latency: Kafka Streams' p99 over Semel's", saving("latency", "p99"), 20),
+        Target("latency: Kafka Streams' p99 over Semel's", saving(LATENCY, "p99"), 20),
         Target(
             "exactly once: share of at-least-once speed, worst job",
             lambda: min(share(job, BUILT_IN, AT_LEAST_ONCE)() for job in JOBS),
@@ -110,7 +127,7 @@ def tables(results: Results) -> str:
     all_tables = [
         target_table(results),
         figure_table(results, [*JOBS, *NEXMARK, "growth"], speed),
-        figure_table(results, ["latency"], {"p50": "median ms", "p99": "p99 ms"}),
+        figure_table(results, [LATENCY, LATENCY_OF_TWO], {"p50": "median ms", "p99": "p99 ms"}),
         figure_table(results, ["transactions"], {"rate": "a second"}),
     ]
     return "\n\n".join("\n".join(table) for table in all_tables)

@@ -79,13 +79,19 @@ class Rig:
         digest = contender("load", workload, place, f"--records={records}", *flags)
         return Input(workload, place, digest)
 
-    def semel_arguments(self, work: Input) -> list[str]:
-        state = [f"--data-dir={self._state}"] if work.place == self.on_kafka else []
-        return ["run", work.workload, work.place, *state, f"--job-id={next(self._ids)}"]
+    def new_id(self) -> str:
+        return next(self._ids)
+
+    def semel_arguments(self, work: Input, job_id: str, instance: int = 0) -> list[str]:
+        directory = f"--data-dir={self._state / str(instance)}"
+        state = [directory] if work.place == self.on_kafka else []
+        return ["run", work.workload, work.place, *state, f"--job-id={job_id}"]
 
     def run_semel(self, work: Input, flags: Sequence[str] = ()) -> Run:
         before = self._prepare()
-        run = self._read(work, contender(*self.semel_arguments(work), *flags), before)
+        run = self._read(
+            work, contender(*self.semel_arguments(work, self.new_id()), *flags), before
+        )
         self._check(work)
         return run
 
@@ -103,12 +109,14 @@ class Rig:
         ]
         return self.sandbox.start(name, command)
 
-    def order(self, jvm: Process, setup: Setup, workload: str, *, drain: bool) -> str:
+    def order(self, jvm: Process, setup: Setup, workload: str, job_id: str, *, drain: bool) -> str:
+        directory = self._state / str(jvm.pid)
+        directory.mkdir(parents=True, exist_ok=True)
         order = {
             "workload": workload,
-            "id": next(self._ids),
+            "id": job_id,
             "brokers": self.kafka.address,
-            "directory": str(self._state),
+            "directory": str(directory),
             "drain": drain,
             "options": setup.options,
             "settings": setup.settings,
@@ -124,7 +132,8 @@ class Rig:
 
     def run_peer(self, jvm: Process, setup: Setup, work: Input) -> Run:
         before = self._prepare()
-        run = self._read(work, self.order(jvm, setup, work.workload, drain=True), before)
+        answer = self.order(jvm, setup, work.workload, self.new_id(), drain=True)
+        run = self._read(work, answer, before)
         self._check(work)
         return run
 

@@ -87,6 +87,18 @@ def stop_instances(fleet, cluster):
     fleet.work_until_shared_by(1)
 
 
+def fail_over_to_a_standby_and_back(fleet, cluster):
+    fleet.start(3, standby=True)
+    fleet.work_until_warm(3)
+    fleet.kill(0)
+    fleet.check_exact()
+    fleet.start(0)
+    fleet.get_busy()
+    fleet.check_exact()
+    fleet.stop(3)
+    fleet.work_until_shared_by(1)
+
+
 FAULTS = [
     add_instances,
     kill_a_leader,
@@ -97,6 +109,7 @@ FAULTS = [
     wake_an_instance_that_has_lost_its_shards,
     wake_an_instance_whose_work_others_have_done,
     stop_instances,
+    fail_over_to_a_standby_and_back,
 ]
 
 

@@ -3,6 +3,7 @@
 use semel::client::testing::{Fault, Target};
 use semel::client::{ConsumerConfig, Offsets, ProducerConfig, ProducerRecord, TopicPartition};
 use semel::{Table, Text};
+use semel_client::MemberChange;
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -98,12 +99,12 @@ async fn the_transaction_that_a_dead_worker_left_open_is_aborted_at_once() {
         "counter-shards",
     );
     let member = member.await.unwrap();
-    while member.take_change().unwrap().is_none() {
+    while !matches!(member.take_change().unwrap(), Some(MemberChange::Assigned(_))) {
         member.changed().await;
     }
     let offsets = Offsets::from_iter([(TopicPartition::new("counter-shards", 0), 0)]);
     ghost.send_offsets(member.proof().unwrap(), offsets).await.unwrap();
-    drop(member);
+
     ghost
         .send(ProducerRecord::new("counter-changelog.counts").partition(0).key("k"))
         .await
@@ -111,6 +112,7 @@ async fn the_transaction_that_a_dead_worker_left_open_is_aborted_at_once() {
         .await
         .unwrap();
 
+    drop(member);
     let killed_at = Instant::now();
     assert_eq!(read_by([&standby]).await, [26]);
     assert!(killed_at.elapsed() < SECOND * 13, "{:?}", killed_at.elapsed());

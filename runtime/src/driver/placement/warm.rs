@@ -97,6 +97,7 @@ async fn follow(
             .take_if(|progress: &mut Restoring<'_>| restore.has_caught_up(progress))
             .is_some()
         {
+            tracing::info!("the standby's copy of the state has caught up");
             warmth.send_replace(true);
         }
         restore.follow(shards, FOLLOW_WAIT).await?;
