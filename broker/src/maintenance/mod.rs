@@ -20,6 +20,7 @@ use crate::{BrokerConfig, OpenError};
 pub struct Directory {
     pub(crate) disk: Arc<dyn Disk>,
     config: BrokerConfig,
+    clock: Arc<dyn Clock>,
 }
 
 impl Directory {
@@ -43,7 +44,12 @@ impl Directory {
 
     /// A directory on any disk.
     pub fn on(disk: Arc<dyn Disk>, config: BrokerConfig) -> Self {
-        Self { disk, config }
+        Self { disk, config, clock: Arc::new(SystemClock) }
+    }
+
+    /// Replaces the system's clock, whose time a copy notes for what it replays from the journal.
+    pub fn with_clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
     }
 
     /// Verifies every checksum, and changes nothing. An error means that the check could not be made.
@@ -72,6 +78,6 @@ impl Directory {
 
     fn restore(&self, recovery: &Recovery) -> Result<State, OpenError> {
         let rng = fastrand::Rng::with_seed(self.config.rng().u64(..) ^ !recovery.generation());
-        State::restore(recovery, self.config.clone(), rng, SystemClock.now_ms())
+        State::restore(recovery, self.config.clone(), rng, self.clock.now_ms())
     }
 }

@@ -5,6 +5,7 @@ use semel_client::ProducerConfig;
 use semel_operators::engine::{EncodedRecord, InputRecord};
 use semel_operators::{AsKey, Job, Queryable, StepError, Topic};
 
+use super::letters::{self, Verdict};
 use super::rig::Rig;
 use super::{DeadLetter, Input, LateRecord, Output};
 use crate::app::records::decode_into;
@@ -123,7 +124,7 @@ impl TestDriver {
     /// Sends back each dead letter that has not been yet, as `semel dead-letters resend` does.
     pub fn resend_dead_letters(&mut self) -> Result<(), Error> {
         self.tokio.block_on(async {
-            self.rig.resend(&self.id).await?;
+            letters::settle(&self.rig.client, &self.id, Verdict::Resend).await?;
             self.rig.settle(false).await
         })
     }

@@ -25,10 +25,13 @@
 //! ```
 
 mod driver;
+mod letters;
 mod records;
 mod rig;
 mod simulation;
 
 pub use driver::TestDriver;
 pub use records::{DeadLetter, Input, LateRecord, Output};
+#[doc(hidden)]
+pub use simulation::Operation;
 pub use simulation::{Failure, Outcome, Report, Simulation};

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use semel_client::testing::{in_memory, power_cut};
-use semel_client::{Client, FetchedBatch, Offsets, ProducerConfig};
+use semel_client::{Client, FetchedBatch, Offsets};
 use semel_operators::Job;
 
-use crate::letter::OwnedRecord;
-use crate::topics::{OwnTopic, committed_from_start, read_batches, read_to_end};
+use crate::topics::{committed_from_start, read_batches};
 use crate::{App, Error, ErrorKind, Runtime};
 
 /// On the test's clock, which jumps ahead whenever everything waits.
@@ -27,23 +26,12 @@ pub(super) struct Rig {
     /// What the job has written and the test has not read, by topic, in the order of its committing.
     pub unread: BTreeMap<String, Vec<FetchedBatch>>,
     collected: Offsets,
-    /// The dead letters before this offset have been sent back.
-    resent: i64,
 }
 
 impl Rig {
     pub fn new(job: Job, configure: Configure) -> Self {
         let (unread, collected) = Default::default();
-        Self {
-            job,
-            configure,
-            client: in_memory(0),
-            app: None,
-            crashes: None,
-            unread,
-            collected,
-            resent: 0,
-        }
+        Self { job, configure, client: in_memory(0), app: None, crashes: None, unread, collected }
     }
 
     pub fn app(&self) -> Result<&App, Error> {
@@ -84,25 +72,6 @@ impl Rig {
             entries += live.len();
         }
         Ok(entries)
-    }
-
-    pub async fn resend(&mut self, job: &str) -> Result<(), Error> {
-        let letters = OwnTopic::dead_letters(job).ensure(&self.client).await?;
-        let returned = OwnTopic::returned(job).ensure(&self.client).await?;
-        let mut buffer = returned.new_buffer();
-        read_to_end(&self.client, &letters, |record| {
-            if record.offset >= self.resent {
-                let letter = OwnedRecord::of(record);
-                buffer.push(record.timestamp, record.key, record.value, &letter.headers())?;
-                self.resent = record.offset + 1;
-            }
-            Ok(())
-        })
-        .await?;
-        let writes =
-            Vec::from_iter((!buffer.is_empty()).then(|| (returned.partitions[0].clone(), buffer)));
-        self.client.producer(ProducerConfig::new()).await?.write_all(writes).await?;
-        Ok(())
     }
 
     /// Lets the job, if it is up, do all that it can.

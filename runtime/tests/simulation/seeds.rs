@@ -55,6 +55,12 @@ const FAULTS: &[&str] = &[
     "zombie producer",
     "clock jump forward",
     "clock jump back",
+    "interrupted backup",
+    "interrupted restore",
+    "interrupted deploy",
+    "interrupted export or import",
+    "interrupted reset",
+    "interrupted resend",
 ];
 
 /// `SEMEL_SEED=7` is one seed, `SEMEL_SEEDS=1000` the first thousand, and `SEMEL_SEEDS=500..1000` a range.
@@ -108,9 +114,9 @@ fn no_seed_finds_a_violation() {
     }
 }
 
-/// Of a few seeds of each job.
+/// Of a few seeds, among them clusters, backups and operations.
 fn digests() -> Vec<u64> {
-    let blocks = [0, 1, 2, 3, 4].map(|block| block * BLOCK..block * BLOCK + 2);
+    let blocks = [0, 2, 3, 5].map(|block| block * BLOCK..block * BLOCK + 2);
     blocks.into_iter().map(|seeds| workloads::run(seeds).unwrap().digest()).collect()
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use semel_broker::api::{BrokerError, ErrorCode, Request};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{ClassicProducer, Machine};
@@ -33,6 +34,8 @@ struct Link {
     port: Arc<dyn Transport>,
     life: Arc<Mutex<Life>>,
     idling: Arc<Mutex<Idling>>,
+    /// Tells of each request that is to change something.
+    changing: Arc<Notify>,
     has_strays: bool,
     /// Names its process in the log.
     number: u64,
@@ -69,8 +72,9 @@ impl Machine {
         let broker = state.broker.clone().expect("the machine has been up");
         let port = Arc::new(Port { machine: self.clone(), era: state.era });
         let life = Arc::new(Mutex::new(Life::Running));
-        let (idling, number) = (Arc::default(), state.processes);
-        let link = Link { machine: self.clone(), port, life, idling, has_strays: true, number };
+        let (idling, changing, number) = (Arc::default(), Arc::default(), state.processes);
+        let link =
+            Link { machine: self.clone(), port, life, idling, changing, has_strays: true, number };
         let backend = Embedded::borrowed(broker, self.clock()).through(|_| Arc::new(link.clone()));
         Process { client: Client::new(backend), link }
     }
@@ -87,6 +91,11 @@ impl Process {
     pub fn classic_producer(&self) -> ClassicProducer {
         let link = Link { has_strays: false, ..self.link.clone() };
         ClassicProducer::new(Arc::new(link), self.link.machine.clock())
+    }
+
+    /// Waits until it next asks the broker to change something.
+    pub async fn changing(&self) {
+        self.link.changing.notified().await;
     }
 
     /// Holds up all that it sends for this long.
@@ -166,6 +175,9 @@ impl Transport for Link {
             _ => self.choose_fault(target),
         };
         self.machine.trace(|trace| trace.note(&(target, fault)));
+        if !matches!(target, Target::Fetch | Target::Lookup | Target::Heartbeat) {
+            self.changing.notify_waiters();
+        }
         if !tracing::enabled!(tracing::Level::TRACE) {
             return inflict(fault, &self.port, request);
         }

@@ -1,6 +1,7 @@
 //! A simulated machine with a broker on it, and the processes that talk to it. Everything here
 //! follows one seed and tokio's paused clock. `semel::testing::Simulation` is built on it.
 
+mod backup;
 mod classic;
 mod clock;
 mod link;
@@ -22,6 +23,7 @@ pub use semel_storage::disk::WriteFailure;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+pub use self::backup::Backup;
 pub use self::classic::ClassicProducer;
 use self::clock::JumpingClock;
 pub use self::link::Process;

@@ -204,7 +204,7 @@ impl Machine {
     }
 
     /// Tokio would swallow a panic of the broker along with the task that called it.
-    fn guard<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+    pub(super) fn guard<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
         let result = catch_unwind(AssertUnwindSafe(call));
         result.inspect_err(|_| self.break_down("the broker panicked".into())).ok()
     }

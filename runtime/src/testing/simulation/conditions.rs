@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use semel_client::testing::machine::{MachineSettings, TopicSetting};
 
+use super::operator::Operation;
 use super::script::Script;
 use super::world::Scenario;
 use crate::Runtime;
@@ -38,6 +39,10 @@ pub(super) struct Conditions {
     round_interval: Duration,
     /// With any, the job runs as a cluster, which has these numbers of instances in turn.
     pub cluster_sizes: &'static [usize],
+    /// The number of parts into which operations, or changes of size, divide the run.
+    pub turns: usize,
+    /// Whether a backup is taken, and restored when the disk is lost.
+    pub loses_disk: bool,
     /// The most input records in one transaction.
     pub chunk_records: usize,
     /// The longest pause of a client between two things that it does.
@@ -60,6 +65,8 @@ impl Conditions {
             round_bytes: 16 << 20,
             round_interval: Duration::ZERO,
             cluster_sizes: &[],
+            turns: 1,
+            loses_disk: false,
             chunk_records: usize::MAX,
             pace_ms: 0,
             mishaps: Vec::new(),
@@ -74,13 +81,18 @@ impl Conditions {
     pub fn choose(rng: &mut Rng, scenario: &Scenario) -> Self {
         let &Scenario { ref script, is_thorough, cluster_percent, .. } = scenario;
         let is_cluster = rng.u8(..100) < cluster_percent;
-        let cluster_sizes =
-            if is_cluster { CLUSTER_SIZES[rng.usize(..CLUSTER_SIZES.len())] } else { &[] };
+        let operations = script.operations().count();
+        let cluster_sizes = match CLUSTER_SIZES[rng.usize(..CLUSTER_SIZES.len())] {
+            _ if !is_cluster => &[],
+            sizes if operations > 0 => &sizes[..1],
+            sizes => sizes,
+        };
         let mut machine = choose_machine(rng, script);
         // A restore holds the tombstones, except in a cluster, which counts on their being kept.
         let tombstones_ms = if is_cluster { DAY_MS } else { rng.i64(0..100) };
         machine.topics.push(setting(None, "delete.retention.ms", tombstones_ms));
-        if is_thorough && rng.bool() {
+        let rereads = script.operations().any(|it| matches!(it, Operation::Reset));
+        if is_thorough && !rereads && rng.bool() {
             // Only the job's hold keeps its input.
             let inputs: BTreeSet<_> = script.records.iter().map(|record| &*record.topic).collect();
             let kept_for_no_time = |topic| setting(Some(topic), "retention.ms", 0);
@@ -94,6 +106,11 @@ impl Conditions {
             round_bytes: (script.bytes() / spread(rng, 1..=32) as usize).clamp(1, 16 << 20),
             round_interval: Duration::from_millis(if rng.u8(..4) == 0 { rng.u64(..20) } else { 0 }),
             cluster_sizes,
+            turns: cluster_sizes.len().max(1 + operations),
+            // A restore cannot take back the time that a script lets pass.
+            loses_disk: is_thorough
+                && script.duration.is_zero()
+                && rng.u8(..if operations > 0 { 3 } else { 8 }) == 0,
             chunk_records: (script.records.len() / rng.usize(1..8)).max(1),
             pace_ms: spread(rng, 1..=30),
             mishaps,
@@ -101,7 +118,7 @@ impl Conditions {
             request_fault_share: [0.0, 0.0, 0.02, 0.1, 0.25][rng.usize(..5)],
             clock_error_ms: if is_thorough { 8 * 60 * MINUTE_MS } else { MINUTE_MS },
             // They test the broker, which the other runs do at less cost.
-            has_bystanders: is_thorough && !is_cluster,
+            has_bystanders: is_thorough && !is_cluster && operations == 0,
         }
     }
 
@@ -115,10 +132,7 @@ impl Conditions {
 
     pub fn apply(&self, runtime: Runtime) -> Runtime {
         let runtime = if self.is_cluster() { runtime.as_cluster() } else { runtime };
-        runtime
-            .shards(self.shards)
-            .max_round_bytes(self.round_bytes)
-            .min_round_interval(self.round_interval)
+        runtime.max_round_bytes(self.round_bytes).min_round_interval(self.round_interval)
     }
 }
 

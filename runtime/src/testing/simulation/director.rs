@@ -46,30 +46,43 @@ pub(super) async fn feed(world: &World<'_>, client: &Client) -> Result<(), Error
 }
 
 impl Script {
-    /// Takes the steps in turn, each once the job has done all that the one before it allows.
+    /// Takes the steps in turn, from the world's place on.
     pub async fn direct(&self, world: &World<'_>) {
         world.until(|| world.job_topics.get()).await;
-        for (number, step) in (1..).zip(&self.steps) {
+        while let Some(step) = self.steps.get(world.place.get().step) {
             match *step {
                 Step::FeedUpTo(count) => {
                     world.set(&world.released, count);
                     world.until(|| (world.fed.get() >= count).then_some(())).await;
                 }
                 Step::Advance(time) => tokio::time::advance(time).await,
-                Step::Finish => {}
-            }
-            let goal = Goal { number, finishes: matches!(step, Step::Finish) };
-            loop {
-                world.set(&world.goal, Some(goal));
-                world.until(|| world.goal.get().is_none().then_some(())).await;
-                // An instance that was fenced unawares knows how far the input is read, but not of
-                // the timers that its rival has set.
-                if matches!(step, Step::FeedUpTo(_)) || !world.has_had_zombie_job.get() {
-                    break;
+                Step::Operate(ref operation) => {
+                    world.set(&world.turn, world.turn.get() + 1);
+                    while !operation.perform(world).await {
+                        pursue(world, false).await;
+                    }
                 }
-                world.set(&world.ousts_zombies, true);
-                world.until(|| (!world.ousts_zombies.get()).then_some(())).await;
+                Step::Drain | Step::Finish => {
+                    let follows_input = |step| matches!(self.steps[step], Step::FeedUpTo(_));
+                    let finishes = matches!(step, Step::Finish);
+                    pursue(world, finishes).await;
+                    // An instance that was fenced unawares knows how far the input is read, but not of
+                    // the timers that its rival has set.
+                    while world.has_had_zombie_job.get()
+                        && (finishes || !follows_input(world.place.get().step - 1))
+                    {
+                        world.replace_processes();
+                        pursue(world, finishes).await;
+                    }
+                }
             }
+            world.update_place(|place| place.step += 1);
         }
     }
+}
+
+/// Has the job drain or finish.
+async fn pursue(world: &World<'_>, finishes: bool) {
+    world.set(&world.goal, Some(Goal { number: world.number(), finishes }));
+    world.until(|| world.goal.get().is_none().then_some(())).await;
 }

@@ -22,7 +22,7 @@ pub(super) struct Instance {
 }
 
 /// A job that stops as in a crash when this is dropped.
-struct Mortal(App);
+pub(super) struct Mortal(pub App);
 
 impl Drop for Mortal {
     fn drop(&mut self) {
@@ -31,9 +31,14 @@ impl Drop for Mortal {
 }
 
 /// Builds the job anew, as a new process would, and starts it.
-pub(super) async fn start(world: &World<'_>, client: &Client) -> Result<(App, Handles), Error> {
-    let (job, handles) = (world.scenario.build)();
-    let runtime = (world.scenario.configure)(world.conditions.apply(Runtime::on(client)));
+pub(super) async fn start(
+    world: &World<'_>,
+    client: &Client,
+    version: usize,
+) -> Result<(App, Handles), Error> {
+    let (job, handles) = world.scenario.versions[version]();
+    let runtime = Runtime::on(client).shards(world.place.get().shards);
+    let runtime = (world.scenario.configure)(world.conditions.apply(runtime));
     let app = runtime.threads(0).start(&job).await?;
     if world.job_topics.get().is_none() {
         let topics = describe(world, &app)?;
@@ -45,7 +50,7 @@ pub(super) async fn start(world: &World<'_>, client: &Client) -> Result<(App, Ha
 
 impl Instance {
     pub async fn run(&self, world: &World<'_>, client: &Client) -> Result<(), Error> {
-        let (app, handles) = start(world, client).await?;
+        let (app, handles) = start(world, client, world.place.get().version).await?;
         let Mortal(app) = &Mortal(app);
         self.app.get_or_init(|| app.clone());
         // All in one task: tokio wakes the tasks that wait on one `watch` channel in a random order.
@@ -125,6 +130,7 @@ fn describe(world: &World<'_>, app: &App) -> Result<JobTopics, Error> {
     let outputs = job.outputs.iter().chain(job.set_aside());
     let passing = job.outputs.iter().enumerate().filter(|(at, _)| job.plan.has_passing_values(*at));
     Ok(JobTopics {
+        job: job.id.clone(),
         outputs: outputs.flat_map(|topic| topic.partitions.clone()).collect(),
         with_passing_values: passing.map(|(_, topic)| topic.name().into()).collect(),
     })

@@ -1,5 +1,6 @@
 //! The real storage, broker, clients and runtime under one seed, on a simulated disk, clock and network.
 
+mod backup;
 mod checker;
 mod conditions;
 mod difference;
@@ -7,6 +8,7 @@ mod director;
 mod history;
 mod instance;
 mod nemesis;
+mod operator;
 mod outcome;
 mod readers;
 mod report;
@@ -28,6 +30,7 @@ use futures::FutureExt;
 use semel_operators::engine::EncodedRecord;
 use semel_operators::{Job, Queryable, Topic};
 
+pub use operator::Operation;
 pub use outcome::Outcome;
 pub use report::{Failure, Report};
 
@@ -36,7 +39,7 @@ use crate::topics::encode;
 use crate::{App, Error, Runtime};
 use history::Content;
 use run::Run;
-use world::Scenario;
+use world::{Build, Scenario};
 
 const DEFAULT_SEEDS: Range<u64> = 0..100;
 /// Well within what tokio's timers can span.
@@ -94,10 +97,7 @@ impl<S: 'static> Simulation<S> {
     /// As [`new`](Simulation::new), where `build` also returns tables or stores for the checks to read.
     pub fn with_state(build: impl Fn() -> (Job, S) + 'static) -> Self {
         let scenario = Scenario {
-            build: Box::new(move || {
-                let (job, state) = build();
-                (job, Box::new(state))
-            }),
+            versions: vec![boxed(build)],
             configure: Box::new(|runtime| runtime),
             script: Default::default(),
             mirror: None,
@@ -191,7 +191,8 @@ impl<S: 'static> Simulation<S> {
         self
     }
 
-    /// Tests Semel as well as the job: adds producers and readers, and lets the clock jump by hours.
+    /// Tests Semel as well as the job: adds producers and readers, lets the clock jump by hours, and under
+    /// some seeds loses the disk and restores a backup.
     #[doc(hidden)]
     pub fn thorough(mut self) -> Self {
         self.scenario.is_thorough = true;
@@ -210,6 +211,28 @@ impl<S: 'static> Simulation<S> {
     #[doc(hidden)]
     pub fn interleaved(mut self) -> Self {
         self.scenario.script.interleave();
+        self
+    }
+
+    /// Goes on to what follows without letting the job catch up.
+    #[doc(hidden)]
+    pub fn hurry(mut self) -> Self {
+        self.scenario.script.hurry();
+        self
+    }
+
+    /// Has an operator do this at this point of the input, and again if a crash cuts it short.
+    #[doc(hidden)]
+    pub fn operate(mut self, operation: Operation) -> Self {
+        self.scenario.script.operate(operation);
+        self
+    }
+
+    /// Adds the version of the job that an [`Operation::Deploy`] starts after those so far. It has the same
+    /// inputs and outputs.
+    #[doc(hidden)]
+    pub fn version(mut self, build: impl Fn() -> (Job, S) + 'static) -> Self {
+        self.scenario.versions.push(boxed(build));
         self
     }
 
@@ -276,6 +299,13 @@ impl<S: 'static> Simulation<S> {
             })
         })
     }
+}
+
+fn boxed<S: 'static>(build: impl Fn() -> (Job, S) + 'static) -> Box<Build> {
+    Box::new(move || {
+        let (job, state) = build();
+        (job, Box::new(state))
+    })
 }
 
 fn state_of<S: 'static>(handles: &dyn Any) -> &S {

@@ -26,15 +26,14 @@ impl Nemesis<'_> {
     pub async fn haunt(&self) {
         let (world, conditions) = (self.world, &self.world.conditions);
         world.machine.disturb_requests(conditions.request_fault_share);
-        let (count, sizes) = (conditions.mishap_count, conditions.cluster_sizes.len().max(1));
-        let mut turns: Vec<_> = (0..count).map(|_| world.pick(0..sizes)).collect();
+        let turn = |_| world.pick(0..conditions.turns);
+        let mut turns: Vec<_> = (0..conditions.mishap_count).map(turn).collect();
         turns.sort_unstable();
         for turn in turns {
-            // Otherwise all would be over before a cluster's first change.
-            if world.resizes.get() < turn {
+            // Otherwise all would be over before the first operation, or a cluster's first change.
+            if world.turn.get() < turn {
                 world.machine.disturb_requests(0.0);
-                let resized = world.until(|| (world.resizes.get() >= turn).then_some(()));
-                _ = timeout(QUIET * 4, resized).await;
+                world.await_turn(turn).await;
                 world.machine.disturb_requests(conditions.request_fault_share);
             }
             let writes = async {

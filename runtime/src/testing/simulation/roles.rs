@@ -94,13 +94,25 @@ impl Role {
 
     /// Never ends; dropping it kills the role's processes.
     pub async fn supervise(&self, world: &World<'_>) {
+        loop {
+            let era = world.era.get();
+            tokio::select! {
+                biased;
+                () = world.until(|| (world.era.get() > era).then_some(())) => {}
+                () = self.keep_filled(world) => {}
+            }
+        }
+    }
+
+    async fn keep_filled(&self, world: &World<'_>) {
         let (mut zombies, mut backoff) = (FuturesUnordered::new(), BACKOFF);
         let (mut wait, is_job) = (Duration::ZERO, self.part == Part::Job);
+        let is_wanted = || self.is_wanted.get() && !(is_job && world.place.get().is_job_down);
         loop {
-            while !self.is_wanted.get() {
+            while !is_wanted() {
                 tokio::select! {
                     biased;
-                    () = world.until(|| self.is_wanted.get().then_some(())) => self.blow.set(None),
+                    () = world.until(|| is_wanted().then_some(())) => self.blow.set(None),
                     Some(()) = zombies.next() => {}
                 }
             }
@@ -109,39 +121,35 @@ impl Role {
             loop {
                 let blow = tokio::select! {
                     biased;
-                    () = world.until(|| (!self.is_wanted.get()).then_some(())) => {
+                    () = world.until(|| (!is_wanted()).then_some(())) => {
                         if world.one_in(2) { Blow::Stop } else { Blow::Kill }
                     }
                     blow = world.until(|| self.blow.take()) => blow,
-                    () = world.until(|| (is_job && world.ousts_zombies.get()).then_some(())) => {
-                        zombies.clear();
-                        world.has_had_zombie_job.set(false);
-                        world.set(&world.ousts_zombies, false);
-                        break;
-                    }
                     Some(()) = zombies.next() => continue,
                     () = &mut running => {
                         wait = backoff.next_pause();
                         break;
                     }
                 };
-                let tell = |kind, detail: &str| world.machine.trace(|it| it.tell(kind, detail));
                 match blow {
-                    Blow::Kill if is_job => tell("killed job", ""),
-                    Blow::Kill => tell("killed client", &format!("({})", self.part.name())),
+                    Blow::Kill if is_job => world.tell("killed job", ""),
+                    Blow::Kill => world.tell("killed client", &format!("({})", self.part.name())),
                     Blow::Stop => {
-                        tell("stopped job", "");
+                        world.tell("stopped job", "");
                         world.set(&self.instance.borrow().is_stopping, true);
                         zombies.push(running);
                     }
                     Blow::Stall(time) => {
-                        tell("stalled process", &format!("({}) for {time:?}", self.part.name()));
+                        world.tell(
+                            "stalled process",
+                            &format!("({}) for {time:?}", self.part.name()),
+                        );
                         process.stall(time);
                         continue;
                     }
                     Blow::Zombie(time) => {
                         let kind = if is_job { "zombie job" } else { "zombie producer" };
-                        tell(kind, &format!("for {time:?}"));
+                        world.tell(kind, &format!("for {time:?}"));
                         process.stall(time);
                         if is_job && world.conditions.is_cluster() {
                             // It joins again, and would keep the cluster from its size for good.
@@ -192,14 +200,20 @@ impl Role {
         life.boxed_local()
     }
 
-    /// Whether faults can explain the error.
     fn expects(&self, error: &Error) -> bool {
-        use ClientErrorKind::*;
         match error.client_error().map(semel_client::Error::kind) {
-            Some(TimedOut | Unavailable | Storage | DiskFull | Fenced | Aborted) => true,
             // Retention has passed it. If the log has shrunk instead, the checker sees that.
-            Some(OffsetOutOfRange) => matches!(self.part, Part::Reader(_)),
-            _ => matches!(error.kind(), ErrorKind::Fenced | ErrorKind::DiskFull),
+            Some(ClientErrorKind::OffsetOutOfRange) => matches!(self.part, Part::Reader(_)),
+            _ => is_from_faults(error),
         }
+    }
+}
+
+/// Whether faults can explain the error.
+pub(super) fn is_from_faults(error: &Error) -> bool {
+    use ClientErrorKind::*;
+    match error.client_error().map(semel_client::Error::kind) {
+        Some(TimedOut | Unavailable | Storage | DiskFull | Fenced | Aborted) => true,
+        _ => matches!(error.kind(), ErrorKind::Fenced | ErrorKind::DiskFull),
     }
 }

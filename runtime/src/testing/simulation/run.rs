@@ -1,6 +1,6 @@
 //! One run: work under faults, work without them, a last power cut, and the judging of what is left.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use semel_client::NewTopic;
 use semel_client::testing::machine::{Stop, Trace};
 use tokio::time::timeout;
 
+use super::backup::Saved;
 use super::conditions::Conditions;
 use super::history::Mirrored;
 use super::nemesis::Nemesis;
@@ -86,29 +87,38 @@ impl Run {
 }
 
 async fn live(world: &World<'_>) -> Result<Remains, String> {
-    let roles = Role::cast(world);
     if world.conditions.is_cluster() {
         world.count("run as a cluster");
     }
-    let nemesis = Nemesis { world, roles: &roles };
-    nemesis.boot();
-    if let Some(problem) = world.problem.get() {
-        return Err(problem.clone());
-    }
+    boot(world)?;
     create_topics(world).await.map_err(|error| format!("no topic can be created: {error}"))?;
-    work(world, &nemesis).await?;
+    if world.conditions.loses_disk {
+        let saved = OnceCell::new();
+        tokio::select! { biased; result = work(world) => result?, () = Saved::keep(world, &saved) => {} }
+        match saved.into_inner() {
+            Some(saved) => saved.restore(world),
+            None => Saved::take(world).await.restore(world),
+        }
+        boot(world)?;
+    }
+    work(world).await?;
 
     world.machine.disown_processes();
     if !world.conditions.is_clean() {
         world.machine.stop(Stop::PowerCut);
         world.machine.clean_only_at_starts();
-        nemesis.boot();
+        boot(world)?;
     }
     let last = patiently(world, "the last start and reading", Duration::ZERO, recover(world));
     let (remains, mirrored) = last.await?.map_err(|error| format!("after the faults: {error}"))?;
     checker::check(&world.history.borrow(), &remains.logs, mirrored.as_ref())
         .map_err(|violation| violation.to_string())?;
     Ok(remains)
+}
+
+fn boot(world: &World<'_>) -> Result<(), String> {
+    Nemesis { world, roles: &[] }.boot();
+    world.problem.get().cloned().map_or(Ok(()), Err)
 }
 
 async fn create_topics(world: &World<'_>) -> Result<(), Error> {
@@ -121,10 +131,11 @@ async fn create_topics(world: &World<'_>) -> Result<(), Error> {
 }
 
 /// Goes through the script, and lets the other producers get through their tasks.
-async fn work(world: &World<'_>, nemesis: &Nemesis<'_>) -> Result<(), String> {
+async fn work(world: &World<'_>) -> Result<(), String> {
+    let nemesis = Nemesis { world, roles: &Role::cast(world) };
     let (script, is_done) = (&world.scenario.script, Cell::new(false));
     let progress = async {
-        tokio::join!(biased; script.direct(world), scaler::resize(world, nemesis.roles));
+        tokio::join!(biased; scaler::resize(world, nemesis.roles), script.direct(world));
         let are_done = || nemesis.roles.iter().all(|role| role.tasks_left.get() == 0);
         world.until(|| are_done().then_some(())).await;
         world.set(&is_done, true);
@@ -146,7 +157,8 @@ async fn work(world: &World<'_>, nemesis: &Nemesis<'_>) -> Result<(), String> {
 
 async fn recover(world: &World<'_>) -> Result<(Remains, Option<Mirrored>), Error> {
     let process = world.machine.process();
-    let (app, handles) = instance::start(world, process.client()).await?;
+    let (app, handles) =
+        instance::start(world, process.client(), world.place.get().version).await?;
     // If offsets were lost, this writes their output again. A cluster would first wait out its dead members.
     if !world.conditions.is_cluster() {
         app.drain().await?;

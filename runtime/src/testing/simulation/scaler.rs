@@ -15,9 +15,10 @@ pub(super) async fn resize(world: &World<'_>, roles: &[Role]) {
     if sizes.len() < 2 {
         return;
     }
+    world.held_from.set(0);
     for (turn, &size) in sizes.iter().enumerate() {
         let share_end = records * (turn + 1) / sizes.len();
-        world.set(&world.resizes, turn);
+        world.set(&world.turn, turn);
         scale_to(world, roles, size);
         // Now and then the next change overtakes this one.
         if turn == 0 || !world.one_in(6) {
@@ -50,7 +51,7 @@ fn scale_to(world: &World<'_>, roles: &[Role], size: usize) {
         world.set(&present.swap_remove(world.pick(0..present.len())).is_wanted, false);
     }
     for role in absent.drain(..size - present.len()) {
-        world.machine.trace(|trace| trace.tell("further instance", ""));
+        world.tell("further instance", "");
         world.set(&role.is_wanted, true);
     }
 }

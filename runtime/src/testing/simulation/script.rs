@@ -7,6 +7,7 @@ use semel_operators::Topic;
 use semel_operators::engine::EncodedRecord;
 
 use super::history::Content;
+use super::operator::Operation;
 use crate::Error;
 use crate::testing::Input;
 use crate::topics::encode;
@@ -36,6 +37,9 @@ pub(super) struct ScriptedRecord {
 pub(super) enum Step {
     FeedUpTo(usize),
     Advance(Duration),
+    Operate(Operation),
+    /// The job does all that it can.
+    Drain,
     Finish,
 }
 
@@ -60,19 +64,34 @@ impl Script {
                 headers: of_codecs.chain(headers).collect(),
             });
         }
-        self.steps.push(Step::FeedUpTo(self.records.len()));
+        self.steps.extend([Step::FeedUpTo(self.records.len()), Step::Drain]);
         Ok(())
     }
 
     pub fn interleave(&mut self) {
-        assert!(self.steps.iter().all(|step| matches!(step, Step::FeedUpTo(_))), "only input");
+        assert!(self.duration.is_zero() && self.operations().next().is_none(), "only input");
         self.records.sort_by_key(|record| record.timestamp_ms);
-        self.steps = vec![Step::FeedUpTo(self.records.len())];
+        self.steps = vec![Step::FeedUpTo(self.records.len()), Step::Drain];
+    }
+
+    pub fn hurry(&mut self) {
+        self.steps.pop_if(|step| matches!(step, Step::Drain));
+    }
+
+    pub fn operate(&mut self, operation: Operation) {
+        self.steps.extend([Step::Operate(operation), Step::Drain]);
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Operate(operation) => Some(operation),
+            _ => None,
+        })
     }
 
     pub fn advance(&mut self, time: Duration) {
         self.duration += time;
-        self.steps.push(Step::Advance(time));
+        self.steps.extend([Step::Advance(time), Step::Drain]);
     }
 
     pub fn finish(&mut self) {

@@ -20,11 +20,14 @@ use crate::{App, Error, Runtime};
 /// What the user's function returns beside its job.
 pub(super) type Handles = Box<dyn Any>;
 
+pub(super) type Build = dyn Fn() -> (Job, Handles);
+
 type ReadEntries = dyn Fn(&App, &dyn Any) -> LocalBoxFuture<'static, Result<Vec<Content>, Error>>;
 
 /// What all runs of a simulation share.
 pub(super) struct Scenario {
-    pub build: Box<dyn Fn() -> (Job, Handles)>,
+    /// The job, and then what each deploy makes of it.
+    pub versions: Vec<Box<Build>>,
     pub configure: Box<dyn Fn(Runtime) -> Runtime>,
     pub script: Script,
     /// A topic that gets each change of a store, and how to read that store as such records.
@@ -36,11 +39,25 @@ pub(super) struct Scenario {
 /// The job is to drain or to finish.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Goal {
-    pub number: usize,
+    pub number: u64,
     pub finishes: bool,
 }
 
+/// How far the script has come. A restore takes it back along with the broker.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub step: usize,
+    /// Which of the scenario's versions runs, and with how many shards.
+    pub version: usize,
+    pub shards: u32,
+    /// Whether an operation keeps the job from running.
+    pub is_job_down: bool,
+    /// Whether the step's export is done, and the job has not run since.
+    pub has_export: bool,
+}
+
 pub(super) struct JobTopics {
+    pub job: String,
     /// With the dead letters.
     pub outputs: Vec<TopicPartition>,
     pub with_passing_values: Vec<String>,
@@ -59,12 +76,13 @@ pub(super) struct World<'a> {
     pub fed: Cell<usize>,
     /// The scaler holds back the records from this one on, to have them meet its changes.
     pub held_from: Cell<usize>,
-    /// How many of the cluster's sizes have had their turn before the present one.
-    pub resizes: Cell<usize>,
+    pub place: Cell<Place>,
+    /// How many operations, or changes of the cluster's size, have begun.
+    pub turn: Cell<usize>,
     pub goal: Cell<Option<Goal>>,
     pub has_had_zombie_job: Cell<bool>,
-    /// The job's processes are to give way to a single new one.
-    pub ousts_zombies: Cell<bool>,
+    /// How often all processes have been [replaced](Self::replace_processes).
+    pub era: Cell<u64>,
     /// Whether the faults have stopped.
     pub is_calm: Cell<bool>,
     /// Why the run cannot go on.
@@ -83,17 +101,18 @@ impl<'a> World<'a> {
             scenario,
             machine: Machine::new(rng.u64(..), conditions.machine.clone()),
             is_calm: Cell::new(conditions.is_clean()),
-            held_from: Cell::new(if conditions.cluster_sizes.len() > 1 { 0 } else { usize::MAX }),
+            held_from: Cell::new(usize::MAX),
+            place: Cell::new(Place { shards: conditions.shards, ..Place::default() }),
             conditions,
             rng: RefCell::new(rng),
             history: RefCell::default(),
             job_topics: OnceCell::new(),
             released: Cell::new(0),
             fed: Cell::new(0),
-            resizes: Cell::new(0),
+            turn: Cell::new(0),
             goal: Cell::new(None),
             has_had_zombie_job: Cell::new(false),
-            ousts_zombies: Cell::new(false),
+            era: Cell::new(0),
             problem: OnceCell::new(),
             last_error: RefCell::default(),
             deleted_keys: Cell::new(0),
@@ -115,6 +134,30 @@ impl<'a> World<'a> {
     pub fn set<T>(&self, cell: &Cell<T>, value: T) {
         cell.set(value);
         self.announce();
+    }
+
+    pub fn update_place(&self, update: impl FnOnce(&mut Place)) {
+        let mut place = self.place.get();
+        update(&mut place);
+        self.set(&self.place, place);
+    }
+
+    /// Kills every process, zombies too, and loses what they have sent that has not arrived.
+    pub fn replace_processes(&self) {
+        self.machine.disown_processes();
+        self.has_had_zombie_job.set(false);
+        self.set(&self.era, self.era.get() + 1);
+    }
+
+    /// Waits until a turn has begun, or so long that it may never.
+    pub async fn await_turn(&self, turn: usize) {
+        let begun = self.until(|| (self.turn.get() >= turn).then_some(()));
+        _ = tokio::time::timeout(Duration::from_secs(60), begun).await;
+    }
+
+    /// Counts a fault, and adds it to the story.
+    pub fn tell(&self, kind: &'static str, detail: &str) {
+        self.machine.trace(|trace| trace.tell(kind, detail));
     }
 
     pub fn announce(&self) {
