@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use semel::testing::TestDriver;
-use semel::{Job, OnError};
+use semel::{Job, OnError, Topic};
 
-use crate::events::{Event, Source, interleave};
+use crate::events::{Event, Key, Source, interleave};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
@@ -61,6 +61,9 @@ impl Case {
     }
 }
 
+/// A result, and the step that brought it.
+pub type Stepped<V> = (usize, (Key, V));
+
 pub struct Run {
     pub test: TestDriver,
     case: Case,
@@ -72,6 +75,29 @@ impl Run {
     pub fn feed(&mut self, source: &mut Source, rng: &mut Rng) {
         let rounds = if self.case.batch < 1024 { self.case.rounds() } else { 1 };
         self.feed_all(std::slice::from_mut(source), rounds, rng);
+    }
+
+    /// Sends a topic a batch in each step, and finishes in a last one. Gives the watermark after each step,
+    /// and each result with the step that brought it.
+    pub fn feed_in_steps<V: 'static>(
+        &mut self,
+        source: &mut Source,
+        results: &Topic<Key, V>,
+        rng: &mut Rng,
+    ) -> (Vec<i64>, Vec<Stepped<V>>) {
+        let (mut watermarks, mut found) = (Vec::new(), Vec::new());
+        for step in 0..=self.case.rounds() {
+            if step < self.case.rounds() {
+                let batch = source.generate(self.case.batch, step, rng);
+                self.step(&[(source, &batch)]);
+                watermarks.push(source.watermark());
+            } else {
+                self.test.finish().unwrap();
+                watermarks.push(i64::MAX);
+            }
+            found.extend(self.test.read(results).unwrap().into_iter().map(|it| (step, it)));
+        }
+        (watermarks, found)
     }
 
     /// Partitions and topics take turns at random, so that each is ahead of the others at times.

@@ -46,18 +46,8 @@ fn check_with_late_stream(partitions: usize) {
         let ids = source.read_on_time(&job).filter_map_values(|id| id);
         ids.deduplicate("seen", Clock::Event, millis(horizon)).write(&passed);
 
-        let (mut run, mut watermarks, mut found) = (case.start(&job), vec![], vec![]);
-        for step in 0..=case.rounds() {
-            if step < case.rounds() {
-                let batch = source.generate(case.batch, step, rng);
-                run.step(&[(&source, &batch)]);
-                watermarks.push(source.watermark());
-            } else {
-                run.test.finish().unwrap();
-                watermarks.push(i64::MAX);
-            }
-            found.extend(run.test.read(&passed).unwrap().into_iter().map(|it| (step, it)));
-        }
+        let mut run = case.start(&job);
+        let (watermarks, found) = run.feed_in_steps(&mut source, &passed, rng);
 
         let model = source.on_time().into_values().flat_map(|events| {
             let [passed, _] = model(events, partitions, horizon, &mut Fates::default());

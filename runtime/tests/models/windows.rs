@@ -139,18 +139,8 @@ fn check(pick: fn(&mut Rng) -> Shape) {
         shape.apply("updates", ids.clone().every_update()).write(&updates);
         tell_arrivals(ids);
 
-        let (mut run, mut watermarks, mut closed) = (case.start(&job), vec![], vec![]);
-        for step in 0..=case.rounds() {
-            if step < case.rounds() {
-                let batch = source.generate(case.batch, step, rng);
-                run.step(&[(&source, &batch)]);
-                watermarks.push(source.watermark());
-            } else {
-                run.test.finish().unwrap();
-                watermarks.push(i64::MAX);
-            }
-            closed.extend(run.test.read(&finals).unwrap().into_iter().map(|found| (step, found)));
-        }
+        let mut run = case.start(&job);
+        let (watermarks, closed) = run.feed_in_steps(&mut source, &finals, rng);
 
         let (mut model, mut updated) = (vec![], by_key(run.test.read(&updates).unwrap()));
         for (key, events) in arrivals(&mut run, &source) {
