@@ -42,9 +42,3 @@ pub(super) async fn until_room<T>(
         }
     }
 }
-
-/// Past `ulimit -f` a write then fails as on a full disk, where the signal would kill the process.
-pub(super) fn survive_file_size_limit() {
-    #[cfg(unix)]
-    drop(tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ)));
-}

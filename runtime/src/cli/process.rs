@@ -37,7 +37,7 @@ pub fn run(
     super::logs::start(verbosity);
     let outcome = tokio.enable_all().build().map_err(Failure::from).and_then(|tokio| {
         let outcome = tokio.block_on(async {
-            super::disk::survive_file_size_limit();
+            survive_file_size_limit();
             main.await
         });
         // Opening a named pipe may still be blocking one of its threads.
@@ -55,6 +55,12 @@ pub fn run(
     } else {
         ExitCode::FAILURE
     }
+}
+
+/// Past `ulimit -f` a write then fails as on a full disk, where the signal would kill the process.
+fn survive_file_size_limit() {
+    #[cfg(unix)]
+    drop(tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ)));
 }
 
 /// Prints what a flag asks for in place of running, and exits.

@@ -1,28 +1,20 @@
-/// Parses a size such as `256MiB`, `1 GB` or `4096`.
+use parse_size::{Config, UnitSystem};
+
+/// Parses a size such as `256MiB`, `1.5 GB` or `4096`. As for `dd`, `1M` is `1MiB`.
 pub(super) fn parse_size(text: &str) -> Result<usize, String> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale: Option<usize> = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "k" | "kib" => Some(1 << 10),
-        "m" | "mib" => Some(1 << 20),
-        "g" | "gib" => Some(1 << 30),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        _ => None,
-    };
-    let size =
-        digits.parse::<usize>().ok().zip(scale).and_then(|(count, scale)| count.checked_mul(scale));
-    size.ok_or_else(|| "expected a whole number and a unit, such as 256MiB".into())
+    let units = if text.ends_with(['b', 'B']) { UnitSystem::Decimal } else { UnitSystem::Binary };
+    let size = Config::new().with_unit_system(units).parse_size(text).ok();
+    let size = size.and_then(|bytes| bytes.try_into().ok());
+    size.ok_or_else(|| "expected a number and a unit, such as 256MiB".into())
 }
 
 #[test]
 fn sizes_have_binary_and_decimal_units() {
-    assert_eq!(parse_size("256MiB"), Ok(256 << 20));
+    assert_eq!(["256MiB", "256M"].map(parse_size), [Ok(256 << 20), Ok(256 << 20)]);
     assert_eq!(parse_size("2 gb"), Ok(2_000_000_000));
+    assert_eq!(parse_size("1.5GiB"), Ok(3 << 29));
     assert_eq!(parse_size("4096"), Ok(4096));
-    for bad in ["", "MiB", "1.5GiB", "-1", "7 parsecs", "99999999999999999999G"] {
+    for bad in ["", "MiB", "-1", "7 parsecs", "99999999999999999999G"] {
         assert!(parse_size(bad).is_err(), "{bad}");
     }
 }
