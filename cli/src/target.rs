@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use semel::cli::broker_address;
 use semel::cli::process::{Failure, WrongUsage};
-use semel::client::{Client, DirectoryConfig};
+use semel::cli::{broker_address, parse_duration};
+use semel::client::{Client, DirectoryConfig, ErrorKind};
 
 use crate::kafka::{Cluster, Dialer, Settings};
 
@@ -156,9 +156,9 @@ async fn open(dir: &Path, if_missing: IfMissing, purpose: Purpose) -> Result<Cli
         (Purpose::Manage, config) => config.without_cleaning(),
         (Purpose::Load, config) => config,
     };
-    Client::open_with(config).await.map_err(|error| match error.to_string() {
-        locked if locked.contains("is locked") => {
-            format!("{locked}, or reach it with --brokers at its --listen address").into()
+    Client::open_with(config).await.map_err(|error| match error.kind() {
+        ErrorKind::Locked => {
+            format!("{error}, or reach it with --brokers at its --listen address").into()
         }
         _ => error.into(),
     })
@@ -175,6 +175,6 @@ pub fn usage(message: impl Into<String>) -> Failure {
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 60 * 60);
-    let duration = humantime::parse_duration(text).ok().filter(|it| allowed.contains(it));
+    let duration = parse_duration(text).ok().filter(|it| allowed.contains(it));
     duration.ok_or("use a time from 1ms to 24h, such as 500ms, 30s or 2m")
 }

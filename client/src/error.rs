@@ -85,6 +85,8 @@ pub enum ErrorKind {
     Corrupt,
     /// The data directory cannot be opened, has failed or holds damaged data.
     Storage,
+    /// A running broker has the data directory open.
+    Locked,
     /// The built-in broker's disk is full, or its directory is at its cap. The call fails at once,
     /// and works again when there is room.
     DiskFull,

@@ -100,6 +100,10 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 }
 
 fn storage(error: semel_broker::OpenError) -> Error {
-    let kind = if error.is_full() { ErrorKind::DiskFull } else { ErrorKind::Storage };
+    let kind = match &error {
+        semel_broker::OpenError::Locked { .. } => ErrorKind::Locked,
+        error if error.is_full() => ErrorKind::DiskFull,
+        _ => ErrorKind::Storage,
+    };
     Error::new(kind, error.to_string())
 }

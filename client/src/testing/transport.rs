@@ -107,7 +107,7 @@ fn refusal(kind: ErrorKind) -> BrokerError {
         ErrorKind::Unavailable => ErrorCode::ThrottlingQuotaExceeded,
         ErrorKind::Corrupt => ErrorCode::CorruptMessage,
         ErrorKind::DiskFull => ErrorCode::DiskFull,
-        ErrorKind::Storage => ErrorCode::StorageError,
+        ErrorKind::Storage | ErrorKind::Locked => ErrorCode::StorageError,
         ErrorKind::Closed => ErrorCode::BrokerNotAvailable,
         ErrorKind::NoCommittedOffset
         | ErrorKind::Denied

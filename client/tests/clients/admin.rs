@@ -42,7 +42,7 @@ async fn closing_unlocks_the_directory_while_handles_live() {
     waiting.assign([out(0)]).await.unwrap();
     waiting.recv().await.unwrap();
     let waiting = tokio::spawn(async move { waiting.recv().await });
-    assert_eq!(failure(Client::open(dir.path()).await), (ErrorKind::Storage, Action::Fatal));
+    assert_eq!(failure(Client::open(dir.path()).await), (ErrorKind::Locked, Action::Fatal));
 
     client.close().await.unwrap();
     let closed = (ErrorKind::Closed, Action::Fatal);
