@@ -189,7 +189,8 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         record: &InputRecord<'_>,
         inputs: &dyn Inputs,
     ) -> Result<V, StepError> {
-        self.value.decode(&self.decoder(record, false, inputs))
+        let decoded = self.value.decode(&self.decoder(record, false, inputs));
+        decoded.map_err(|error| stated_cause(record.id, inputs).unwrap_or(error))
     }
 
     #[inline]
@@ -202,6 +203,16 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         let bytes = if is_key { record.key } else { record.value };
         Decoder { topic: self.name(), is_key, bytes, id: record.id, inputs }
     }
+}
+
+/// The header with which a load says why it could not read a row of a file.
+pub const UNREADABLE: &str = "semel.unreadable";
+
+/// A codec sees only the row's bytes, and cannot name its file, line or column.
+#[cold]
+fn stated_cause(id: InputId, inputs: &dyn Inputs) -> Option<StepError> {
+    let (_, cause) = inputs.headers(id).into_iter().find(|(name, _)| *name == UNREADABLE)?;
+    Some(String::from_utf8_lossy(cause?).into_owned().into())
 }
 
 impl<K, V> Clone for Topic<K, V> {

@@ -2,7 +2,7 @@
 
 pub use semel_client::partition_for_key;
 
-pub use crate::files::Column;
+pub use crate::files::{Column, UntypedFile};
 pub use crate::hidden::is_hidden;
 pub use crate::job::{MOVED_BY_FORCE, input_group};
 pub use crate::letter::{Resent, Story};

@@ -19,10 +19,14 @@ fn text_is_read_as_people_save_it() {
     for empty in ["", "\u{feff}"] {
         assert_eq!(semel.produce("t --atomic", empty), "t: wrote 0 records\n");
     }
-    for text in [&b"\xff\xfe\xe9\0\n\0"[..], b"\xc3\xa9\r", b"\xe9\n"] {
-        semel.write("input", text);
-        assert!(semel.start("produce t input").finish().status.success());
-    }
+    semel.produce("t", b"\xff\xfe\xe9\0\n\0");
+    semel.produce("t", b"\xc3\xa9\r");
+    semel.produce("t --encoding windows-1252", b"\xe9\n");
+    semel.fail(
+        "produce t input",
+        1,
+        "line 1 is not valid UTF-8; name the file's encoding with --encoding",
+    );
     assert_eq!(semel.run("consume t"), "a\nb\né\né\né\n");
 }
 
@@ -52,6 +56,57 @@ fn tables_and_arrays_become_json_objects() {
         semel.write("bad.csv", text);
         semel.fail("produce c bad.csv", 1, words);
     }
+}
+
+#[test]
+fn tables_load_as_people_export_them() {
+    let semel = Semel::on_directory();
+    let late_text = format!("n\n{}x\n", "1\n".repeat(40_000));
+    let tabs = "time,shop,amount,ref,note\n".to_owned()
+        + &"2026-04-05 10:00:00\t,Cafe,10.20,A1\t, ,\n".repeat(3);
+    let saved = [
+        ("n,m\n42.652,a\n0.25,b\n12.5,c\n", r#"{"n":42.652,"m":"a"}"#),
+        (
+            "n,at\n0.30000000000000004,1700000000000000\n0.5,1\n",
+            r#"{"n":0.30000000000000004,"at":1700000000000000}"#,
+        ),
+        ("n,tags\n1,\"1,2\"\n", r#"{"n":1,"tags":"1,2"}"#),
+        ("a,b\nx,1,\ny,2,\n", r#"{"a":"x","b":1}"#),
+        ("a,b,c\nx,1\ny,2\nz,3,4\n", r#"{"a":"x","b":1}"#),
+        (",item,qty\n0,tea,2\n", r#"{"column1":0,"item":"tea","qty":2}"#),
+        (",item\n0,tea\n", r#"{"column1":0,"item":"tea"}"#),
+        (&tabs, r#"{"time":"2026-04-05 10:00:00","shop":"Cafe","amount":10.20,"ref":"A1"}"#),
+        ("Sums, final\na;b\nx;1,5\ny;2,5\n", r#"{"a":"x","b":1.5}"#),
+        ("Account;7;EUR\na;b;c;d\nx;y;z;1\nx;y;z;2\n", r#"{"a":"x","b":"y","c":"z","d":1}"#),
+        ("land,2025,2026\nx,1,2\n", r#"{"land":"x","2025":1,"2026":2}"#),
+        (&late_text, r#"{"n":"1"}"#),
+    ];
+    for (number, (text, first)) in saved.into_iter().enumerate() {
+        semel.produce(&format!("t{number} --format csv"), text);
+        assert_eq!(semel.run(&format!("consume t{number} --limit 1")).trim_end(), first);
+    }
+    let mut piped = semel.start("produce piped --format csv");
+    piped.feed(saved[0].0);
+    assert!(piped.finish().status.success());
+    assert_eq!(semel.run("consume piped"), semel.run("consume t0"));
+}
+
+#[test]
+fn a_table_that_is_refused_and_loaded_again_gives_each_row_once() {
+    let semel = Semel::on_directory();
+    semel.write("a.csv", "n,m\n1,a\n2,b\n42.652,c\n");
+    semel.fail("produce t a.csv", 1, "--decimal point");
+    semel.run("produce t a.csv --decimal point");
+    assert_eq!(semel.records("t").len(), 3);
+}
+
+#[test]
+fn a_chosen_value_is_a_tombstone() {
+    let semel = Semel::on_directory();
+    semel.produce("t --key-separator : --partition 0 --tombstone NULL", "a:NULL\nb:\n");
+    semel.produce("t --key-separator : --partition 0 --tombstone=", "a:NULL\nb:\n");
+    let values = Vec::from_iter(semel.records("t").iter().map(|it| it["value"].clone()));
+    assert_eq!(values, [json!(null), json!(""), json!("NULL"), json!(null)]);
 }
 
 #[test]
@@ -94,7 +149,7 @@ fn a_key_picks_the_partition_that_other_clients_pick() {
 }
 
 #[test]
-fn a_bad_line_keeps_what_came_before_unless_the_load_is_atomic() {
+fn a_bad_line_keeps_what_came_before_only_from_a_pipe_in_a_plain_load() {
     let (_broker, semel) = Broker::start();
     semel.run("topic create t --config max.message.bytes=200");
     for (bad, words) in [
@@ -110,7 +165,12 @@ fn a_bad_line_keeps_what_came_before_unless_the_load_is_atomic() {
         let error = semel.fail("produce t input --key-separator \\t --atomic", 1, words);
         assert!(error.ends_with("Nothing is committed\n"), "{error}");
         assert_eq!((semel.run("consume t"), semel.json("txn list")), (before.clone(), json!([])));
-        let error = semel.fail("produce t input --key-separator \\t", 1, words);
+        semel.write("good", "a\t1\n");
+        let error = semel.fail("produce t good input --key-separator \\t", 1, words);
+        assert!(error.ends_with("Nothing is written\n"), "{error}");
+        let mut piped = semel.command("produce t --key-separator \\t");
+        piped.stdin(std::fs::File::open(semel.path("input")).unwrap());
+        let error = failed(piped.output().unwrap(), 1, words);
         assert!(error.ends_with("it wrote 2 records\n"), "{error}");
         assert_eq!(semel.run("consume t"), before + "1\n2\n");
     }

@@ -78,6 +78,11 @@ fn a_table_stops_at_an_ambiguous_amount_and_goes_on_once_it_is_settled() {
     assert_eq!(stdout, "main\tann\t1255\nmain\tbank\t-1255\n");
     assert!(stderr.contains("march, line 5: column `from` is empty"), "{stderr}");
     assert_eq!(sandbox.values("payments-dead-letters"), ["1255;;;Total"]);
+    sandbox.write("april", "id,from,to,cents\n8,bank,ann,1\n9,bank,ann,ten\n").run(&["april"]);
+    let letter = sandbox.records("payments-dead-letters").remove(1);
+    let error = letter.headers.iter().find(|it| it.name == "semel.error").unwrap();
+    let expected = "april, line 3, column 4 (`cents`): \"ten\" is not a number";
+    assert!(text(&error.value).ends_with(expected), "{error:?}");
 }
 
 #[test]

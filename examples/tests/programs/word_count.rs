@@ -32,7 +32,7 @@ fn a_line_that_is_not_text_is_one_dead_letter() {
     let sandbox = Sandbox::new(WORD_COUNT);
     sandbox.write("text", b"\xef\xbb\xbfgood\ncaf\xe9\n");
     for _ in 0..2 {
-        let (stdout, stderr) = sandbox.run(&["text"]);
+        let (stdout, stderr) = sandbox.run(&["text", "--encoding", "utf-8"]);
         assert_eq!(stdout, "good\t1\n");
         assert!(
             stderr.contains(
@@ -44,10 +44,10 @@ fn a_line_that_is_not_text_is_one_dead_letter() {
 }
 
 #[test]
-fn windows_1252_is_read_and_another_code_page_has_to_be_named() {
+fn a_code_page_has_to_be_named() {
     let sandbox = Sandbox::new(WORD_COUNT);
     sandbox.write("western", b"caf\xe9\r").write("cyrillic", b"\xea\xe0\xf4\xe5\n");
-    assert_eq!(sandbox.run(&["western"]).0, "café\t1\n");
-    assert!(sandbox.fail(&["cyrillic"], 1).contains("line 1 is neither UTF-8"));
+    assert_eq!(sandbox.run(&["western", "--encoding", "windows-1252"]).0, "café\t1\n");
+    assert!(sandbox.fail(&["cyrillic"], 1).contains("line 1 is not valid UTF-8"));
     assert_eq!(sandbox.run(&["cyrillic", "--encoding", "windows-1251"]).0, "café\t1\nкафе\t1\n");
 }

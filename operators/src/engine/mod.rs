@@ -42,7 +42,7 @@ pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, SliceStats, StoreId, StoreSlice, StoreSpec, WriteEntry,
 };
 pub use crate::time::Alarms;
-pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec};
+pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec, UNREADABLE};
 
 /// Whose fault an error is.
 pub fn cause(error: &crate::StepError) -> Cause {

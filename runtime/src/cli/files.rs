@@ -17,7 +17,7 @@ pub struct FileArgs {
     #[arg(long)]
     reload_changed: bool,
 
-    /// Of files with no byte-order mark [default: UTF-8, UTF-16 or Windows-1252, by content]
+    /// Of files with no byte-order mark [default: UTF-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<Encoding>,
 }

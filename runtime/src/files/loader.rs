@@ -1,46 +1,58 @@
 //! Reads files on a thread, and commits their records together with the position after them.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{self, Read};
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use semel_client::RecordBuffer;
+use semel_operators::Header;
+use semel_operators::engine::TopicSpec;
 use tokio::sync::mpsc;
 
-use super::follow::Follower;
-use super::frames::{Fault, too_long};
-use super::plan::Plan;
-use super::position::{FilePosition, Placed};
-use super::records::{Emit, Flow, Records};
-use super::{Load, failure, name, paths};
+use super::disk::{OpenFile, is_pipe, open_pipe};
+use super::fault::{Fault, failure, name, too_long};
+use super::known::{Entry, Known};
+use super::options::Options;
+use super::paths;
+use super::reader::{Outlook, Output, Reader};
+use super::text::{Flow, Plan, Records, Typed};
 use crate::Error;
 use crate::job::Deployment;
 use crate::meter::{PROGRESS, Pace};
-use crate::source::{
-    FILE_PREFIX, Kind, Loaded, Positions, Progress, TRANSACTION_BYTES, decode_position,
-};
+use crate::source::{Kind, Loaded, Positions, Progress, TRANSACTION_BYTES};
 use crate::topics::{JobTopic, now_ms};
 
-const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
-const MAX_FOLLOWED: usize = 500;
+const PAUSE: Duration = Duration::from_millis(100);
 
-struct Chunk {
-    /// A pipe has none.
-    source: Option<Vec<u8>>,
-    records: RecordBuffer,
-    position: FilePosition,
+/// A source joined to its topic.
+#[derive(Clone)]
+pub(crate) struct Load {
+    pub(super) topic: TopicSpec,
+    pub(super) path: PathBuf,
+    pub(super) options: Arc<Options>,
+    pub(super) typed: Option<Arc<dyn Typed>>,
 }
 
 enum Message {
-    Chunk(Chunk),
+    /// A pipe has no entries.
+    Chunk(RecordBuffer, Vec<Entry>),
     /// How many records earlier loads had covered.
     Done(Result<u64, Error>),
 }
 
 impl Load {
+    /// Fails as loading would for a path that names no file.
+    #[cfg(feature = "cli")]
+    pub fn check(&self) -> Result<(), Error> {
+        paths::checked(&self.path, self.follows()).map(drop)
+    }
+
+    pub fn follows(&self) -> bool {
+        self.options.follows
+    }
+
     pub async fn run(self, job: &Deployment, positions: &Positions) -> Result<Loaded, Error> {
         let topic = JobTopic::ensure(&job.client, &self.topic).await?;
         let mut records = 0;
@@ -61,197 +73,146 @@ impl Load {
         loaded: &mut u64,
     ) -> Result<Option<u64>, Error> {
         let (sender, mut messages) = mpsc::channel(1);
-        let (options, typed, path) = (self.options.clone(), self.typed.clone(), self.path.clone());
-        let plan = Plan { options, typed, max_record_bytes: topic.max_batch_bytes };
-        let mut reader = Reader { plan, stored: progress.stored.clone(), sender, earlier: 0 };
+        let partition_of = |key: &[u8]| topic.partition_of(key);
+        let known =
+            Known::new(&progress.stored, &progress.imported, topic.partitions.len(), partition_of);
+        let known = known.map_err(|cause| failure(&self.path, cause))?;
+        let (load, limit) = (self.clone(), topic.max_batch_bytes);
         // Not one of tokio's threads: a read from a pipe can block for ever, and with it their shutdown.
         let thread = std::thread::Builder::new().name("semel-reader".into()).spawn(move || {
-            let done = reader.read(&path).map(|()| reader.earlier);
-            let _ = reader.sender.blocking_send(Message::Done(done));
+            let done = load.read(known, limit, sender.clone());
+            let _ = sender.blocking_send(Message::Done(done));
         });
         thread.map_err(|error| failure(&self.path, error))?;
 
         loop {
-            let Chunk { source, records, position } = match messages.recv().await {
-                Some(Message::Chunk(chunk)) => chunk,
+            let (records, entries) = match messages.recv().await {
+                Some(Message::Chunk(records, entries)) => (records, entries),
                 Some(Message::Done(earlier)) => return earlier.map(Some),
                 None => return Err(failure(&self.path, "its reader ended early")),
             };
             let count = records.len() as u64;
-            let partition = partition_of(source.as_deref(), topic, &progress.stored);
-            let position = Placed { position, partition: Some(partition) };
-            let writes = vec![(topic.partitions[partition].clone(), records)];
-            match source {
-                None => progress.commit_unplaced(writes).await?,
-                Some(source) => {
-                    if !progress.commit(writes, &source, &position).await? {
-                        return Ok(None);
-                    }
-                }
+            let partition =
+                entries.first().and_then(|it| it.partition).unwrap_or(partition_of(&[]));
+            let writes =
+                Vec::from_iter((count > 0).then(|| (topic.partitions[partition].clone(), records)));
+            let positions = Vec::from_iter(entries.iter().map(|it| (&it.key[..], it)));
+            if positions.is_empty() {
+                progress.commit_unplaced(writes).await?;
+            } else if !progress.commit(writes, &positions).await? {
+                return Ok(None);
             }
             *loaded += count;
         }
     }
-}
 
-/// New files take the partitions in turn. Which records are late depends on which files share a partition,
-/// and must not depend on where the files lie.
-fn partition_of(
-    source: Option<&[u8]>,
-    topic: &JobTopic,
-    stored: &HashMap<Vec<u8>, Vec<u8>>,
-) -> usize {
-    let Some(source) = source else { return topic.partition_of(&[]) };
-    let Some(placed) = stored.get(source) else { return stored.len() % topic.partitions.len() };
-    let partition = decode_position::<Placed>(placed).ok().and_then(|placed| placed.partition);
-    partition.map_or_else(|| topic.partition_of(source), |index| index % topic.partitions.len())
-}
-
-struct Reader {
-    plan: Plan,
-    stored: HashMap<Vec<u8>, Vec<u8>>,
-    sender: mpsc::Sender<Message>,
-    earlier: u64,
-}
-
-impl Reader {
-    fn read(&mut self, path: &Path) -> Result<(), Error> {
-        let is_pipe = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
-        if self.plan.options.follows && !is_pipe && !paths::is_stdin(path) {
-            return self.follow(path);
-        }
-        let mut seen = std::collections::HashSet::new();
-        for file in super::files(path, false)? {
-            // Links may give one file several names.
-            if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
-                self.read_once(&file).map_err(|fault| failure(&file, fault))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn stored(&self, source: &[u8]) -> Result<FilePosition, String> {
-        self.stored.get(source).map_or(Ok(FilePosition::default()), |it| decode_position(it))
-    }
-
-    fn read_once(&mut self, path: &Path) -> Result<(), Fault> {
-        let is_regular = !paths::is_stdin(path) && path.metadata()?.is_file();
-        let source =
-            is_regular.then(|| path.canonicalize()).transpose()?.map(|it| source_name(&it));
-        let length = is_regular.then(|| path.metadata()).transpose()?.map(|it| it.len());
-        let bar = progress_bar(path, length, self.plan.options.shows_progress);
-        let open = || -> io::Result<Records> {
-            bar.reset();
-            Ok(self.plan.records(Box::new(bar.wrap_read(open(path)?)), path))
-        };
-        let mut records = open()?;
-        if let Some(source) = &source {
-            match records.resume(self.stored(source)?) {
-                Err(Fault::Changed(_)) if self.plan.options.reloads_changed => records = open()?,
-                resumed => resumed?,
-            }
-        }
-        self.earlier += records.position.records;
-        let (mut flow, mut pace) = (Flow::Hungry, Pace::new());
-        while flow != Flow::Ended {
-            // Without a terminal, the log takes the place of the bar.
-            if let Some(length) = length.filter(|_| bar.is_hidden() && pace.is_due()) {
-                let percent = (bar.position() * 100 / length.max(1)).min(100);
-                tracing::info!(target: PROGRESS, file = name(path), "loading: {percent}%");
-            }
-            flow = self.send(source.as_ref(), |emit| {
-                // What a pipe has given is committed before the wait for more.
-                let mut read = || loop {
-                    if flow == Flow::Hungry {
-                        records.frames.fill()?;
-                    }
-                    flow = records.drain(emit)?;
-                    if flow != Flow::Hungry || !is_regular {
-                        return Ok(flow);
-                    }
-                };
-                (read(), records.position)
-            })?;
-        }
-        Ok(())
-    }
-
-    fn follow(&mut self, path: &Path) -> Result<(), Error> {
-        let mut followers = BTreeMap::<PathBuf, Follower>::new();
-        // A file that is named outright is followed whatever its name looks like.
-        let is_named = super::files(path, true)? == [path];
-        while !self.sender.is_closed() {
-            let files = match paths::expand(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-                files => files.map_err(|error| failure(path, error))?,
-            };
-            let mut fresh = 0;
-            for file in files.iter().filter_map(|file| file.canonicalize().ok()) {
-                let is_rotated = paths::rotated_from(&file).is_some_and(|(base, _)| {
-                    followers.contains_key(&base) || self.stored.contains_key(&source_name(&base))
-                });
-                if (is_named || !is_rotated) && !followers.contains_key(&file) {
-                    let stored =
-                        self.stored(&source_name(&file)).map_err(|it| failure(&file, it))?;
-                    fresh += 1;
-                    followers.insert(file.clone(), Follower::new(self.plan.clone(), file, stored));
-                }
-            }
-            if followers.values().filter(|it| it.is_open()).count().max(fresh) > MAX_FOLLOWED {
-                return Err(failure(path, format!("at most {MAX_FOLLOWED} files can be followed")));
-            }
-            let mut is_busy = false;
-            for (file, follower) in &mut followers {
-                let source = source_name(file);
-                let sent =
-                    self.send(Some(&source), |emit| (follower.poll(emit), follower.position));
-                is_busy |= sent.map_err(|fault| failure(file, fault))?;
-            }
-            if !is_busy {
-                std::thread::sleep(FOLLOW_PAUSE);
-            }
-        }
-        Ok(())
-    }
-
-    /// Sends what `read` emits, even if it then fails.
-    fn send<T>(
+    fn read(
         &self,
-        source: Option<&Vec<u8>>,
-        read: impl FnOnce(&mut Emit<'_>) -> (Result<T, Fault>, FilePosition),
-    ) -> Result<T, Fault> {
-        let limit = self.plan.max_record_bytes;
-        let (mut records, timestamp_ms) = (RecordBuffer::new(limit), now_ms());
-        let (result, position) = read(&mut |line, value, headers| {
-            let pushed = records.push(timestamp_ms, None, Some(value), headers);
-            pushed.map_err(|_| too_long(line, limit))?;
-            Ok(records.size() < TRANSACTION_BYTES)
-        });
-        if !records.is_empty() {
-            let chunk = Message::Chunk(Chunk { source: source.cloned(), records, position });
-            self.sender.blocking_send(chunk).map_err(|_| "the load was given up".to_owned())?;
+        known: Known,
+        max_record_bytes: usize,
+        sender: mpsc::Sender<Message>,
+    ) -> Result<u64, Error> {
+        let plan =
+            Plan { options: self.options.clone(), typed: self.typed.clone(), max_record_bytes };
+        let chunks = Chunks {
+            sender,
+            records: RecordBuffer::new(max_record_bytes),
+            max_record_bytes,
+            timestamp_ms: 0,
+            bar: (!self.follows() || is_pipe(&self.path)).then(|| self.progress_bar()),
+            pace: Pace::new(),
+        };
+        if is_pipe(&self.path) {
+            return read_pipe(&self.path, &plan, chunks)
+                .map(|()| 0)
+                .map_err(|it| failure(&self.path, it));
         }
-        result
+        paths::checked(&self.path, self.follows())?;
+        let mut reader = Reader::new(&self.path, plan, known, chunks);
+        while !reader.output.sender.is_closed() {
+            match reader.look(Instant::now())? {
+                Outlook::Busy => {}
+                Outlook::Done if !self.follows() => break,
+                Outlook::Waiting | Outlook::Done => std::thread::sleep(PAUSE),
+            }
+        }
+        Ok(reader.earlier.values().sum())
+    }
+
+    fn progress_bar(&self) -> ProgressBar {
+        let template = match is_pipe(&self.path) {
+            _ if !self.options.shows_progress => return ProgressBar::hidden(),
+            true => "loading {msg} {bytes}",
+            false => "loading {msg} {wide_bar} {bytes}/{total_bytes}",
+        };
+        ProgressBar::no_length()
+            .with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
+            .with_message(name(&self.path).escape_debug().to_string())
+            .with_finish(ProgressFinish::AndClear)
     }
 }
 
-pub(super) fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    Ok(if paths::is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+impl fmt::Debug for Load {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Load").field(&self.path).field(&self.topic.name).finish()
+    }
 }
 
-fn source_name(canonical_path: &Path) -> Vec<u8> {
-    [FILE_PREFIX, canonical_path.as_os_str().as_encoded_bytes()].concat()
-}
-
-fn progress_bar(path: &Path, length: Option<u64>, is_shown: bool) -> ProgressBar {
-    let (bar, template) = match length {
-        _ if !is_shown => return ProgressBar::hidden(),
-        Some(length) => {
-            (ProgressBar::new(length), "loading {msg} {wide_bar} {bytes}/{total_bytes}")
+fn read_pipe(path: &Path, plan: &Plan, mut chunks: Chunks) -> Result<(), Fault> {
+    let reader = chunks.bar.clone().unwrap_or_else(ProgressBar::hidden).wrap_read(open_pipe(path)?);
+    let mut records = Records::new(plan, plan.frames_of(Box::new(reader), path), name(path), None);
+    loop {
+        let flow = records.read(&mut |line, value, headers| chunks.push(line, value, headers));
+        if !chunks.records.is_empty() {
+            chunks.send(Vec::new())?;
         }
-        None => (ProgressBar::no_length(), "loading {msg} {bytes}"),
-    };
-    bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
-        .with_message(name(path).escape_debug().to_string())
-        .with_finish(ProgressFinish::AndClear)
+        if flow? == Flow::Ended {
+            return Ok(());
+        }
+    }
+}
+
+/// Hands records to the task that commits them.
+struct Chunks {
+    sender: mpsc::Sender<Message>,
+    records: RecordBuffer,
+    max_record_bytes: usize,
+    timestamp_ms: i64,
+    /// Following has no end to show.
+    bar: Option<ProgressBar>,
+    pace: Pace,
+}
+
+impl Chunks {
+    fn send(&mut self, entries: Vec<Entry>) -> Result<(), String> {
+        let chunk = Message::Chunk(self.records.take(), entries);
+        self.sender.blocking_send(chunk).map_err(|_| "the load was given up".into())
+    }
+}
+
+impl Output for Chunks {
+    fn push(&mut self, line: u64, value: &[u8], headers: &[Header<'_>]) -> Result<bool, String> {
+        if self.records.is_empty() {
+            self.timestamp_ms = now_ms();
+        }
+        let pushed = self.records.push(self.timestamp_ms, None, Some(value), headers);
+        pushed.map_err(|_| too_long(line, self.max_record_bytes))?;
+        Ok(self.records.size() < TRANSACTION_BYTES)
+    }
+
+    fn commit(&mut self, entries: Vec<Entry>, file: &OpenFile) -> Result<(), String> {
+        if let Some(bar) = &self.bar {
+            let (offset, length) = (file.offset(), file.stamp.length.max(1));
+            bar.set_length(length);
+            bar.set_position(offset);
+            bar.set_message(name(&file.name).escape_debug().to_string());
+            // Without a terminal, the log takes the place of the bar.
+            let has_more = self.records.size() >= TRANSACTION_BYTES;
+            if bar.is_hidden() && has_more && self.pace.is_due() {
+                let percent = (offset * 100 / length).min(100);
+                tracing::info!(target: PROGRESS, file = name(&file.name), "loading: {percent}%");
+            }
+        }
+        self.send(entries)
+    }
 }

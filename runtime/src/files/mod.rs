@@ -1,17 +1,21 @@
 //! Loads the records of files into topics, each record once.
+//!
+//! `loader` commits what `reader` reads. `identify` tells from `known` which file a name stands for, and `text`
+//! turns that file's bytes into records.
 
-mod follow;
-mod frames;
-mod input;
-mod json;
+mod disk;
+mod fault;
+mod identify;
+mod known;
 mod loader;
+#[cfg(test)]
+mod model;
 mod options;
 mod paths;
-mod plan;
-mod position;
-mod records;
+mod reader;
 mod table;
-mod typed;
+mod text;
+mod untyped;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -19,22 +23,21 @@ use std::sync::Arc;
 
 use semel_operators::Topic;
 use semel_operators::codec::struct_fields;
-use semel_operators::engine::TopicSpec;
 use serde::de::DeserializeOwned;
 
+pub(crate) use loader::Load;
 pub use options::{Column, DateOrder, DecimalMark, Encoding, FileFormat, Zone};
+pub use untyped::UntypedFile;
 
-use self::frames::Fault;
 use self::options::Options;
-use self::records::Flow;
-use self::typed::{Parsers, Typed, TypedTopic};
-use crate::{Error, ErrorKind};
+use self::text::{Parsers, Typed, TypedTopic};
+use crate::Error;
 
 /// Files whose records go to a topic with values of type `V`; see [`App::load`](crate::App::load).
 ///
-/// The path names a file, a directory or a glob. A file is known by its canonical path. The path `-` is
-/// standard input, which, like any pipe, is loaded whole every time. Gzip, byte-order marks, UTF-16,
-/// Windows-1252 and all line ends are recognised.
+/// The path names a file, a directory or a glob. A file stays the same one when it grows, is renamed or is
+/// compressed. The path `-` is standard input, which, like any pipe, is loaded whole every time. Gzip,
+/// byte-order marks and all line ends are recognised.
 ///
 /// Messages name a setting by its flag: `--date-order` is [`date_order`](Self::date_order).
 #[must_use]
@@ -67,7 +70,7 @@ impl<V> FileSource<V> {
         self
     }
 
-    /// The encoding of a file that has no byte-order mark.
+    /// The encoding of a file that has no byte-order mark, if it is not UTF-8.
     pub fn encoding(mut self, encoding: Encoding) -> Self {
         self.options.encoding = Some(encoding);
         self
@@ -137,44 +140,10 @@ impl FileSource<()> {
         }
     }
 
-    /// A source for each file that the path stands for.
-    pub fn each_file(&self) -> Result<Vec<Self>, Error> {
-        let files = files(&self.path, false)?.into_iter();
-        Ok(files.map(|path| Self { path, ..self.clone() }).collect())
-    }
-
-    /// An error about this file.
-    pub fn error(&self, cause: impl fmt::Display) -> Error {
-        failure(&self.path, cause)
-    }
-
-    /// Hands over the line numbers and values that each read brings, until `take` returns false.
-    pub fn read(
-        &self,
-        max_record_bytes: usize,
-        mut take: impl FnMut(Vec<(u64, Vec<u8>)>) -> bool,
-    ) -> Result<(), Error> {
-        const BLOCK_BYTES: usize = 128 << 10;
-        let plan =
-            plan::Plan { options: self.options.clone().into(), typed: None, max_record_bytes };
-        let reader = loader::open(&self.path).map_err(|it| self.error(Fault::from(it)))?;
-        let mut records = plan.records(reader, &self.path);
-        loop {
-            let (mut block, mut bytes) = (Vec::new(), 0);
-            let flow = records.drain(&mut |line, value, _| {
-                block.push((line, value.to_vec()));
-                bytes += value.len() + size_of::<(u64, Vec<u8>)>();
-                Ok(bytes < BLOCK_BYTES)
-            });
-            if !block.is_empty() && !take(block) {
-                return Ok(());
-            }
-            match flow.map_err(|fault| self.error(fault))? {
-                Flow::Ended => return Ok(()),
-                Flow::Hungry => _ = records.frames.fill().map_err(|fault| self.error(fault))?,
-                Flow::Full => {}
-            }
-        }
+    /// Each file that the path stands for.
+    pub fn each_file(&self) -> Result<Vec<UntypedFile>, Error> {
+        let (files, options) = (paths::checked(&self.path, false)?, Arc::new(self.options.clone()));
+        Ok(files.into_iter().map(|path| UntypedFile::new(path, options.clone())).collect())
     }
 }
 
@@ -192,55 +161,4 @@ impl<V> fmt::Debug for FileSource<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("FileSource").field(&self.path).finish()
     }
-}
-
-/// A source joined to its topic.
-#[derive(Clone)]
-pub(crate) struct Load {
-    topic: TopicSpec,
-    path: PathBuf,
-    options: Arc<Options>,
-    typed: Option<Arc<dyn Typed>>,
-}
-
-#[cfg(feature = "cli")]
-impl Load {
-    /// Fails as loading would for a path that names no file.
-    pub fn check(&self) -> Result<(), Error> {
-        files(&self.path, self.follows()).map(drop)
-    }
-
-    pub fn follows(&self) -> bool {
-        self.options.follows
-    }
-}
-
-impl fmt::Debug for Load {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Load").field(&self.path).field(&self.topic.name).finish()
-    }
-}
-
-fn files(path: &Path, may_be_none: bool) -> Result<Vec<PathBuf>, Error> {
-    let files = paths::expand(path).map_err(|error| failure(path, Fault::from(error)))?;
-    if files.is_empty() && !may_be_none {
-        let cause = match path.is_dir() {
-            true => "it is a directory with no files in it",
-            false => "there is no such file, and none matches it; check the path",
-        };
-        return Err(failure(path, cause));
-    }
-    // Opening a named pipe would use up its writer.
-    for file in files.iter().filter(|file| !paths::is_stdin(file) && file.is_file()) {
-        loader::open(file).map_err(|error| failure(file, Fault::from(error)))?;
-    }
-    Ok(files)
-}
-
-fn name(path: &Path) -> String {
-    if paths::is_stdin(path) { "standard input".into() } else { path.display().to_string() }
-}
-
-fn failure(path: &Path, cause: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::File, format!("cannot load {}: {cause}", name(path)))
 }

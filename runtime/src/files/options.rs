@@ -1,6 +1,5 @@
 //! What a user can say about a file when its content does not say it.
 
-use std::fmt;
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
@@ -105,46 +104,4 @@ pub(super) struct Options {
     pub follows: bool,
     pub reloads_changed: bool,
     pub shows_progress: bool,
-}
-
-/// Why a record cannot be taken.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Problem {
-    pub message: String,
-    /// It has more than one reading, so loading stops until the user has chosen.
-    pub is_ambiguous: bool,
-}
-
-impl Problem {
-    pub fn unreadable(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), is_ambiguous: false }
-    }
-
-    pub fn ambiguous(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), is_ambiguous: true }
-    }
-
-    /// Puts the place in front, keeping the message short whatever it quotes.
-    pub fn at(self, place: impl fmt::Display) -> Self {
-        let message: String = self.message.chars().take(400).collect();
-        Self { message: format!("{place}: {message}"), ..self }
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Problem {}
-
-impl serde::de::Error for Problem {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::unreadable(message)
-    }
-
-    fn missing_field(field: &'static str) -> Self {
-        Self::unreadable(format!("column `{field}` is empty or missing"))
-    }
 }

@@ -1,23 +1,20 @@
-//! The files that a path stands for, and the older files that rotation has made of one.
+//! The files that a path stands for, and what a file's name suggests about where it came from.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
+use super::fault::{Fault, failure};
+use crate::Error;
 
 const MAX_FILES: usize = 100_000;
-/// Only this many of the newest rotated files are looked at.
-const MAX_GENERATIONS: usize = 100;
-
-pub(super) fn is_stdin(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
+const SCRATCH_ENDINGS: [&str; 3] = ["~", ".tmp", ".part"];
 
 /// The path itself, the files directly in a directory, or those that match a glob, in order of name.
 pub(super) fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
     let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']));
     let found: Box<dyn Iterator<Item = io::Result<PathBuf>>> = match (path.metadata(), pattern) {
-        _ if is_stdin(path) => return Ok(vec![path.into()]),
+        _ if path.as_os_str() == "-" => return Ok(vec![path.into()]),
         (Ok(it), _) if it.is_dir() => {
             let files = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
             Box::new(files.filter(|file| !file.as_ref().is_ok_and(|file| is_scratch(file))))
@@ -42,69 +39,71 @@ pub(super) fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// As [`expand`], and fails unless each file can be opened.
+pub(super) fn checked(path: &Path, may_be_none: bool) -> Result<Vec<PathBuf>, Error> {
+    let files = expand(path).map_err(|error| failure(path, Fault::from(error)))?;
+    if files.is_empty() && !may_be_none {
+        let cause = match path.is_dir() {
+            true => "it is a directory with no files in it",
+            false => "there is no such file, and none matches it; check the path",
+        };
+        return Err(failure(path, cause));
+    }
+    // Opening a named pipe would use up its writer.
+    for file in files.iter().filter(|file| file.is_file()) {
+        match File::open(file) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(failure(file, error));
+            }
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
 /// Hidden files, editors' locks and backups, markers such as `_SUCCESS`, and unfinished downloads.
-fn is_scratch(path: &Path) -> bool {
+pub(super) fn is_scratch(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with(['.', '_', '~']) || ["~", ".tmp", ".part"].iter().any(|it| name.ends_with(it))
+    name.starts_with(['.', '_', '~']) || finished(path).is_some()
+}
+
+/// For `a.txt.tmp`: the path of `a.txt`.
+pub(super) fn finished(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?;
+    SCRATCH_ENDINGS.iter().find_map(|it| name.strip_suffix(it)).map(|it| path.with_file_name(it))
+}
+
+pub(super) fn unpacked_name(name: &str) -> &str {
+    name.trim_end_matches(".gz")
+}
+
+/// For `a.txt` the path of `a.txt.gz`, and the reverse.
+pub(super) fn other_form(path: &Path) -> PathBuf {
+    match path.extension() {
+        Some(extension) if extension == "gz" => path.with_extension(""),
+        _ => path.with_added_extension("gz"),
+    }
 }
 
 /// For `app.log.2.gz` or `app.log-20260304`: the path of `app.log`, and a number that is greater for a
 /// newer file.
 pub(super) fn rotated_from(path: &Path) -> Option<(PathBuf, i128)> {
-    let name = path.file_name()?.to_str()?.trim_end_matches(".gz");
-    let mut marks = name.match_indices(['.', '-', '_']).map(|(at, _)| at);
+    let name = unpacked_name(path.file_name()?.to_str()?);
+    let mut marks = name.match_indices(['.', '-', '_']);
     let is_suffix = |text: &str| text.bytes().all(|it| it.is_ascii_digit() || b"-_".contains(&it));
-    let at = marks.find(|&at| is_suffix(&name[at + 1..]))?;
+    let (at, mark) = marks.find(|&(at, _)| is_suffix(&name[at + 1..]))?;
     let digits = name[at + 1..].replace(['-', '_'], "");
     let number: i128 = digits.parse().ok()?;
-    Some((path.with_file_name(&name[..at]), if digits.len() < 6 { -number } else { number }))
+    let age = if digits.len() >= 6 { number } else { (mark == ".").then_some(-number)? };
+    Some((path.with_file_name(&name[..at]), age))
 }
 
-/// A file's rotated forms, oldest first, and last the file itself.
-pub(super) fn generations(path: &Path) -> io::Result<Vec<Arc<File>>> {
-    let list = || -> io::Result<Vec<(PathBuf, Identity)>> {
-        let mut rotated = Vec::new();
-        for entry in fs::read_dir(path.parent().unwrap_or(path))? {
-            let file = entry?.path();
-            let age = rotated_from(&file).filter(|(base, _)| base == path);
-            rotated.extend(age.map(|(_, age)| (age, file)));
-        }
-        // While a file is being compressed both forms exist, and the plain one sorts first.
-        rotated.sort();
-        rotated.dedup_by_key(|(age, _)| *age);
-        let newest = rotated.drain(rotated.len().saturating_sub(MAX_GENERATIONS)..);
-        let files = newest.map(|(_, file)| file).chain([path.into()]);
-        files.map(|file| Ok((file.clone(), identity(&file.metadata()?)))).collect()
-    };
-    let listed = list()?;
-    let files = listed.iter().map(|(file, _)| File::open(file).map(Arc::new));
-    let files = files.collect::<io::Result<_>>()?;
-    // A rotation that is under way looks like a file that is missing: the caller tries again.
-    if list()? == listed { Ok(files) } else { Err(io::ErrorKind::NotFound.into()) }
+/// That number, if `path` is named as a rotated form of `base`.
+pub(super) fn generation(path: &Path, base: &Path) -> Option<i128> {
+    rotated_from(path).filter(|it| it.0 == base).map(|it| it.1)
 }
 
-#[cfg(unix)]
-type Identity = (u64, u64);
-#[cfg(not(unix))]
-type Identity = Option<std::time::SystemTime>;
-
-/// What stays the same when a file is renamed.
-pub(super) fn identity(metadata: &Metadata) -> Identity {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        (metadata.dev(), metadata.ino())
-    }
-    #[cfg(not(unix))]
-    metadata.created().ok()
-}
-
-/// Whether an open file has no name any more.
-pub(super) fn is_deleted(metadata: &Metadata) -> bool {
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::MetadataExt::nlink(metadata) == 0
-    }
-    #[cfg(not(unix))]
-    !metadata.is_file()
+/// The name that a rotated or unfinished file is named after.
+pub(super) fn original_of(path: &Path) -> Option<PathBuf> {
+    rotated_from(path).map(|it| it.0).or_else(|| finished(path))
 }

@@ -8,12 +8,16 @@ use std::collections::BTreeMap;
 use semel_client::{Client, ErrorKind as ClientErrorKind, Producer, ProducerConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::topics::{JobTopic, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end};
+use crate::topics::{
+    JobTopic, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end, true_ends,
+};
 use crate::{Error, ErrorKind};
 
 const VERSION: u8 = 1;
 /// How the name of a file starts, as a source.
 pub(crate) const FILE_PREFIX: &[u8] = b"file:";
+/// Comes before the name of a file whose position was imported without its records.
+pub(super) const IMPORTED_PREFIX: &[u8] = b"imported:";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredPosition {
@@ -24,12 +28,14 @@ pub(crate) struct StoredPosition {
 }
 
 /// By the topic's name, a colon, which that name cannot hold, and the source's name.
-type ByName = BTreeMap<Vec<u8>, StoredPosition>;
+pub(super) type ByName = BTreeMap<Vec<u8>, StoredPosition>;
 
 pub(super) struct Ledger {
     producer: Producer,
     topic: JobTopic,
     pub stored: ByName,
+    /// In a ledger of files, the positions that hold for this job alone.
+    pub imported: ByName,
 }
 
 impl Ledger {
@@ -39,7 +45,8 @@ impl Ledger {
         let (topic, producer) = (topic.ensure(client).await?, client.producer(config).await?);
         // Fencing comes first: after it, no earlier load can change the positions.
         producer.init_transactions().await?;
-        Ok(Self { stored: read(client, topic.name()).await?, producer, topic })
+        let stored = read(client, topic.name()).await?;
+        Ok(Self { stored, imported: ByName::new(), producer, topic })
     }
 
     pub async fn of_job(client: &Client, job: &str) -> Result<Self, Error> {
@@ -62,6 +69,7 @@ impl Ledger {
             })?;
         let kept_by_jobs = kept_by_jobs(client, job, topic, &ledger.stored).await?;
         ledger.add_missing(client, kept_by_jobs).await?;
+        ledger.imported = read(client, &OwnTopic::sources(job).name).await?;
         Ok(ledger)
     }
 
@@ -117,7 +125,8 @@ impl StoredPosition {
         Ok(all)
     }
 
-    /// Stores positions from an export, where there are none.
+    /// Stores positions from an export, where there are none. Other jobs share those of files, unless the
+    /// topic is empty: the files have then had their effect on this job alone.
     pub async fn import(
         client: &Client,
         job: &str,
@@ -127,7 +136,12 @@ impl StoredPosition {
         for topic in inputs {
             let files = positions.extract_if(.., |key, it| is_file_in(topic, key, it));
             let files = ByName::from_iter(files);
-            if !files.is_empty() {
+            if true_ends(client, &topic.partitions).await?.iter().all(|(_, end)| end == 0) {
+                positions.extend(files.into_iter().map(|(key, position)| {
+                    let (name, source) = key.split_at(topic.name().len() + 1);
+                    ([name, IMPORTED_PREFIX, source].concat(), position)
+                }));
+            } else if !files.is_empty() {
                 Ledger::of_files(client, job, topic).await?.add_missing(client, files).await?;
             }
         }

@@ -155,7 +155,7 @@ pub(crate) async fn ingest<S: Source>(
             .collect();
         loaded.records += writes.iter().map(|(_, it)| it.len() as u64).sum::<u64>();
         batch.bytes = 0;
-        if !progress.commit(writes, name.as_bytes(), position).await? {
+        if !progress.commit(writes, &[(name.as_bytes(), position)]).await? {
             let message = format!("another load of {name} has overtaken this one");
             return Err(Error::new(ErrorKind::Fenced, message));
         }

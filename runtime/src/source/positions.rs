@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::ledger::{Ledger, StoredPosition};
+use super::ledger::{ByName, IMPORTED_PREFIX, Ledger, StoredPosition};
 use crate::job::Deployment;
 use crate::topics::{JobTopic, Writes};
 use crate::{Error, ErrorKind};
@@ -38,6 +38,8 @@ pub(crate) struct Progress<'a> {
     kind: Kind,
     /// By the source's name.
     pub stored: HashMap<Vec<u8>, Vec<u8>>,
+    /// Files that have had their effect on this job, though the topic does not hold their records.
+    pub imported: HashMap<Vec<u8>, Vec<u8>>,
 }
 
 impl Positions {
@@ -47,8 +49,9 @@ impl Positions {
         topic: &JobTopic,
         kind: Kind,
     ) -> Result<Progress<'a>, Error> {
+        let (stored, imported) = Default::default();
         let mut progress =
-            Progress { positions: self, job, topic: topic.clone(), kind, stored: HashMap::new() };
+            Progress { positions: self, job, topic: topic.clone(), kind, stored, imported };
         let (mut open, mut turns_lost) = (self.open.lock().await, 0);
         let (slot, ledger) = loop {
             match progress.take_ledger(&mut open, kind).await {
@@ -56,10 +59,15 @@ impl Positions {
                 taken => break taken?,
             }
         };
-        let prefix = progress.key(&[]);
-        progress.stored = (ledger.stored.iter().filter(|(_, it)| it.topic == topic.incarnation))
-            .filter_map(|(key, it)| Some((key.strip_prefix(&*prefix)?.into(), it.position.clone())))
-            .collect();
+        let by_source = |positions: &ByName, prefix: Vec<u8>| {
+            (positions.iter().filter(|(_, it)| it.topic == topic.incarnation))
+                .filter_map(|(key, it)| {
+                    Some((key.strip_prefix(&*prefix)?.into(), it.position.clone()))
+                })
+                .collect()
+        };
+        progress.stored = by_source(&ledger.stored, progress.key(&[]));
+        progress.imported = by_source(&ledger.imported, progress.key(IMPORTED_PREFIX));
         open.insert(slot, ledger);
         Ok(progress)
     }
@@ -101,18 +109,20 @@ impl Progress<'_> {
         Ok(())
     }
 
-    /// Commits records and a source's position after them, and says so, unless another load has moved
-    /// that position.
-    pub async fn commit(
+    /// Commits records and their sources' positions after them, and says so, unless another load has moved
+    /// one of those positions.
+    pub async fn commit<P: Serialize>(
         &mut self,
         writes: Writes,
-        source: &[u8],
-        position: &impl Serialize,
+        positions: &[(&[u8], &P)],
     ) -> Result<bool, Error> {
-        let position = encode_position(position)?;
+        let mut encoded = Vec::new();
+        for (source, position) in positions {
+            encoded.push((source.to_vec(), encode_position(position)?));
+        }
         let mut turns_lost = 0;
         loop {
-            match self.try_commit(writes.clone(), source, &position).await {
+            match self.try_commit(writes.clone(), &encoded).await {
                 Err(error) if self.waits_for_turn(&error, &mut turns_lost).await => {}
                 committed => return committed,
             }
@@ -133,18 +143,21 @@ impl Progress<'_> {
     async fn try_commit(
         &mut self,
         writes: Writes,
-        source: &[u8],
-        position: &[u8],
+        positions: &[(Vec<u8>, Vec<u8>)],
     ) -> Result<bool, Error> {
         let mut open = self.positions.open.lock().await;
         let (slot, mut ledger) = self.take_ledger(&mut open, self.kind).await?;
-        let (key, topic) = (self.key(source), self.topic.incarnation);
-        let found = ledger.stored.get(&key).filter(|it| it.topic == topic);
-        let is_next = found.map(|it| &it.position) == self.stored.get(source);
+        let topic = self.topic.incarnation;
+        let is_next = positions.iter().all(|(source, _)| {
+            let found = ledger.stored.get(&self.key(source)).filter(|it| it.topic == topic);
+            found.map(|it| &it.position) == self.stored.get(source)
+        });
         if is_next {
-            let stored = StoredPosition { topic, position: position.into() };
-            ledger.commit(&self.job.client, writes, [(key, stored)]).await?;
-            self.stored.insert(source.into(), position.into());
+            let stored = Vec::from_iter(positions.iter().map(|(source, position)| {
+                (self.key(source), StoredPosition { topic, position: position.clone() })
+            }));
+            ledger.commit(&self.job.client, writes, stored).await?;
+            self.stored.extend(positions.iter().cloned());
         }
         open.insert(slot, ledger);
         Ok(is_next)

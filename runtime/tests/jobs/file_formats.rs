@@ -109,6 +109,8 @@ async fn every_way_of_saving_gives_the_same_records() {
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', " | "),
         CLEAN.replace('\n', ",\n"),
+        CLEAN.replace('\n', ",\n").replacen(",\n", "\n", 1),
+        CLEAN.replace("\n007", "\n0,007").replace("\n7", "\n1,7").replace("id", ",id"),
         CLEAN.replace('\n', "\n,,,\n  \n\n"),
         CLEAN.replace("007", "=\"007\""),
         CLEAN.replace("\n7", "\nid,payee_name,cents,note\n7"),
@@ -126,18 +128,25 @@ async fn every_way_of_saving_gives_the_same_records() {
     for (layout, end) in layouts.iter().flat_map(|it| ["\n", "\r\n", "\r"].map(|end| (it, end))) {
         let text = layout.replace('\n', end);
         let marked = format!("\u{feff}{text}");
-        let saved: [Vec<u8>; 7] = [
+        let saved: [Vec<u8>; 5] = [
             text.clone().into(),
             marked.clone().into(),
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.chars().map(|c| c as u8).collect(),
             [gzip(&marked.as_bytes()[..20]), gzip(&marked.as_bytes()[20..])].concat(),
         ];
         for (way, bytes) in saved.iter().enumerate() {
             let read = fixture.read::<Payment>(bytes, |it| it).await;
             assert_eq!(read, Ok(payments()), "{text:?}, saved in way {way}");
+        }
+        let unmarked: [(&str, Vec<u8>); 2] = [
+            ("utf-16le", text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+            ("windows-1252", text.chars().map(|c| c as u8).collect()),
+        ];
+        for (encoding, bytes) in unmarked {
+            let read = fixture.read::<Payment>(&bytes, |it| it.encoding(encoding.parse().unwrap()));
+            assert_eq!(read.await, Ok(payments()), "{text:?} in {encoding}");
+            assert_refused(fixture.read::<Payment>(&bytes, |it| it).await, "--encoding");
         }
     }
 }
@@ -152,7 +161,8 @@ async fn records_that_span_reads_come_whole() {
     let table = format!("id,payee_name,cents,note\r\n{}", String::from_iter(rows));
     let mut fixture = Fixture::new().await;
     for text in [table, format!("{:#}", json!(all))] {
-        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<_> =
+            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [gzip(&utf16), text.into()] {
             assert!(fixture.read::<Payment>(bytes, |it| it).await.unwrap() == all);
         }
@@ -170,6 +180,7 @@ async fn a_file_that_would_be_misread_is_refused() {
     for (text, words) in [
         ("", "it is empty"),
         ("id,payee_name,cents,note\n1,a,1,250,\n", "line 2: it has 5 cells"),
+        ("id,payee_name,cents,note\n1,a\n", "line 2: it has 2 cells and the header names 4; add"),
         ("007,Zoë,5,\n", "none of its first lines is a header"),
         ("id,payee_name\n1,a\n", "line 2: column `cents` is empty or missing"),
         ("id,ID,payee_name,cents\n1,2,a,3\n", "two columns `id`"),
@@ -210,6 +221,7 @@ async fn numbers_are_exact_or_refused() {
         ("12.5", "not a whole number"),
         ("1.7E+12", "lost its last digits"),
         ("9223372036854775808", "out of range"),
+        (&"9".repeat(70_000), "out of range"),
         ("1,2,3", "not a number"),
         ("$12", "not a number"),
         ("-", "not a number"),
@@ -269,4 +281,105 @@ async fn a_json_key_in_another_case_never_leaves_its_field_at_the_default() {
     for harmless in [r#","Note":"x","note":"y""#, r#","more":{"Note":1}"#, r#","x":"\"Note\":""#] {
         assert_eq!(read(harmless).await.unwrap().len(), 2);
     }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Two<A, B> {
+    a: A,
+    b: B,
+}
+
+#[tokio::test]
+async fn other_rows_settle_a_decimal_mark() {
+    let mut fixture = Fixture::new().await;
+    let far = "1,7\n".repeat(30_000);
+    for (rows, expected) in [
+        ("a,b\n1,42.652\n1,0.25\n1,12.5\n".to_owned(), 42.652),
+        (format!("a,b\n1,42.652\n{far}1,0.25\n"), 42.652),
+        ("a,b\n0.5,42.652\n".into(), 42.652),
+        ("a;b\n1;42.652\n1;0,25\n".into(), 42_652.0),
+        ("a;b\n1;42,652\n1;1.000.000\n".into(), 42.652),
+        ("a,b\n1,\"42,652\"\n1,0.25\n".into(), 42_652.0),
+    ] {
+        let read = fixture.read::<Two<f64, f64>>(&rows, |it| it).await.unwrap();
+        assert_eq!(read[0]["b"], json!(expected), "{rows:.50}");
+    }
+    for rows in ["a,b\n1,42.652\n1,7\n", "a;b\n1.2;42.652\n", "a;b\n1;42.652\n1;0,5\n1;0.5\n"] {
+        assert_refused(fixture.read::<Two<f64, f64>>(rows, |it| it).await, "--decimal");
+    }
+}
+
+#[tokio::test]
+async fn a_field_of_any_type_gets_numbers_only_where_they_are_evident() {
+    let mut fixture = Fixture::new().await;
+    for (text, value) in [
+        ("0.30000000000000004", json!(0.1 + 0.2)),
+        ("1700000000000000", json!(1_700_000_000_000_000_i64)),
+        ("6.02e+23", json!(6.02e23)),
+        ("123456789012345678901", json!("123456789012345678901")),
+        ("1,2", json!("1,2")),
+    ] {
+        assert_eq!(fixture.cell::<Value>(text, |it| it).await, Ok(value));
+    }
+    assert_refused(fixture.cell::<Value>("1.250", |it| it).await, "--decimal");
+}
+
+#[tokio::test]
+async fn a_column_of_dates_has_one_order() {
+    let mut fixture = Fixture::new().await;
+    let utc = |it: FileSource<One<Seconds>>| it.time_zone("UTC".parse().unwrap());
+    let seconds = |text: &str| json!(text.parse::<Timestamp>().unwrap().as_second());
+    for (other, day) in [("13/04/2026", "04-03"), ("04/13/2026 10:00", "03-04")] {
+        let read = fixture.read(format!("it\n03/04/2026\n{other}\n"), utc).await.unwrap();
+        assert_eq!(read[0]["it"], seconds(&format!("2026-{day}T00:00Z")));
+    }
+    assert_refused(
+        fixture.read("it\n13/04/2026\n04/14/2026\n", utc).await,
+        r#""13/04/2026" in line 2 has its day first, and "04/14/2026" in line 3 its month"#,
+    );
+    assert_eq!(values(fixture.app.client(), "t3").await, [""; 0]);
+    assert_refused(
+        fixture.cell("04/13/2026", |it| utc(it).date_order(DateOrder::DayFirst)).await,
+        "is no day of the calendar with its day first, as --date-order dmy says",
+    );
+}
+
+#[tokio::test]
+async fn rows_may_share_a_width_that_is_not_the_headers() {
+    let mut fixture = Fixture::new().await;
+    let mut read = async |rows: &str| {
+        let read = fixture.read::<Payment>(format!("id,payee_name,cents,note\n{rows}"), |it| it);
+        Vec::from_iter(read.await.unwrap().iter().map(|it| it["cents"].as_i64()))
+    };
+    assert_eq!(read("1,a,5,x,\n").await, [Some(5)]);
+    assert_eq!(read("1,a,5\n2,a,6,x\n3,a,7\n").await, [Some(5), Some(6), Some(7)]);
+    // One row alone has shifted, or is cut short.
+    assert_eq!(read("1,a,5,\n2,a,1,250,\n3,a,7,\n").await, [Some(5), None, Some(7)]);
+    assert_eq!(read("1,a,5,,\n2,a,1,250,,\n3,a,7,,\n").await, [Some(5), None, Some(7)]);
+    assert_eq!(read("1,a,5,x\n2,a,1").await, [Some(5), None]);
+}
+
+#[tokio::test]
+async fn text_is_as_it_is_written_in_quotes_and_under_flatten() {
+    #[derive(Serialize, Deserialize)]
+    struct Place {
+        zip: String,
+        floor: u8,
+        door: String,
+        is_open: bool,
+    }
+    #[derive(Serialize, Deserialize)]
+    struct Shop {
+        #[serde(flatten)]
+        place: Place,
+    }
+    let mut fixture = Fixture::new().await;
+    assert_eq!(fixture.cell::<String>(" a\r\nb\r", |it| it).await, Ok(json!(" a\r\nb\r")));
+    let rows = "zip,floor,door,is_open\n10001,5,5,yes\n5,5,1.250,0\n";
+    let read = fixture.read::<Shop>(rows, |it| it.format(semel::FileFormat::Csv)).await;
+    let expected = vec![
+        json!({"zip": "10001", "floor": 5, "door": "5", "is_open": true}),
+        json!({"zip": "5", "floor": 5, "door": "1.250", "is_open": false}),
+    ];
+    assert_eq!(read, Ok(expected));
 }

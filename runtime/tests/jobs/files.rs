@@ -114,6 +114,8 @@ async fn what_cannot_be_loaded_is_named() {
     }
     fixture.assert_refused(b"PK\x03\x04", "save it as CSV").await;
     assert_eq!(fixture.lines().await, [""; 0]);
+    fixture.assert_refused(b"a\r\nb\r\n\xe9\r\n", "line 3 is not valid UTF-8").await;
+    assert_eq!(fixture.lines().await, ["a", "b"]);
 }
 
 #[tokio::test]

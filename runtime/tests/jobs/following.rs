@@ -1,11 +1,11 @@
-//! Following a file as it grows and is rotated.
+//! Each line counts once, as its file grows and is rotated, renamed, copied or compressed.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use semel::client::Client;
+use semel::client::{Client, NewTopic, ProducerRecord};
 use semel::{App, FileSource};
 
 use crate::support::*;
@@ -32,6 +32,21 @@ impl Logs {
 
     fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn gzip(&self, name: &str) {
+        let packed = File::create(self.path(&format!("{name}.gz"))).unwrap();
+        let mut packed = flate2::write::GzEncoder::new(packed, flate2::Compression::fast());
+        packed.write_all(&fs::read(self.path(name)).unwrap()).unwrap();
+    }
+
+    /// Returns how many records it added.
+    async fn load(&self, name: &str) -> u64 {
+        self.app.load(&input(), FileSource::text(self.path(name))).await.unwrap().records
+    }
+
+    async fn refusal(&self, name: &str) -> String {
+        self.app.load(&input(), FileSource::text(self.path(name))).await.unwrap_err().to_string()
     }
 
     async fn expect(&self, lines: &str) {
@@ -116,4 +131,177 @@ async fn a_named_file_is_followed_even_if_it_looks_rotated() {
     logs.append("part-2", "b\n");
     logs.app.load(&input(), FileSource::text(logs.path("part"))).await.unwrap();
     logs.while_following("part-2", logs.expect("a b")).await;
+}
+
+#[tokio::test]
+async fn a_grown_copy_that_is_renamed_over_a_followed_file_adds_only_its_new_lines() {
+    let logs = Logs::new().await;
+    logs.append("log", "a\nb");
+    let steps = async {
+        logs.expect("a").await;
+        for (text, lines) in [("a\nbb\n", "a bb"), ("a\nbb\nc\n", "a bb c")] {
+            logs.append("copy", text);
+            logs.rename("copy", "log");
+            logs.expect(lines).await;
+        }
+    };
+    logs.while_following("log", steps).await;
+}
+
+#[tokio::test]
+async fn a_file_and_its_gzip_count_once() {
+    for keeps_both in [false, true] {
+        let logs = Logs::new().await;
+        logs.append("a", "a\nb\n");
+        assert_eq!(logs.load(".").await, 2);
+        logs.gzip("a");
+        if keeps_both {
+            assert_eq!(logs.load(".").await, 0);
+            logs.append("a", "c\n");
+            assert_eq!(logs.load(".").await, 1);
+        }
+        fs::remove_file(logs.path("a")).unwrap();
+        assert_eq!(logs.load(".").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn an_upload_counts_once_under_its_two_names() {
+    let logs = Logs::new().await;
+    for (text, before, after) in [("a\n", 1, 0), ("a\nb\n", 0, 1)] {
+        logs.append("a.txt.tmp", text);
+        assert_eq!(logs.load("*").await, before);
+        logs.rename("a.txt.tmp", "a.txt");
+        assert_eq!(logs.load("*").await, after);
+    }
+    logs.append("b.txt.tmp", "half a li");
+    logs.load("*").await;
+    logs.append("b.txt.tmp", "ne\n");
+    logs.rename("b.txt.tmp", "b.txt");
+    assert!(logs.refusal("*").await.contains("line 1 has grown"));
+}
+
+#[tokio::test]
+async fn a_rotation_between_two_loads_needs_no_flag_and_takes_no_harm_from_one() {
+    for (name, reloads) in [("log", false), ("log", true), (".", false), (".", true)] {
+        let logs = Logs::new().await;
+        logs.append("log", "a\n");
+        logs.load(name).await;
+        logs.append("log", "b\n");
+        logs.rename("log", "log.1");
+        logs.append("log", "c\n");
+        let files = FileSource::text(logs.path(name));
+        let files = if reloads { files.reload_changed() } else { files };
+        let loaded = logs.app.load(&input(), files).await.unwrap();
+        assert_eq!((loaded.earlier_records, loaded.records), (1, 2));
+        logs.expect("a b c").await;
+    }
+}
+
+#[tokio::test]
+async fn every_file_of_a_followed_directory_is_loaded_whatever_its_name() {
+    let logs = Logs::new().await;
+    logs.append("events", "a\n");
+    logs.append("events-2", "b\n");
+    logs.append("events.3", "c\n");
+    logs.while_following(".", logs.expect("a b c")).await;
+}
+
+#[tokio::test]
+async fn equal_files_side_by_side_each_count_and_so_does_an_export_that_comes_again() {
+    let logs = Logs::new().await;
+    ["a", "b", "c"].iter().for_each(|name| logs.append(name, "ok\n"));
+    assert_eq!([logs.load(".").await, logs.load(".").await], [3, 0]);
+    for text in ["x\n", "y\n", "x\n"] {
+        fs::write(logs.path("export"), text).unwrap();
+        let export = FileSource::text(logs.path("export")).reload_changed();
+        assert_eq!(logs.app.load(&input(), export).await.unwrap().records, 1);
+    }
+}
+
+#[tokio::test]
+async fn an_edited_file_is_refused_although_its_backup_lies_beside_it() {
+    for backup in ["a.bak", "a~"] {
+        let logs = Logs::new().await;
+        logs.append("a", "a\nb\n");
+        logs.load("a").await;
+        logs.rename("a", backup);
+        logs.append("a", "a\nB\n");
+        assert!(logs.refusal("a").await.contains("line 2 has grown or changed"));
+    }
+}
+
+#[tokio::test]
+async fn more_files_are_followed_than_are_kept_open() {
+    let logs = Logs::new().await;
+    let names = Vec::from_iter((1000..1520).map(|number| number.to_string()));
+    names.iter().for_each(|name| logs.append(name, &format!("{name}\n")));
+    let steps = async {
+        logs.expect(&names.join(" ")).await;
+        logs.append("1000", "more\n");
+        logs.expect(&(names.join(" ") + " more")).await;
+    };
+    logs.while_following(".", steps).await;
+}
+
+/// As format 1 stored it: under the job and the path, with the hashes of the bytes as they are in the file.
+async fn store_in_format_1(logs: &Logs, name: &str, lines: &[&[u8]]) {
+    let (mut fingerprint, mut before_last) = (0, 0);
+    for line in lines {
+        (before_last, fingerprint) =
+            (fingerprint, xxhash_rust::xxh3::xxh3_64_with_seed(line, fingerprint));
+    }
+    let records = lines.len();
+    let json = format!(
+        r#"{{"records":{records},"fingerprint":{fingerprint},"before_last":{before_last}}}"#
+    );
+    let admin = logs.app.client().admin();
+    let topic = admin.describe_topic("in").await.unwrap().incarnation;
+    let value =
+        bincode::serde::encode_to_vec((1_u8, topic, json), bincode::config::standard()).unwrap();
+    let key = format!("in:file:{}", logs.dir.path().canonicalize().unwrap().join(name).display());
+    admin.ensure_topic(NewTopic::new("counter-sources").compacted()).await.unwrap();
+    produce(logs.app.client(), [ProducerRecord::new("counter-sources").key(&key).value(&value)])
+        .await;
+}
+
+#[tokio::test]
+async fn positions_of_format_1_hold_in_files_that_have_grown_moved_or_been_compressed() {
+    let logs = Logs::new().await;
+    for name in ["grown", "moved", "packed"] {
+        logs.append(name, &format!("{name}\nold\nnew\n"));
+        store_in_format_1(&logs, name, &[name.as_bytes(), b"old"]).await;
+    }
+    logs.rename("moved", "elsewhere");
+    logs.gzip("packed");
+    fs::remove_file(logs.path("packed")).unwrap();
+    assert_eq!([logs.load(".").await, logs.load(".").await], [3, 0]);
+    logs.expect("new new new").await;
+}
+
+#[tokio::test]
+async fn a_position_of_format_1_holds_in_a_file_that_was_taken_for_windows_1252() {
+    let logs = Logs::new().await;
+    fs::write(logs.path("a"), b"caf\xe9\n").unwrap();
+    store_in_format_1(&logs, "a", &[b"caf\xe9"]).await;
+    assert_eq!(logs.load("a").await, 0);
+    fs::write(logs.path("a"), b"caf\xe9\nth\xe9\n").unwrap();
+    assert!(logs.refusal("a").await.contains("--encoding"));
+    for added in [1, 0] {
+        let file = FileSource::text(logs.path("a")).encoding("windows-1252".parse().unwrap());
+        assert_eq!(logs.app.load(&input(), file).await.unwrap().records, added);
+    }
+    logs.expect("thé").await;
+}
+
+#[tokio::test]
+async fn a_position_of_format_1_covers_the_files_that_were_rotated_before_it() {
+    let logs = Logs::new().await;
+    logs.append("log.2", "older\n");
+    logs.append("log.1", "old\na\n");
+    logs.append("log", "b\n");
+    logs.append("z", "z\n");
+    store_in_format_1(&logs, "log", &[b"old"]).await;
+    logs.while_following(".", logs.expect("a b z")).await;
+    assert_eq!(logs.load(".").await, 0);
 }

@@ -74,3 +74,21 @@ async fn an_export_carries_the_files_that_another_job_loaded() {
     semel::Import::new(export).run(&new).await.unwrap();
     assert_eq!(load(&start(&new, "counter").await, &path).await, (1, 0));
 }
+
+#[tokio::test]
+async fn files_that_an_imported_job_had_loaded_are_new_to_the_other_jobs_of_an_empty_topic() {
+    let (old, new, dir) = (Client::in_memory(), Client::in_memory(), tempfile::tempdir().unwrap());
+    let (path, export) = (dir.path().join("a"), dir.path().join("job"));
+    fs::write(&path, "a\n").unwrap();
+    load(&start(&old, "counter").await, &path).await;
+    counts(inline(&old)).await;
+    semel::StoredJob::export(&old, "counter", &export).await.unwrap();
+    semel::Import::new(export).run(&new).await.unwrap();
+    // As on another machine, it is not the very file that was loaded.
+    fs::write(dir.path().join("copy"), "a\n").unwrap();
+    fs::rename(dir.path().join("copy"), &path).unwrap();
+    assert_eq!(load(&start(&new, "counter").await, &path).await, (1, 0));
+    assert_eq!(load(&start(&new, "other").await, &path).await, (0, 1));
+    assert_eq!(load(&start(&new, "counter").await, &path).await, (1, 0));
+    assert_eq!(values(&new, "in").await, ["a"]);
+}

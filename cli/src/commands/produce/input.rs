@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::thread;
 
-use semel::FileSource;
 use semel::cli::process::Failure;
+use semel::internal::UntypedFile;
 use tokio::sync::mpsc;
 
 /// How far reading runs ahead. What arrives during one write goes out together in the next.
@@ -19,7 +19,7 @@ enum Message {
 }
 
 pub struct Input {
-    source: FileSource<()>,
+    source: UntypedFile,
     messages: mpsc::Receiver<Message>,
     records: VecDeque<Record>,
     /// It counts only once the records before it are taken.
@@ -27,7 +27,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn open(source: &FileSource<()>, max_record_bytes: usize) -> Result<Self, Failure> {
+    pub fn open(source: &UntypedFile, max_record_bytes: usize) -> Result<Self, Failure> {
         let (sender, messages) = mpsc::channel(BLOCKS_AHEAD);
         let file = source.clone();
         let read = move || {

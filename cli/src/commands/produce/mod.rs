@@ -13,10 +13,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::FutureExt;
 use semel::cli::FormatArgs;
 use semel::cli::process::{Failure, say, stop_signal};
-use semel::internal::Column;
+use semel::internal::{Column, UntypedFile};
 use semel::{Encoding, FileFormat, FileSource};
 use semel_storage::batch::Compression;
 use serde::Serialize;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::input::Input;
@@ -51,7 +52,7 @@ pub struct Produce {
     /// How to compress the records
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
     compression: Compression,
-    /// Of files with no byte-order mark; utf-8 keeps the bytes as they are [default: by content]
+    /// Of files with no byte-order mark; utf-8 keeps the bytes as they are [default: UTF-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<Encoding>,
     /// Columns that a table must have, each as NAME, NAME:text or NAME:number [default: by content]
@@ -111,12 +112,12 @@ impl Produce {
         self.target = self.target.with_cleaning();
         let files = self.sources()?;
         let records =
-            self.target.with(IfMissing::Create, async |it| self.load(it, &files).await).await?;
+            self.target.with(IfMissing::Create, async |it| self.load(it, files).await).await?;
         self.format.print(&Written { topic: self.topic, records })
     }
 
     /// Finds a mistyped name before anything is written.
-    fn sources(&self) -> Result<Vec<FileSource<()>>, Failure> {
+    fn sources(&self) -> Result<Vec<UntypedFile>, Failure> {
         let mut files = Vec::new();
         for path in &self.files {
             let mut source = FileSource::untyped(path, self.columns.clone());
@@ -131,7 +132,7 @@ impl Produce {
         Ok(files)
     }
 
-    async fn load(&self, cluster: &Cluster, files: &[FileSource<()>]) -> Result<u64, Failure> {
+    async fn load(&self, cluster: &Cluster, files: Vec<UntypedFile>) -> Result<u64, Failure> {
         let topic = self.topic(cluster).await?;
         let packer = Packer::new(&self.layout, &topic, self.batch_limit(cluster).await?)?;
         let id = self.transactional_id();
@@ -149,7 +150,7 @@ impl Produce {
 
         let (signal, same_signal) = (pin!(stop_signal()?), stop_signal()?);
         let ending = tokio::select! {
-            ending = load.read_files(files, signal) => ending,
+            ending = load.read_files(files, !self.atomic, signal) => ending,
             () = same_signal.then(|()| sleep(STOP_WAIT)) => Err("stopped during a write".into()),
         };
         let Load { producer, acknowledged, in_doubt, .. } = load;
@@ -158,6 +159,9 @@ impl Produce {
             (Ok(Ending::Complete), true) => Ok(producer.end(true).await.map(|()| acknowledged)?),
             (Ok(Ending::Stopped), true) => Err(abort(producer, "stopped before the end").await),
             (Err(cause), true) => Err(abort(producer, cause).await),
+            (Err(cause), false) if acknowledged + in_doubt == 0 => {
+                Err(format!("{cause}. Nothing is written").into())
+            }
             (Err(cause), false) => {
                 let doubt = (in_doubt > 0).then(|| format!(", and perhaps up to {in_doubt} more"));
                 let (written, doubt) = (counted(acknowledged, "record"), doubt.unwrap_or_default());
@@ -211,10 +215,24 @@ impl Load<'_> {
     /// A signal is heard between writes, so that the count of what was written is true.
     async fn read_files(
         &mut self,
-        files: &[FileSource<()>],
+        mut files: Vec<UntypedFile>,
+        checks_first: bool,
         mut signal: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<Ending, Failure> {
-        for file in files {
+        // Nothing keeps a position, so the run after a refusal would repeat what this one had written.
+        if checks_first {
+            let (layout, limit) = (self.packer.layout.clone(), self.packer.max_batch_bytes);
+            let checked = spawn_blocking(move || {
+                let headers = layout.headers();
+                let check = |line: &[u8]| layout.record(line, &headers, limit).map(drop);
+                files.iter_mut().try_for_each(|file| file.check(limit, check)).map(|()| files)
+            });
+            files = tokio::select! {
+                () = &mut signal => return Ok(Ending::Stopped),
+                checked = checked => checked??,
+            };
+        }
+        for file in &files {
             let mut input = Input::open(file, self.packer.max_batch_bytes)?;
             while !input.is_spent() {
                 tokio::select! {

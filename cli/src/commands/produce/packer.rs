@@ -16,12 +16,15 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Packing pauses at this size, until all is written.
 const PACKED_BYTES: usize = 8 << 20;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(about = None, long_about = None)]
 pub struct Layout {
     /// Each line is a key, this text (\t for a tab) and a value; the key picks the partition
     #[arg(long, value_name = "TEXT", value_parser = separator)]
     key_separator: Option<String>,
+    /// Write a value that is exactly this text, which may be empty, as a tombstone
+    #[arg(long, value_name = "TEXT", requires = "key_separator")]
+    tombstone: Option<String>,
     /// Write to this partition [default: by key, or else 0, which keeps the lines in order]
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
@@ -33,6 +36,15 @@ pub struct Layout {
     skip_blank: bool,
 }
 
+type Header<'a> = (&'a str, Option<&'a [u8]>);
+
+pub struct Record<'a> {
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    /// In a batch of its own.
+    size: usize,
+}
+
 fn separator(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("it cannot be empty") } else { Ok(text.replace("\\t", "\t")) }
 }
@@ -40,6 +52,31 @@ fn separator(text: &str) -> Result<String, &'static str> {
 impl Layout {
     pub fn has_keys(&self) -> bool {
         self.key_separator.is_some()
+    }
+
+    pub fn headers(&self) -> Vec<Header<'_>> {
+        self.header.iter().map(|(key, value)| (&**key, Some(value.as_bytes()))).collect()
+    }
+
+    /// A line's record, unless the line is left out.
+    pub fn record<'a>(
+        &self,
+        line: &'a [u8],
+        headers: &[Header<'_>],
+        limit: usize,
+    ) -> Result<Option<Record<'a>>, String> {
+        if self.skip_blank && line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let (key, value) = self.split(line)?;
+        let is_tombstone = self.tombstone.as_ref().is_some_and(|it| it.as_bytes() == value);
+        let value = (!is_tombstone).then_some(value);
+        match BatchBuilder::size_alone(key, value, headers) {
+            size if size <= limit => Ok(Some(Record { key, value, size })),
+            _ => Err(format!(
+                "does not fit the topic's max.message.bytes of {limit}; split it, or raise that"
+            )),
+        }
     }
 
     fn split<'a>(&self, line: &'a [u8]) -> Result<(Option<&'a [u8]>, &'a [u8]), String> {
@@ -53,8 +90,8 @@ impl Layout {
 }
 
 pub struct Packer<'a> {
-    layout: &'a Layout,
-    headers: Vec<(&'a str, Option<&'a [u8]>)>,
+    pub layout: &'a Layout,
+    headers: Vec<Header<'a>>,
     partitions: Vec<Partition>,
     pub max_batch_bytes: usize,
     /// Each is one request's batches, by place in `partitions`. Only the last takes more records.
@@ -63,10 +100,9 @@ pub struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     pub fn new(layout: &'a Layout, topic: &Topic, max_batch_bytes: usize) -> kafka::Result<Self> {
-        let headers = layout.header.iter().map(|(key, value)| (&**key, Some(value.as_bytes())));
         Ok(Self {
             layout,
-            headers: headers.collect(),
+            headers: layout.headers(),
             partitions: topic.partitions(layout.partition)?,
             max_batch_bytes,
             writes: VecDeque::new(),
@@ -91,22 +127,10 @@ impl<'a> Packer<'a> {
     /// Returns about how many bytes it adds.
     fn push(&mut self, timestamp: i64, line: &[u8]) -> Result<usize, String> {
         let limit = self.max_batch_bytes;
-        let too_long = || {
-            format!(
-                "does not fit the topic's max.message.bytes of {limit}; split it, or raise that"
-            )
-        };
-        if line.len() > limit {
-            return Err(too_long());
-        }
-        if self.layout.skip_blank && line.trim_ascii().is_empty() {
+        let Some(Record { key, value, size }) = self.layout.record(line, &self.headers, limit)?
+        else {
             return Ok(0);
-        }
-        let (key, value) = self.layout.split(line)?;
-        let size = BatchBuilder::size_alone(key, Some(value), &self.headers);
-        if size > limit {
-            return Err(too_long());
-        }
+        };
         let place =
             key.map_or(0, |key| partition_for_key(key, self.partitions.len() as u32)) as usize;
         // Compression can make a batch larger, by a little.
@@ -114,12 +138,12 @@ impl<'a> Packer<'a> {
         if let Some(write) = self.writes.back_mut() {
             let batch = write.entry(place).or_default();
             let room = if batch.is_empty() { limit } else { full };
-            if batch.push_within(room, timestamp, key, Some(value), &self.headers) {
+            if batch.push_within(room, timestamp, key, value, &self.headers) {
                 return Ok(size - HEADER_SIZE);
             }
         }
         let mut batch = BatchBuilder::new();
-        batch.push(timestamp, key, Some(value), &self.headers);
+        batch.push(timestamp, key, value, &self.headers);
         self.writes.push_back([(place, batch)].into());
         Ok(size)
     }

@@ -3,22 +3,33 @@
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::super::DecimalMark;
-use super::super::options::Problem;
-use super::numbers::{self, Number};
+use super::numbers::{Marks, Number, is_evident};
+use crate::files::fault::Problem;
 
-#[derive(Clone, Copy)]
-pub(super) struct Cell<'a> {
-    pub text: &'a str,
-    pub decimal: Option<DecimalMark>,
+/// What a field gets that does not say which type it wants, as under `#[serde(flatten)]`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offer {
+    /// A number if the cell is evidently one, and else text.
+    Evident,
+    Text,
+    Number,
+    Bool,
 }
 
-impl Cell<'_> {
-    fn number(self) -> Result<Number, Problem> {
-        Number::parse(self.text, self.decimal)
+pub(super) struct Cell<'de, 'a> {
+    pub text: &'de str,
+    pub marks: Marks,
+    pub offer: Offer,
+    /// What is wrong with the number that stood in for it, should its field take a number.
+    pub doubt: &'a mut Option<Problem>,
+}
+
+impl<'de> Cell<'de, '_> {
+    fn number(&self) -> Result<Number<'de>, Problem> {
+        Number::parse(self.text, self.marks)
     }
 
-    fn out_of_range(self) -> Problem {
+    fn out_of_range(&self) -> Problem {
         Problem::unreadable(format!("{:?} is out of range", self.text))
     }
 }
@@ -37,7 +48,7 @@ macro_rules! integers {
 macro_rules! floats {
     ($($method:ident $visit:ident $type:ty)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-            let value = self.number()?.decimal().parse::<$type>().ok().filter(|it| it.is_finite());
+            let value = self.number()?.to_string().parse::<$type>().ok().filter(|it| it.is_finite());
             visitor.$visit(value.ok_or_else(|| self.out_of_range())?)
         }
     )*};
@@ -51,17 +62,30 @@ macro_rules! texts {
     )*};
 }
 
-impl<'de> Deserializer<'de> for Cell<'_> {
+impl<'de> Deserializer<'de> for Cell<'de, '_> {
     type Error = Problem;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if !numbers::is_evident(self.text, self.decimal) {
-            return visitor.visit_str(self.text);
+        match self.offer {
+            Offer::Evident if is_evident(self.text, self.marks) => {}
+            Offer::Number if Number::read(self.text, self.marks).is_some() => {}
+            Offer::Number | Offer::Bool => return self.deserialize_bool(visitor),
+            _ => return visitor.visit_borrowed_str(self.text),
         }
-        match self.number()?.integer().map(|digits| digits.parse()) {
-            Ok(Ok(integer)) => visitor.visit_i64(integer),
-            Err(problem) if problem.is_ambiguous => Err(problem),
-            _ => self.deserialize_f64(visitor),
+        match self.number().and_then(|number| number.as_integer(self.text)) {
+            Ok(digits) => match digits.and_then(|digits| digits.parse::<i128>().ok()) {
+                Some(integer) if i64::try_from(integer).is_ok() => {
+                    visitor.visit_i64(integer as i64)
+                }
+                Some(integer) if u64::try_from(integer).is_ok() => {
+                    visitor.visit_u64(integer as u64)
+                }
+                _ => self.deserialize_f64(visitor),
+            },
+            Err(problem) => {
+                *self.doubt = Some(problem);
+                visitor.visit_i64(1)
+            }
         }
     }
 
@@ -114,7 +138,7 @@ impl<'de> Deserializer<'de> for Cell<'_> {
     forward_to_deserialize_any! { unit unit_struct seq tuple tuple_struct map struct }
 }
 
-pub(in crate::files) fn folded(name: &str) -> impl Iterator<Item = char> {
+pub fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars()
         .filter(|&c| !c.is_whitespace() && c != '_' && c != '-')
         .flat_map(char::to_lowercase)

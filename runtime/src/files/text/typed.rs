@@ -6,11 +6,11 @@ use semel_operators::engine::EncodedRecord;
 use serde::de::DeserializeOwned;
 
 use super::json;
-use super::options::Problem;
-use super::table::{Row, folded};
+use crate::files::fault::Problem;
+use crate::files::table::{Row, folded};
 
 /// A topic's type and codec, without their names.
-pub(super) trait Typed: Send + Sync {
+pub trait Typed: Send + Sync {
     fn encode_row(&self, row: &Row<'_>, out: &mut EncodedRecord) -> Result<(), Problem>;
     fn encode_json(&self, json: &[u8], line: u64, out: &mut EncodedRecord) -> Result<(), Problem>;
     fn is_read_by_codec(&self, bytes: &[u8]) -> bool;
@@ -19,7 +19,7 @@ pub(super) trait Typed: Send + Sync {
 }
 
 /// Kept as functions, so that only a source that parses asks its type for `Deserialize`.
-pub(super) struct Parsers<V> {
+pub struct Parsers<V> {
     row: fn(&Row<'_>) -> Result<V, Problem>,
     json: fn(&[u8]) -> Result<V, String>,
     fields: &'static [&'static str],
@@ -48,7 +48,7 @@ impl<V> Clone for Parsers<V> {
     }
 }
 
-pub(super) struct TypedTopic<K, V>(pub Topic<K, V>, pub Parsers<V>);
+pub struct TypedTopic<K, V>(pub Topic<K, V>, pub Parsers<V>);
 
 impl<K: 'static, V: 'static> TypedTopic<K, V> {
     fn encode(&self, value: &V, line: u64, out: &mut EncodedRecord) -> Result<(), Problem> {
@@ -75,17 +75,21 @@ impl<K: 'static, V: 'static> Typed for TypedTopic<K, V> {
 
     fn check_keys(&self, json: &[u8], line: u64) -> Result<(), String> {
         let fields = self.1.fields;
-        let strays = json::keys(json).filter(|key| fields.iter().all(|it| it.as_bytes() != *key));
-        for key in strays.filter_map(|key| str::from_utf8(key).ok()) {
-            if let Some(field) = fields.iter().find(|field| folded(field).eq(folded(key)))
-                && json::keys(json).all(|key| key != field.as_bytes())
-                && (self.1.json)(json).is_ok()
-            {
-                return Err(format!(
-                    "line {line} has the key {key:?}, which would be ignored: write it as {field:?}"
-                ));
-            }
+        if fields.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let stray = json::find_key(json, |key| {
+            if fields.contains(&key) {
+                return None;
+            }
+            let field = fields.iter().find(|field| folded(field).eq(folded(key)))?;
+            let is_filled = json::find_key(json, |key| (key == *field).then_some(())).is_some();
+            (!is_filled).then(|| {
+                format!(
+                    "line {line} has the key {key:?}, which would be ignored: write it as {field:?}"
+                )
+            })
+        });
+        stray.filter(|_| (self.1.json)(json).is_ok()).map_or(Ok(()), Err)
     }
 }

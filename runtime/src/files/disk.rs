@@ -1,0 +1,195 @@
+//! Files that may be renamed, replaced or cut back while they are being read.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::fault::Fault;
+use super::paths::rotated_from;
+
+/// How much of what was read last is checked again with each read.
+const WITNESS_BYTES: usize = 256;
+/// Only this many of the newest rotated files are looked at.
+const MAX_GENERATIONS: usize = 100;
+/// Within this, two changes may give a directory the same time.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+/// What stays the same when a file is renamed: its device, its inode and, since inodes are used again, when it
+/// was created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Identity(u64, u64, Option<u64>);
+
+/// While this stays the same, a file needs no other look.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stamp {
+    pub identity: Identity,
+    pub length: u64,
+    modified: Option<SystemTime>,
+}
+
+impl Stamp {
+    pub fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().filter(Metadata::is_file).map(|it| Self::of(path, &it))
+    }
+
+    #[cfg_attr(unix, expect(unused_variables))]
+    fn of(path: &Path, metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let (device, inode) = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.dev(), metadata.ino())
+        };
+        // A renamed file is then known by its content alone.
+        #[cfg(not(unix))]
+        let (device, inode) = (0, xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()));
+        let created = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        let identity = Identity(device, inode, created.map(|it| it.as_nanos() as u64));
+        Self { identity, length: metadata.len(), modified: metadata.modified().ok() }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct OpenFile {
+    /// As the user would call it.
+    pub name: PathBuf,
+    /// Canonical.
+    pub path: PathBuf,
+    /// From before anything was read.
+    pub stamp: Stamp,
+    file: Arc<File>,
+}
+
+impl OpenFile {
+    pub fn open(name: &Path) -> io::Result<Self> {
+        let (path, file) = (name.canonicalize()?, File::open(name)?);
+        let stamp = Stamp::of(&path, &file.metadata()?);
+        Ok(Self { name: name.into(), path, stamp, file: file.into() })
+    }
+
+    /// Reads from the start, whatever its other readers do.
+    pub fn reader(&self) -> Box<dyn Read + Send> {
+        Box::new(Witnessed { file: self.file.clone(), offset: 0, witness: Vec::new() })
+    }
+
+    /// Where its last read began.
+    pub fn offset(&self) -> u64 {
+        (&*self.file).stream_position().unwrap_or(0)
+    }
+
+    #[cfg(unix)]
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::nlink(&it) == 0)
+    }
+
+    #[cfg(not(unix))]
+    pub fn is_deleted(&self) -> bool {
+        Stamp::at(&self.path).is_none_or(|it| it.identity != self.stamp.identity)
+    }
+}
+
+/// Fails once its file no longer holds what was read from it.
+struct Witnessed {
+    file: Arc<File>,
+    offset: u64,
+    /// The bytes just before `offset`.
+    witness: Vec<u8>,
+}
+
+impl Read for Witnessed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.offset))?;
+        let count = self.file.read(buffer)?;
+        let found = &mut [0; WITNESS_BYTES][..self.witness.len()];
+        self.file.seek(SeekFrom::Start(self.offset - found.len() as u64))?;
+        match self.file.read_exact(found) {
+            Ok(()) if *found == self.witness => {}
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            _ => return Err(io::ErrorKind::StaleNetworkFileHandle.into()),
+        }
+        self.offset += count as u64;
+        self.witness.extend(&buffer[count.saturating_sub(WITNESS_BYTES)..count]);
+        self.witness.drain(..self.witness.len().saturating_sub(WITNESS_BYTES));
+        Ok(count)
+    }
+}
+
+/// Whether a path can be read only once.
+pub(super) fn is_pipe(path: &Path) -> bool {
+    path.as_os_str() == "-" || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+pub(super) fn open_pipe(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    Ok(if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// Finds the files beside a path. It keeps its lists, or each file of a large directory would list it again.
+#[derive(Default)]
+pub(super) struct Folders(HashMap<PathBuf, Folder>);
+
+#[derive(Default)]
+struct Folder {
+    /// When it was last changed, if the next change is sure to show.
+    modified: Option<SystemTime>,
+    files: HashMap<Identity, PathBuf>,
+    /// By the path that they are named after.
+    rotated: HashMap<PathBuf, Vec<(i128, PathBuf, Identity)>>,
+}
+
+impl Folders {
+    /// The file with an identity, in the directory of `path`.
+    pub fn find(&mut self, path: &Path, identity: Identity) -> Option<OpenFile> {
+        let open =
+            |path: &Path| OpenFile::open(path).ok().filter(|it| it.stamp.identity == identity);
+        let is_in_place = Stamp::at(path).is_some_and(|it| it.identity == identity);
+        open(if is_in_place { path } else { self.of(path).files.get(&identity)? })
+    }
+
+    /// The files that are named as rotated forms of `path`, oldest first.
+    pub fn generations(&mut self, path: &Path) -> Result<Vec<(i128, OpenFile)>, Fault> {
+        let mut rotated = self.of(path).rotated.get(path).cloned().unwrap_or_default();
+        // While a file is being compressed both forms exist, and the plain one sorts first.
+        rotated.sort_by(|one, other| (one.0, &one.1).cmp(&(other.0, &other.1)));
+        rotated.dedup_by_key(|it| it.0);
+        let newest = rotated.drain(rotated.len().saturating_sub(MAX_GENERATIONS)..);
+        let open = |(age, path, identity): (_, PathBuf, _)| match OpenFile::open(&path) {
+            Ok(file) if file.stamp.identity == identity => Ok((age, file)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(format!("cannot open {}: {error}", path.display()).into())
+            }
+            _ => Err(Fault::Moved),
+        };
+        newest.map(open).collect()
+    }
+
+    fn of(&mut self, path: &Path) -> &Folder {
+        let directory = path.parent().unwrap_or(path);
+        let modified = || directory.metadata().and_then(|it| it.modified()).ok();
+        let folder = self.0.entry(directory.into()).or_default();
+        // A list that was made during a rename may lack the file.
+        for _ in 0..3 {
+            let before = modified();
+            if before.is_some() && before == folder.modified {
+                break;
+            }
+            let is_old = |at: &SystemTime| at.elapsed().is_ok_and(|age| age > CLOCK_STEP);
+            *folder = Folder { modified: before.filter(is_old), ..Folder::default() };
+            for file in fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path())
+            {
+                let Some(Stamp { identity, .. }) = Stamp::at(&file) else { continue };
+                if let Some((base, age)) = rotated_from(&file) {
+                    folder.rotated.entry(base).or_default().push((age, file.clone(), identity));
+                }
+                folder.files.insert(identity, file);
+            }
+            if before == modified() {
+                break;
+            }
+        }
+        folder
+    }
+}
