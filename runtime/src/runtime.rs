@@ -9,9 +9,9 @@ use semel_operators::Job;
 use semel_operators::engine::Plan;
 use tracing::Instrument;
 
-use crate::driver::{Driver, with_tables_filled};
+use crate::driver::{Driver, when_ready};
 use crate::hosted::Hosted;
-use crate::job::{Deployment, Handover, Setup};
+use crate::job::{Deployment, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
 
@@ -263,20 +263,13 @@ impl Runtime {
             }
             let (client, owns_broker) = self.broker.reach().await?;
             hosted.broker = owns_broker.then(|| client.clone());
-            // It keeps an earlier version away until this one has stored its manifest.
-            let handover = Handover::default();
             let (plan, settings) = (Arc::new(plan), self.settings);
             let prepare = || async {
-                let job = Deployment::prepare(
-                    id.clone(),
-                    plan.clone(),
-                    settings.clone(),
-                    client.clone(),
-                    &handover,
-                );
+                let job =
+                    Deployment::prepare(id.clone(), plan.clone(), settings.clone(), client.clone());
                 job.await.map(Arc::new).inspect(|job| monitor.deployed(job))
             };
-            let deployment = with_tables_filled(prepare).await?;
+            let (deployment, _handover) = when_ready(prepare).await?;
             // Not earlier, or a client could create the job's topics with other settings.
             #[cfg(feature = "listen")]
             if let Some(config) = self.listen {

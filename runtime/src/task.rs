@@ -17,15 +17,17 @@ impl<T: Send + 'static> Task<T> {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        (&mut self.0).now_or_never().is_some()
+        self.ended().now_or_never().is_some()
     }
 
     /// Cancel-safe.
     pub async fn ended(&mut self) {
-        (&mut self.0).await;
+        if !matches!(self.0, MaybeDone::Gone) {
+            (&mut self.0).await;
+        }
     }
 
-    /// Takes what it returned, once it has ended. It must not be used again.
+    /// Takes what it returned, once it has ended.
     pub fn outcome(&mut self) -> Result<T, Error> {
         match mem::replace(&mut self.0, MaybeDone::Gone) {
             MaybeDone::Done(Ok(outcome)) => Ok(outcome),

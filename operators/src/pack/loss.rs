@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rmp::decode::{read_array_len, read_map_len};
+use rmp::decode::{read_array_len, read_bin_len, read_map_len, read_str_len};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,7 +39,8 @@ pub(super) fn gains<V: Serialize>(stored: &[u8], value: &V) -> bool {
     written(value).is_none_or(|again| compare(&again, stored, &mut |_, _| true).is_some())
 }
 
-/// Whether a value is written as these bytes, apart from the order within sets and maps.
+/// Whether a value is written as these bytes, apart from the order within sets and maps, which may be
+/// written inside a string.
 pub(super) fn is_written_as<V: Serialize>(value: &V, bytes: &[u8]) -> bool {
     written(value).is_some_and(|again| again == bytes || sorted(&again) == sorted(bytes))
 }
@@ -49,6 +50,9 @@ fn sorted(value: &[u8]) -> Vec<u8> {
         (Some(elements), _) => Vec::from_iter(elements.into_iter().map(sorted)),
         (_, Some(entries)) => {
             entries.into_iter().map(|(key, it)| [sorted(key), sorted(it)].concat()).collect()
+        }
+        _ if read_str_len(&mut { value }).is_ok() || read_bin_len(&mut { value }).is_ok() => {
+            value.iter().map(|&byte| vec![byte]).collect()
         }
         _ => return value.to_vec(),
     };

@@ -263,3 +263,23 @@ fn a_peers_value_may_have_more_fields_or_fewer_but_not_both() {
     let error = read_of_peer::<Renamed>(&packed(&old).unwrap()).unwrap_err();
     assert!(error.to_string().contains("has no field `cents`"), "{error}");
 }
+
+#[test]
+fn a_set_may_be_written_in_any_order_even_inside_a_string() {
+    type Set = std::collections::HashSet<String>;
+    #[derive(Clone, Serialize, Deserialize)]
+    #[serde(from = "String", into = "String")]
+    struct Joined(Set);
+    impl From<String> for Joined {
+        fn from(text: String) -> Self {
+            Self(text.split(',').map(Into::into).collect())
+        }
+    }
+    impl From<Joined> for String {
+        fn from(set: Joined) -> Self {
+            Vec::from_iter(set.0).join(",")
+        }
+    }
+    let set = Set::from_iter((0..100).map(|it| it.to_string()));
+    check::<(Set, Joined)>(&packed(&(set.clone(), Joined(set))).unwrap()).unwrap();
+}

@@ -56,7 +56,7 @@ impl Shuffles {
         if self.has_all_shards && self.is_drained { Exchange::Memory } else { Exchange::Topics }
     }
 
-    /// Whether only the repartition topics are read, no timer fires and no call's result is taken.
+    /// Whether only the repartition topics are read, and no timer fires.
     pub fn is_draining(&self) -> bool {
         self.is_retiring || (self.has_all_shards && !self.is_drained)
     }

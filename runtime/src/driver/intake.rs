@@ -169,7 +169,11 @@ impl Intake {
     pub fn open_slots(&self, is_blocked: impl Fn(usize) -> bool) -> Vec<bool> {
         let (job, slots) = (&self.job, &self.layout.slots);
         if self.shuffles.is_draining() {
-            return slots.iter().map(|slot| slot.is_own && job.wave_of(slot.source) > 0).collect();
+            // No call ends once it retires, so none can be waited for.
+            let is_open = |source| {
+                job.wave_of(source) > 0 && (self.shuffles.is_retiring || !is_blocked(source))
+            };
+            return slots.iter().map(|slot| slot.is_own && is_open(slot.source)).collect();
         }
         let is_first = |source| job.plan.is_read_first(source);
         let is_loading = self.ticks.is_loading()

@@ -30,6 +30,7 @@ mod set_aside;
 mod shards;
 mod sifting;
 mod sizer;
+mod start;
 mod throttle;
 mod ticks;
 mod units;
@@ -47,9 +48,9 @@ use tokio::time::{Instant, sleep_until};
 pub use crate::meter::{Stats, Waiting};
 pub(crate) use control::{Control, Progress, Settle};
 pub(crate) use queries::{Answer, Question};
-pub(crate) use rebuild::with_tables_filled;
 pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
+pub(crate) use start::when_ready;
 
 use crate::job::Deployment;
 use crate::shard::Setback;
@@ -240,14 +241,12 @@ impl Driver {
         }
         let times = self.intake.times(&alarms, self.calls.held_steps());
         let open = self.intake.open_slots(|source| self.calls.blocks(source));
-        let due = self.shards.first_due(&times);
+        let due = self.shards.first_due(&times).filter(|_| !self.intake.shuffles.is_draining());
         let is_busy = self.is_busy(due.is_some());
         if may_work && self.placement.has_news(&mut self.intake, (&alarms, is_busy)) {
             self.round.begin();
         }
-        let has_events =
-            due.is_some() || (self.calls.has_ended() && !self.job.plan.has_dead_letters());
-        let work = if has_events && !self.intake.shuffles.is_draining() {
+        let work = if due.is_some() || (self.has_results() && !self.job.plan.has_dead_letters()) {
             Work::Events
         } else if self.intake.backlog.has_work(&open) {
             Work::Input
@@ -268,7 +267,10 @@ impl Driver {
 
     /// Whether it has more to do than read its input.
     fn is_busy(&self, has_timers_due: bool) -> bool {
-        has_timers_due || !self.calls.is_idle() || self.intake.ticks.holds_timers()
+        has_timers_due
+            || !self.calls.is_idle()
+            || self.intake.ticks.holds_timers()
+            || self.intake.shuffles.is_draining()
     }
 
     async fn ask(&mut self) -> Result<bool, Setback> {
@@ -295,7 +297,7 @@ impl Driver {
     fn report_rest(&mut self, outlook: &Outlook) {
         self.inbox.publish_waiting(self.note_waiting(&outlook.alarms));
         self.note_stores();
-        if !self.is_busy(false) && !self.intake.shuffles.is_draining() {
+        if !self.is_busy(false) {
             self.inbox.settling.answer(outlook.has_finished);
         }
     }
@@ -307,7 +309,7 @@ impl Driver {
         let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| for_work)).min();
         // A stop that was asked for after the snapshot must not wait for anything but a commit.
         let hears_stop = self.sealed.is_none() || !self.inbox.is_stopping();
-        let takes_results = for_work && !self.intake.shuffles.is_draining();
+        let takes_results = for_work && !self.intake.shuffles.is_retiring;
         tokio::select! {
             biased;
             () = self.committer.done(), if self.sealed.is_some() => {}

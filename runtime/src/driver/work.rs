@@ -17,14 +17,21 @@ const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 impl Driver {
     /// Whether there is work that is done in segments of its own, and no open segment stands in its way.
     pub(super) fn has_work_for_segments(&self) -> bool {
-        let has_results = self.job.plan.has_dead_letters() && self.calls.has_ended();
-        self.round.open.is_none()
-            && !self.intake.shuffles.is_draining()
-            && (has_results || self.intake.ticks.letters_are_due)
+        let has_results = self.job.plan.has_dead_letters() && self.has_results();
+        self.round.open.is_none() && (has_results || self.has_letters())
+    }
+
+    /// Whether calls have ended. What they make could not be drained once other instances have stopped.
+    pub(super) fn has_results(&self) -> bool {
+        self.calls.has_ended() && !self.intake.shuffles.is_retiring
+    }
+
+    fn has_letters(&self) -> bool {
+        self.intake.ticks.letters_are_due && !self.intake.shuffles.is_draining()
     }
 
     pub(super) async fn run_segments(&mut self) -> Result<(), Setback> {
-        match self.intake.returned_slot().filter(|_| self.intake.ticks.letters_are_due) {
+        match self.intake.returned_slot().filter(|_| self.has_letters()) {
             Some(slot) => self.take_returned(slot).await,
             None => {
                 let ended = self.calls.take_ended(self.throttle.max_events());

@@ -23,27 +23,34 @@ pub(super) struct Change<'a> {
     pub instance: Option<&'a Instance>,
 }
 
-pub(super) enum Verdict {
+pub(super) struct Verdict {
     /// The manifest that the job needs, without what only topics that are still to be created can tell.
-    Fits(Box<Manifest>),
-    /// It fits once the running version has handed over. The error is for when that does not.
-    Replaces(Error),
+    pub wanted: Manifest,
+    /// Set if a running version must hand over first. The error is for when that does not.
+    pub replaces: Option<Error>,
 }
 
 impl Change<'_> {
-    /// Also gives what is stored.
-    pub async fn check(&self) -> Result<(Verdict, Option<Manifest>, Option<Request>), Error> {
+    /// Also gives the manifest that is stored.
+    pub async fn check(&self) -> Result<(Verdict, Option<Manifest>), Error> {
         let (mut stored, request) = Manifest::read_with_request(self.client, self.job).await?;
         loop {
             let checked = self.check_against(stored.clone().unwrap_or_default()).await;
             // Another instance may have started meanwhile, and written what looks like a difference.
-            let latest = if matches!(checked, Ok(Verdict::Fits(_))) {
+            let latest = if matches!(checked, Ok(Verdict { replaces: None, .. })) {
                 stored.clone()
             } else {
                 Manifest::read(self.client, self.job).await?
             };
             if latest == stored {
-                return Ok((checked?, stored, request));
+                let verdict = checked?;
+                let is_barred = |it: Request| it.concerns(&verdict.wanted, self.client.now_ms());
+                if verdict.replaces.is_none() && request.is_some_and(is_barred) {
+                    let message =
+                        format!("job `{}` is being handed over to another version of it", self.job);
+                    return Err(Error::new(ErrorKind::Fenced, message));
+                }
+                return Ok((verdict, stored));
             }
             stored = latest;
         }
@@ -115,13 +122,15 @@ impl Change<'_> {
             if has_members(self.client, job, self.instance).await? {
                 let why = "its earlier version is still running: stop every instance of that first";
                 let refusal = self.refusal(&manifest, why);
-                let may_replace = self.instance.is_some() && manifest.succeeds(&stored);
-                return if may_replace { Ok(Verdict::Replaces(refusal)) } else { Err(refusal) };
+                return match self.instance.is_some() && manifest.succeeds(&stored) {
+                    true => Ok(Verdict { wanted: manifest, replaces: Some(refusal) }),
+                    false => Err(refusal),
+                };
             }
             self.check_drained(&stored, &mut manifest).await?;
         }
         manifest.dropped.retain(|topic| !manifest.cluster_topics.contains(topic));
-        Ok(Verdict::Fits(manifest.into()))
+        Ok(Verdict { wanted: manifest, replaces: None })
     }
 
     /// The manifest's entry for a store. Those that it follows are in `manifest` already.

@@ -5,58 +5,50 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use semel_client::{Client, ProducerConfig, ProducerRecord};
 use tokio::time::{Instant, sleep};
 
-use super::change::{Change, Verdict, has_members};
+use super::Deployment;
+use super::change::has_members;
 use super::manifest::{self, HANDOVER_KEY, Manifest};
+use crate::Error;
 use crate::task::Task;
-use crate::{Error, ErrorKind};
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Goes on asking until it is dropped.
-#[derive(Default)]
-pub(crate) struct Handover(Mutex<Option<Task<()>>>);
+pub(crate) struct Handover {
+    /// The [digest](Manifest::version_digest) of the version that asks.
+    version: u64,
+    _asking: Task<()>,
+}
 
 impl Handover {
-    /// Checks a job against its manifest, and waits for an earlier version that it may replace. Gives the
-    /// manifest that the job needs, and the one that is stored.
-    pub(super) async fn check(
-        &self,
-        change: Change<'_>,
-    ) -> Result<(Manifest, Option<Manifest>), Error> {
-        let (Change { client, job, instance, .. }, deadline) = (change, Instant::now() + PATIENCE);
-        loop {
-            let (verdict, stored, request) = change.check().await?;
-            let (running, refusal) = match (verdict, stored) {
-                (Verdict::Replaces(refusal), Some(running)) => (running, refusal),
-                (Verdict::Replaces(refusal), None) => return Err(refusal),
-                (Verdict::Fits(wanted), _)
-                    if request.is_some_and(|it| it.concerns(&wanted, client.now_ms())) =>
-                {
-                    let message =
-                        format!("job `{job}` is being handed over to another version of it");
-                    return Err(Error::new(ErrorKind::Fenced, message));
-                }
-                (Verdict::Fits(wanted), stored) => return Ok((*wanted, stored)),
-            };
-            tracing::info!("waiting for the job's earlier version to hand over");
-            *self.0.lock() =
-                Some(Task::spawn(keep_asking(client.clone(), job.into(), running.state_digest())));
-            // Another instance of this version may get there first.
-            while has_members(client, job, instance).await?
-                && Manifest::read(client, job).await?.is_some_and(|it| it.same_state_as(&running))
-            {
-                if Instant::now() >= deadline {
-                    return Err(refusal);
-                }
-                sleep(LOOK_INTERVAL).await;
-            }
+    pub async fn ask(job: &Deployment) -> Self {
+        tracing::info!("waiting for the job's earlier version to hand over");
+        let version = job.recorded.lock().await.manifest.version_digest();
+        Self {
+            version,
+            _asking: Task::spawn(keep_asking(job.client.clone(), job.id.clone(), version)),
         }
+    }
+
+    /// Waits until the earlier version has gone. Another instance of this version may get there first.
+    pub async fn wait(&self, job: &Deployment) -> Result<(), Error> {
+        let (Deployment { client, id, .. }, deadline) = (job, Instant::now() + PATIENCE);
+        while has_members(client, id, Some(&job.cluster().instance)).await?
+            && Manifest::read(client, id)
+                .await?
+                .is_some_and(|it| it.version_digest() != self.version)
+        {
+            if let Some(refusal) = job.replaces.as_ref().filter(|_| Instant::now() >= deadline) {
+                return Err(refusal.clone());
+            }
+            sleep(LOOK_INTERVAL).await;
+        }
+        Ok(())
     }
 }
 

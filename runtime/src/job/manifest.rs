@@ -1,6 +1,6 @@
 //! What a job's stored state depends on, kept so that a change cannot orphan or misread it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use semel_client::{Client, Offsets, ProducerConfig};
 use semel_operators::engine::{InputUse, Placement};
@@ -61,14 +61,16 @@ pub(crate) struct Store {
 /// A new version's latest request for a [handover](super::handover).
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
-    /// The [digest](Manifest::state_digest) of the version that is to stop.
+    /// The [digest](Manifest::version_digest) of the version that asks.
     digest: u64,
-    timestamp_ms: i64,
+    pub offset: i64,
+    pub timestamp_ms: i64,
 }
 
 impl Request {
-    pub fn concerns(&self, running: &Manifest, now_ms: i64) -> bool {
-        self.digest == running.state_digest()
+    /// Whether a version of the job must make way.
+    pub fn concerns(&self, version: &Manifest, now_ms: i64) -> bool {
+        self.digest != version.version_digest()
             && now_ms.abs_diff(self.timestamp_ms) < REQUEST_LAPSES_MS
     }
 }
@@ -144,20 +146,32 @@ impl Manifest {
 
     /// Whether jobs with these two manifests can run side by side, or one after the other in any order.
     pub fn same_state_as(&self, other: &Self) -> bool {
-        self.state() == other.state()
+        fn state(it: &Manifest) -> impl PartialEq {
+            let stores = BTreeMap::from_iter(it.stores.iter().map(|store| (&store.name, store)));
+            let inputs =
+                BTreeMap::from_iter(it.inputs.iter().map(|it| (&it.topic, it.first_partitions)));
+            let rebuilds =
+                (it.notes.as_ref().map_or(0, |it| it.rebuilds), it.has_unfilled(), it.reasons());
+            (it.shards, &it.cluster_topics, stores, inputs, rebuilds)
+        }
+        state(self) == state(other)
     }
 
-    /// Is the same for manifests of the [same state](Self::same_state_as).
-    pub fn state_digest(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(&encode_versioned(VERSION, &self.state()))
+    /// Tells versions of the job's code apart as far as the manifest can, whatever they find stored.
+    pub fn version_digest(&self) -> u64 {
+        let stores =
+            BTreeSet::from_iter(self.stores.iter().map(|it| (&it.name, &it.kind, it.version)));
+        let inputs = BTreeSet::from_iter(self.inputs.iter().map(|it| &it.topic));
+        let version = (stores, inputs, &self.cluster_topics, self.reasons());
+        xxhash_rust::xxh3::xxh3_64(&encode_versioned(VERSION, &version))
     }
 
-    fn state(&self) -> impl PartialEq + Serialize {
-        let stores = BTreeMap::from_iter(self.stores.iter().map(|store| (&store.name, store)));
-        let inputs =
-            BTreeMap::from_iter(self.inputs.iter().map(|it| (&it.topic, it.first_partitions)));
-        let rebuilds = (self.notes.as_ref().map_or(0, |it| it.rebuilds), self.has_unfilled());
-        (self.shards, &self.cluster_topics, stores, inputs, rebuilds)
+    /// The rebuilds that the job declares, each by its changelog and its reason.
+    fn reasons(&self) -> BTreeSet<(&String, &String)> {
+        let stores = self.notes.iter().flat_map(|notes| &notes.stores);
+        stores
+            .flat_map(|(changelog, it)| it.rebuilt_for.iter().map(move |it| (changelog, it)))
+            .collect()
     }
 
     /// Whether this version only adds to a running one, which therefore cannot replace it in turn.
@@ -169,6 +183,7 @@ impl Manifest {
             || self.has_unfilled();
         // Instances of format 1 hear no request.
         adds && !running.follows_group()
+            && running.reasons().is_subset(&self.reasons())
             && running.inputs.iter().all(|it| has_input(&it.topic))
             && running.stores.iter().all(|it| has_store(&it.changelog))
     }
@@ -191,8 +206,11 @@ impl Manifest {
                 Some(HANDOVER_KEY) => {
                     let digest =
                         record.value.and_then(|it| it.try_into().ok()).map(u64::from_be_bytes);
-                    request =
-                        digest.map(|digest| Request { digest, timestamp_ms: record.timestamp });
+                    request = digest.map(|digest| Request {
+                        digest,
+                        offset: record.offset,
+                        timestamp_ms: record.timestamp,
+                    });
                 }
                 _ => latest = Some(decode_versioned(VERSION, &topic, record)?),
             }

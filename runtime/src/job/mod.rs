@@ -39,7 +39,7 @@ use crate::topics::{
     JobTopic, OwnTopic, committed_from_start, ensure_own, transactional_producer, true_ends,
 };
 use crate::{Error, ErrorKind};
-use change::Change;
+use change::{Change, Verdict};
 use manifest::{Manifest, Request};
 
 /// How long the open transaction of an instance that has died holds up its shards' next owner.
@@ -72,6 +72,8 @@ pub(crate) struct Deployment {
     pub first_offsets: Offsets,
     /// Set if tables must be rebuilt before it runs: the manifest that is stored, and its own.
     pub unfilled: Option<(Manifest, Manifest)>,
+    /// Set if a running version must hand over before it runs. The error is for when that does not.
+    pub replaces: Option<Error>,
     pub meter: Meter,
     recorded: Mutex<Recorded>,
 }
@@ -91,7 +93,6 @@ impl Deployment {
         plan: Arc<Plan>,
         settings: Settings,
         client: Client,
-        handover: &Handover,
     ) -> Result<Self, Error> {
         let is_cluster = settings.is_cluster || client.is_remote();
         let instance = is_cluster.then(|| Instance::open(&id, &settings)).transpose()?;
@@ -102,7 +103,7 @@ impl Deployment {
             shards: settings.shards,
             instance: instance.as_ref(),
         };
-        let (mut manifest, stored) = handover.check(change).await?;
+        let (Verdict { wanted: mut manifest, replaces }, stored) = change.check().await?;
         let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
         if !stored.as_ref().is_some_and(|stored| creation::has_topics_of(stored, &manifest)) {
             creation::create_missing(&client, &id, &plan, (&manifest, stored.as_ref())).await?;
@@ -161,6 +162,7 @@ impl Deployment {
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
             first_offsets,
+            replaces,
             outputs_now: parking_lot::Mutex::new(outputs.clone().into()),
             unfilled: stored.filter(|_| manifest.has_unfilled()).map(|it| (it, manifest.clone())),
             positions,
@@ -213,7 +215,16 @@ impl Deployment {
                 format!("job `{}` has been reset, or started in another version", self.id);
             return Err(Error::new(ErrorKind::Fenced, message));
         }
-        (recorded.checked_up_to, recorded.request) = (end, request);
+        // A request that has come since the last look is fresh, whatever its sender's clock says.
+        recorded.request = match (request, recorded.checked_up_to.iter().next()) {
+            (Some(mut new), Some((_, seen))) if new.offset >= seen => {
+                new.timestamp_ms = self.client.now_ms();
+                Some(new)
+            }
+            (_, Some(_)) => recorded.request,
+            (first, None) => first,
+        };
+        recorded.checked_up_to = end;
         Ok(())
     }
 

@@ -75,3 +75,34 @@ async fn a_version_that_lacks_an_input_replaces_nobody() {
     sleep(SECOND * 30).await;
     soon(running.app.drain()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_rebuild_the_earlier_closure_stays_out_and_a_refused_one_stops_nobody() {
+    let version = |reason: Option<&str>| {
+        let (job, counts) = counter();
+        reason.inspect(|reason| job.rebuild_store("counts", reason));
+        (job, counts)
+    };
+    let mut cluster = Cluster::new(&version(None).0, 4);
+    let [old] = cluster.start_all(["old"]).await;
+    cluster.produce("words", [(0, "a".into())]).await;
+    let (job, counts) = version(Some("first"));
+    cluster.job = job;
+    let new = cluster.start("new").await;
+    assert!(old.app.stopped().await.is_err());
+    sleep(SECOND * 30).await;
+    for reason in [None, Some("another")] {
+        let error =
+            cluster.runtime(&cluster.client, "old").start(&version(reason).0).await.unwrap_err();
+        assert!(error.to_string().contains("still running"), "{error}");
+    }
+
+    let first = semel::client::TopicPartition::new("words", 0);
+    cluster.client.admin().delete_records(&first, None).await.unwrap();
+    let (next, _) = version(Some("first"));
+    next.rebuild_store("counts", "second");
+    let error = cluster.runtime(&cluster.client, "next").start(&next).await.unwrap_err();
+    assert!(error.to_string().contains("were deleted"), "{error}");
+    sleep(SECOND * 30).await;
+    assert_eq!(soon(new.app.query(&counts).get("a")).await, Some(1));
+}

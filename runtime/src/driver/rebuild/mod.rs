@@ -11,12 +11,10 @@ mod replay;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use semel_client::{Backoff, Offsets, Producer};
+use semel_client::{Offsets, Producer};
 use semel_operators::engine::{Behind, Derivation};
 
-use super::recovery::is_fenced_producer;
 use super::restore::restore;
 use super::shards::Shards;
 use crate::cluster::Superseded;
@@ -29,32 +27,7 @@ use crate::shard::Setback;
 use crate::topics::{Writes, true_ends};
 use crate::{Error, ErrorKind};
 
-/// It doubles, so that instances which start together do not keep fencing each other.
-const WAIT_FOR_OTHERS: Backoff =
-    Backoff::new(Duration::from_millis(250), Duration::from_secs(3600));
-
-/// Prepares a job, and again after each rebuild that it needs.
-pub(crate) async fn with_tables_filled<F: Future<Output = Result<Arc<Deployment>, Error>>>(
-    prepare: impl Fn() -> F,
-) -> Result<Arc<Deployment>, Error> {
-    let mut backoff = WAIT_FOR_OTHERS;
-    loop {
-        let job = prepare().await?;
-        let Some((stored, wanted)) = &job.unfilled else { return Ok(job) };
-        let outcome = Box::pin(Rebuild::new(&job, stored, wanted).run()).await;
-        job.cluster.iter().for_each(|cluster| cluster.instance.release());
-        match outcome.map_err(Setback::into_error) {
-            Ok(true) => continue,
-            Ok(false) => {}
-            Err(error) if job.cluster.is_some() && is_fenced_producer(&error) => {}
-            Err(error) => return Err(error),
-        }
-        tracing::info!("another instance is at work on the job's tables; looking again");
-        backoff.wait().await;
-    }
-}
-
-struct Rebuild<'a> {
+pub(super) struct Rebuild<'a> {
     job: &'a Arc<Deployment>,
     stored: &'a Manifest,
     wanted: &'a Manifest,
@@ -63,16 +36,29 @@ struct Rebuild<'a> {
 }
 
 impl<'a> Rebuild<'a> {
-    fn new(job: &'a Arc<Deployment>, stored: &'a Manifest, wanted: &'a Manifest) -> Self {
+    /// `None` if the job needs none.
+    pub fn of(job: &'a Arc<Deployment>) -> Option<Self> {
+        let (stored, wanted) = job.unfilled.as_ref()?;
         let is_unfilled =
             |&it: &usize| wanted.notes_of(&wanted.stores[it]).is_some_and(|it| it.is_unfilled);
         let stores = (0..wanted.stores.len()).filter(is_unfilled);
         let tables = stores.filter_map(|store| job.plan.derivation(store).ok()).map(Arc::new);
-        Self { job, stored, wanted, tables: tables.collect() }
+        Some(Self { job, stored, wanted, tables: tables.collect() })
+    }
+
+    /// Fails if it would be refused, as far as that shows while the earlier version runs.
+    pub async fn check(&self) -> Result<(), Setback> {
+        self.check_histories(&self.positions().await?).await
+    }
+
+    /// How far the job has read.
+    async fn positions(&self) -> Result<Offsets, Error> {
+        let sources = Vec::from_iter(self.job.sources().cloned());
+        positions::stored(&self.job.client, &self.job.id, self.stored, &sources).await
     }
 
     /// Says whether it got through. It gives way to an instance that has changed the job meanwhile.
-    async fn run(&self) -> Result<bool, Setback> {
+    pub async fn run(&self) -> Result<bool, Setback> {
         let mut new = Shards::scratch(self.job, "new", None)?;
         let mut old = Shards::scratch(self.job, "old", Some(&new))?;
         new.discard_local().await?;
@@ -84,15 +70,13 @@ impl<'a> Rebuild<'a> {
     }
 
     async fn run_in(&self, new: &mut Shards, old: &mut Shards) -> Result<bool, Setback> {
-        let Deployment { client, id, .. } = &**self.job;
         let rounds = self.job.rounds_producer().await?;
         if let Some(cluster) = &self.job.cluster {
             // An instance that has died can commit nothing more once none of its offsets are pending.
             self.job.group_consumer().await?.committed(&cluster.shards.partitions).await?;
         }
         let ends = self.ends().await?;
-        let sources = Vec::from_iter(self.job.sources().cloned());
-        let read = positions::stored(client, id, self.stored, &sources).await?;
+        let read = self.positions().await?;
         self.check_histories(&read).await?;
 
         let rebuilt = BTreeSet::from_iter(self.tables.iter().flat_map(|it| &it.stores).copied());

@@ -1,0 +1,55 @@
+//! What must happen before a job's driver starts: a handover from its earlier version, and rebuilds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use semel_client::Backoff;
+
+use super::rebuild::Rebuild;
+use super::recovery::is_fenced_producer;
+use crate::Error;
+use crate::job::{Deployment, Handover};
+use crate::shard::Setback;
+
+/// It doubles, so that instances which start together do not keep fencing each other.
+const WAIT_FOR_OTHERS: Backoff =
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(3600));
+
+/// Prepares a job, and again after each of those steps. The handover keeps the earlier version away, and must
+/// live until this one has joined its group.
+pub(crate) async fn when_ready<F: Future<Output = Result<Arc<Deployment>, Error>>>(
+    prepare: impl Fn() -> F,
+) -> Result<(Arc<Deployment>, Option<Handover>), Error> {
+    let (mut backoff, mut handover) = (WAIT_FOR_OTHERS, None);
+    loop {
+        let job = prepare().await?;
+        if job.unfilled.is_none() && job.replaces.is_none() {
+            return Ok((job, handover));
+        }
+        let outcome = Box::pin(take_step(&job, &mut handover)).await;
+        job.cluster.iter().for_each(|cluster| cluster.instance.release());
+        match outcome.map_err(Setback::into_error) {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) if job.cluster.is_some() && is_fenced_producer(&error) => {}
+            Err(error) => return Err(error),
+        }
+        tracing::info!("another instance is at work on the job's tables; looking again");
+        backoff.wait().await;
+    }
+}
+
+/// Says whether it got through.
+async fn take_step(
+    job: &Arc<Deployment>,
+    handover: &mut Option<Handover>,
+) -> Result<bool, Setback> {
+    match (Rebuild::of(job), &job.replaces) {
+        (Some(rebuild), None) => return rebuild.run().await,
+        // A version that cannot start must not stop the one that runs.
+        (Some(rebuild), Some(_)) => rebuild.check().await?,
+        (None, _) => {}
+    }
+    handover.insert(Handover::ask(job).await).wait(job).await?;
+    Ok(true)
+}
