@@ -48,6 +48,7 @@ const FAULTS: &[&str] = &[
     "killed client",
     "stopped job",
     "further instance",
+    "run as a cluster with standbys",
     "cluster that has grown",
     "instance that is left alone",
     "stalled process",

@@ -18,7 +18,7 @@ const DAY_MS: i64 = 24 * 60 * MINUTE_MS;
 /// Most go from a lone instance to several and back, since a lone one may work in another way.
 const CLUSTER_SIZES: [&[usize]; 12] = [
     &[1],
-    &[1],
+    &[2],
     &[2],
     &[3],
     &[1, 2],
@@ -39,6 +39,8 @@ pub(super) struct Conditions {
     round_interval: Duration,
     /// With any, the job runs as a cluster, which has these numbers of instances in turn.
     pub cluster_sizes: &'static [usize],
+    /// Whether one instance works, and the others stand by.
+    pub has_standbys: bool,
     /// The number of parts into which operations, or changes of size, divide the run.
     pub turns: usize,
     /// Whether a backup is taken, and restored when the disk is lost.
@@ -65,6 +67,7 @@ impl Conditions {
             round_bytes: 16 << 20,
             round_interval: Duration::ZERO,
             cluster_sizes: &[],
+            has_standbys: false,
             turns: 1,
             loses_disk: false,
             chunk_records: usize::MAX,
@@ -106,6 +109,7 @@ impl Conditions {
             round_bytes: (script.bytes() / spread(rng, 1..=32) as usize).clamp(1, 16 << 20),
             round_interval: Duration::from_millis(if rng.u8(..4) == 0 { rng.u64(..20) } else { 0 }),
             cluster_sizes,
+            has_standbys: matches!(cluster_sizes, [2 | 3]) && rng.bool(),
             turns: cluster_sizes.len().max(1 + operations),
             // A restore cannot take back the time that a script lets pass.
             loses_disk: is_thorough
@@ -131,7 +135,11 @@ impl Conditions {
     }
 
     pub fn apply(&self, runtime: Runtime) -> Runtime {
-        let runtime = if self.is_cluster() { runtime.as_cluster() } else { runtime };
+        let runtime = if self.is_cluster() {
+            runtime.as_cluster().standby(self.has_standbys)
+        } else {
+            runtime
+        };
         runtime.max_round_bytes(self.round_bytes).min_round_interval(self.round_interval)
     }
 }

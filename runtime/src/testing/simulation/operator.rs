@@ -20,7 +20,8 @@ const MAX_SHARDS: u32 = 3;
 /// What an operator can do to the job of a [`Simulation`](super::Simulation).
 #[derive(Clone, Debug)]
 pub enum Operation {
-    /// Stops the job, and starts its next [version](super::Simulation::version).
+    /// Starts the job's next [version](super::Simulation::version). It stops the job first, or lets a
+    /// cluster hand over.
     Deploy,
     /// Stops the job, exports it to this file, and imports that with another number of shards.
     Move(PathBuf),
@@ -33,19 +34,17 @@ pub enum Operation {
 impl Operation {
     /// Tries until it is done, or until the job has to run first, and says which. The job then runs again.
     pub(super) async fn perform(&self, world: &World<'_>) -> bool {
-        let stops_job = !matches!(self, Self::Resend);
         world.tell(self.names().0, "");
-        if stops_job {
-            world.update_place(|place| place.is_job_down = true);
-            // That may not be long enough for a clean stop.
-            sleep(Duration::from_millis(world.pick(1..200) as u64)).await;
-        }
+        let mut hands_over =
+            matches!(self, Self::Deploy) && world.conditions.is_cluster() && world.one_in(2);
         let mut crashes = if world.conditions.is_clean() { 0 } else { world.pick(0..3) };
         let mut was_cut_short = false;
         let is_done = loop {
-            if stops_job {
-                // As when each command opens the data directory in turn.
-                world.replace_processes();
+            if std::mem::take(&mut hands_over) {
+                world.tell("deploy beside the running version", "");
+                world.update_place(|place| place.is_handing_over = true);
+            } else if !matches!(self, Self::Resend) {
+                stop_job(world).await;
             }
             let process = world.machine.process();
             let crash = async {
@@ -77,7 +76,12 @@ impl Operation {
                 }
             }
         };
-        world.update_place(|place| (place.is_job_down, place.has_export) = (false, false));
+        if world.place.get().is_handing_over {
+            world.replace_processes();
+        }
+        world.update_place(|place| {
+            (place.is_job_down, place.is_handing_over, place.has_export) = Default::default();
+        });
         is_done
     }
 
@@ -126,6 +130,16 @@ impl Operation {
             Self::Resend => 4,
         }
     }
+}
+
+async fn stop_job(world: &World<'_>) {
+    if !world.place.get().is_job_down {
+        world.update_place(|place| place.is_job_down = true);
+        // That may not be long enough for a clean stop.
+        sleep(Duration::from_millis(world.pick(1..200) as u64)).await;
+    }
+    // As when each command opens the data directory in turn.
+    world.replace_processes();
 }
 
 async fn relocate(world: &World<'_>, client: &Client, job: &str, file: &Path) -> Result<(), Error> {

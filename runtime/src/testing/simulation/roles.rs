@@ -108,11 +108,12 @@ impl Role {
         let (mut zombies, mut backoff) = (FuturesUnordered::new(), BACKOFF);
         let (mut wait, is_job) = (Duration::ZERO, self.part == Part::Job);
         let is_wanted = || self.is_wanted.get() && !(is_job && world.place.get().is_job_down);
+        let may_start = || is_wanted() && !(is_job && world.place.get().is_handing_over);
         loop {
-            while !is_wanted() {
+            while !may_start() {
                 tokio::select! {
                     biased;
-                    () = world.until(|| is_wanted().then_some(())) => self.blow.set(None),
+                    () = world.until(|| may_start().then_some(())) => self.blow.set(None),
                     Some(()) = zombies.next() => {}
                 }
             }
@@ -191,7 +192,12 @@ impl Role {
             let problem = format!("{} stopped: {error}", self.part.name());
             // A long step of the script lets the feeder's transactional id expire.
             let has_expired = self.part == Part::Feeder && error.kind() == ErrorKind::Fenced;
-            if !has_expired && (world.conditions.is_clean() || !self.expects(&error)) {
+            let is_outdated =
+                error.kind() == ErrorKind::Incompatible && world.place.get().is_handing_over;
+            if !has_expired
+                && !is_outdated
+                && (world.conditions.is_clean() || !self.expects(&error))
+            {
                 world.fail(problem);
             } else {
                 world.last_error.replace(Some(problem));

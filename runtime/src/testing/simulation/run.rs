@@ -88,7 +88,10 @@ impl Run {
 
 async fn live(world: &World<'_>) -> Result<Remains, String> {
     if world.conditions.is_cluster() {
-        world.count("run as a cluster");
+        world.count(match world.conditions.has_standbys {
+            true => "run as a cluster with standbys",
+            false => "run as a cluster",
+        });
     }
     boot(world)?;
     create_topics(world).await.map_err(|error| format!("no topic can be created: {error}"))?;

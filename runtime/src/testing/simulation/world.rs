@@ -52,6 +52,8 @@ pub(super) struct Place {
     pub shards: u32,
     /// Whether an operation keeps the job from running.
     pub is_job_down: bool,
+    /// Whether a deploy lets the running instances go on, and has none started.
+    pub is_handing_over: bool,
     /// Whether the step's export is done, and the job has not run since.
     pub has_export: bool,
 }

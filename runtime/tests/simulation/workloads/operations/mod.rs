@@ -17,14 +17,15 @@ use versions::{ReadStores, Version, payments, ticks};
 /// moves the job to other shards, `R` resets it and `L` sends its dead letters back. The default
 /// seeds have only the first.
 const PLANS: [&str; 10] =
-    ["RDLMDD", "DDLD", "MDLR", "DDML", "DRDL", "LMDL", "DDDM", "MRMD", "DDRD", "DLDM"];
+    ["RDDDLMD", "DDLD", "MDLR", "DDML", "DRDL", "LMDL", "DDDM", "MRMD", "DDRL", "DLDM"];
 
 /// Exports go to `dir`.
 pub fn simulation(sent: Vec<Event>, plan: u64, dir: &Path) -> Simulation<ReadStores> {
     let (mut rng, plan) = (Rng::with_seed(plan), PLANS[plan as usize % PLANS.len()]);
     let first = Simulation::with_state(|| Version::First.build());
-    let mut simulation =
-        Version::ALL[1..].iter().fold(first, |all, &version| all.version(move || version.build()));
+    let mut simulation = Version::IN_TURN[1..]
+        .iter()
+        .fold(first, |all, &version| all.version(move || version.build()));
     let mut operations = plan.chars().enumerate().map(|(index, letter)| match letter {
         'D' => Operation::Deploy,
         'M' => Operation::Move(dir.join(index.to_string())),

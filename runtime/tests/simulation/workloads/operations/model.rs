@@ -33,7 +33,7 @@ pub struct Model {
 
 impl Model {
     fn version(&self) -> Version {
-        Version::ALL[self.deploys]
+        Version::IN_TURN[self.deploys]
     }
 
     pub fn send(&mut self, events: &[Event]) {

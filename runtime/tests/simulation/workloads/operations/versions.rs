@@ -47,7 +47,8 @@ pub fn late() -> Topic<(), Event> {
 }
 
 impl Version {
-    pub const ALL: [Self; 4] = [Self::First, Self::Upgraded, Self::Extended, Self::RolledBack];
+    pub const IN_TURN: [Self; 5] =
+        [Self::First, Self::Upgraded, Self::Extended, Self::RolledBack, Self::Extended];
 
     /// Whether a payment becomes a dead letter.
     pub fn rejects(self, number: u32) -> bool {
