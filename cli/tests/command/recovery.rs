@@ -54,6 +54,7 @@ fn a_server_is_checked_and_backed_up_while_it_runs() {
     semel.run("backup --data-dir data copy");
     semel.fail("backup --data-dir data copy", 1, "copy into a new or empty directory");
     semel.fail("salvage --data-dir data --force", 1, "is locked");
+    semel.fail("topic list --data-dir data", 1, "or reach it with --brokers");
     semel.produce(&format!("t --brokers {address}"), "after");
 
     semel.run("restore copy --data-dir again");
