@@ -54,6 +54,12 @@ impl Admin {
         self.backend.describe_topic(name).await
     }
 
+    /// The incarnation that `describe_topic` gives, in one request.
+    #[doc(hidden)]
+    pub async fn topic_incarnation(&self, name: &str) -> Result<u128> {
+        self.backend.topic_incarnation(name).await
+    }
+
     /// Every topic but the broker's own, by name.
     pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
         self.backend.list_topics().await

@@ -38,6 +38,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn is_remote(&self) -> bool {
         false
     }
+    fn topics_version(&self) -> Option<u64> {
+        None
+    }
     async fn back_up(&self, _to: PathBuf) -> Result<()> {
         Err(built_in_only("be backed up"))
     }
@@ -50,6 +53,9 @@ pub(crate) trait Administrator: Send + Sync {
     async fn create_topic(&self, topic: NewTopic) -> Result<TopicInfo>;
     async fn delete_topic(&self, name: &str) -> Result<()>;
     async fn describe_topic(&self, name: &str) -> Result<TopicInfo>;
+    async fn topic_incarnation(&self, name: &str) -> Result<u128> {
+        Ok(self.describe_topic(name).await?.incarnation)
+    }
     async fn list_topics(&self) -> Result<Vec<TopicInfo>>;
     async fn grow_topic(&self, name: &str, partitions: u32) -> Result<()>;
     async fn topic_settings(&self, name: &str) -> Result<Vec<TopicSetting>>;

@@ -83,6 +83,12 @@ impl Client {
         self.backend.is_remote()
     }
 
+    /// A number that changes whenever any topic does, if the broker is in this process. It asks nothing.
+    #[doc(hidden)]
+    pub fn topics_version(&self) -> Option<u64> {
+        self.backend.topics_version()
+    }
+
     /// Stops the broker cleanly and unlocks its directory, even while other handles live. Their
     /// calls then fail, so flush or close producers first. A remote cluster itself goes on.
     pub async fn close(&self) -> Result<()> {

@@ -30,6 +30,7 @@ SETTINGS = SINGLE_NODE | {
     "listener.security.protocol.map": (
         "CONTROLLER:PLAINTEXT,OPEN:PLAINTEXT,RELAYED:PLAINTEXT,GUARDED:SASL_PLAINTEXT"
     ),
+    "log.cleaner.backoff.ms": "500",
     "log.index.size.max.bytes": str(1 << 20),
     "min.insync.replicas": "2",
     "num.io.threads": "2",
@@ -131,12 +132,20 @@ class Cluster:
 
     def owners(self, group: str) -> int | None:
         """How many members a group has, if it is stable and each has a partition."""
-        node = self._coordinator(GROUP)
-        reply = node.ask("DescribeGroups", groups=[group]) if node else None
-        if not reply or reply.groups[0].group_state != "Stable":
+        found = self._group(group)
+        if not found or found.group_state != "Stable":
             return None
-        members = reply.groups[0].members
+        members = found.members
         return len(members) if all(_has_share(it.member_assignment) for it in members) else None
+
+    def is_empty(self, group: str) -> bool:
+        found = self._group(group)
+        return found is not None and found.group_state == "Empty"
+
+    def _group(self, name: str) -> Message | None:
+        node = self._coordinator(GROUP)
+        reply = node.ask("DescribeGroups", groups=[name]) if node else None
+        return reply.groups[0] if reply else None
 
     def _coordinator(self, kind: int) -> Node | None:
         reply = self._ask_any("FindCoordinator", key="any", key_type=kind)

@@ -19,9 +19,12 @@ class Relay:
         self.address = f"{HOST}:{self._listener.getsockname()[1]}"
         self._doomed_api: int | None = None
         self._lost = threading.Event()
+        self._api_to_delay: int | None = None
+        self._delayed: SimpleQueue[bytes] = SimpleQueue()
         self._admission = threading.Lock()
 
     def forward_to(self, port: int) -> None:
+        self._port = port
         _in_background(lambda: self._accept(port))
 
     def lose_next_reply(self, api: str) -> threading.Event:
@@ -29,6 +32,17 @@ class Relay:
         self._lost = threading.Event()
         self._doomed_api = schema.api_keys()[api]
         return self._lost
+
+    def delay_next_request(self, api: str) -> None:
+        """Its connection breaks, and it reaches the broker only with `deliver_delayed`."""
+        self._api_to_delay = schema.api_keys()[api]
+
+    def deliver_delayed(self) -> bytes:
+        """Gives the broker's reply."""
+        frame = self._delayed.get_nowait()
+        with socket.create_connection((HOST, self._port)) as broker, broker.makefile("rb") as reply:
+            broker.sendall(len(frame).to_bytes(4) + frame)
+            return reply.read(int.from_bytes(reply.read(4)))
 
     def crash_and_restart(self, broker: Broker) -> None:
         """New connections wait meanwhile. If they were closed unanswered, franz-go would take it
@@ -53,7 +67,12 @@ class Relay:
         silent = False
 
         def passes_request(frame: bytes) -> bool:
-            asked.put(int.from_bytes(frame[:2]))
+            api = int.from_bytes(frame[:2])
+            if api == self._api_to_delay:
+                self._api_to_delay = None
+                self._delayed.put(frame)
+                raise ConnectionResetError
+            asked.put(api)
             return True
 
         def passes_reply(_: bytes) -> bool:

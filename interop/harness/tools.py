@@ -1,5 +1,7 @@
 """Apache Kafka's own command-line tools."""
 
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness import programs
@@ -52,6 +54,18 @@ class KafkaTools:
         if outcome.status or "Error" in outcome.text or "Exception" in outcome.text:
             raise AssertionError(f"{outcome}\n{self._jvm.log_tail()}")
         return outcome.text
+
+    def run_script(self, lines: Iterable[str], principal: str) -> None:
+        """Runs a job's setup, as `sh -e` would."""
+
+        def words_of(command: str) -> list[str]:
+            script, _, _, *arguments = shlex.split(command.replace("$PRINCIPAL", principal))
+            return [script.removeprefix("kafka-").removesuffix(".sh"), *arguments]
+
+        for line in lines:
+            *tries, last = map(words_of, line.split(" || "))
+            if all(self.run(*words).status for words in tries):
+                self.check(*last)
 
     def table(self, tool: str, *arguments: str) -> list[dict[str, str]]:
         """The output as rows under a heading. Cells must not be empty or hold spaces."""

@@ -142,7 +142,6 @@ class Sessions(Workload):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self._outputs = InOrder()
-        # Recent, or Kafka's retention would delete the outputs.
         self._newest = int(time.time() - 3 * 24 * 3600) * 1000
         self._has_begun = False
         self._open: defaultdict[str, list[int]] = defaultdict(list)

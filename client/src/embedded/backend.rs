@@ -79,6 +79,10 @@ impl Backend for Embedded {
         self.host.clock.now_ms()
     }
 
+    fn topics_version(&self) -> Option<u64> {
+        Some(self.host.broker.topics_version())
+    }
+
     async fn back_up(&self, to: PathBuf) -> Result<()> {
         self.host.back_up(to).await
     }

@@ -25,6 +25,10 @@ impl Administrator for Cluster {
         self.describe(name).await
     }
 
+    async fn topic_incarnation(&self, name: &str) -> Result<u128> {
+        Ok(self.shape(&self.look_ups, name).await?.id)
+    }
+
     async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
         self.list().await
     }

@@ -96,6 +96,11 @@ impl RecordBuffer {
         self.max_batch_bytes
     }
 
+    /// The timestamp of the first record.
+    pub fn first_timestamp(&self) -> Option<i64> {
+        self.full.first().or(self.current.as_ref()).map(BatchBuilder::first_timestamp)
+    }
+
     /// The number of records.
     #[inline]
     pub fn len(&self) -> usize {

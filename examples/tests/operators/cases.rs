@@ -6,6 +6,7 @@ use semel::{
 };
 
 pub use crate::outside::*;
+pub use crate::remote::*;
 use crate::rig::Rig;
 
 const TEN: Duration = Duration::from_millis(10);

@@ -4,13 +4,17 @@
 
 mod cases;
 mod outside;
+mod remote;
 mod rig;
 
 macro_rules! suite {
-    ($($name:ident),* $(,)?) => {
+    (everywhere: [$($name:ident,)*], remote: [$($remote:ident,)*]) => {
         suite!(@on built_in, [$($name)*]);
-        suite!(@on loopback, [$($name)*]);
+        suite!(@on loopback, [$($name)* $($remote)*]);
         suite!(@on apache, [$(#[ignore = "interop/run runs it"] $name)*]);
+        mod remote_only {
+            suite!(@on apache, [$(#[ignore = "interop/run runs it"] $remote)*]);
+        }
     };
     (@on $place:ident, [$($(#[$mark:meta])? $name:ident)*]) => {
         mod $place {$(
@@ -26,15 +30,24 @@ macro_rules! suite {
 }
 
 suite! {
-    windows_close_once,
-    streams_join_by_time,
-    streams_join_tables,
-    tables_join_and_regroup,
-    timers_fire_unless_cancelled,
-    calls_keep_each_keys_order,
-    failures_become_dead_letters_and_change_nothing,
-    a_file_reaches_a_sink_once_through_restarts,
-    state_moves_here_and_back_with_other_shards,
+    everywhere: [
+        windows_close_once,
+        streams_join_by_time,
+        streams_join_tables,
+        tables_join_and_regroup,
+        timers_fire_unless_cancelled,
+        calls_keep_each_keys_order,
+        failures_become_dead_letters_and_change_nothing,
+        a_file_reaches_a_sink_once_through_restarts,
+        state_moves_here_and_back_with_other_shards,
+    ],
+    remote: [
+        small_records_fit_a_topic_with_a_small_limit,
+        an_input_that_is_replaced_is_read_once_from_its_start,
+        a_row_goes_although_its_tombstone_went_while_the_job_was_stopped,
+        letters_stay_and_come_back_whatever_their_timestamps,
+        old_output_stays_or_is_not_written,
+    ]
 }
 
 #[tokio::test]

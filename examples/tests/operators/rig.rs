@@ -15,7 +15,7 @@ pub struct Rig {
     instances: usize,
     /// Starts every name, since tests may share a cluster.
     prefix: String,
-    _server: Option<(Client, Listener)>,
+    server: Option<(Client, Listener)>,
     data: Option<TempDir>,
     brokers: String,
 }
@@ -48,7 +48,7 @@ impl Rig {
             runtime: runtime.shards(2).threads(1),
             instances,
             prefix,
-            _server: server,
+            server,
             data: None,
             brokers: String::new(),
         }
@@ -75,6 +75,20 @@ impl Rig {
             (Some(data), _) => Client::open(data.path()).await?,
             (None, brokers) => Client::kafka(brokers.as_str()).await?,
         })
+    }
+
+    pub async fn start_alone(&self, job: &Job) -> Result<App, Error> {
+        self.runtime.clone().start(job).await
+    }
+
+    /// Gives the broker's cleaner time. One in memory goes by tokio's clock, which can skip its wait.
+    pub async fn let_cleaner_work(&self) {
+        if self.server.is_some() {
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_secs(11)).await;
+            tokio::time::resume();
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 
     /// Starts two instances where there can be several, and waits until each has a shard.

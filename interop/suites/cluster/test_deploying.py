@@ -1,17 +1,16 @@
 """A job needs no more than it says, and names what it lacks."""
 
-import shlex
-
 import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from harness import programs
 from harness.brokers import HOST, free_port
-from harness.cluster import PASSWORD, USER
+from harness.cluster import GROUP, PASSWORD, TRANSACTION, USER
 from harness.console import Console
 from harness.processes import wait_until
 from harness.tools import KafkaTools
+from harness.wire.errors import Error
 from harness.wire.topic import Topic
 
 LOGIN = ["-Xsecurity.protocol=sasl_plaintext", "-Xsasl.mechanism=PLAIN", f"-Xsasl.username={USER}"]
@@ -46,13 +45,14 @@ def test_the_printed_setup_is_enough_and_a_missing_right_is_named(sandbox, clust
     assert "authoriz" in word_count(*flags, "--drain").failure().lower()
 
     tools = KafkaTools(sandbox, cluster.brokers)
-    for line in word_count("--print-setup", "--replication-factor=3").finish():
-        script, _, _, *arguments = shlex.split(line.replace("$PRINCIPAL", f"User:{USER}"))
-        tools.check(script.removeprefix("kafka-").removesuffix(".sh"), *arguments)
+    tools.run_script(word_count("--print-setup", "--replication-factor=3").finish(), f"User:{USER}")
     produce(cluster, "b a b")
     job = word_count(*flags, "--finish")
     assert job.finish() == ["b\t2", "a\t1"]
     assert "authoriz" not in job.log.read_text().lower()
+    # A sink reads an output as this does.
+    reader = [programs.built("semel"), "consume", "word-counts", *flags]
+    assert sandbox.start("reader", reader, env={"SEMEL_SASL_PASSWORD": PASSWORD}).finish()
 
     right = [f"--allow-principal=User:{USER}", "--operation=Write", "--topic=word-counts"]
     tools.check("acls", "--remove", "--force", *right)
@@ -62,8 +62,8 @@ def test_the_printed_setup_is_enough_and_a_missing_right_is_named(sandbox, clust
     assert "word-counts" in words and "authoriz" in words.lower()
 
 
-def test_input_that_was_deleted_unread_is_named(cluster, word_count):
-    flags = [f"--brokers={cluster.brokers}", "--drain"]
+def test_input_that_was_deleted_unread_is_named_with_the_way_on(sandbox, cluster, word_count):
+    flags = [f"--brokers={cluster.brokers}", "--drain", "-Xsession.timeout.ms=2000"]
     assert word_count(*flags).finish() == []
     produce(cluster, "read")
     assert word_count(*flags).finish() == ["read\t1"]
@@ -73,6 +73,38 @@ def test_input_that_was_deleted_unread_is_named(cluster, word_count):
         deletion.result()
     words = word_count(*flags).failure()
     assert "lines" in words and "deleted" in words
+
+    produce(cluster, "later")
+    _, *advice = words.split("`")[-2].split()
+    reset = [programs.built("semel"), *advice, flags[0]]
+    # The instance that has failed stays a member for its session.
+    wait_until("an empty group", lambda: cluster.is_empty(advice[2]), interval=0.2)
+    sandbox.start("reset", reset).finish()
+    assert word_count(*flags).finish() == ["later\t1", "read\t1"]
+
+
+def test_a_delayed_commit_cannot_end_a_later_transaction(cluster, word_count):
+    job = word_count(f"--brokers={cluster.relayed}", f"--http={HOST}:0")
+    console, relay = Console(job).wait_until_ready(), cluster.coordinator(TRANSACTION).relay
+
+    def count_to(count):
+        produce(cluster, "a")
+        wait_until("a count", lambda: console.get("/state/counts/a") == (200, f"{count}\n"), job)
+
+    count_to(1)
+    relay.delay_next_request("EndTxn")
+    count_to(2)
+    count_to(3)
+    assert console.metric("semel_rounds_aborted_total") == 0
+
+    # The job then waits in a transaction that has its offsets and none of its records.
+    has_offsets = cluster.coordinator(GROUP).relay.lose_next_reply("TxnOffsetCommit")
+    produce(cluster, "a")
+    wait_until("the offsets", has_offsets.is_set, job)
+    verdict = Error(int.from_bytes(relay.deliver_delayed()[-2:]))
+    assert verdict in (Error.INVALID_PRODUCER_EPOCH, Error.PRODUCER_FENCED)
+    job.kill()
+    assert word_count(f"--brokers={cluster.brokers}", "--drain").finish() == ["a\t4"]
 
 
 def test_a_topic_that_one_failure_could_cut_short_is_reported(cluster, word_count, name):

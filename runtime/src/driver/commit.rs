@@ -32,6 +32,9 @@ impl Writer {
     /// Returns the offset after the last record written to each changelog partition, among others.
     async fn commit(&mut self, commit: Commit, job: &Deployment) -> Result<Offsets, Setback> {
         let Commit { mut outputs, changes, offsets, group } = commit;
+        let (inputs_fit, outputs_fit) =
+            tokio::join!(biased; job.check_inputs(&offsets), job.check_outputs(&outputs));
+        inputs_fit.and(outputs_fit)?;
         let positions = positions::encode_embedded(job, &offsets)?;
         let ends = match self {
             Self::InTransactions(producer) => {

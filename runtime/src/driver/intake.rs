@@ -12,7 +12,7 @@ use super::exchange::Shuffles;
 use super::ticks::Ticks;
 use super::watermarks::Watermarks;
 use crate::Error;
-use crate::job::{Deployment, Layout, MOVED_BY_FORCE, group_offsets};
+use crate::job::{Deployment, Layout};
 use crate::topics::committed_from_start;
 
 pub(super) struct Intake {
@@ -70,27 +70,9 @@ impl Intake {
         self.layout = Arc::default();
         self.consumer.assign(&partitions).await?;
         let known = std::mem::replace(&mut self.committed, self.consumer.positions());
-        let mut group = Offsets::new();
-        if self.job.cluster.is_some() {
-            group = group_offsets(&self.job).await?;
-        }
-        // In an input the group counts only if it was moved by force. In the returned dead letters it is
-        // all that a job from format 1 has when it becomes a cluster.
-        let mut forced = Offsets::new();
-        for partition in partitions.iter().filter(|it| self.job.input_index(it.topic()).is_some()) {
-            let is_forced = group.metadata(partition) == Some(MOVED_BY_FORCE);
-            if let Some(offset) = group.remove(partition).filter(|_| is_forced) {
-                let watermark = known.metadata(partition).unwrap_or_default();
-                forced.insert_with_metadata(partition.clone(), offset, watermark);
-            }
-        }
-        for offsets in [&group, &self.job.first_offsets, &known, &forced] {
-            for partition in &partitions {
-                if let Some((offset, metadata)) =
-                    offsets.get(partition).zip(offsets.metadata(partition))
-                {
-                    self.committed.insert_with_metadata(partition.clone(), offset, metadata);
-                }
+        for partition in &partitions {
+            if let Some((offset, metadata)) = known.get(partition).zip(known.metadata(partition)) {
+                self.committed.insert_with_metadata(partition.clone(), offset, metadata);
             }
         }
         self.layout = Arc::new(layout);

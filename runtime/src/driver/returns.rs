@@ -56,12 +56,14 @@ impl Driver {
 
 fn open(job: &Deployment, mut record: OwnedRecord) -> Result<(Returned, Story), Box<Refused>> {
     let mut headers = record.headers();
+    let timestamp_ms = Story::first_timestamp_ms(&headers).unwrap_or(record.timestamp_ms);
     let Some(story) = Story::split_off(&mut headers) else {
         let error =
             "it was written to the topic for dead letters that come back, and is not one".into();
         return Err((record, Story { origin: None, step: String::new(), error, held: None }).into());
     };
     record.headers.truncate(headers.len());
+    record.timestamp_ms = timestamp_ms;
     let topic = story.origin.as_ref().map_or("", |(topic, ..)| topic);
     let held = match &story.held {
         Some(held) => decode_held(job, held).map(Some),

@@ -159,7 +159,7 @@ impl SetAside<'_> {
             let bare = OwnedRecord { key: None, value: None, headers: Vec::new(), ..record };
             let mut push = |mut record: OwnedRecord| {
                 behind_ms.into_iter().for_each(|behind_ms| record.mark_late(behind_ms));
-                story.push(&record, &mut buffer)
+                story.push(&record, (topic.times, self.job.client.now_ms()), &mut buffer)
             };
             let pushed = push(original.cloned().unwrap_or(record)).or_else(|refusal| {
                 // What it holds is enough to go on with.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::Backoff;
+use semel_client::{Action, Backoff};
 
 use super::rebuild::Rebuild;
 use super::recovery::is_fenced_producer;
@@ -32,11 +32,17 @@ pub(crate) async fn when_ready<F: Future<Output = Result<Arc<Deployment>, Error>
             Ok(true) => continue,
             Ok(false) => {}
             Err(error) if job.cluster.is_some() && is_fenced_producer(&error) => {}
+            // The manifest tells whether it got through, and the next try has a new producer.
+            Err(error) if job.client.is_remote() && is_outcome_unknown(&error) => {}
             Err(error) => return Err(error),
         }
-        tracing::info!("another instance is at work on the job's tables; looking again");
+        tracing::info!("the rebuild gave way to another instance, or was cut short; looking again");
         backoff.wait().await;
     }
+}
+
+fn is_outcome_unknown(error: &Error) -> bool {
+    error.client_error().is_some_and(|error| error.action() == Action::OutcomeUnknown)
 }
 
 /// Says whether it got through.

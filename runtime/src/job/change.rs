@@ -6,7 +6,7 @@ use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
 use super::manifest::{Manifest, ONE_READER, Request, Store};
 use super::notes::{Input, StoreNotes};
 use super::unfilled::{self, Earlier};
-use super::{committed_from_start, types};
+use super::{committed_from_start, positions, refills, types};
 use crate::cluster::{self, Instance};
 use crate::settings::DEFAULT_SHARDS;
 use crate::topics::{JobTopic, OwnTopic, true_ends};
@@ -57,12 +57,12 @@ impl Change<'_> {
     }
 
     async fn check_against(&self, stored: Manifest) -> Result<Verdict, Error> {
-        let Self { job, plan, .. } = *self;
+        let Self { client, job, plan, .. } = *self;
         if stored.resetting {
             let message = format!("the reset or import of job `{job}` was cut short: run it again");
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
-        let mut differences = Vec::new();
+        let mut differences = Vec::from_iter(positions::loss(client, job, &stored).await?);
         if let Some((was, is)) = stored.shards.zip(self.shards).filter(|(was, is)| was != is) {
             differences
                 .push(format!("it has {was} shards, not {is} (`semel job import` changes that)"));
@@ -104,8 +104,14 @@ impl Change<'_> {
             manifest.stores.push(store);
             found.push(left);
         }
-        let marked = unfilled::mark(plan, &stored, &found, &mut differences);
         let mut notes = stored.notes.clone().unwrap_or_default();
+        if client.is_remote() {
+            let needed = refills::needed(client, job, plan, &stored).await?;
+            if !needed.is_empty() && !has_members(client, job, self.instance).await? {
+                notes.refills.extend(needed);
+            }
+        }
+        let marked = unfilled::mark(plan, (&stored, &notes), &found, &mut differences);
         notes.stores = manifest.stores.iter().map(|it| it.changelog.clone()).zip(marked).collect();
         notes.rebuilds += u32::from(notes.has_unfilled());
         notes.superseded.retain(|it| manifest.cluster_topics.contains(&it.topic));
@@ -215,7 +221,7 @@ impl Change<'_> {
                 JobTopic::find(client, name).await?.filter(|_| index >= cluster::FIXED_TOPICS)
             {
                 let only = std::slice::from_ref(&topic);
-                let offsets = super::positions::stored(client, job, stored, only).await?;
+                let offsets = positions::stored(client, job, stored, only).await?;
                 let ends = true_ends(client, &topic.partitions).await?;
                 if ends.iter().any(|(partition, end)| offsets.get(partition).unwrap_or(0) < end) {
                     let why = format!(

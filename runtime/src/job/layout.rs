@@ -6,8 +6,9 @@ use std::ops::Range;
 use semel_client::TopicPartition;
 
 use super::Deployment;
+use super::guards::deleted;
+use crate::Error;
 use crate::topics::JobTopic;
-use crate::{Error, ErrorKind};
 
 /// The driver knows each partition by its index in `slots`.
 #[derive(Clone, Default, PartialEq)]
@@ -85,9 +86,6 @@ async fn present_partitions(
 ) -> Result<Vec<TopicPartition>, Error> {
     match JobTopic::find(&job.client, input.name()).await? {
         Some(now) if now.incarnation == input.incarnation => Ok(now.partitions),
-        _ => Err(Error::new(
-            ErrorKind::Broker,
-            format!("topic {} was deleted while the job was reading it", input.name()),
-        )),
+        _ => Err(deleted(input)),
     }
 }

@@ -2,20 +2,24 @@
 
 pub(crate) mod change;
 mod creation;
+mod guards;
 mod handover;
 mod holds;
 mod inputs;
 mod layout;
 pub(crate) mod manifest;
+mod moves;
 pub(crate) mod notes;
 pub(crate) mod positions;
 pub(crate) mod progress;
+mod refills;
 mod resume;
 mod setup;
 mod types;
 mod unfilled;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use semel_client::{Client, Consumer, Offsets, Producer, ProducerConfig, TopicPartition};
@@ -27,8 +31,8 @@ pub(crate) use handover::Handover;
 pub use holds::input_group;
 pub(crate) use holds::{hold_for_sink, hold_input};
 pub(crate) use layout::{Layout, Slot};
+pub use moves::MOVED_BY_FORCE;
 pub(crate) use progress::{Finish, POLL_INTERVAL, group_offsets};
-pub use resume::MOVED_BY_FORCE;
 pub use setup::Setup;
 pub(crate) use types::misread;
 
@@ -36,7 +40,8 @@ use crate::cluster::{self, Cluster, Instance, Superseded};
 use crate::meter::Meter;
 use crate::settings::{DEFAULT_SHARDS, Settings};
 use crate::topics::{
-    JobTopic, OwnTopic, committed_from_start, ensure_own, transactional_producer, true_ends,
+    JobTopic, OwnTopic, TimeLimits, committed_from_start, ensure_own, transactional_producer,
+    true_ends,
 };
 use crate::{Error, ErrorKind};
 use change::{Change, Verdict};
@@ -69,13 +74,15 @@ pub(crate) struct Deployment {
     /// Set otherwise. It has the job's place in each partition.
     pub positions: Option<JobTopic>,
     /// Where a cluster starts in the partitions that none of its shards has a position in.
-    pub first_offsets: Offsets,
+    first_offsets: Offsets,
     /// Set if tables must be rebuilt before it runs: the manifest that is stored, and its own.
     pub unfilled: Option<(Manifest, Manifest)>,
     /// Set if a running version must hand over before it runs. The error is for when that does not.
     pub replaces: Option<Error>,
     pub meter: Meter,
     recorded: Mutex<Recorded>,
+    /// The built-in broker's version of its topics when the inputs were last found to be the same.
+    inputs_checked_at: AtomicU64,
 }
 
 /// The manifest that a job runs by, and whether the broker has it yet.
@@ -110,7 +117,13 @@ impl Deployment {
         }
 
         let inputs = ensure_all(&client, plan.inputs(), plan.outputs()).await?;
-        let outputs = ensure_all(&client, plan.outputs(), &[]).await?;
+        let mut outputs = ensure_all(&client, plan.outputs(), &[]).await?;
+        // The built-in broker has no retention unless it is asked for, and then waits for its readers.
+        if client.is_remote() {
+            for output in &mut outputs {
+                output.times = TimeLimits::of(&client.admin().topic_settings(output.name()).await?);
+            }
+        }
         let changelogs = manifest
             .stores
             .iter()
@@ -159,6 +172,9 @@ impl Deployment {
                 superseded,
             });
         }
+        let in_use = cluster.as_ref().map(|it| &it.positions).or(positions.as_ref());
+        manifest.notes.get_or_insert_default().positions =
+            in_use.map(|topic| (topic.name().into(), topic.incarnation));
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
         Ok(Self {
             first_offsets,
@@ -172,6 +188,7 @@ impl Deployment {
                 checked_up_to: Offsets::new(),
                 request: None,
             }),
+            inputs_checked_at: AtomicU64::new(u64::MAX),
             meter: Meter::default(),
             plan,
             id,

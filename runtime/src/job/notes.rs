@@ -20,6 +20,19 @@ pub(crate) struct Notes {
     /// How many rebuilds of tables have begun.
     pub rebuilds: u32,
     pub superseded: Vec<Superseded>,
+    /// The name and the incarnation of the topic that has the job's position, once it has run.
+    pub positions: Option<(String, u128)>,
+    /// By topic.
+    pub refills: BTreeMap<String, Refill>,
+}
+
+/// The reading again of an input's tables, whose tombstones may have gone while the job was stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Refill {
+    /// Stands for the job's last commit before that.
+    pub after_commit: i64,
+    /// `None` until it is done.
+    pub done_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +61,11 @@ pub(crate) struct StoreNotes {
 }
 
 impl Notes {
+    /// Whether the tables of this topic's rows must be read again, to its end.
+    pub fn awaits_refill(&self, topic: &str) -> bool {
+        self.refills.get(topic).is_some_and(|refill| refill.done_ms.is_none())
+    }
+
     pub fn has_unfilled(&self) -> bool {
         self.stores.values().any(|store| store.is_unfilled)
     }

@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::cluster::{Cluster, FIXED_TOPICS};
 use crate::job::manifest::Manifest;
-use crate::job::{Deployment, Layout, MOVED_BY_FORCE};
+use crate::job::notes::Notes;
+use crate::job::{Deployment, Layout, Slot, moves};
 use crate::topics::{
-    JobTopic, Keep, OwnTopic, Writes, decode_versioned, encode_versioned, read_last, read_to_end,
+    JobTopic, Keep, OwnTopic, Writes, committed_from_start, decode_versioned, encode_versioned,
+    read_last, read_to_end,
 };
 
 const VERSION: u8 = 1;
@@ -90,17 +92,35 @@ pub(crate) async fn stored(
 ) -> Result<Offsets, Error> {
     let embedded = read_embedded(client, job, sources).await?;
     let mut offsets = with_others(client, job, manifest, sources, embedded).await?;
+    let partitions = Vec::from_iter(sources.iter().flat_map(|it| &it.partitions).cloned());
+    let starts = client.consumer(committed_from_start()).await?.start_offsets(&partitions).await?;
     let group = client.admin().group_offsets(job).await?;
-    for (at, offset) in group.iter().filter(|(at, _)| group.metadata(at) == Some(MOVED_BY_FORCE)) {
-        if manifest.inputs.iter().any(|input| input.topic == at.topic()) {
-            let watermark = offsets.metadata(at).unwrap_or_default().to_owned();
-            offsets.insert_with_metadata(at.clone(), offset, watermark);
-        }
-    }
+    let is_input = |topic: &str| manifest.inputs.iter().any(|input| input.topic == topic);
+    moves::follow(&mut offsets, (&group, &starts), is_input);
     Ok(offsets)
 }
 
-/// The same before any move by force, given what [`read_embedded`] has found.
+/// Says why, if the job's position has been deleted. Its state would then count its input again.
+pub(crate) async fn loss(
+    client: &Client,
+    job: &str,
+    manifest: &Manifest,
+) -> Result<Option<String>, Error> {
+    let (name, is_kept) = match (&manifest.notes, manifest.cluster_topics.get(FIXED_TOPICS - 1)) {
+        (Some(Notes { positions: Some((name, incarnation)), .. }), _) => {
+            let topic = JobTopic::find(client, name).await?;
+            (name, topic.is_some_and(|it| it.incarnation == *incarnation))
+        }
+        // Format 1 can go on from its group.
+        (None, Some(name)) if client.admin().group_offsets(job).await?.is_empty() => {
+            (name, JobTopic::find(client, name).await?.is_some())
+        }
+        _ => return Ok(None),
+    };
+    Ok((!is_kept).then(|| format!("topic {name}, which held its place in its input, was deleted")))
+}
+
+/// The same before any move of its group, given what [`read_embedded`] has found.
 pub(super) async fn with_others(
     client: &Client,
     job: &str,
@@ -174,34 +194,50 @@ async fn read_all(
     Ok(furthest)
 }
 
-/// Where each of these shards goes on, in the partitions that it reads now.
+/// Where each of these shards goes on, in the partitions that it reads now. It starts at the beginning of any
+/// other. Fails if input was deleted unread.
 pub(crate) async fn of_shards(
     job: &Deployment,
     cluster: &Cluster,
     shards: &BTreeSet<u32>,
 ) -> Result<Vec<(u32, Offsets)>, Error> {
-    let (layout, sources) = (Layout::describe(job).await?, Vec::from_iter(job.sources().cloned()));
-    let own = shards.iter().map(|&shard| read(&job.client, &cluster.positions, shard, &sources));
+    let (client, sources) = (&job.client, Vec::from_iter(job.sources().cloned()));
+    let mut layout = Layout::describe(job).await?;
+    layout.restrict_to(shards);
+    let consumer = client.consumer(committed_from_start()).await?;
+    let starts = consumer.start_offsets(&layout.own_partitions()).await?;
+    let own = shards.iter().map(|&shard| read(client, &cluster.positions, shard, &sources));
+    let own = futures::future::try_join_all(own).await?;
+    job.check_same(&cluster.positions).await?;
+    let group = client.admin().group_offsets(&job.id).await?;
+
     let (mut found, mut of_others) = (Vec::new(), None);
-    for (&shard, own) in shards.iter().zip(futures::future::try_join_all(own).await?) {
-        let mut places = Offsets::new();
-        for slot in layout.slots.iter().filter(|slot| slot.shard == shard) {
+    for (&shard, own) in shards.iter().zip(own) {
+        let (mut places, mut its_starts) = (Offsets::new(), Offsets::new());
+        for Slot { source, partition, .. } in layout.own().filter(|slot| slot.shard == shard) {
+            let is_input = *source < job.inputs.len();
             // A join with a table, or the end of one, moves an input's partitions between shards.
-            let may_have_moved = slot.source < job.inputs.len();
-            let stored = match own.get(&slot.partition) {
-                None if may_have_moved && of_others.is_none() => {
-                    of_others.insert(read_all(&job.client, &cluster.positions, &sources).await?)
-                }
-                None => of_others.as_ref().unwrap_or(&own),
-                Some(_) => &own,
-            };
-            if let Some((offset, metadata)) =
-                stored.get(&slot.partition).zip(stored.metadata(&slot.partition))
-            {
-                places.insert_with_metadata(slot.partition.clone(), offset, metadata);
+            if is_input && own.get(partition).is_none() && of_others.is_none() {
+                of_others = Some(read_all(client, &cluster.positions, &sources).await?);
             }
+            // In the returned dead letters, the group is all that a job from format 1 has when it becomes a
+            // cluster.
+            let by_authority = [
+                Some(&own),
+                of_others.as_ref(),
+                Some(&job.first_offsets),
+                (!is_input).then_some(&group),
+            ];
+            let mut known = by_authority.into_iter().flatten();
+            if let Some((offset, metadata)) =
+                known.find_map(|it| it.get(partition).zip(it.metadata(partition)))
+            {
+                places.insert_with_metadata(partition.clone(), offset, metadata);
+            }
+            its_starts.extend(starts.get(partition).map(|start| (partition.clone(), start)));
         }
-        found.push((shard, places));
+        let is_input = |topic: &str| job.input_index(topic).is_some();
+        found.push((shard, moves::go_on(&job.id, &places, (&group, &its_starts), is_input)?));
     }
     Ok(found)
 }

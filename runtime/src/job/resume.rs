@@ -3,12 +3,9 @@
 use semel_client::Offsets;
 
 use super::manifest::Manifest;
-use super::{Deployment, holds, positions};
+use super::{Deployment, holds, moves, positions};
+use crate::Error;
 use crate::topics::committed_from_start;
-use crate::{Error, ErrorKind};
-
-/// The metadata of an offset that `semel group reset --force` has given a job's group.
-pub const MOVED_BY_FORCE: &str = "moved by semel group reset";
 
 pub(crate) struct Resumed {
     /// In every partition that the job reads.
@@ -37,39 +34,21 @@ impl Deployment {
         let consumer = client.consumer(committed_from_start()).await?;
         let starts = consumer.start_offsets(&partitions).await?;
         let group = client.admin().group_offsets(id).await?;
-        let (mut positions, mut unrecorded) = (Offsets::new(), Offsets::new());
-        for (partition, start) in starts.iter() {
-            let is_forced = group.metadata(partition) == Some(MOVED_BY_FORCE)
-                && self.input_index(partition.topic()).is_some();
-            let own = stored.get(partition).or(held.get(partition)).unwrap_or(start);
-            let offset = match group.get(partition) {
-                Some(moved) if is_forced => moved,
-                // Other tools can accept a loss too, but skip nothing that is still there.
-                Some(moved) if own < start && moved == start => moved,
-                _ => own,
-            };
-            if offset < start {
-                let message = format!(
-                    "offsets {offset} to {} of {partition} were deleted before job `{id}` read them. \
-                     To go on without them, move the offsets of group `{id}` with \
-                     `semel group reset --force`",
-                    start - 1
-                );
-                return Err(Error::new(ErrorKind::Broker, message));
-            }
-            if offset != own {
-                tracing::warn!(
-                    "going on from offset {offset} of {partition} and not {own}, as told"
-                );
-            }
-            let metadata = stored.metadata(partition).filter(|it| *it != MOVED_BY_FORCE);
-            let metadata = metadata.unwrap_or_default();
-            positions.insert_with_metadata(partition.clone(), offset, metadata);
+        let mut own = Offsets::new();
+        for (at, start) in starts.iter() {
+            let offset = stored.get(at).or(held.get(at)).unwrap_or(start);
+            own.insert_with_metadata(at.clone(), offset, stored.metadata(at).unwrap_or_default());
+        }
+        let is_input = |topic: &str| self.input_index(topic).is_some();
+        let (positions, mut unrecorded) =
+            (moves::go_on(id, &own, (&group, &starts), is_input)?, Offsets::new());
+        for (at, offset) in positions.iter() {
+            let metadata = positions.metadata(at).unwrap_or_default();
             let has_it = |kept: &Offsets| {
-                (kept.get(partition), kept.metadata(partition)) == (Some(offset), Some(metadata))
+                (kept.get(at), kept.metadata(at)) == (Some(offset), Some(metadata))
             };
             if !has_it(&recorded) || !has_it(&group) {
-                unrecorded.insert_with_metadata(partition.clone(), offset, metadata);
+                unrecorded.insert_with_metadata(at.clone(), offset, metadata);
             }
         }
         Ok(Resumed { positions, unrecorded })

@@ -6,7 +6,7 @@ use semel_operators::engine::Plan;
 
 use super::manifest;
 use crate::cluster;
-use crate::topics::{OwnTopic, user_topic_settings};
+use crate::topics::{MAX_BYTES_SETTING, OwnTopic, user_topic_settings};
 
 /// Kafka's own commands that prepare a cluster for a job's first run. It displays as a shell script, which
 /// reads the brokers from `$BROKERS` and the job's principal from `$PRINCIPAL`.
@@ -19,15 +19,23 @@ pub struct Setup {
     replicas: Option<u16>,
 }
 
-type NeededTopic = (String, u32, Vec<(&'static str, String)>);
+#[derive(Clone, Debug)]
+struct NeededTopic {
+    name: String,
+    partitions: u32,
+    settings: Vec<(&'static str, String)>,
+    /// Whether it can do with the cluster's limit on a batch, where that refuses its own.
+    takes_any_size: bool,
+}
 
 impl Setup {
     pub(crate) fn of(job: &str, plan: &Plan, shards: u32) -> Self {
         let mut topics = Vec::<NeededTopic>::new();
         for spec in plan.inputs().iter().chain(plan.outputs()) {
-            if topics.iter().all(|(name, ..)| *name != *spec.name) {
-                let (partitions, settings) = user_topic_settings(spec);
-                topics.push((spec.name.to_string(), partitions, settings));
+            if topics.iter().all(|topic| *topic.name != *spec.name) {
+                let (partitions, settings) = user_topic_settings(spec, true);
+                let name = spec.name.to_string();
+                topics.push(NeededTopic { name, partitions, settings, takes_any_size: false });
             }
         }
         let changelogs = plan
@@ -42,7 +50,12 @@ impl Setup {
         let own = own.chain(plan.has_late_records().then(|| OwnTopic::late_records(job)));
         let own = own.chain(cluster::topics(job, plan, shards));
         let own = own.chain(plan.inputs().iter().map(|input| OwnTopic::loaded_files(&input.name)));
-        topics.extend(own.map(|topic| (topic.name.clone(), topic.partitions, topic.settings())));
+        topics.extend(own.map(|topic| NeededTopic {
+            settings: topic.settings(),
+            name: topic.name,
+            partitions: topic.partitions,
+            takes_any_size: true,
+        }));
         let names = |specs: &[semel_operators::engine::TopicSpec]| {
             specs.iter().map(|spec| spec.name.to_string()).collect()
         };
@@ -64,7 +77,25 @@ impl Setup {
 
     /// The names of the topics.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
-        self.topics.iter().map(|(name, ..)| &**name)
+        self.topics.iter().map(|topic| &*topic.name)
+    }
+
+    fn write_create(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        topic: &NeededTopic,
+        without: Option<&str>,
+    ) -> fmt::Result {
+        let create = r#"kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists"#;
+        write!(f, "{create} --topic {} --partitions {}", quoted(&topic.name), topic.partitions)?;
+        if let Some(replicas) = self.replicas {
+            write!(f, " --replication-factor {replicas}")?;
+        }
+        if self.replicas >= Some(3) {
+            f.write_str(" --config min.insync.replicas=2")?;
+        }
+        let mut settings = topic.settings.iter().filter(|(name, _)| Some(*name) != without);
+        settings.try_for_each(|(name, value)| write!(f, " --config {name}={value}"))
     }
 }
 
@@ -75,17 +106,12 @@ fn quoted(text: &str) -> String {
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (name, partitions, settings) in &self.topics {
-            let create =
-                r#"kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists"#;
-            write!(f, "{create} --topic {} --partitions {partitions}", quoted(name))?;
-            if let Some(replicas) = self.replicas {
-                write!(f, " --replication-factor {replicas}")?;
+        for topic in &self.topics {
+            self.write_create(f, topic, None)?;
+            if topic.takes_any_size {
+                f.write_str(" || ")?;
+                self.write_create(f, topic, Some(MAX_BYTES_SETTING))?;
             }
-            if self.replicas >= Some(3) {
-                f.write_str(" --config min.insync.replicas=2")?;
-            }
-            settings.iter().try_for_each(|(name, value)| write!(f, " --config {name}={value}"))?;
             f.write_char('\n')?;
         }
         let mut allow = |operations: &[&str], resource: String| {
@@ -93,10 +119,12 @@ impl fmt::Display for Setup {
             operations.iter().try_for_each(|operation| write!(f, " --operation {operation}"))?;
             writeln!(f, " {resource}")
         };
-        for (topics, operation) in [(&self.inputs, "Read"), (&self.outputs, "Write")] {
-            for topic in topics {
-                allow(&[operation, "DescribeConfigs"], format!("--topic {}", quoted(topic)))?;
-            }
+        for input in &self.inputs {
+            allow(&["Read", "DescribeConfigs"], format!("--topic {}", quoted(input)))?;
+        }
+        // A sink reads an output, and may be started at any time.
+        for output in &self.outputs {
+            allow(&["Read", "Write", "DescribeConfigs"], format!("--topic {}", quoted(output)))?;
         }
         for input in &self.inputs {
             let name = quoted(&OwnTopic::loaded_files(input).name);

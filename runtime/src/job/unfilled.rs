@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use semel_operators::engine::{Behind, InputUse, Plan};
 
 use super::manifest::{Manifest, Store};
-use super::notes::StoreNotes;
+use super::notes::{Notes, StoreNotes};
 
 /// One of the plan's stores, as earlier runs have left it.
 pub(super) struct Earlier<'a> {
@@ -19,7 +19,7 @@ pub(super) struct Earlier<'a> {
 /// Each store's notes, with the tables that must be rebuilt marked as unfilled.
 pub(super) fn mark(
     plan: &Plan,
-    stored: &Manifest,
+    (stored, noted): (&Manifest, &Notes),
     earlier: &[Earlier<'_>],
     differences: &mut Vec<String>,
 ) -> Vec<StoreNotes> {
@@ -52,10 +52,9 @@ pub(super) fn mark(
                         let topic = &*plan.inputs()[*input].name;
                         // After a reset, a table's topic is read from where the reset said.
                         let was_stream = stored.use_of(topic) == Some(InputUse::Stream);
-                        old.is_none()
-                            && table.keeps_rows
-                            && read.contains(topic)
-                            && (has_run || was_stream)
+                        let is_added =
+                            old.is_none() && read.contains(topic) && (has_run || was_stream);
+                        table.keeps_rows && (is_added || noted.awaits_refill(topic))
                     }
                 };
             }

@@ -9,6 +9,8 @@ use semel_client::{RecordBuffer, RecordRef};
 use semel_operators::Header;
 use semel_operators::engine::{Shown, StoredOrigin};
 
+use crate::topics::TimeLimits;
+
 pub(crate) use held::{decode_held, encode_held};
 pub use resent::Resent;
 pub(crate) use resent::first_waiting;
@@ -18,6 +20,8 @@ const PARTITION: &str = "semel.partition";
 const OFFSET: &str = "semel.offset";
 const STEP: &str = "semel.step";
 const ERROR: &str = "semel.error";
+/// The record's own, if the topic that it is set aside in would refuse, replace or soon delete it.
+const TIMESTAMP: &str = "semel.timestamp";
 const HELD: &str = "semel.held";
 /// Comes before a late record's story. It is null if the input had been finished.
 const BEHIND: &str = "semel.behind-ms";
@@ -84,6 +88,7 @@ impl Story {
     /// Takes the story off the end of a record's headers; `None` if no job wrote the record.
     pub fn split_off(headers: &mut Vec<Header<'_>>) -> Option<Self> {
         let held = headers.pop_if(|(name, _)| *name == HELD).and_then(|(_, held)| held);
+        headers.pop_if(|(name, _)| *name == TIMESTAMP);
         let mut text = |name: &str| str::from_utf8(headers.pop_if(|it| it.0 == name)?.1?).ok();
         let (error, step) = (text(ERROR)?.into(), text(STEP)?.into());
         let (offset, partition) = (text(OFFSET)?.parse().ok()?, text(PARTITION)?.parse().ok()?);
@@ -92,10 +97,17 @@ impl Story {
         Some(Self { origin, step, error, held: held.map(Vec::from) })
     }
 
-    /// Adds a record with this story to a buffer.
+    /// The timestamp that a record had before it was set aside, if it has been given another.
+    pub fn first_timestamp_ms(headers: &[Header<'_>]) -> Option<i64> {
+        let (name, value) = headers.iter().rfind(|(name, _)| *name != HELD)?;
+        str::from_utf8(value.filter(|_| *name == TIMESTAMP)?).ok()?.parse().ok()
+    }
+
+    /// Adds a record with this story to a buffer for a topic with these limits.
     pub(crate) fn push(
         &self,
         record: &OwnedRecord,
+        (times, now_ms): (TimeLimits, i64),
         buffer: &mut RecordBuffer,
     ) -> Result<(), semel_client::Error> {
         let (topic, partition, offset) = self.origin.clone().unwrap_or((String::new(), 0, -1));
@@ -108,9 +120,14 @@ impl Story {
             (STEP, &self.step),
             (ERROR, error),
         ];
+        let (stamp_ms, first_ms) = match times.suits(record.timestamp_ms, now_ms) {
+            true => (record.timestamp_ms, None),
+            false => (now_ms, Some(record.timestamp_ms.to_string())),
+        };
         let mut headers = record.headers();
         headers.extend(told.map(|(name, value)| (name, Some(value.as_bytes()))));
+        headers.extend(first_ms.as_ref().map(|ms| (TIMESTAMP, Some(ms.as_bytes()))));
         headers.extend(self.held.as_deref().map(|held| (HELD, Some(held))));
-        buffer.push(record.timestamp_ms, record.key.as_deref(), record.value.as_deref(), &headers)
+        buffer.push(stamp_ms, record.key.as_deref(), record.value.as_deref(), &headers)
     }
 }

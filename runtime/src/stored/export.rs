@@ -43,6 +43,9 @@ pub(super) async fn export(
     if manifest.has_unfilled() {
         return Err(export.refusal("the rebuild of a table was cut short: start the job first"));
     }
+    if let Some(loss) = positions::loss(client, job, &manifest).await? {
+        return Err(export.refusal(loss));
+    }
     let file = Writer::create(path).await?;
     let own = export.own_partitions().await?;
     let ends = export.settled_ends(&own).await?;

@@ -264,7 +264,7 @@ fn renamed(job: &str, (head, mut notes): (&Head, Notes), old: &Manifest, shards:
     }
     let noted = |(old, new): (&Store, String)| Some((new, notes.stores.remove(&old.changelog)?));
     notes.stores = exported.iter().zip(new_names).filter_map(noted).collect();
-    (notes.removed, notes.superseded) = Default::default();
+    (notes.removed, notes.superseded, notes.positions, notes.refills) = Default::default();
     for input in &head.inputs {
         let first_read =
             if head.manifest.was_placed_in(&input.name) { 0 } else { input.incarnation };

@@ -4,6 +4,7 @@ mod clients;
 mod encode;
 mod loss;
 mod records;
+mod times;
 mod topic;
 
 pub(crate) use clients::{committed_from_start, transactional_producer};
@@ -14,8 +15,9 @@ pub(crate) use records::{
     read_batch_at, read_batches, read_last, read_to_end, stored_watermark, true_ends, unreadable,
     watermark_metadata,
 };
+pub(crate) use times::TimeLimits;
 pub use topic::returned_topic;
 pub(crate) use topic::{
-    JobTopic, Keep, MAX_SHUFFLED_BYTES, OwnTopic, Writes, check_nothing_lost, ensure_own,
-    user_topic_settings,
+    JobTopic, Keep, MAX_BYTES_SETTING, MAX_SHUFFLED_BYTES, OwnTopic, Writes, check_nothing_lost,
+    ensure_own, tombstones_kept_ms, user_topic_settings,
 };

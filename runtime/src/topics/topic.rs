@@ -1,11 +1,12 @@
 //! Finds or creates the topics that a job uses.
 
 use semel_client::{
-    Client, ErrorKind as ClientErrorKind, NewTopic, RecordBuffer, TopicInfo, TopicPartition,
-    TopicSetting,
+    Action, Client, ErrorKind as ClientErrorKind, NewTopic, RecordBuffer, TopicInfo,
+    TopicPartition, TopicSetting,
 };
 use semel_operators::engine::TopicSpec;
 
+use super::times::TimeLimits;
 use crate::{Error, ErrorKind};
 
 /// The `delete.retention.ms` of a job's own topics on the built-in broker. It can be short, since a
@@ -19,6 +20,11 @@ const DEFAULT_PARTITIONS: u32 = 4;
 const MAX_RECORD_BYTES: usize = 32 << 20;
 /// The limit on a job's own records: a state entry, or the largest input as a dead letter.
 const MAX_INTERNAL_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
+/// What a job's own topics ask for in turn, since hosted clusters cap it. The last is the cluster's default.
+const INTERNAL_SIZES: [Option<usize>; 3] = [Some(MAX_INTERNAL_BYTES), Some(8 << 20), None];
+pub(crate) const MAX_BYTES_SETTING: &str = "max.message.bytes";
+/// As on the built-in broker. Kafka deletes by timestamp, and those of a backfill are old.
+const FOR_EVER: (&str, &str) = ("retention.ms", "-1");
 /// A shuffled value must fit in a dead letter.
 pub(crate) const MAX_SHUFFLED_BYTES: usize = MAX_INTERNAL_BYTES - (8 << 10);
 
@@ -34,6 +40,8 @@ pub(crate) struct JobTopic {
     pub compacted: bool,
     /// Looked up only for a job's own topics.
     pub tombstones_kept_ms: i64,
+    /// Looked up only for a job's own topics, and for its outputs on a remote broker.
+    pub times: TimeLimits,
     replicas: u16,
 }
 
@@ -60,7 +68,7 @@ impl JobTopic {
             let message = format!("the records of topic {} can have at most 32 MiB", spec.name);
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let (partitions, settings) = user_topic_settings(spec);
+        let (partitions, settings) = user_topic_settings(spec, client.is_remote());
         Ok(Self::of(
             client.admin().ensure_topic(new_topic(&spec.name, partitions, settings)).await?,
         ))
@@ -74,6 +82,7 @@ impl JobTopic {
             max_batch_bytes: info.max_batch_bytes,
             compacted: info.compacted,
             tombstones_kept_ms: USUAL_TOMBSTONES_KEPT_MS,
+            times: TimeLimits::default(),
             replicas: info.replication_factor,
         }
     }
@@ -101,9 +110,10 @@ impl JobTopic {
 type Settings = Vec<(&'static str, String)>;
 
 /// The partitions and settings that one of the user's topics is created with.
-pub(crate) fn user_topic_settings(spec: &TopicSpec) -> (u32, Settings) {
-    let settings = spec.max_record_bytes.map(|bytes| ("max.message.bytes", bytes.to_string()));
-    (spec.partitions.unwrap_or(DEFAULT_PARTITIONS), settings.into_iter().collect())
+pub(crate) fn user_topic_settings(spec: &TopicSpec, is_remote: bool) -> (u32, Settings) {
+    let retention = is_remote.then(|| (FOR_EVER.0, FOR_EVER.1.to_owned()));
+    let size = spec.max_record_bytes.map(|bytes| (MAX_BYTES_SETTING, bytes.to_string()));
+    (spec.partitions.unwrap_or(DEFAULT_PARTITIONS), retention.into_iter().chain(size).collect())
 }
 
 fn new_topic(name: &str, partitions: u32, settings: Settings) -> NewTopic {
@@ -159,10 +169,14 @@ impl OwnTopic {
     }
 
     pub fn settings(&self) -> Settings {
-        let size = ("max.message.bytes", MAX_INTERNAL_BYTES.to_string());
-        let advised = (self.keep == Keep::ForTheUser).then_some(&("retention.ms", "-1"));
+        self.settings_for(INTERNAL_SIZES[0])
+    }
+
+    fn settings_for(&self, max_bytes: Option<usize>) -> Settings {
+        let size = max_bytes.map(|bytes| (MAX_BYTES_SETTING, bytes.to_string()));
+        let advised = (self.keep == Keep::ForTheUser).then_some(&FOR_EVER);
         let settings = self.needed().iter().chain(advised);
-        settings.map(|&(name, value)| (name, value.into())).chain([size]).collect()
+        settings.map(|&(name, value)| (name, value.into())).chain(size).collect()
     }
 
     /// The settings without which the broker would delete what the job still needs.
@@ -179,11 +193,7 @@ impl OwnTopic {
     /// Creates it, or checks the one that there is.
     pub async fn ensure(&self, client: &Client) -> Result<JobTopic, Error> {
         let Self { name, partitions, keep } = self;
-        let mut new = new_topic(name, *partitions, self.settings());
-        if *keep == Keep::Latest && !client.is_remote() {
-            new = new.setting("delete.retention.ms", TOMBSTONES_KEPT_MS);
-        }
-        let topic = JobTopic::of(client.admin().ensure_topic(new).await?);
+        let topic = JobTopic::of(self.find_or_create(client).await?);
         let unfit = |problem| {
             Err(Error::new(ErrorKind::Incompatible, format!("topic {name} has {problem}")))
         };
@@ -193,9 +203,10 @@ impl OwnTopic {
                 "{found} partitions where the job needs {partitions}: use another job id"
             ));
         }
-        let settings = client.admin().topic_settings(name).await?;
-        if *keep != Keep::ForTheUser {
-            check_nothing_lost(name, &settings)?;
+        let mut settings = client.admin().topic_settings(name).await?;
+        match keep {
+            Keep::ForTheUser => end_default_retention(client, name, &mut settings).await?,
+            _ => check_nothing_lost(name, &settings)?,
         }
         for (setting, needed) in self.needed() {
             if let Some(found) =
@@ -216,10 +227,59 @@ impl OwnTopic {
                 topic.replicas
             );
         }
-        let kept = settings.iter().find(|setting| setting.name == "delete.retention.ms");
-        let kept = kept.and_then(|kept| kept.value.parse().ok());
-        Ok(JobTopic { tombstones_kept_ms: kept.unwrap_or(topic.tombstones_kept_ms), ..topic })
+        let (tombstones_kept_ms, times) =
+            (tombstones_kept_ms(&settings), TimeLimits::of(&settings));
+        Ok(JobTopic { tombstones_kept_ms, times, ..topic })
     }
+
+    async fn find_or_create(&self, client: &Client) -> Result<TopicInfo, semel_client::Error> {
+        let (admin, mut sizes) = (client.admin(), INTERNAL_SIZES.into_iter());
+        loop {
+            let size = sizes.next().flatten();
+            let mut new = new_topic(&self.name, self.partitions, self.settings_for(size));
+            if self.keep == Keep::Latest && !client.is_remote() {
+                new = new.setting("delete.retention.ms", TOMBSTONES_KEPT_MS);
+            }
+            match admin.ensure_topic(new).await {
+                Err(error)
+                    if size.is_some()
+                        && client.is_remote()
+                        && matches!(
+                            error.kind(),
+                            ClientErrorKind::Protected | ClientErrorKind::Config
+                        ) => {}
+                ensured => return ensured,
+            }
+        }
+    }
+}
+
+/// An earlier release left what a job sets aside to the cluster's retention, which nobody chose for it.
+async fn end_default_retention(
+    client: &Client,
+    topic: &str,
+    settings: &mut [TopicSetting],
+) -> Result<(), Error> {
+    let (name, for_ever) = FOR_EVER;
+    let is_unchosen =
+        |it: &&mut TopicSetting| it.name == name && it.is_default && it.value != for_ever;
+    let Some(retention) = settings.iter_mut().find(is_unchosen) else { return Ok(()) };
+    match client.admin().alter_topic(topic, &[(name, Some(for_ever))]).await {
+        Ok(()) => retention.value = for_ever.into(),
+        Err(error) if error.action() == Action::Fatal => tracing::warn!(
+            %error,
+            "topic {topic} deletes records after {} ms, even if nobody has dealt with them: set its \
+             {name} to {for_ever}",
+            retention.value
+        ),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+pub(crate) fn tombstones_kept_ms(settings: &[TopicSetting]) -> i64 {
+    let kept = settings.iter().find(|setting| setting.name == "delete.retention.ms");
+    kept.and_then(|kept| kept.value.parse().ok()).unwrap_or(USUAL_TOMBSTONES_KEPT_MS)
 }
 
 /// Whether a salvage has dropped records of the topic, and nobody has accepted that.

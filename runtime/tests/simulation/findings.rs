@@ -51,7 +51,9 @@ async fn input_that_is_deleted_unread_stops_a_job_alone_or_in_a_cluster() {
     for runtime in [Runtime::on, |client: &Client| Runtime::on(client).as_cluster()] {
         let app = left_behind(runtime, false).await;
         let error = timeout(SECOND * 60, app.stopped()).await.unwrap().unwrap_err();
-        assert!(error.to_string().contains("has been deleted"), "{error}");
+        // It finds out at a fetch, or when it takes up its shards.
+        let said = ["offset 0 of in-0 has been deleted", "offsets 0 to 0 of in-0 were deleted"];
+        assert!(said.iter().any(|words| error.to_string().contains(words)), "{error}");
     }
 }
 

@@ -154,6 +154,11 @@ impl BatchBuilder {
         self.buffer.reserve_exact(capacity - self.buffer.len());
     }
 
+    /// The timestamp of the first record, or -1.
+    pub fn first_timestamp(&self) -> i64 {
+        self.base_timestamp
+    }
+
     /// The number of records.
     #[inline]
     pub fn len(&self) -> usize {

@@ -16,8 +16,9 @@ use crate::kafka::{Cluster, Partition, Producer, topics};
 
 /// In one run, which remembers where each came from.
 const MAX_LETTERS: u64 = 1_000_000;
-/// Unless one record is larger.
+/// Unless one record is larger, or the topic allows less.
 const BATCH_BYTES: usize = 512 << 10;
+const MAX_BYTES_SETTING: &str = "max.message.bytes";
 const ABORT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Settlement {
@@ -42,6 +43,7 @@ pub struct Outcome {
 struct Sorter {
     outcome: Outcome,
     seen: BTreeSet<((String, u32, i64), i64)>,
+    batch_bytes: usize,
     batches: Vec<BatchBuilder>,
     last: Option<Resent>,
     /// The offset of the first record that is no dead letter.
@@ -53,15 +55,12 @@ impl Settlement {
         let queue = Queue::find(cluster, &self.job).await?;
         let name = Resent::topic(&self.job);
         ensure_compacted(cluster, &name).await?;
-        if self.sends {
-            let (name, settings) = returned_topic(&self.job);
-            ensure(cluster, &name, settings).await?;
-        }
+        let batch_bytes = if self.sends { ensure_returned(cluster, &self.job).await? } else { 0 };
         // From here on no other run can commit, so the position that is read next stays the last.
         let mut producer = Producer::start(cluster, Some((&name, self.timeout))).await?;
         let signal = stop_signal()?;
         let written = tokio::select! {
-            written = self.write(&queue, &mut producer) => written,
+            written = self.write(&queue, &mut producer, batch_bytes) => written,
             () = signal => Err("stopped before the end".into()),
         };
         match written {
@@ -78,12 +77,15 @@ impl Settlement {
         &self,
         queue: &Queue<'_>,
         producer: &mut Producer<'_>,
+        batch_bytes: usize,
     ) -> Result<Outcome, Failure> {
         let mut unread = queue.waiting().await?;
         let end = self.through.map_or(i64::MAX, |through| through.saturating_add(1));
         unread.offsets.end = unread.offsets.end.min(end);
-        let (mut sorter, returned) =
-            (Sorter::default(), Partition::new(&returned_topic(&self.job).0, 0));
+        let (mut sorter, returned) = (
+            Sorter { batch_bytes, ..Sorter::default() },
+            Partition::new(&returned_topic(&self.job).0, 0),
+        );
         while !sorter.outcome.is_cut_short
             && let Some(fetched) = unread.next().await?
         {
@@ -127,13 +129,14 @@ impl Sorter {
         };
         // With its time, since a topic that was made anew has the same offsets again.
         let whole = origin.filter(|_| held.is_none());
-        if whole.is_some_and(|origin| !self.seen.insert((origin, record.timestamp))) {
+        let first_timestamp = Story::first_timestamp_ms(&headers).unwrap_or(record.timestamp);
+        if whole.is_some_and(|origin| !self.seen.insert((origin, first_timestamp))) {
             return self.outcome.repeats += 1;
         }
         self.outcome.resent += 1;
         let RecordRef { timestamp, key, value, .. } = *record;
         let push = |batch: &mut BatchBuilder| {
-            batch.push_within(BATCH_BYTES, timestamp, key, value, &headers)
+            batch.push_within(self.batch_bytes, timestamp, key, value, &headers)
         };
         if !self.batches.last_mut().is_some_and(push) {
             self.batches.push_mut(BatchBuilder::new()).push(timestamp, key, value, &headers);
@@ -165,6 +168,20 @@ async fn ensure(
         Err(error) if !error.is(ResponseError::TopicAlreadyExists) => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Gives the size at which a batch for that topic is full.
+async fn ensure_returned(cluster: &Cluster, job: &str) -> Result<usize, Failure> {
+    let (name, mut settings) = returned_topic(job);
+    if ensure(cluster, &name, settings.clone()).await.is_err() {
+        // Hosted clusters cap it.
+        settings.retain(|(name, _)| *name != MAX_BYTES_SETTING);
+        ensure(cluster, &name, settings).await?;
+    }
+    let settings = topics::settings(cluster, &name).await?;
+    let limit = settings.iter().find(|it| it.name == MAX_BYTES_SETTING);
+    let limit = limit.and_then(|it| it.value.as_deref()?.parse().ok());
+    Ok(limit.unwrap_or(BATCH_BYTES).min(BATCH_BYTES))
 }
 
 /// A position that expired would have every dead letter sent again.

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind};
 /// How many entries of one shard are taken at a time.
 pub(super) const PAGE_ENTRIES: usize = 1024;
 
-/// `shards` must have the tables behind it, and nothing in its own stores. `read` is how far the job has read.
+/// `shards` must have the tables behind it, and nothing in its own stores. `read` is how far a topic is read.
 pub(super) async fn fill(
     shards: &mut Shards,
     table: &Arc<Derivation>,

@@ -24,8 +24,12 @@ use crate::job::notes::StoreNotes;
 use crate::job::{Deployment, positions};
 use crate::meter::{PROGRESS, Restoring};
 use crate::shard::Setback;
-use crate::topics::{Writes, true_ends};
+use crate::topics::{JobTopic, Writes, committed_from_start, true_ends};
 use crate::{Error, ErrorKind};
+
+fn missed(topic: &JobTopic) -> String {
+    format!("the job was stopped for longer than topic {} keeps deletions", topic.name())
+}
 
 pub(super) struct Rebuild<'a> {
     job: &'a Arc<Deployment>,
@@ -88,7 +92,7 @@ impl<'a> Rebuild<'a> {
         self.restore(new, &(&followed - &rebuilt), self.job.meter.restoring()).await?;
         for table in &self.tables {
             tracing::info!(target: PROGRESS, "rebuilding the table `{}`", self.name(table));
-            let filled = fill::fill(new, table, &read).await;
+            let filled = fill::fill(new, table, &self.how_far(table, &read).await?).await;
             filled.map_err(|it| match it.error().kind() {
                 ErrorKind::Step => self.refusal(table, it.into_error().to_string()),
                 _ => it,
@@ -114,6 +118,21 @@ impl<'a> Rebuild<'a> {
             return Ok(false);
         }
         self.write(&producer, manifest, (new, old)).await.map(|()| true)
+    }
+
+    /// The topic that a table must be read from again because it may have missed a deletion, if there is one.
+    fn refilled_from(&self, table: &Derivation) -> Option<&JobTopic> {
+        let Behind::Topic(input) = table.behind else { return None };
+        let (topic, notes) = (&self.job.inputs[input], self.wanted.notes.as_ref()?);
+        (table.keeps_rows && notes.awaits_refill(topic.name())).then_some(topic)
+    }
+
+    /// A refill reads on past the job, since compaction has taken old rows for newer ones that are unread.
+    async fn how_far(&self, table: &Derivation, read: &Offsets) -> Result<Offsets, Error> {
+        let Some(topic) = self.refilled_from(table) else { return Ok(read.clone()) };
+        tracing::warn!("{}, so it reads that topic again", missed(topic));
+        let consumer = self.job.client.consumer(committed_from_start()).await?;
+        Ok(consumer.end_offsets(&topic.partitions).await?)
     }
 
     async fn check_histories(&self, read: &Offsets) -> Result<(), Setback> {
@@ -155,6 +174,9 @@ impl<'a> Rebuild<'a> {
         }
         for notes in manifest.notes.iter_mut().flat_map(|it| it.stores.values_mut()) {
             (notes.is_unfilled, notes.is_new, notes.is_upgraded) = Default::default();
+        }
+        for refill in manifest.notes.iter_mut().flat_map(|it| it.refills.values_mut()) {
+            refill.done_ms.get_or_insert(self.job.client.now_ms());
         }
         producer.transact(self.records_of(&mut manifest).await?, None).await?;
         Ok(())
@@ -204,7 +226,10 @@ impl<'a> Rebuild<'a> {
         for topic in self.job.repartitions() {
             let ends = true_ends(&self.job.client, &topic.partitions).await?;
             let has_unread = ends.iter().any(|(at, end)| read.get(at).unwrap_or(0) < end);
-            if let Some(table) = self.tables.iter().find(|table| table.tells_each && has_unread) {
+            // No earlier version can drain them before a refill, and compaction has skipped updates already.
+            let must_drain =
+                has_unread && self.tables.iter().all(|it| self.refilled_from(it).is_none());
+            if let Some(table) = self.tables.iter().find(|table| table.tells_each && must_drain) {
                 let why = "it would skip updates that are on their way: run the earlier version with --drain first";
                 return Err(self.refusal(table, why.into()));
             }
@@ -227,7 +252,11 @@ impl<'a> Rebuild<'a> {
     }
 
     fn refusal(&self, table: &Derivation, why: String) -> Setback {
-        let message = format!("job `{}` cannot rebuild `{}`: {why}", self.job.id, self.name(table));
+        let mut message =
+            format!("job `{}` cannot rebuild `{}`: {why}", self.job.id, self.name(table));
+        if let Some(topic) = self.refilled_from(table) {
+            message += &format!(". It needs that because {}", missed(topic));
+        }
         Setback::Fatal(Error::new(ErrorKind::Incompatible, message))
     }
 }

@@ -10,7 +10,7 @@ use crate::driver::shards::Shards;
 use crate::job::Deployment;
 use crate::letter::{Story, encode_held};
 use crate::shard::Setback;
-use crate::topics::Writes;
+use crate::topics::{TimeLimits, Writes};
 
 /// A transaction ends after the page that brings it to this size.
 const TRANSACTION_BYTES: usize = 4 << 20;
@@ -81,7 +81,11 @@ fn records(
             let (record, held) = row(table.step, key, now_ms);
             let (step, held) =
                 (job.plan.step_name(table.step).into(), Some(encode_held(job, held)));
-            Story { origin: None, step, error: "rebuilt".into(), held }.push(&record, buffer)?;
+            Story { origin: None, step, error: "rebuilt".into(), held }.push(
+                &record,
+                (TimeLimits::default(), now_ms),
+                buffer,
+            )?;
         }
     }
     Ok([entries].into_iter().chain(rows).filter(|(_, buffer)| !buffer.is_empty()).collect())
