@@ -109,7 +109,7 @@ fn no_seed_finds_a_violation() {
     }
     faults.iter().for_each(|(kind, count)| println!("{count:9}  {kind}"));
     assert!(failed.is_empty(), "seeds {failed:?} fail");
-    if seeds.end - seeds.start >= USUAL_SEEDS.end {
+    if seeds.start == USUAL_SEEDS.start && seeds.end >= USUAL_SEEDS.end {
         let lacking: Vec<_> = FAULTS.iter().filter(|kind| !faults.contains_key(**kind)).collect();
         assert!(lacking.is_empty(), "these faults never happened: {lacking:?}");
     }

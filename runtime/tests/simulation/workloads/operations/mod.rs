@@ -20,7 +20,9 @@ const PLANS: [&str; 10] =
     ["RDDDLMD", "DDLD", "MDLR", "DDML", "DRDL", "LMDL", "DDDM", "MRMD", "DDRL", "DLDM"];
 
 /// Exports go to `dir`.
-pub fn simulation(sent: Vec<Event>, plan: u64, dir: &Path) -> Simulation<ReadStores> {
+pub fn simulation(mut sent: Vec<Event>, plan: u64, dir: &Path) -> Simulation<ReadStores> {
+    // Users come and go, so that no later record makes up for a row that an operation has lost.
+    sent.iter_mut().for_each(|event| event.user += event.number / 4);
     let (mut rng, plan) = (Rng::with_seed(plan), PLANS[plan as usize % PLANS.len()]);
     let first = Simulation::with_state(|| Version::First.build());
     let mut simulation = Version::IN_TURN[1..]
