@@ -1,6 +1,6 @@
 //! Files that may be renamed, replaced or cut back while they are being read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,6 @@ use super::paths::rotated_from;
 
 /// How much of what was read last is checked again with each read.
 const WITNESS_BYTES: usize = 256;
-/// Only this many of the newest rotated files are looked at.
-const MAX_GENERATIONS: usize = 100;
 /// Within this, two changes may give a directory the same time.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 
@@ -29,7 +27,7 @@ pub(super) struct Identity(u64, u64, Option<u64>);
 pub(super) struct Stamp {
     pub identity: Identity,
     pub length: u64,
-    modified: Option<SystemTime>,
+    pub modified_ns: Option<u64>,
 }
 
 impl Stamp {
@@ -47,9 +45,11 @@ impl Stamp {
         // A renamed file is then known by its content alone.
         #[cfg(not(unix))]
         let (device, inode) = (0, xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()));
-        let created = metadata.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
-        let identity = Identity(device, inode, created.map(|it| it.as_nanos() as u64));
-        Self { identity, length: metadata.len(), modified: metadata.modified().ok() }
+        let nanos = |at: io::Result<SystemTime>| {
+            Some(at.ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64)
+        };
+        let identity = Identity(device, inode, nanos(metadata.created()));
+        Self { identity, length: metadata.len(), modified_ns: nanos(metadata.modified()) }
     }
 }
 
@@ -74,6 +74,10 @@ impl OpenFile {
     /// Reads from the start, whatever its other readers do.
     pub fn reader(&self) -> Box<dyn Read + Send> {
         Box::new(Witnessed { file: self.file.clone(), offset: 0, witness: Vec::new() })
+    }
+
+    pub fn stamp_now(&self) -> Stamp {
+        self.file.metadata().map_or(self.stamp, |it| Stamp::of(&self.path, &it))
     }
 
     /// Where its last read began.
@@ -127,6 +131,32 @@ pub(super) fn open_pipe(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     Ok(if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
+/// A file that is named as a rotated form of another. There may be more of them than can be open at once.
+#[derive(Clone)]
+pub(super) struct Generation {
+    /// Greater for a newer file.
+    pub age: i128,
+    pub identity: Identity,
+    path: PathBuf,
+}
+
+impl Generation {
+    /// `None` if it has moved.
+    pub fn stamp(&self) -> Option<Stamp> {
+        Stamp::at(&self.path).filter(|it| it.identity == self.identity)
+    }
+
+    pub fn open(&self) -> Result<OpenFile, Fault> {
+        match OpenFile::open(&self.path) {
+            Ok(file) if file.stamp.identity == self.identity => Ok(file),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(format!("cannot open {}: {error}", self.path.display()).into())
+            }
+            _ => Err(Fault::Moved),
+        }
+    }
+}
+
 /// Finds the files beside a path. It keeps its lists, or each file of a large directory would list it again.
 #[derive(Default)]
 pub(super) struct Folders(HashMap<PathBuf, Folder>);
@@ -137,7 +167,7 @@ struct Folder {
     modified: Option<SystemTime>,
     files: HashMap<Identity, PathBuf>,
     /// By the path that they are named after.
-    rotated: HashMap<PathBuf, Vec<(i128, PathBuf, Identity)>>,
+    rotated: HashMap<PathBuf, Vec<Generation>>,
 }
 
 impl Folders {
@@ -150,20 +180,21 @@ impl Folders {
     }
 
     /// The files that are named as rotated forms of `path`, oldest first.
-    pub fn generations(&mut self, path: &Path) -> Result<Vec<(i128, OpenFile)>, Fault> {
+    pub fn generations(&mut self, path: &Path) -> Vec<Generation> {
         let mut rotated = self.of(path).rotated.get(path).cloned().unwrap_or_default();
         // While a file is being compressed both forms exist, and the plain one sorts first.
-        rotated.sort_by(|one, other| (one.0, &one.1).cmp(&(other.0, &other.1)));
-        rotated.dedup_by_key(|it| it.0);
-        let newest = rotated.drain(rotated.len().saturating_sub(MAX_GENERATIONS)..);
-        let open = |(age, path, identity): (_, PathBuf, _)| match OpenFile::open(&path) {
-            Ok(file) if file.stamp.identity == identity => Ok((age, file)),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(format!("cannot open {}: {error}", path.display()).into())
-            }
-            _ => Err(Fault::Moved),
-        };
-        newest.map(open).collect()
+        rotated.sort_by(|one, other| (one.age, &one.path).cmp(&(other.age, &other.path)));
+        rotated.dedup_by_key(|it| it.age);
+        rotated
+    }
+
+    /// Whether `path` has any. A directory among those `listed` is not listed again.
+    pub fn has_generations(&mut self, path: &Path, listed: &mut HashSet<PathBuf>) -> bool {
+        let directory = path.parent().unwrap_or(path);
+        if listed.insert(directory.into()) {
+            self.of(path);
+        }
+        self.0.get(directory).is_some_and(|it| it.rotated.contains_key(path))
     }
 
     fn of(&mut self, path: &Path) -> &Folder {
@@ -182,7 +213,11 @@ impl Folders {
             {
                 let Some(Stamp { identity, .. }) = Stamp::at(&file) else { continue };
                 if let Some((base, age)) = rotated_from(&file) {
-                    folder.rotated.entry(base).or_default().push((age, file.clone(), identity));
+                    folder.rotated.entry(base).or_default().push(Generation {
+                        age,
+                        identity,
+                        path: file.clone(),
+                    });
                 }
                 folder.files.insert(identity, file);
             }

@@ -1,5 +1,6 @@
 //! Why a file, or one of its records, cannot be read.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -16,6 +17,8 @@ pub(super) enum Fault {
     Moved,
     /// Its gzip ends early, perhaps only for now.
     CutShort,
+    /// Nothing shows whether its records were loaded.
+    Undecided(String),
     Other(String),
 }
 
@@ -45,7 +48,7 @@ impl fmt::Display for Fault {
             ),
             Self::Moved => f.write_str("it was cut back while it was being read"),
             Self::CutShort => f.write_str("its gzip is cut short"),
-            Self::Other(cause) => f.write_str(cause),
+            Self::Undecided(cause) | Self::Other(cause) => f.write_str(cause),
         }
     }
 }
@@ -63,7 +66,7 @@ pub(super) fn failure(path: &Path, cause: impl fmt::Display) -> Error {
 }
 
 /// Why a record cannot be taken.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Problem {
     pub message: String,
     pub kind: Kind,
@@ -76,11 +79,29 @@ pub(super) enum Kind {
     Ambiguous,
     /// Two columns fill one field.
     Duplicate,
+    /// No cell fills this field.
+    Missing(&'static str),
     /// A field wants another type. If it was given text, this has the text's address.
     WrongType(Option<usize>),
 }
 
+thread_local! {
+    static RAISED: RefCell<Option<Vec<Problem>>> = const { RefCell::new(None) };
+}
+
 impl Problem {
+    /// Also gives the problems that serde raises meanwhile, since it drops those of a flattened `Option`.
+    pub fn watch<T>(read: impl FnOnce() -> T) -> (T, Vec<Self>) {
+        RAISED.set(Some(Vec::new()));
+        (read(), RAISED.take().unwrap_or_default())
+    }
+
+    fn raised(message: String, kind: Kind) -> Self {
+        let problem = Self { message, kind };
+        RAISED.with_borrow_mut(|all| all.iter_mut().for_each(|it| it.push(problem.clone())));
+        problem
+    }
+
     pub fn unreadable(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), kind: Kind::Unreadable }
     }
@@ -116,20 +137,20 @@ impl std::error::Error for Problem {}
 
 impl serde::de::Error for Problem {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::unreadable(message)
+        Self::raised(message.to_string(), Kind::Unreadable)
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Self::unreadable(format!("column `{field}` is empty or missing"))
+        Self::raised(format!("column `{field}` is empty or missing"), Kind::Missing(field))
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        Self { message: format!("two columns fill `{field}`"), kind: Kind::Duplicate }
+        Self::raised(format!("two columns fill `{field}`"), Kind::Duplicate)
     }
 
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         let text =
             if let Unexpected::Str(text) = found { Some(text.as_ptr().addr()) } else { None };
-        Self { message: format!("expected {expected}, not {found}"), kind: Kind::WrongType(text) }
+        Self::raised(format!("expected {expected}, not {found}"), Kind::WrongType(text))
     }
 }

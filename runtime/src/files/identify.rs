@@ -4,12 +4,13 @@
 //! claim. Names only break ties.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
 
 use super::disk::{Folders, OpenFile, Stamp};
-use super::fault::Fault;
+use super::fault::{Fault, name};
 use super::known::{Entry, Id, Known};
 use super::paths::{finished, generation, original_of, other_form};
-use super::text::{Frames, Plan};
+use super::text::{Frames, Plan, Position};
 
 pub(super) enum Verdict {
     /// With its frames after what was loaded.
@@ -20,7 +21,7 @@ pub(super) enum Verdict {
     Covered(Option<Id>),
     /// It may be a copy that is about to take the place of its original.
     Unsure,
-    /// An unfinished copy or a backup.
+    /// An unfinished copy, or the gzip of a file that keeps the entry.
     Scratch,
 }
 
@@ -28,6 +29,8 @@ pub(super) struct Judge {
     pub plan: Plan,
     pub known: Known,
     pub folders: Folders,
+    /// The last fingerprints of followed files that were cut back.
+    pub recent: HashMap<Id, VecDeque<u64>>,
 }
 
 impl Judge {
@@ -36,8 +39,11 @@ impl Judge {
         let mut own =
             vec![self.known.with_identity(file.stamp.identity), self.known.at(&file.path)];
         own.dedup();
+        if let Some(verdict) = self.beside_plain(file, &own)? {
+            return Ok(verdict);
+        }
         for id in own.into_iter().flatten() {
-            if self.may_take(file, id) {
+            if self.may_take(file, id)? {
                 match self.resume(file, &self.known[id]) {
                     Ok(frames) => return Ok(Verdict::Same(id, frames)),
                     Err(Fault::Changed(_)) => {}
@@ -52,6 +58,28 @@ impl Judge {
             }
             first => Ok(Verdict::New(frames, first)),
         }
+    }
+
+    /// A gzip leaves the entry with its plain form, so that an edit of that one is noticed.
+    fn beside_plain(
+        &mut self,
+        file: &OpenFile,
+        own: &[Option<Id>],
+    ) -> Result<Option<Verdict>, Fault> {
+        let plain = other_form(&file.path);
+        let is_packed = file.path.extension().is_some_and(|it| it == "gz");
+        let Some(id) = self.known.at(&plain).filter(|_| is_packed) else { return Ok(None) };
+        let records = |id: Id| self.known[id].position.records;
+        if own.iter().flatten().any(|&it| records(it) >= records(id)) {
+            return Ok(None);
+        }
+        let Ok(mut frames) = self.resume(file, &self.known[id]) else { return Ok(None) };
+        if self.holder(id)?.is_none_or(|it| it.path != plain) {
+            return Ok(None);
+        }
+        // A follower looks again, since the plain form may be about to go.
+        let adds_nothing = !self.plan.options.follows && frames.peek()?.is_none();
+        Ok(Some(if adds_nothing { Verdict::Scratch } else { Verdict::Same(id, frames) }))
     }
 
     /// Compares a file with those that start as it does.
@@ -95,10 +123,10 @@ impl Judge {
         });
         let mut twins = Vec::new();
         for id in continued {
-            if !self.may_take(file, id) {
+            if !self.may_take(file, id)? {
                 continue;
             }
-            match self.holder(id) {
+            match self.holder(id)? {
                 // A file and its gzip are one, even side by side.
                 Some(holder)
                     if holder.stamp.identity != file.stamp.identity
@@ -123,55 +151,128 @@ impl Judge {
             return Ok(Verdict::Scratch);
         }
         // Lines that were written between copying and truncating are loaded, and are not in the copy.
-        if original.is_some_and(|id| related.contains(&id) && self.holder(id).is_none()) {
-            return Ok(Verdict::Covered(original));
+        let longer = match original {
+            Some(id) if related.contains(&id) && self.holder(id)?.is_none() => Some(id),
+            _ => None,
+        };
+        if longer.is_some_and(|id| self.has_passed(id, frames.position)) {
+            return Ok(Verdict::Covered(longer));
         }
         if !is_settled && (is_copy_of(original) || follows && twins.len() + related.len() > 0) {
             return Ok(Verdict::Unsure);
         }
+        if let Some(id) = longer.filter(|_| !self.plan.options.reloads_changed) {
+            return Err(Fault::Undecided(format!(
+                "{} begins like the longer {} that was loaded and is gone, so its records may or may not \
+                 be loaded. If it is a copy of that file, move it away. To add all of it, give it a name of its own",
+                name(&file.name),
+                name(&self.known[id].path)
+            )));
+        }
         if is_copy_of(packed)
-            && OpenFile::open(&other_path).is_ok_and(|it| self.starts_with(&it, file))
+            && OpenFile::open(&other_path).is_ok_and(|it| self.starts_with(&it, file, false))
         {
             return Ok(Verdict::Covered(None));
         }
         Ok(Verdict::New(self.plan.frames(file), Some(first)))
     }
 
+    /// Whether an entry's file is known to have had this earlier position.
+    fn has_passed(&self, id: Id, at: Position) -> bool {
+        let entry = &self.known[id];
+        let recent = self.recent.get(&id).into_iter().flatten();
+        entry
+            .marks
+            .iter()
+            .chain([&entry.position.before_last])
+            .chain(recent)
+            .any(|it| *it == at.fingerprint)
+    }
+
     /// What is written to a path after a rotation or an overwrite is new, even if it repeats what was there.
-    fn may_take(&mut self, file: &OpenFile, id: Id) -> bool {
+    fn may_take(&mut self, file: &OpenFile, id: Id) -> Result<bool, Fault> {
         let (entry, identity) = (&self.known[id], Some(file.stamp.identity));
         if entry.path != file.path {
-            return true;
+            return Ok(true);
         }
         if entry.is_replaced {
             let successor = self.known.at(&file.path).and_then(|it| self.known[it].identity);
-            return entry.identity == identity && successor != identity;
+            return Ok(entry.identity == identity && successor != identity);
         }
         let moved = entry.identity.filter(|it| Some(*it) != identity);
         let moved = moved.and_then(|it| self.folders.find(&entry.path, it));
-        !moved.is_some_and(|it| {
+        let is_rotated = moved.is_some_and(|it| {
             generation(&it.path, &entry.path).is_some() && self.resume(&it, entry).is_ok()
-        })
+        });
+        Ok(!is_rotated && self.heir(id, Some(file))?.is_none())
     }
 
     /// The file that an entry was loaded from, if it still has those records.
-    fn holder(&mut self, id: Id) -> Option<OpenFile> {
+    fn holder(&mut self, id: Id) -> Result<Option<OpenFile>, Fault> {
         let entry = &self.known[id];
         let moved = entry.identity.and_then(|it| self.folders.find(&entry.path, it));
         let in_place = Stamp::at(&entry.path)
             .filter(|it| !entry.is_replaced && Some(it.identity) != entry.identity);
         let in_place = in_place.and_then(|_| OpenFile::open(&entry.path).ok());
-        moved.into_iter().chain(in_place).find(|file| self.resume(file, entry).is_ok())
+        match moved.into_iter().chain(in_place).find(|file| self.resume(file, entry).is_ok()) {
+            Some(file) if file.path != entry.path => Ok(Some(file)),
+            file => Ok(self.heir(id, file.as_ref())?.or(file)),
+        }
+    }
+
+    /// The rotated file that an entry's records went to, where no identity shows it: the oldest since then that
+    /// starts with them and has no entry. It must have records that the `current` file at the entry's path lacks.
+    pub fn heir(&mut self, id: Id, current: Option<&OpenFile>) -> Result<Option<OpenFile>, Fault> {
+        let entry = &self.known[id];
+        let is_untouched = |it: Stamp| {
+            (Some(it.identity), it.modified_ns, it.length)
+                == (entry.identity, entry.modified_ns, entry.length)
+        };
+        if entry.is_replaced || current.is_some_and(|it| is_untouched(it.stamp_now())) {
+            return Ok(None);
+        }
+        let mut heir: Option<OpenFile> = None;
+        for rotated in self.folders.generations(&entry.path) {
+            if self.known.with_identity(rotated.identity).is_some_and(|it| it != id)
+                || rotated.stamp().is_some_and(|it| it.modified_ns < entry.modified_ns)
+            {
+                continue;
+            }
+            let file = rotated.open()?;
+            let Ok(mut frames) = self.resume(&file, entry) else { continue };
+            frames.input.grows = false;
+            // Compressing a file takes its identity, but not its entry.
+            let has_entry = frames.skip(u64::MAX).is_ok()
+                && self.known.ending_at(frames.position).filter(|it| *it != id).any(|other| {
+                    let Entry { path, identity, .. } = &self.known[other];
+                    identity.and_then(|it| self.folders.find(path, it)).is_none()
+                });
+            if has_entry || current.is_some_and(|it| self.starts_with(it, &file, true)) {
+                continue;
+            }
+            if entry.modified_ns.is_some() || self.plan.options.reloads_changed {
+                return Ok(Some(file));
+            }
+            // Format 1 has no time to tell them apart by.
+            if let Some(older) = heir.replace(file.clone()) {
+                return Err(Fault::Undecided(format!(
+                    "both {} and {} start with what was loaded from it; move away the rotated files that were loaded in full",
+                    name(&older.name),
+                    name(&file.name)
+                )));
+            }
+        }
+        Ok(heir)
     }
 
     pub fn resume(&self, file: &OpenFile, entry: &Entry) -> Result<Frames, Fault> {
         self.plan.resume(file, entry.position, entry.first())
     }
 
-    /// Whether a file starts with all the whole records of another.
-    pub fn starts_with(&self, file: &OpenFile, other: &OpenFile) -> bool {
+    /// Whether a file starts with all the records of another. If that one `grows`, half a line is no record.
+    pub fn starts_with(&self, file: &OpenFile, other: &OpenFile, grows: bool) -> bool {
         let mut frames = self.plan.frames(other);
-        frames.input.grows = true;
+        frames.input.grows = grows;
         let first = frames.peek().ok().flatten();
         let is_alike = first.is_none() || self.plan.frames(file).peek().ok().flatten() == first;
         is_alike
@@ -183,20 +284,22 @@ impl Judge {
     pub fn successor(
         &mut self,
         id: Id,
-        files: impl Iterator<Item = OpenFile>,
-    ) -> Option<(OpenFile, Verdict)> {
-        let mut covered = None;
+        files: impl Iterator<Item = Result<OpenFile, Fault>>,
+    ) -> Result<Option<(OpenFile, Verdict)>, Fault> {
+        let (mut covered, mut doubt) = (None, None);
         for file in files {
+            let file = file?;
             match self.identify(&file, true) {
                 Ok(Verdict::Same(same, frames)) if same == id => {
-                    return Some((file, Verdict::Same(id, frames)));
+                    return Ok(Some((file, Verdict::Same(id, frames))));
                 }
+                Err(fault @ (Fault::Moved | Fault::Undecided(_))) => doubt = doubt.or(Some(fault)),
                 Ok(verdict @ Verdict::Covered(Some(_))) => {
                     covered = covered.or(Some((file, verdict)))
                 }
                 _ => {}
             }
         }
-        covered
+        doubt.map_or(Ok(covered), Err)
     }
 }

@@ -34,6 +34,9 @@ pub(super) struct Entry {
     pub path: PathBuf,
     pub is_replaced: bool,
     pub identity: Option<Identity>,
+    /// Those of its file when that was last opened. A file that is older cannot hold later records.
+    pub modified_ns: Option<u64>,
+    pub length: u64,
 }
 
 impl Entry {

@@ -51,7 +51,7 @@ impl<V: DeserializeOwned> FileSource<V> {
     /// JSON Lines, a JSON array, CSV or TSV, told apart by content and name, and read into `V`.
     pub fn records(path: impl AsRef<Path>) -> Self {
         let fields = struct_fields::<V>().unwrap_or_default().iter();
-        let columns = fields.map(|&name| Column { name: name.into(), is_number: None }).collect();
+        let columns = fields.map(|&name| Column::named(name)).collect();
         let options = Options { columns, is_typed: true, ..Options::default() };
         Self { path: path.as_ref().into(), options, parsers: Some(Parsers::new()) }
     }

@@ -1,7 +1,7 @@
 //! Loads and follows files on virtual time, while they are changed at random and the reader is killed.
 //!
 //! Every line is written once, so the model is short: no line is ever loaded twice, a named log keeps its
-//! order, and in the end all are loaded.
+//! order, and in the end all are loaded. Only a banner, which some logs start each file with, is not counted.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -23,6 +23,7 @@ use super::reader::{Outlook, Output, Reader, SETTLE};
 use super::text::Plan;
 
 const KILLED: &str = "killed";
+const BANNER: &str = "start";
 
 #[derive(Default)]
 struct Topic {
@@ -45,7 +46,7 @@ impl Output for Transaction {
         if let Some(left) = &mut topic.commits_left {
             *left = left.checked_sub(1).ok_or(KILLED)?;
         }
-        topic.lines.append(&mut self.1);
+        topic.lines.extend(self.1.drain(..).filter(|it| it != BANNER));
         topic
             .positions
             .extend(entries.iter().map(|it| (it.key.clone(), serde_json::to_vec(it).unwrap())));
@@ -64,6 +65,7 @@ struct World {
     destroyed: BTreeSet<String>,
     topic: Rc<RefCell<Topic>>,
     follower: Option<Reader<Transaction>>,
+    has_banner: bool,
     now: Instant,
     story: Vec<String>,
 }
@@ -81,6 +83,12 @@ impl World {
             .unwrap()
             .write_all(bytes)
             .unwrap();
+    }
+
+    fn start(&self, name: &str) {
+        if self.has_banner {
+            self.write(name, format!("{BANNER}\n").as_bytes());
+        }
     }
 
     fn rename(&self, from: &str, to: &str) {
@@ -179,6 +187,7 @@ impl World {
                 if self.rng.bool() {
                     self.append(log, &rotated);
                 }
+                self.start(&name);
             }
             1 if !content.is_empty() => {
                 self.shift(&name);
@@ -190,6 +199,7 @@ impl World {
                     self.meanwhile("a line after the copy");
                 }
                 File::create(self.path(&name)).unwrap();
+                self.start(&name);
             }
             2 => {
                 let copy = [format!("{name}.tmp"), format!(".{name}"), "copy".into()];
@@ -265,10 +275,15 @@ fn run(seed: u64) {
         destroyed: BTreeSet::new(),
         topic: Rc::default(),
         follower: None,
+        has_banner: seed % 6 == 5,
         now: Instant::now(),
         story: vec![format!("seed {seed}")],
     };
-    world.append(0, "log");
+    if world.has_banner {
+        world.start("log")
+    } else {
+        world.append(0, "log")
+    }
     world.load(None);
     for _ in 0..25 {
         world.change(seed % 3 == 2);

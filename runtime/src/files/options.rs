@@ -1,6 +1,7 @@
 //! What a user can say about a file when its content does not say it.
 
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use jiff::tz::TimeZone;
 
@@ -73,6 +74,25 @@ impl FromStr for Zone {
 pub struct Column {
     pub(super) name: String,
     pub(super) is_number: Option<bool>,
+    /// How a type that does not list its fields spells the name.
+    pub(super) field: OnceLock<String>,
+    /// Whether that field is in a flattened `Option`.
+    pub(super) is_optional: OnceLock<bool>,
+}
+
+impl Column {
+    pub(super) fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            is_number: None,
+            field: OnceLock::new(),
+            is_optional: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn key(&self) -> &str {
+        self.field.get().unwrap_or(&self.name)
+    }
 }
 
 impl FromStr for Column {
@@ -85,7 +105,7 @@ impl FromStr for Column {
             Some((name, "number")) => (name, Some(true)),
             Some(_) => return Err("expected NAME, NAME:text or NAME:number".into()),
         };
-        Ok(Self { name: name.trim().into(), is_number })
+        Ok(Self { is_number, ..Self::named(name.trim()) })
     }
 }
 

@@ -67,6 +67,13 @@ pub(super) fn is_scratch(path: &Path) -> bool {
     name.starts_with(['.', '_', '~']) || finished(path).is_some()
 }
 
+/// What editors, `sed -i` and `gzip -k` leave beside `original`.
+pub(super) fn is_named_as_backup(path: &Path, original: &Path) -> bool {
+    is_scratch(path)
+        || path == other_form(original)
+        || path.extension().is_some_and(|it| it == "bak" || it == "orig")
+}
+
 /// For `a.txt.tmp`: the path of `a.txt`.
 pub(super) fn finished(path: &Path) -> Option<PathBuf> {
     let name = path.file_name()?.to_str()?;

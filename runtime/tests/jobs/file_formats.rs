@@ -180,6 +180,8 @@ async fn a_file_that_would_be_misread_is_refused() {
     for (text, words) in [
         ("", "it is empty"),
         ("id,payee_name,cents,note\n1,a,1,250,\n", "line 2: it has 5 cells"),
+        ("id,payee_name,cents,note\n1,a,1,250,\n2,b,2,100,\n", "line 2: it has 5 cells"),
+        ("id,payee_name,cents,note\n1,a,-1,250.50,\n2,b,1250,5,\n", "line 2: it has 5 cells"),
         ("id,payee_name,cents,note\n1,a\n", "line 2: it has 2 cells and the header names 4; add"),
         ("007,Zoë,5,\n", "none of its first lines is a header"),
         ("id,payee_name\n1,a\n", "line 2: column `cents` is empty or missing"),
@@ -382,4 +384,34 @@ async fn text_is_as_it_is_written_in_quotes_and_under_flatten() {
         json!({"zip": "5", "floor": 5, "door": "1.250", "is_open": false}),
     ];
     assert_eq!(read, Ok(expected));
+}
+
+#[tokio::test]
+async fn flattened_fields_match_in_any_case_and_an_option_of_them_loses_no_cell() {
+    #[derive(Serialize, Deserialize)]
+    struct Place {
+        zip: String,
+        floor: u8,
+        door_code: Option<String>,
+    }
+    #[derive(Serialize, Deserialize)]
+    struct Shop {
+        name: String,
+        note: Option<String>,
+        #[serde(flatten)]
+        place: Option<Place>,
+    }
+    let mut fixture = Fixture::new().await;
+    let csv = |it: FileSource<Shop>| it.format(semel::FileFormat::Csv);
+    for header in ["name,note,zip,floor,door_code", "NAME,Note,Zip,FLOOR,Door Code"] {
+        let rows = format!("{header}\na,,,,\nb,x,10001,5,7\n");
+        let expected = vec![
+            json!({"name": "a", "note": null}),
+            json!({"name": "b", "note": "x", "zip": "10001", "floor": 5, "door_code": "7"}),
+        ];
+        assert_eq!(fixture.read(rows, csv).await, Ok(expected));
+        for (row, words) in [("b,x,10001,,7", "`floor` is empty"), ("b,x,10001,top,7", "\"top\"")] {
+            assert_refused(fixture.read(format!("{header}\n{row}\n"), csv).await, words);
+        }
+    }
 }

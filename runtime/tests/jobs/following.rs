@@ -305,3 +305,152 @@ async fn a_position_of_format_1_covers_the_files_that_were_rotated_before_it() {
     logs.while_following(".", logs.expect("a b z")).await;
     assert_eq!(logs.load(".").await, 0);
 }
+
+#[tokio::test]
+async fn a_rotation_is_noticed_although_the_new_log_begins_alike() {
+    for (name, way) in ["log", "."]
+        .into_iter()
+        .flat_map(|it| ["copy", "gzip", "format 1", "twice"].map(|way| (it, way)))
+    {
+        let logs = Logs::new().await;
+        logs.append("log", "start\n");
+        match way {
+            "format 1" => store_in_format_1(&logs, "log", &[b"start"]).await,
+            _ => assert_eq!(logs.load(name).await, 1),
+        }
+        logs.append("log", "a\n");
+        match way {
+            "copy" => logs.append("log.1", "start\na\n"),
+            "twice" => {
+                logs.append("log.2", "start\na\n");
+                logs.append("log.1", "start\nx\n");
+            }
+            _ => logs.rename("log", "log.1"),
+        }
+        if way == "gzip" {
+            logs.gzip("log.1");
+            fs::remove_file(logs.path("log.1")).unwrap();
+        }
+        fs::write(logs.path("log"), "start\nb\n").unwrap();
+        logs.load(name).await;
+        assert_eq!(logs.load(name).await, 0, "{name} {way}");
+        logs.expect(match way {
+            "format 1" => "a start b",
+            "twice" => "start a start x start b",
+            _ => "start a start b",
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn an_older_log_that_begins_alike_is_not_taken_for_a_rotation() {
+    let logs = Logs::new().await;
+    logs.append("log.1", "start\nold\n");
+    let older = File::options().append(true).open(logs.path("log.1")).unwrap();
+    older.set_modified(std::time::SystemTime::now() - Duration::from_secs(60)).unwrap();
+    for line in ["start\n", "a\n"] {
+        logs.append("log", line);
+        assert_eq!(logs.load("log").await, 1);
+    }
+}
+
+#[tokio::test]
+async fn any_number_of_rotated_files_is_caught_up_with_or_passed_over() {
+    for is_upgrade in [false, true] {
+        let logs = Logs::new().await;
+        logs.append("log", "0\n");
+        match is_upgrade {
+            true => store_in_format_1(&logs, "log", &[b"0"]).await,
+            false => {
+                logs.load("log").await;
+                logs.rename("log", "log.121");
+            }
+        }
+        (1..=120).for_each(|n| logs.append(&format!("log.{n}"), &format!("{n}\n")));
+        logs.append("log", "new\n");
+        logs.append("z", "z\n");
+        match is_upgrade {
+            true => logs.while_following(".", logs.expect("new z")).await,
+            false => assert_eq!(logs.load("log").await, 121),
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_edit_in_a_directory_is_refused_although_a_backup_or_a_gzip_is_there() {
+    for backup in ["a.bak", "a.before", "a.gz"] {
+        for edited in ["a\nB\nc\n", "A\nb\nc\n"] {
+            let logs = Logs::new().await;
+            logs.append("a", "a\nb\nc\n");
+            logs.load(".").await;
+            if backup == "a.gz" {
+                logs.gzip("a");
+                assert_eq!(logs.load(".").await, 0);
+            } else {
+                logs.rename("a", backup);
+            }
+            fs::write(logs.path("a"), edited).unwrap();
+            assert!(logs.refusal(".").await.contains("rewritten"), "{backup} {edited:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_follower_notices_an_overwrite_of_the_same_length() {
+    let logs = Logs::new().await;
+    let long = "x".repeat(20_000);
+    logs.append("log", &format!("a\n{long}\n"));
+    let (topic, file) = (input(), FileSource::text(logs.path("log")).follow());
+    let overwrite = async {
+        logs.expect(&format!("a {long}")).await;
+        File::options().write(true).open(logs.path("log")).unwrap().write_all(b"b").unwrap();
+    };
+    let follow = tokio::time::timeout(Duration::from_secs(30), logs.app.load(&topic, file));
+    let (ended, ()) = tokio::join!(follow, overwrite);
+    assert!(ended.unwrap().unwrap_err().to_string().contains("rewritten"));
+}
+
+#[tokio::test]
+async fn a_shorter_file_is_skipped_only_if_its_records_are_shown_to_be_loaded() {
+    let logs = Logs::new().await;
+    logs.append("events", "h1\nh2\na\nb\n");
+    logs.load(".").await;
+    fs::remove_file(logs.path("events")).unwrap();
+    logs.append("events-20260305", "h1\nh2\nX\n");
+    assert!(logs.refusal(".").await.contains("may or may not be loaded"));
+    fs::write(logs.path("events-20260305"), "h1\nh2\na\n").unwrap();
+    assert_eq!(logs.load(".").await, 0);
+}
+
+#[tokio::test]
+async fn a_follower_knows_a_copy_that_lacks_the_last_lines_before_a_truncation() {
+    let logs = Logs::new().await;
+    logs.append("log", "a\nb\nc\nd\ne\nf\n");
+    let steps = async {
+        logs.expect("a b c d e f").await;
+        logs.append("log.1", "a\nb\nc\n");
+        fs::write(logs.path("log"), "g\n").unwrap();
+        logs.expect("a b c d e f g").await;
+    };
+    logs.while_following("log", steps).await;
+}
+
+#[tokio::test]
+async fn a_last_line_of_format_1_in_windows_1252_is_not_loaded_again_when_its_end_arrives() {
+    let logs = Logs::new().await;
+    fs::write(logs.path("a"), b"caf\xe9\nth\xe9").unwrap();
+    logs.append("b", "b\n");
+    store_in_format_1(&logs, "a", &[b"caf\xe9", b"th\xe9"]).await;
+    let topic = input();
+    let files = FileSource::text(logs.path(".")).encoding("windows-1252".parse().unwrap());
+    let steps = async {
+        logs.expect("b").await;
+        logs.append("a", "\nnew\n");
+        logs.expect("b new").await;
+    };
+    tokio::select! {
+        ended = logs.app.load(&topic, files.follow()) => panic!("it ended: {ended:?}"),
+        () = steps => {}
+    }
+}

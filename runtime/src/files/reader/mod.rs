@@ -25,6 +25,8 @@ pub(super) const SETTLE: Duration = Duration::from_secs(3);
 const LONGEST_DOUBT: Duration = Duration::from_secs(600);
 /// Beyond this the files that have been quiet longest are closed, and read again if they change.
 const MAX_OPEN: usize = 500;
+/// Up to this length, a followed file is compared with what was loaded each time that it grows.
+const SHORT_BYTES: u64 = 16 << 10;
 
 pub(super) trait Output {
     /// Adds a record, and says whether there is room for more.
@@ -76,7 +78,7 @@ impl<O: Output> Reader<O> {
         Self {
             output,
             earlier: HashMap::new(),
-            judge: Judge { plan, known, folders: Folders::default() },
+            judge: Judge { plan, known, folders: Folders::default(), recent: HashMap::new() },
             source: source.into(),
             listed: Vec::new(),
             tails: Vec::new(),
@@ -236,7 +238,8 @@ impl<O: Output> Reader<O> {
             Verdict::New(frames, _) => (None, frames),
             Verdict::Covered(id) => {
                 let mut frames = self.judge.plan.frames(&file);
-                frames.input.grows = false;
+                // Half a line at the end of a copy is not shown to be loaded.
+                frames.input.grows &= id.is_some();
                 frames.skip(u64::MAX)?;
                 (id, frames)
             }
@@ -249,15 +252,19 @@ impl<O: Output> Reader<O> {
         if let Some(id) = id {
             self.earlier.entry(id).or_insert(frames.loaded.records);
             self.drained.remove(&id);
+            self.judge.recent.remove(&id);
         }
         self.advance(Tail::new(&self.judge.plan, file, frames, id, path, self.now), is_complete)
     }
 
     /// Reads on in the followed files, and ends those that are over.
     fn read_tails(&mut self, is_over: impl Fn(&Tail) -> bool) -> Result<(), Error> {
-        for tail in std::mem::take(&mut self.tails) {
+        let mut listed = HashSet::new();
+        for mut tail in std::mem::take(&mut self.tails) {
             let (name, is_over) = (tail.file.name.clone(), is_over(&tail));
-            match self.advance(tail, is_over) {
+            let checked =
+                self.check(&mut tail, &mut listed).inspect_err(|_| self.remember(&mut tail));
+            match checked.and_then(|()| self.advance(tail, is_over)) {
                 // It is closed, and the next look finds out what has become of it.
                 Ok(()) | Err(Fault::Moved | Fault::Changed(_) | Fault::CutShort) => {}
                 Err(fault) => return Err(failure(&name, fault)),
@@ -266,12 +273,38 @@ impl<O: Output> Reader<O> {
         Ok(())
     }
 
+    /// Fails if a followed file was overwritten. Reading on would notice that only near its end.
+    fn check(&mut self, tail: &mut Tail, listed: &mut HashSet<PathBuf>) -> Result<(), Fault> {
+        let Some(id) = tail.id.filter(|_| tail.is_idle) else { return Ok(()) };
+        let now = tail.file.stamp_now();
+        let before = std::mem::replace(&mut tail.checked, now);
+        if now == before || now.length > before.length && before.length > SHORT_BYTES {
+            return Ok(());
+        }
+        let entry = &self.judge.known[id];
+        self.judge.resume(&tail.file, entry)?;
+        let is_rotated = entry.path == tail.file.path
+            && tail.is_in_place()
+            && self.judge.folders.has_generations(&entry.path, listed)
+            && self.judge.heir(id, Some(&tail.file))?.is_some();
+        if is_rotated { Err(Fault::Moved) } else { Ok(()) }
+    }
+
+    /// A file that was cut back may have left a copy, which lacks the last lines that were loaded.
+    fn remember(&mut self, tail: &mut Tail) {
+        if self.judge.recent.len() >= MAX_OPEN {
+            self.judge.recent.clear();
+        }
+        self.judge.recent.extend(tail.id.zip(tail.records.frames.recent.take()));
+    }
+
     /// Reads what a file has, and keeps it open if more may come.
     fn advance(&mut self, mut tail: Tail, is_complete: bool) -> Result<(), Fault> {
         self.seen.remove(&tail.file.path);
         tail.records.frames.input.grows &= !is_complete;
         let flow = loop {
-            let flow = tail.read(&mut self.judge.known, &mut self.output, self.now)?;
+            let flow = tail.read(&mut self.judge.known, &mut self.output, self.now);
+            let flow = flow.inspect_err(|_| self.remember(&mut tail))?;
             // Growing files take turns.
             if flow != Flow::Full || !is_complete && !tail.file.is_deleted() {
                 break flow;

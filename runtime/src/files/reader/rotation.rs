@@ -1,11 +1,15 @@
 //! Before a new file is read, finds what has become of the one that had its path, and reads the rest of that.
 
 use super::{Output, Reader};
-use crate::files::disk::OpenFile;
+use crate::files::disk::{Generation, OpenFile};
 use crate::files::fault::{Fault, name};
 use crate::files::identify::Verdict;
 use crate::files::known::Id;
-use crate::files::paths::{finished, generation, is_scratch, rotated_from};
+use crate::files::paths::{finished, generation, is_named_as_backup, is_scratch, rotated_from};
+use crate::files::text::Plan;
+
+/// How many records of two files are compared to tell an edit from a rotation.
+const COMPARED_RECORDS: usize = 1000;
 
 impl<O: Output> Reader<O> {
     /// Returns whether it found the old file. `first` is the hash of the new one's first record.
@@ -21,15 +25,21 @@ impl<O: Output> Reader<O> {
         let is_complete = first.is_some() || !options.follows;
         // Then the new file may well be the old one, edited, and the old one its backup.
         let starts_alike = first.is_some() && entry.first().is_none_or(|it| Some(it) == first);
-        let mut generations = self.judge.folders.generations(&entry.path)?;
-        generations.retain(|(_, it)| it.stamp.identity != file.stamp.identity);
+        let mut generations = self.judge.folders.generations(&entry.path);
+        generations.retain(|it| it.identity != file.stamp.identity);
         let moved = entry.identity.filter(|it| *it != file.stamp.identity);
         let moved = moved.and_then(|it| self.judge.folders.find(&entry.path, it));
-        let is_backup = moved.as_ref().is_some_and(|it| starts_alike && is_scratch(&it.path));
+        let plan = self.judge.plan.clone();
+        let is_original = |old: &OpenFile| {
+            generation(&old.path, &entry.path).is_none()
+                && is_edit_of(&plan, file, old, starts_alike)
+        };
+        let is_backup = moved.as_ref().is_some_and(is_original);
 
         let tail = self.tails.iter().position(|it| it.id == Some(id));
         // A file that was followed to its end may be gone.
-        let is_drained = !starts_alike && (tail.is_some() || self.drained.contains(&id));
+        let is_drained =
+            !starts_alike && !is_backup && (tail.is_some() || self.drained.contains(&id));
         let refuses = is_complete
             && !is_drained
             && !options.reloads_changed
@@ -38,13 +48,13 @@ impl<O: Output> Reader<O> {
             Some(open) if !is_backup && !open.is_deleted() => (moved.or(Some(open.clone())), None),
             _ => {
                 let moved = moved.filter(|it| !starts_alike && !is_scratch(&it.path));
-                let near = moved.into_iter().chain(generations.iter().rev().map(|it| it.1.clone()));
                 // Too slow for each of many files, so only in place of a refusal.
                 let listed = self.listed.iter().take_while(|_| refuses);
                 let listed = listed.filter_map(|it| OpenFile::open(it).ok());
-                let files =
-                    near.chain(listed).filter(|it| it.stamp.identity != file.stamp.identity);
-                self.judge.successor(id, files).unzip()
+                let listed = listed.filter(|it| it.stamp.identity != file.stamp.identity);
+                let rotated = generations.iter().rev().map(Generation::open);
+                let files = moved.into_iter().map(Ok).chain(rotated).chain(listed.map(Ok));
+                self.judge.successor(id, files)?.filter(|(old, _)| !is_original(old)).unzip()
             }
         };
         let Some(found) = found else {
@@ -61,9 +71,11 @@ impl<O: Output> Reader<O> {
 
         // Only their names tell of files that came and went between two looks.
         let age = generation(&found.path, &entry.path);
-        generations.retain(|it| age.is_some_and(|age| it.0 > age) && it.1.stamp.length > 0);
-        if !is_settled
-            && generations.last().is_some_and(|(_, newest)| self.judge.starts_with(file, newest))
+        generations.retain(|it| {
+            age.is_some_and(|age| it.age > age) && it.stamp().is_none_or(|it| it.length > 0)
+        });
+        if let Some(newest) = generations.last().filter(|_| !is_settled)
+            && self.judge.starts_with(file, &newest.open()?, true)
         {
             // It may be a copy of the new file, which is about to be truncated.
             return Err(Fault::Moved);
@@ -82,7 +94,7 @@ impl<O: Output> Reader<O> {
         };
         read.map_err(|fault| within(&found, fault))?;
         while !generations.is_empty() {
-            let (_, later) = generations.remove(0);
+            let later = generations.remove(0).open()?;
             let is_complete = is_complete || !generations.is_empty();
             let verdict = self.judge.identify(&later, true);
             let read =
@@ -133,9 +145,8 @@ impl<O: Output> Reader<O> {
             return Ok(());
         }
         let age = generation(&file.path, &entry.path).unwrap_or(i128::MAX);
-        for (_, older) in
-            self.judge.folders.generations(&entry.path)?.into_iter().filter(|it| it.0 < age)
-        {
+        for older in self.judge.folders.generations(&entry.path).iter().filter(|it| it.age < age) {
+            let older = older.open()?;
             if let Ok(Verdict::New(_, Some(_))) = self.judge.identify(&older, true) {
                 tracing::info!(
                     "{} is older than what was loaded, and is left out",
@@ -147,6 +158,16 @@ impl<O: Output> Reader<O> {
         }
         Ok(())
     }
+}
+
+/// Whether `old` is a backup from before an edit, and not a rotated file.
+fn is_edit_of(plan: &Plan, file: &OpenFile, old: &OpenFile, starts_alike: bool) -> bool {
+    let is_named = is_named_as_backup(&old.path, &file.path);
+    let [before, after] = [old, file].map(|it| plan.frames(it).hashes(COMPARED_RECORDS));
+    let shared = before.intersection(&after).count();
+    // Two logs may well share one line.
+    let is_alike = shared * 2 >= before.len() && shared > usize::from(!is_named);
+    starts_alike && is_named || is_alike && !plan.options.reloads_changed
 }
 
 fn within(file: &OpenFile, fault: Fault) -> Fault {

@@ -18,6 +18,8 @@ pub(super) struct Tail {
     /// When it last gave a record.
     pub read_at: Instant,
     pub is_idle: bool,
+    /// Its file as it was when it was last checked for changes.
+    pub checked: Stamp,
     /// A path that its entry has yet to hear of.
     claim: Option<PathBuf>,
 }
@@ -26,13 +28,22 @@ impl Tail {
     pub fn new(
         plan: &Plan,
         file: OpenFile,
-        frames: Frames,
+        mut frames: Frames,
         id: Option<Id>,
         path: &Path,
         now: Instant,
     ) -> Self {
+        frames.recent = plan.options.follows.then(Default::default);
         let records = Records::new(plan, frames, name(&file.name), Some(file.clone()));
-        Self { file, records, id, read_at: now, is_idle: false, claim: Some(path.into()) }
+        Self {
+            checked: file.stamp,
+            file,
+            records,
+            id,
+            read_at: now,
+            is_idle: false,
+            claim: Some(path.into()),
+        }
     }
 
     /// Hears of a name that its file has now.
@@ -47,7 +58,7 @@ impl Tail {
         self.id == Some(id) && self.file.path == other_form(&file.path) && self.is_in_place()
     }
 
-    fn is_in_place(&self) -> bool {
+    pub fn is_in_place(&self) -> bool {
         Stamp::at(&self.file.path).is_some_and(|it| it.identity == self.file.stamp.identity)
     }
 
@@ -74,7 +85,9 @@ impl Tail {
             if entry.is_replaced || generation(&path, &entry.path).is_none() {
                 (entry.path, entry.is_replaced) = (path, false);
             }
-            entry.identity = Some(self.file.stamp.identity);
+            let Stamp { identity, modified_ns, length } = self.file.stamp;
+            (entry.identity, entry.modified_ns, entry.length) =
+                (Some(identity), modified_ns, length);
         }
         entry.position = position;
         entry.marks = marks.iter().copied().take(position.records.ilog2() as usize + 1).collect();

@@ -50,9 +50,11 @@ impl Header {
         let mut widths = Vec::from_iter(rows.iter().map(|row| row.cells.len()));
         widths.sort_unstable();
         let usual = *widths.get(widths.len().checked_sub(1)? / 2)?;
-        let is_cut_number =
-            |pair: &[String]| is_digits(&pair[0], 1..=3) && is_digits(&pair[1], 2..=3);
-        let is_doubtful = matches!(rows, [only] if only.cells.windows(2).any(is_cut_number));
+        // Numbers with commas and no quotes give the same shape, if the last column is empty.
+        let wide = rows.iter().filter(|row| row.cells.len() == usual);
+        let cut =
+            wide.clone().filter(|row| row.cells.windows(2).any(|it| is_cut_number(&it[0], &it[1])));
+        let is_doubtful = self.splitter.delimiter == b',' && cut.count() * 2 > wide.count();
         let short = widths.iter().filter(|&&width| width < named && width * 2 > named).count();
         let least = if short > 1 && short * 4 >= rows.len() { named / 2 + 1 } else { named };
         Some(least..=if is_doubtful { self.width } else { usual.max(self.width) })
@@ -99,11 +101,19 @@ impl Header {
     }
 }
 
+/// Whether two cells may be one number, such as `-1,250.50` or `1250,5`.
+fn is_cut_number(before: &str, after: &str) -> bool {
+    let before = before.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let group = after.split(['.', ')']).next().unwrap_or(after);
+    is_digits(before, 1..=3) && is_digits(group, 3..=3)
+        || is_digits(&before.replace('.', ""), 1..=usize::MAX) && is_digits(after, 1..=2)
+}
+
 fn columns(names: &[String], options: &Options) -> Result<Vec<Column>, String> {
     let (wanted, mut seen, mut columns) = (&options.columns, HashSet::new(), Vec::new());
     for (place, name) in (1..).zip(names) {
         let known = wanted_as(name, wanted);
-        let mut column = known.cloned().unwrap_or(Column { name: name.clone(), is_number: None });
+        let mut column = known.cloned().unwrap_or_else(|| Column::named(name));
         if name.is_empty() && !options.is_typed {
             column.name = format!("column{place}");
         }

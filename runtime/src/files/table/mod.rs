@@ -2,6 +2,7 @@
 
 mod cell;
 mod dates;
+mod flatten;
 mod habits;
 mod header;
 mod numbers;

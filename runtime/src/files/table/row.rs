@@ -10,6 +10,7 @@ use serde::forward_to_deserialize_any;
 
 use super::cell::{Cell, Offer};
 use super::dates::{self, Spelling};
+use super::flatten::{FILLER, Probe};
 use super::habits::Habits;
 use super::numbers::{Marks, Number, is_digits};
 use crate::files::fault::{Kind, Problem};
@@ -42,15 +43,35 @@ impl Row<'_> {
     pub fn to_type<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let (mut respelled, mut offers, mut number) = (Vec::<Respelled>::new(), Vec::new(), None);
         loop {
-            let mut cells = Cells {
-                row: self,
-                respelled: &respelled,
-                offers: &offers,
-                next: 0,
-                reading: None,
-                doubt: None,
+            let attempt = |probe: Probe<'_>| {
+                let mut cells = Cells {
+                    row: self,
+                    respelled: &respelled,
+                    offers: &offers,
+                    probe,
+                    is_probing: false,
+                    next: 0,
+                    reading: None,
+                    doubt: None,
+                };
+                (T::deserialize(&mut cells), cells.reading, cells.doubt)
             };
-            let (place, problem) = match (T::deserialize(&mut cells), cells.reading, cells.doubt) {
+            let outcome = if self.options.columns.is_empty() {
+                let ((value, reading, doubt), raised) =
+                    Problem::watch(|| attempt(Probe::default()));
+                let ask = |probe: Probe<'_>| Problem::watch(|| attempt(probe).0.is_ok());
+                if self.learn_fields(value.is_ok(), &raised, &ask) {
+                    continue;
+                }
+                (
+                    value.and_then(|it| self.check_options(&raised, &ask).map(|()| it)),
+                    reading,
+                    doubt,
+                )
+            } else {
+                attempt(Probe::default())
+            };
+            let (place, problem) = match outcome {
                 (Ok(value), _, doubt) => {
                     let of_date =
                         |it: &Respelled| Some((it.place, it.spellings.last()?.doubt.clone()?));
@@ -193,6 +214,9 @@ struct Cells<'a> {
     respelled: &'a [Respelled],
     /// One for each cell, or none.
     offers: &'a [Offer],
+    probe: Probe<'a>,
+    /// The last key was the probe's.
+    is_probing: bool,
     next: usize,
     /// The cell whose field is at work, and so is to blame for an error.
     reading: Option<usize>,
@@ -229,12 +253,14 @@ impl<'de> MapAccess<'de> for Cells<'de> {
         seed: S,
     ) -> Result<Option<S::Value>, Problem> {
         self.next += self.row.cells[self.next..].iter().take_while(|it| it.is_empty()).count();
-        let column = self.row.columns.get(self.next);
-        column.map(|column| seed.deserialize(column.name.as_str().into_deserializer())).transpose()
+        let column = self.row.columns.get(self.next).map(Column::key);
+        let extra = self.probe.next_key(column.is_none());
+        self.is_probing = extra.is_some();
+        extra.or(column).map(|key| seed.deserialize(key.into_deserializer())).transpose()
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
-        self.read(seed)
+        if self.is_probing { seed.deserialize(FILLER.into_deserializer()) } else { self.read(seed) }
     }
 }
 

@@ -1,7 +1,10 @@
 //! Cuts a file's text into records, and passes over those that were loaded before.
 
+use std::collections::{HashSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::Input;
 use super::json;
@@ -9,6 +12,8 @@ use super::layout::Layout;
 use super::position::Position;
 use crate::files::fault::{Fault, too_long};
 use crate::files::options::{FileFormat, Options};
+
+const MAX_RECENT: usize = 16 << 10;
 
 /// A record at the start of the unread text.
 #[derive(Clone, Copy)]
@@ -37,6 +42,8 @@ pub struct Frames {
     pub position: Position,
     /// The fingerprints after 1, 2, 4, 8 and so on records.
     pub marks: Vec<u64>,
+    /// The fingerprints after the last records, if they are kept.
+    pub recent: Option<VecDeque<u64>>,
     pub loaded: Position,
 }
 
@@ -59,6 +66,7 @@ impl Frames {
             peeked: None,
             position: Position::default(),
             marks: Vec::new(),
+            recent: None,
             loaded: Position::default(),
         }
     }
@@ -108,6 +116,15 @@ impl Frames {
         while self.position.records < records && self.pull()?.is_some() {}
         self.loaded = self.position;
         Ok(())
+    }
+
+    /// A hash of each of its first records.
+    pub fn hashes(mut self, records: usize) -> HashSet<u64> {
+        let next = || {
+            let frame = self.pull().ok()??;
+            Some(xxh3_64(&self.input.data()[..frame.length]))
+        };
+        std::iter::from_fn(next).take(records).collect()
     }
 
     /// The position if the text that still lacks its line end were a record.
@@ -173,6 +190,12 @@ impl Frames {
         }
         Ok(length.map(|length| {
             let data = self.input.data();
+            if let Some(recent) = &mut self.recent {
+                if recent.len() == MAX_RECENT {
+                    recent.pop_front();
+                }
+                recent.push_back(self.position.fingerprint);
+            }
             self.position = self.position.after(&data[..length]);
             if self.position.records.is_power_of_two() {
                 self.marks.push(self.position.fingerprint);

@@ -54,7 +54,13 @@ impl Plan {
         }
         let mut frames = self.frames(file);
         match frames.skip(at.records) {
-            Ok(()) => Ok(frames),
+            Ok(()) if frames.loaded.records == at.records => Ok(frames),
+            // The last line that was loaded still lacks its end.
+            Ok(()) if frames.loaded.records + 1 == at.records && !frames.input.at_end => {
+                frames.loaded = frames.position_with_rest();
+                Ok(frames)
+            }
+            Ok(()) => Err(fault),
             // With nothing to add, it needs no decoding.
             Err(_) if bytes.peek()?.is_none() && !self.options.follows => Ok(bytes),
             Err(fault) => Err(fault),
