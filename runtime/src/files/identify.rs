@@ -193,7 +193,7 @@ impl Judge {
     fn may_take(&mut self, file: &OpenFile, id: Id) -> Result<bool, Fault> {
         let (entry, identity) = (&self.known[id], Some(file.stamp.identity));
         if entry.path != file.path {
-            return Ok(true);
+            return Ok(entry.identity != identity || self.heir(id, Some(file))?.is_none());
         }
         if entry.is_replaced {
             let successor = self.known.at(&file.path).and_then(|it| self.known[it].identity);
@@ -214,14 +214,13 @@ impl Judge {
         let in_place = Stamp::at(&entry.path)
             .filter(|it| !entry.is_replaced && Some(it.identity) != entry.identity);
         let in_place = in_place.and_then(|_| OpenFile::open(&entry.path).ok());
-        match moved.into_iter().chain(in_place).find(|file| self.resume(file, entry).is_ok()) {
-            Some(file) if file.path != entry.path => Ok(Some(file)),
-            file => Ok(self.heir(id, file.as_ref())?.or(file)),
-        }
+        let file = moved.into_iter().chain(in_place).find(|file| self.resume(file, entry).is_ok());
+        Ok(self.heir(id, file.as_ref())?.or(file))
     }
 
     /// The rotated file that an entry's records went to, where no identity shows it: the oldest since then that
-    /// starts with them and has no entry. It must have records that the `current` file at the entry's path lacks.
+    /// starts with them and has no entry. It must be older than the `current` file that has them too,
+    /// and have records which that one lacks.
     pub fn heir(&mut self, id: Id, current: Option<&OpenFile>) -> Result<Option<OpenFile>, Fault> {
         let entry = &self.known[id];
         let is_untouched = |it: Stamp| {
@@ -232,7 +231,13 @@ impl Judge {
             return Ok(None);
         }
         let mut heir: Option<OpenFile> = None;
-        for rotated in self.folders.generations(&entry.path) {
+        let mut older = self.folders.generations(&entry.path);
+        if let Some(Stamp { identity, .. }) = current.map(|it| it.stamp)
+            && Stamp::at(&entry.path).is_none_or(|it| it.identity != identity)
+        {
+            older.truncate(older.iter().position(|it| it.identity == identity).unwrap_or(0));
+        }
+        for rotated in older {
             if self.known.with_identity(rotated.identity).is_some_and(|it| it != id)
                 || rotated.stamp().is_some_and(|it| it.modified_ns < entry.modified_ns)
             {

@@ -283,9 +283,7 @@ impl<O: Output> Reader<O> {
         }
         let entry = &self.judge.known[id];
         self.judge.resume(&tail.file, entry)?;
-        let is_rotated = entry.path == tail.file.path
-            && tail.is_in_place()
-            && self.judge.folders.has_generations(&entry.path, listed)
+        let is_rotated = self.judge.folders.has_generations(&entry.path, listed)
             && self.judge.heir(id, Some(&tail.file))?.is_some();
         if is_rotated { Err(Fault::Moved) } else { Ok(()) }
     }

@@ -58,7 +58,7 @@ impl Tail {
         self.id == Some(id) && self.file.path == other_form(&file.path) && self.is_in_place()
     }
 
-    pub fn is_in_place(&self) -> bool {
+    fn is_in_place(&self) -> bool {
         Stamp::at(&self.file.path).is_some_and(|it| it.identity == self.file.stamp.identity)
     }
 
