@@ -54,26 +54,15 @@ pub mod sink;
 pub mod testing;
 
 mod app;
-mod blocking;
-mod cluster;
 mod driver;
 mod error;
-mod files;
-mod hidden;
-mod hosted;
 mod job;
-mod letter;
-mod meter;
 mod monitor;
-mod pool;
-mod runtime;
 mod settings;
 mod shard;
 mod source;
 mod stored;
-mod task;
-mod topics;
-mod words;
+mod support;
 
 #[doc(no_inline)]
 pub use bytes::Bytes;
@@ -85,15 +74,15 @@ pub use semel_operators::{
     Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
 };
 
+pub use app::runtime::Runtime;
 pub use app::{App, Query, Receipt};
 pub use driver::{Stats, Waiting};
 pub use error::{Error, ErrorKind};
-pub use files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
 pub use job::Setup;
 #[cfg(feature = "http")]
 pub use monitor::HttpConfig;
 pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
-pub use runtime::Runtime;
 pub use settings::{Guarantee, StateStore};
+pub use source::files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
 pub use source::{Loaded, Source, SourceBatch};
 pub use stored::{Import, InputInfo, Reset, StartFrom, StoreInfo, StoredJob};

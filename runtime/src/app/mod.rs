@@ -3,8 +3,10 @@
 mod disk;
 mod exposed;
 mod hold;
+pub(crate) mod hosted;
 mod query;
 pub(crate) mod records;
+pub(crate) mod runtime;
 pub(crate) mod send;
 mod sinks;
 
@@ -20,14 +22,14 @@ use tracing::Instrument;
 pub use query::Query;
 pub use send::Receipt;
 
+use crate::app::hosted::Hosted;
 use crate::driver::{Control, Driver, Progress, Settle};
-use crate::files::Load;
-use crate::hosted::Hosted;
+use crate::job::letter::first_waiting;
+use crate::job::topics::{acknowledged_ends, read_to_end, true_ends};
 use crate::job::{Layout, progress};
-use crate::letter::first_waiting;
 use crate::sink::Sinks;
+use crate::source::files::Load;
 use crate::source::{self, Positions};
-use crate::topics::{acknowledged_ends, read_to_end, true_ends};
 use crate::{Error, ErrorKind, FileSource, Loaded, Monitor, Source, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
@@ -272,7 +274,7 @@ impl App {
         let Some(topic) = &self.0.control.job.late_records else { return Ok(None) };
         let mut stats = Stats::default();
         let counting = read_to_end(self.client(), topic, |record| {
-            stats.count_late(crate::letter::behind_ms(record.headers().flatten()));
+            stats.count_late(crate::job::letter::behind_ms(record.headers().flatten()));
             Ok(())
         });
         self.while_running(counting).await?;

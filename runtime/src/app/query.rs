@@ -11,10 +11,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{App, Receipt};
-use crate::cluster::Status;
 use crate::driver::{Answer, Question, Shards, restore};
+use crate::job::cluster::Status;
 use crate::job::{POLL_INTERVAL, group_offsets};
-use crate::meter::Restoring;
+use crate::monitor::meter::Restoring;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 

@@ -5,8 +5,8 @@ use semel_operators::engine::{InputRecord, Inputs};
 use semel_operators::{StepError, Topic};
 
 use super::App;
+use crate::job::topics::{JobTopic, read_batches, unreadable};
 use crate::shard::RoundInputs;
-use crate::topics::{JobTopic, read_batches, unreadable};
 use crate::{Error, ErrorKind};
 
 impl App {

@@ -6,7 +6,7 @@ use semel_operators::engine::EncodedRecord;
 
 use super::App;
 use crate::Error;
-use crate::topics::{encode, to_record};
+use crate::job::topics::{encode, to_record};
 
 /// Proof that records are on disk. Pass it to [`Query::after`](crate::Query::after) to see their effect.
 #[derive(Clone, Debug)]

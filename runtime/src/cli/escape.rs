@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use crate::hidden::is_hidden;
+use crate::support::hidden::is_hidden;
 
 /// Text for one field of a line of output: tabs, line ends, other control characters, marks that reorder
 /// text, and backslashes are written as escapes, so that data cannot forge a field or a line, or drive the terminal.

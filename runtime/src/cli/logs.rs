@@ -8,8 +8,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::escape::escape_where;
-use crate::hidden::is_hidden;
-use crate::meter::PROGRESS;
+use crate::monitor::meter::PROGRESS;
+use crate::support::hidden::is_hidden;
 
 /// What a program logs unless `SEMEL_LOG` names a level.
 #[derive(Clone, Copy, Debug)]

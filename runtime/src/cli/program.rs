@@ -6,8 +6,8 @@ use semel_operators::{Job, Topic};
 
 use super::disk::until_room;
 use super::process::{self, Failure, Verbosity, say, stop_signal};
-use crate::files::Load;
 use crate::sink::{Planned, Sink};
+use crate::source::files::Load;
 use crate::{App, FileSource, Runtime};
 
 /// Runs a job as a whole program. Get one from [`JobArgs::program`](super::JobArgs::program).

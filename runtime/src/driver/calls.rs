@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
 use crate::job::Deployment;
-use crate::meter::Health;
+use crate::monitor::meter::Health;
 
 /// A step's inputs are not read while it has this many pending calls for each that may run at once. That,
 /// and the size of a pass, bound the channels here.

@@ -9,9 +9,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::Question;
-use super::queries::MAX_QUESTIONS;
+use super::state::queries::MAX_QUESTIONS;
 use crate::job::Deployment;
-use crate::meter::{Stats, Waiting};
+use crate::monitor::meter::{Stats, Waiting};
 
 /// A partition that holds up the others for this long is logged.
 const HOLD_UP_WARNING: std::time::Duration = std::time::Duration::from_secs(30);

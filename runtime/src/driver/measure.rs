@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::recovery::is_fenced_producer;
 use super::{Driver, Waiting};
 use crate::ErrorKind;
-use crate::meter::{AbortCause, RoundWork};
+use crate::monitor::meter::{AbortCause, RoundWork};
 use crate::shard::Setback;
 
 impl Driver {

@@ -1,41 +1,19 @@
 //! The loop that advances a job. It takes a snapshot, asks the [`schedule`] what to do, and does it.
 //!
-//! Which shards are here is up to the [`placement`]. How values cross a shuffle is up to the [`exchange`].
+//! Which shards are here is up to the [`placement`]. How values cross a shuffle is up to the [`intake::exchange`].
 
-mod backlog;
-mod barrier;
-mod budget;
+mod aside;
 mod calls;
-mod clock;
-mod closing;
-mod commit;
 mod control;
-mod copies;
-mod exchange;
-mod firing;
 mod intake;
 mod measure;
-mod originals;
-mod overtaken;
-mod pass;
 mod placement;
-mod queries;
-mod rebuild;
 mod recovery;
-mod restore;
-mod returns;
 mod round;
 mod schedule;
-mod set_aside;
 mod shards;
-mod sifting;
-mod sizer;
 mod start;
-mod throttle;
-mod ticks;
-mod units;
-mod watermarks;
-mod work;
+mod state;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -45,31 +23,31 @@ use semel_client::Backoff;
 use semel_operators::engine::{Alarms, Times};
 use tokio::time::{Instant, sleep_until};
 
-pub use crate::meter::{Stats, Waiting};
+pub use crate::monitor::meter::{Stats, Waiting};
 pub(crate) use control::{Control, Progress, Settle};
-pub(crate) use queries::{Answer, Question};
-pub(crate) use restore::restore;
 pub(crate) use shards::Shards;
 pub(crate) use start::when_ready;
+pub(crate) use state::queries::{Answer, Question};
+pub(crate) use state::restore::restore;
 
 use crate::job::Deployment;
 use crate::shard::Setback;
 use crate::{Error, ErrorKind};
+use aside::originals::Originals;
 use calls::Calls;
-use closing::Sealed;
-use commit::Committer;
 use control::Inbox;
-use firing::FirstDue;
 use intake::Intake;
-use originals::Originals;
-use pass::Pass;
+use intake::firing::FirstDue;
+use intake::ticks::UPKEEP_INTERVAL;
 use placement::Placement;
-use queries::Queries;
 use round::Round;
+use round::closing::Sealed;
+use round::commit::Committer;
+use round::pass::Pass;
+use round::sizer::PassSizer;
+use round::throttle::Throttle;
 use schedule::{Action, Intent, Snapshot, Work};
-use sizer::PassSizer;
-use throttle::Throttle;
-use ticks::UPKEEP_INTERVAL;
+use state::queries::Queries;
 
 /// How long a start goes on trying after its first setback. A job that has started never gives up.
 const START_RETRIES: Duration = Duration::from_secs(60);

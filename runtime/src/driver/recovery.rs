@@ -5,7 +5,7 @@ use std::time::Duration;
 use semel_client::{Backoff, Offsets};
 use tokio::time::{Instant, sleep_until};
 
-use super::overtaken::is_out_of_range;
+use super::intake::overtaken::is_out_of_range;
 use super::{Calls, Committer, Driver, Round, Stats};
 use crate::shard::{Setback, Shard};
 use crate::{Error, ErrorKind};

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::Error;
 use crate::job::Deployment;
-use crate::pool::Pool;
+use crate::shard::pool::Pool;
 use crate::shard::{LocalState, Setback, Shard};
 
 /// Without threads the input is still divided, so that tests take the same path as production.

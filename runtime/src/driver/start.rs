@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use semel_client::{Action, Backoff};
 
-use super::rebuild::Rebuild;
 use super::recovery::is_fenced_producer;
+use super::state::rebuild::Rebuild;
 use crate::Error;
 use crate::job::{Deployment, Handover};
 use crate::shard::Setback;

@@ -7,9 +7,9 @@ use super::manifest::{Manifest, ONE_READER, Request, Store};
 use super::notes::{Input, StoreNotes};
 use super::unfilled::{self, Earlier};
 use super::{committed_from_start, positions, refills, types};
-use crate::cluster::{self, Instance};
+use crate::job::cluster::{self, Instance};
+use crate::job::topics::{JobTopic, OwnTopic, true_ends};
 use crate::settings::DEFAULT_SHARDS;
-use crate::topics::{JobTopic, OwnTopic, true_ends};
 use crate::{Error, ErrorKind};
 
 /// A job that is about to start.

@@ -6,8 +6,9 @@ use semel_operators::engine::Plan;
 
 use super::ensure_all;
 use super::manifest::{self, Manifest};
-use crate::topics::{JobTopic, OwnTopic, true_ends};
-use crate::{Error, cluster};
+use crate::Error;
+use crate::job::cluster;
+use crate::job::topics::{JobTopic, OwnTopic, true_ends};
 
 /// Whether a job that has run with one manifest has the sharded topics, inputs and outputs of another.
 pub(super) fn has_topics_of(stored: &Manifest, wanted: &Manifest) -> bool {

@@ -7,8 +7,8 @@ use futures::future::try_join_all;
 use semel_client::{ConsumerConfig, ErrorKind as ClientErrorKind, Offsets, TopicPartition};
 
 use super::Deployment;
-use crate::topics::{JobTopic, TimeLimits, Writes};
-use crate::words::exact_span;
+use crate::job::topics::{JobTopic, TimeLimits, Writes};
+use crate::support::words::exact_span;
 use crate::{Error, ErrorKind};
 
 pub(super) fn deleted(topic: &JobTopic) -> Error {

@@ -12,7 +12,7 @@ use super::Deployment;
 use super::change::has_members;
 use super::manifest::{self, HANDOVER_KEY, Manifest};
 use crate::Error;
-use crate::task::Task;
+use crate::support::task::Task;
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(2);
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);

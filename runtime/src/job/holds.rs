@@ -4,7 +4,7 @@ use semel_client::{Client, Hold, Offsets};
 
 use super::{Deployment, positions};
 use crate::Error;
-use crate::topics::JobTopic;
+use crate::job::topics::JobTopic;
 
 /// The group at whose offsets retention waits for a job. Any consumer may move the job's own group.
 pub fn input_group(job: &str) -> String {

@@ -9,7 +9,7 @@ use super::manifest::Manifest;
 use super::notes::Input;
 use super::positions;
 use crate::Error;
-use crate::topics::{JobTopic, committed_from_start};
+use crate::job::topics::{JobTopic, committed_from_start};
 
 /// Gives the manifest of a job that is about to start what is noted of its inputs, and the offsets that
 /// would otherwise be lost with the stored one.

@@ -8,7 +8,7 @@ use semel_client::TopicPartition;
 use super::Deployment;
 use super::guards::deleted;
 use crate::Error;
-use crate::topics::JobTopic;
+use crate::job::topics::JobTopic;
 
 /// The driver knows each partition by its index in `slots`.
 #[derive(Clone, Default, PartialEq)]

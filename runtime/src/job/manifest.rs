@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notes::{Input, Notes, StoreNotes};
 use crate::Error;
-use crate::topics::{
+use crate::job::topics::{
     JobTopic, Keep, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end,
 };
 

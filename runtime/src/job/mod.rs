@@ -1,12 +1,14 @@
 //! What a job has on its broker: its topics and its manifest.
 
 pub(crate) mod change;
+pub(crate) mod cluster;
 mod creation;
 mod guards;
 mod handover;
 mod holds;
 mod inputs;
 mod layout;
+pub(crate) mod letter;
 pub(crate) mod manifest;
 mod moves;
 pub(crate) mod notes;
@@ -15,6 +17,7 @@ pub(crate) mod progress;
 mod refills;
 mod resume;
 mod setup;
+pub(crate) mod topics;
 mod types;
 mod unfilled;
 
@@ -36,13 +39,13 @@ pub(crate) use progress::{Finish, POLL_INTERVAL, group_offsets};
 pub use setup::Setup;
 pub(crate) use types::misread;
 
-use crate::cluster::{self, Cluster, Instance, Superseded};
-use crate::meter::Meter;
-use crate::settings::{DEFAULT_SHARDS, Settings};
-use crate::topics::{
+use crate::job::cluster::{Cluster, Instance, Superseded};
+use crate::job::topics::{
     JobTopic, OwnTopic, TimeLimits, committed_from_start, ensure_own, transactional_producer,
     true_ends,
 };
+use crate::monitor::meter::Meter;
+use crate::settings::{DEFAULT_SHARDS, Settings};
 use crate::{Error, ErrorKind};
 use change::{Change, Verdict};
 use manifest::{Manifest, Request};

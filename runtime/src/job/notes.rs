@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use semel_operators::engine::InputUse;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Superseded;
+use crate::job::cluster::Superseded;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Notes {

@@ -9,14 +9,14 @@ use semel_client::{Client, Offsets, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::cluster::{Cluster, FIXED_TOPICS};
+use crate::job::cluster::{Cluster, FIXED_TOPICS};
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
-use crate::job::{Deployment, Layout, Slot, moves};
-use crate::topics::{
+use crate::job::topics::{
     JobTopic, Keep, OwnTopic, Writes, committed_from_start, decode_versioned, encode_versioned,
     read_last, read_to_end,
 };
+use crate::job::{Deployment, Layout, Slot, moves};
 
 const VERSION: u8 = 1;
 const KEY: &[u8] = b"positions";

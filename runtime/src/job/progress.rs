@@ -5,9 +5,9 @@ use std::time::Duration;
 use semel_client::{Offsets, ProducerConfig, ProducerRecord};
 
 use crate::Error;
-use crate::cluster::{Cluster, Status};
+use crate::job::cluster::{Cluster, Status};
+use crate::job::topics::{read_to_end, stored_watermark, true_ends};
 use crate::job::{Deployment, Layout};
-use crate::topics::{read_to_end, stored_watermark, true_ends};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 

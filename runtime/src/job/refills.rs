@@ -10,8 +10,8 @@ use super::manifest::Manifest;
 use super::notes::Refill;
 use super::positions;
 use crate::Error;
-use crate::cluster::FIXED_TOPICS;
-use crate::topics::{
+use crate::job::cluster::FIXED_TOPICS;
+use crate::job::topics::{
     FETCH_WAIT, JobTopic, committed_from_start, tombstones_kept_ms, true_ends, unreadable,
 };
 

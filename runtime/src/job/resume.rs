@@ -5,7 +5,7 @@ use semel_client::Offsets;
 use super::manifest::Manifest;
 use super::{Deployment, holds, moves, positions};
 use crate::Error;
-use crate::topics::committed_from_start;
+use crate::job::topics::committed_from_start;
 
 pub(crate) struct Resumed {
     /// In every partition that the job reads.

@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use semel_operators::engine::Plan;
 
 use super::manifest;
-use crate::cluster;
-use crate::topics::{MAX_BYTES_SETTING, OwnTopic, user_topic_settings};
+use crate::job::cluster;
+use crate::job::topics::{MAX_BYTES_SETTING, OwnTopic, user_topic_settings};
 
 /// Kafka's own commands that prepare a cluster for a job's first run. It displays as a shell script, which
 /// reads the brokers from `$BROKERS` and the job's principal from `$PRINCIPAL`.

@@ -7,7 +7,7 @@ use semel_client::{Client, TopicPartition};
 use semel_operators::StepError;
 use semel_operators::engine::StoreSpec;
 
-use crate::topics::{JobTopic, read_batches, unreadable};
+use crate::job::topics::{JobTopic, read_batches, unreadable};
 use crate::{Error, ErrorKind};
 
 /// Tells this build of the program from others, or else this run.

@@ -8,7 +8,7 @@ use super::probe::JobFacts;
 use super::status::Kind;
 use super::{Metrics, diagnosis};
 use crate::Stats;
-use crate::meter::{AbortCause, Phase};
+use crate::monitor::meter::{AbortCause, Phase};
 
 pub(super) fn metrics(facts: &Facts) -> Metrics {
     let mut out = Collector::new(facts.job_id.clone());

@@ -6,8 +6,8 @@ use super::facts::Facts;
 use super::probe::{Hold, JobFacts};
 use super::status::{Finding, Kind, Status};
 use crate::Waiting;
-use crate::meter::{AbortCause, Phase, SinkMeter, overdue, restoring};
-use crate::words::{counted, moment, number, partition, sentence, span};
+use crate::monitor::meter::{AbortCause, Phase, SinkMeter, overdue, restoring};
+use crate::support::words::{counted, moment, number, partition, sentence, span};
 
 /// Whatever ends sooner than this is ordinary.
 const PATIENCE: Duration = Duration::from_secs(5);

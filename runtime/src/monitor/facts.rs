@@ -8,8 +8,8 @@ use semel_client::{BrokerReadings, TopicPartition};
 use super::disk::DiskUse;
 use super::lag::Extent;
 use super::probe::{JobFacts, Probed};
-use crate::meter::{Phase, Seconds, SinkMeter};
-use crate::topics::stored_watermark;
+use crate::job::topics::stored_watermark;
+use crate::monitor::meter::{Phase, Seconds, SinkMeter};
 
 /// How far back a rate looks.
 const RATE_SECONDS: i64 = 10;

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use semel_client::{Client, GroupListing, Offsets, TopicPartition};
 
 use crate::Error;
-use crate::topics::{committed_from_start, true_ends};
+use crate::job::topics::{committed_from_start, true_ends};
 
 /// How much is read to count records, and for how long.
 const COUNTED_BYTES: usize = 4 << 20;

@@ -102,7 +102,9 @@ fn write_escaped(f: &mut fmt::Formatter<'_>, character: char) -> fmt::Result {
         '\\' | '"' => write!(f, "\\{character}"),
         '\n' => f.write_str("\\n"),
         // The format has no escape for these, and the text may be shown on a terminal.
-        _ if crate::hidden::is_hidden(character) => write!(f, "\\{}", character.escape_unicode()),
+        _ if crate::support::hidden::is_hidden(character) => {
+            write!(f, "\\{}", character.escape_unicode())
+        }
         _ => f.write_char(character),
     }
 }

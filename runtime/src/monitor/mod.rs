@@ -1,6 +1,6 @@
 //! What a job or a broker is doing: a [`Status`] in words, and [`Metrics`].
 //!
-//! A job counts its work once for each round, in its [meter](crate::meter). Everything else is found out when
+//! A job counts its work once for each round, in its [meter](crate::monitor::meter). Everything else is found out when
 //! someone asks.
 
 // Only the console shows some of what is known here.
@@ -13,6 +13,7 @@ mod facts;
 #[cfg(feature = "http")]
 mod http;
 mod lag;
+pub(crate) mod meter;
 mod metrics;
 mod probe;
 mod status;
@@ -33,7 +34,7 @@ pub use status::Status;
 
 use crate::Error;
 use crate::job::Deployment;
-use crate::meter::Phase;
+use crate::monitor::meter::Phase;
 use facts::Facts;
 use probe::{JobFacts, Prober};
 
@@ -145,7 +146,7 @@ impl Monitor {
         let state_dir = job.as_ref().and_then(JobFacts::state_dir);
         Facts {
             disk: self.0.disk.read(client, state_dir).await,
-            now_ms: client.map_or_else(crate::topics::now_ms, Client::now_ms),
+            now_ms: client.map_or_else(crate::job::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),
             phase: self.phase(),
             failure: watched.failure.or(readings.as_ref().and_then(|it| it.failure.clone())),

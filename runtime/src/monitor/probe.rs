@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 use super::lag::{self, Extent, Extents, Place};
 use crate::Error;
 use crate::job::Deployment;
-use crate::letter::{Resent, first_waiting};
-use crate::meter::{Measured, Seconds};
-use crate::topics::{JobTopic, true_ends};
+use crate::job::letter::{Resent, first_waiting};
+use crate::job::topics::{JobTopic, true_ends};
+use crate::monitor::meter::{Measured, Seconds};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// On a remote broker each count of dead letters needs a new connection.

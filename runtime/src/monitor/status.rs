@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::meter::Phase;
-use crate::words::inert;
+use crate::monitor::meter::Phase;
+use crate::support::words::inert;
 
 /// How a job stands.
 ///

@@ -7,8 +7,8 @@ use semel_client::{FetchedBatch, RecordRef, TopicPartition};
 use semel_operators::engine::{Held, InputId, InputRecord, Inputs, Request, StoredOrigin};
 use semel_operators::{Header, Origin};
 
-use crate::cluster::repartition::Record;
-use crate::letter::OwnedRecord;
+use crate::job::cluster::repartition::Record;
+use crate::job::letter::OwnedRecord;
 
 /// Consecutive records of one of a round's batches.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 //! What a shard has counted.
 
 use super::Shard;
-use crate::meter::StoreUse;
+use crate::monitor::meter::StoreUse;
 
 impl Shard {
     /// Moves what has flowed between its steps to the topology's counts.

@@ -5,6 +5,7 @@ mod interleave;
 mod local;
 mod measure;
 mod outputs;
+pub(crate) mod pool;
 mod setback;
 mod shuffled;
 mod stores;
@@ -26,9 +27,9 @@ pub(crate) use setback::Setback;
 pub(crate) use stores::SliceUse;
 use stores::StoreLog;
 
-use crate::cluster::Marks;
 use crate::job::Deployment;
-use crate::topics::{JobTopic, Writes, unreadable};
+use crate::job::cluster::Marks;
+use crate::job::topics::{JobTopic, Writes, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.

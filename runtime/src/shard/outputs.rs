@@ -8,7 +8,7 @@ use semel_operators::engine::{EncodedRecord, Exchange, Meta, Outputs, Times};
 
 use super::interleave::{Staged, order_of};
 use crate::job::Deployment;
-use crate::topics::JobTopic;
+use crate::job::topics::JobTopic;
 
 /// The index of one of the plan's outputs, and that of a partition.
 pub(crate) type Target = (usize, usize);

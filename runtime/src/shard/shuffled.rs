@@ -10,11 +10,11 @@ use semel_operators::engine::{
 
 use super::{CHUNK_RECORDS, Input, RoundInputs, Setback, Span, Writes};
 use crate::Error;
-use crate::cluster::Marks;
-use crate::cluster::repartition::{Forwarded, Pair, Record};
 use crate::job::Deployment;
-use crate::letter::{decode_held, encode_held};
-use crate::topics::{MAX_SHUFFLED_BYTES, unreadable};
+use crate::job::cluster::Marks;
+use crate::job::cluster::repartition::{Forwarded, Pair, Record};
+use crate::job::letter::{decode_held, encode_held};
+use crate::job::topics::{MAX_SHUFFLED_BYTES, unreadable};
 
 /// Runs a stretch of a repartition topic, and returns the watermarks that were in it.
 pub(super) fn receive(

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::local::{DiskCopy, LocalState, unusable};
 use super::{Setback, Shard, Writes};
 use crate::job::misread;
-use crate::topics::{JobTopic, unreadable};
+use crate::job::topics::{JobTopic, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How much of a slice goes to its copy at a time.

@@ -15,7 +15,7 @@ use super::position::covers;
 use super::reader::{MAX_BATCH_RECORDS, Reader};
 use super::setback::Setback;
 use super::{Batch, Commit, Record, Sink, is_transient};
-use crate::meter::Health;
+use crate::monitor::meter::Health;
 use crate::{Error, ErrorKind};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);

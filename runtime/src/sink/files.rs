@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cells::csv_rows;
 use super::{Batch, Commit, Sink, sort_error};
-use crate::blocking::Blocking;
+use crate::support::blocking::Blocking;
 
 /// Writes a topic's values to numbered files in a directory, one for each batch.
 ///

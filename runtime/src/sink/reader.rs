@@ -15,7 +15,7 @@ use super::position::Position;
 use super::setback::Setback;
 use super::{Record, is_transient};
 use crate::ErrorKind;
-use crate::topics::{committed_from_start, true_ends};
+use crate::job::topics::{committed_from_start, true_ends};
 
 pub(super) const MAX_BATCH_RECORDS: usize = 8192;
 const MAX_BATCH_BYTES: usize = 4 << 20;

@@ -17,8 +17,8 @@ use super::Sink;
 use super::driver::{self, Link};
 use super::position::covers;
 use super::reader::by_partition;
+use crate::job::topics::{JobTopic, acknowledged_ends};
 use crate::job::{Deployment, hold_for_sink};
-use crate::topics::{JobTopic, acknowledged_ends};
 use crate::{Error, ErrorKind};
 
 const MAX_NAME_BYTES: usize = 64;

@@ -9,7 +9,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, Transactio
 use semel_operators::StepError;
 
 use super::{Batch, Commit, Sink, sort_error};
-use crate::blocking::Blocking;
+use crate::support::blocking::Blocking;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 const CREATE: &str =

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use semel_client::{Client, ErrorKind as ClientErrorKind, Producer, ProducerConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::topics::{
+use crate::job::topics::{
     JobTopic, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end, true_ends,
 };
 use crate::{Error, ErrorKind};

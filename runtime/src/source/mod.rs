@@ -1,5 +1,6 @@
 //! Brings records from outside into a topic, each once.
 
+pub(crate) mod files;
 mod ledger;
 mod positions;
 
@@ -16,7 +17,7 @@ pub(crate) use ledger::{FILE_PREFIX, StoredPosition};
 pub(crate) use positions::{Kind, Positions, Progress, decode_position};
 
 use crate::job::Deployment;
-use crate::topics::{JobTopic, encode, now_ms};
+use crate::job::topics::{JobTopic, encode, now_ms};
 use crate::{Error, ErrorKind};
 
 /// About the size of one transaction.

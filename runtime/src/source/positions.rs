@@ -9,12 +9,14 @@ use tokio::sync::Mutex;
 
 use super::ledger::{ByName, IMPORTED_PREFIX, Ledger, StoredPosition};
 use crate::job::Deployment;
-use crate::topics::{JobTopic, Writes};
+use crate::job::topics::{JobTopic, Writes};
 use crate::{Error, ErrorKind};
 
 const MAX_POSITION_BYTES: usize = 1 << 20;
 /// Jobs that load files into one topic fence each other, and take turns in that way.
 const MAX_TURNS_LOST: u64 = 100;
+/// Few, since each try may take a whole timeout.
+const MAX_ABORTS: u64 = 4;
 
 /// The ledgers that a job's loads and sources use, in which they take turns to commit.
 #[derive(Default)]
@@ -96,7 +98,9 @@ impl Progress<'_> {
     /// Commits records that have no position.
     pub async fn commit_unplaced(&self, writes: Writes) -> Result<(), Error> {
         match self.try_commit_unplaced(writes.clone()).await {
-            Err(error) if is_expiry(&error) => self.try_commit_unplaced(writes).await,
+            Err(error) if is_expiry(&error) || is_abort(&error) => {
+                self.try_commit_unplaced(writes).await
+            }
             committed => committed,
         }
     }
@@ -133,7 +137,8 @@ impl Progress<'_> {
     async fn waits_for_turn(&self, error: &Error, turns_lost: &mut u64) -> bool {
         *turns_lost += 1;
         let has_lost_turn = self.kind == Kind::Files && error.kind() == ErrorKind::Fenced;
-        let waits = (has_lost_turn || is_expiry(error)) && *turns_lost < MAX_TURNS_LOST;
+        let waits = (has_lost_turn || is_expiry(error)) && *turns_lost < MAX_TURNS_LOST
+            || is_abort(error) && *turns_lost < MAX_ABORTS;
         if waits {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * *turns_lost))).await;
         }
@@ -167,6 +172,10 @@ impl Progress<'_> {
 /// The commit has had no effect, and the next one opens the ledger again.
 fn is_expiry(error: &Error) -> bool {
     error.client_error().is_some_and(semel_client::Error::is_expiry)
+}
+
+fn is_abort(error: &Error) -> bool {
+    error.client_error().is_some_and(|error| error.action() == semel_client::Action::Abort)
 }
 
 fn encode_position(position: &impl Serialize) -> Result<Vec<u8>, Error> {

@@ -9,14 +9,14 @@ use semel_operators::engine::Placement;
 use tokio::time::{Instant, sleep};
 
 use super::file::{Changes, Frame, Head, InputTopic, Place, Writer};
-use crate::cluster::FIXED_TOPICS;
+use crate::job::cluster::FIXED_TOPICS;
 use crate::job::manifest::{Manifest, Store};
-use crate::job::{POLL_INTERVAL, positions};
-use crate::source::StoredPosition;
-use crate::topics::{
+use crate::job::topics::{
     FETCH_WAIT, JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end,
     stored_watermark, true_ends, unreadable,
 };
+use crate::job::{POLL_INTERVAL, positions};
+use crate::source::StoredPosition;
 use crate::{Error, ErrorKind};
 
 const FRAME_BYTES: usize = 1 << 20;

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::blocking::Blocking;
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
 use crate::source::StoredPosition;
+use crate::support::blocking::Blocking;
 use crate::{Error, ErrorKind};
 
 const MAGIC: &[u8; 8] = b"SEMELJOB";

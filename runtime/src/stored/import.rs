@@ -9,14 +9,15 @@ use semel_operators::engine::{Placement, Placer};
 use super::export::returned_end;
 use super::file::{Changes, Frame, Head, InputTopic, Reader};
 use super::job::{clear, start_at};
+use super::letters::Rewind;
 use crate::job::change::free_topic;
 use crate::job::manifest::{Manifest, Store};
 use crate::job::notes::Notes;
-use crate::settings::{MAX_SHARDS, check_job_id};
-use crate::source::StoredPosition;
-use crate::topics::{
+use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, ensure_own, true_ends, watermark_metadata,
 };
+use crate::settings::{MAX_SHARDS, check_job_id};
+use crate::source::StoredPosition;
 use crate::{Error, ErrorKind, StartFrom, StoredJob};
 
 /// Gives a job the state, timers and watermarks that [`StoredJob::export`] wrote to a file.
@@ -101,7 +102,9 @@ impl Import {
 
         let old = old.unwrap_or_default();
         let mut manifest = renamed(job, (&head, notes), &old, shards[1]);
+        let rewind = Rewind::check((client, job), (&old, &inputs), &offsets, true).await?;
         clear(client, job, old).await?;
+        rewind.dismiss_repeated().await?;
         // The names are stored before the topics exist, so that the next try deletes them.
         manifest.write(client, job).await?;
         let changelogs = manifest.stores.iter().map(|store| store.changelog.clone());

@@ -8,11 +8,11 @@ use super::export::export;
 use crate::job::change::has_members;
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
-use crate::job::{hold_input, input_group, positions};
-use crate::settings::check_job_id;
-use crate::topics::{
+use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, stored_watermark, transactional_producer,
 };
+use crate::job::{hold_input, input_group, positions};
+use crate::settings::check_job_id;
 use crate::{Error, ErrorKind, Reset};
 
 /// What a job keeps on its broker.

@@ -4,6 +4,7 @@ mod export;
 mod file;
 mod import;
 mod job;
+mod letters;
 mod reset;
 
 pub use import::Import;

@@ -6,12 +6,14 @@ use semel_client::{Client, Offsets};
 use semel_operators::engine::InputUse;
 
 use super::job::{clear, input_topics, manifest, start_at};
+use super::letters::Rewind;
 use crate::job::manifest::Manifest;
-use crate::topics::loss;
+use crate::job::topics::loss;
 use crate::{Error, ErrorKind, StartFrom};
 
-/// Deletes a job's state, timers and watermarks, and sets where its next run starts to read. Its input,
-/// output and dead letters stay. An instance that is running fails at its next commit.
+/// Deletes a job's state, timers and watermarks, and sets where its next run starts to read. Its input and
+/// output stay. Dead letters whose records it will read again are dismissed. An instance that is running fails
+/// at its next commit.
 ///
 /// A topic that the job keeps as a table is read from its start, since old rows are still in force.
 #[derive(Clone, Debug)]
@@ -64,7 +66,10 @@ impl Reset {
             }
             offsets.merge(chosen);
         }
+        let rewind =
+            Rewind::check((client, &self.job), (&manifest, &inputs), &offsets, false).await?;
         let manifest = clear(client, &self.job, manifest).await?;
+        rewind.dismiss_repeated().await?;
         start_at(client, &self.job, manifest, &inputs, offsets).await
     }
 

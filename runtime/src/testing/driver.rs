@@ -5,12 +5,12 @@ use semel_client::ProducerConfig;
 use semel_operators::engine::{EncodedRecord, InputRecord};
 use semel_operators::{AsKey, Job, Queryable, StepError, Topic};
 
-use super::letters::{self, Verdict};
+use super::letters;
 use super::rig::Rig;
 use super::{DeadLetter, Input, LateRecord, Output};
 use crate::app::records::decode_into;
+use crate::job::topics::{JobTopic, encode, to_record};
 use crate::shard::RoundInputs;
-use crate::topics::{JobTopic, encode, to_record};
 use crate::{Error, ErrorKind, Runtime, Stats, Waiting};
 
 /// Runs a job in a plain `#[test]`; see [the module](super). It has a tokio runtime of its own, so it
@@ -124,7 +124,7 @@ impl TestDriver {
     /// Sends back each dead letter that has not been yet, as `semel dead-letters resend` does.
     pub fn resend_dead_letters(&mut self) -> Result<(), Error> {
         self.tokio.block_on(async {
-            letters::settle(&self.rig.client, &self.id, Verdict::Resend).await?;
+            letters::resend(&self.rig.client, &self.id).await?;
             self.rig.settle(false).await
         })
     }

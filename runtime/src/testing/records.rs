@@ -3,7 +3,7 @@
 use semel_operators::engine::{InputRecord, Inputs};
 use semel_operators::{StepError, Topic};
 
-use crate::letter::{Story, behind_ms};
+use crate::job::letter::{Story, behind_ms};
 
 /// A record to send, with a chosen partition, timestamp or headers. A pair of key and value converts
 /// into one.

@@ -7,7 +7,7 @@ use semel_client::testing::{in_memory, power_cut};
 use semel_client::{Client, FetchedBatch, Offsets};
 use semel_operators::Job;
 
-use crate::topics::{committed_from_start, read_batches};
+use crate::job::topics::{committed_from_start, read_batches};
 use crate::{App, Error, ErrorKind, Runtime};
 
 /// On the test's clock, which jumps ahead whenever everything waits.

@@ -1,7 +1,7 @@
-//! Dead letters outlive an import and a rename.
+//! Dead letters take effect once through an import, a reset and a rename.
 
 use semel::client::Client;
-use semel::{App, EventTime, Import, Job, Runtime, StoredJob};
+use semel::{App, EventTime, Import, Job, Runtime, StartFrom, StoredJob};
 
 use crate::rows::resend;
 use crate::support::*;
@@ -80,4 +80,59 @@ async fn a_shuffled_value_comes_back_to_a_store_that_was_renamed() {
     resend(&client).await;
     app.drain().await.unwrap();
     assert_eq!(app.query(&sums).entries().await.unwrap(), of_key("k", [7]));
+}
+
+/// Passes numbers on, and fails on the odd ones.
+fn evens(bug: Bug) -> Job {
+    let job = tolerant_job();
+    let checked = move |it: i64| bug.check(it % 2 == 1).map(|()| it);
+    job.read_keyed(&numbers("in")).try_map_values(checked).write(&numbers("out"));
+    job
+}
+
+/// What the mended job writes, once all that wait have been sent back.
+async fn after_resending(client: &Client, job: &Job) -> Vec<i64> {
+    drained(client, job, &[]).await;
+    resend(client).await;
+    let app = Runtime::on(client).threads(0).start(job).await.unwrap();
+    app.drain().await.unwrap();
+    Vec::from_iter(app.read(&numbers("out")).await.unwrap().into_iter().map(|(_, it)| it))
+}
+
+#[tokio::test]
+async fn a_letter_takes_effect_once_after_a_reset() {
+    for from in [StartFrom::Earliest, StartFrom::Latest] {
+        let (client, bug) = (Client::in_memory(), Bug::default());
+        drained(&client, &evens(bug.clone()), &[1, 3]).await;
+        StoredJob::reset(&client, "job", from).await.unwrap();
+        bug.fix();
+        assert_eq!(after_resending(&client, &evens(bug)).await, [1, 3], "{from:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_import_dismisses_only_the_letters_that_came_after_its_export() {
+    let (client, bug, dir) = (Client::in_memory(), Bug::default(), tempfile::tempdir().unwrap());
+    let (job, path) = (evens(bug.clone()), dir.path().join("job"));
+    drained(&client, &job, &[1, 3]).await;
+    StoredJob::export(&client, "job", &path).await.unwrap();
+    drained(&client, &job, &[5]).await;
+    Import::new(&path).replace(true).run(&client).await.unwrap();
+    bug.fix();
+    assert_eq!(after_resending(&client, &job).await, [5, 1, 3]);
+}
+
+#[tokio::test]
+async fn a_windows_result_is_dismissed_if_it_is_made_again_and_refuses_a_doubt() {
+    let (client, bug, dir) = (Client::in_memory(), Bug::default(), tempfile::tempdir().unwrap());
+    let (job, path) = (windows("open", bug.clone()), dir.path().join("job"));
+    drained(&client, &job, &[3]).await;
+    StoredJob::export(&client, "job", &path).await.unwrap();
+    drained(&client, &job, &[4, 5000]).await;
+
+    let error = Import::new(&path).replace(true).run(&client).await.unwrap_err().to_string();
+    assert!(error.contains("offset 0 of job `job` holds what a timer or a window made"), "{error}");
+    StoredJob::reset(&client, "job", StartFrom::Earliest).await.unwrap();
+    bug.fix();
+    assert_eq!(after_resending(&client, &job).await, [7]);
 }

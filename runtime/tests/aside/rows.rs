@@ -90,14 +90,24 @@ fn a_row_that_its_group_fails_on_is_in_neither() {
     assert_eq!(test.get(&total, &()).unwrap(), Some(106));
 }
 
-/// Does for all dead letters what `semel dead-letters resend` does.
+/// Sends back the dead letters that have not been dismissed, as `semel dead-letters resend` does.
 pub async fn resend(client: &Client) {
     let config =
         semel::client::ConsumerConfig::new().isolation(semel::client::Isolation::ReadCommitted);
     let (mut consumer, at) =
         (client.consumer(config).await.unwrap(), TopicPartition::new("job-dead-letters", 0));
     let producer = client.producer(ProducerConfig::new()).await.unwrap();
+    let (dismissed, mut first) = (TopicPartition::new("job-dead-letters-resent", 0), 0);
+    if let Ok(ends) = consumer.end_offsets(std::slice::from_ref(&dismissed)).await {
+        consumer.assign([&dismissed]).await.unwrap();
+        while let Some(record) = consumer.recv_until(&ends).await.unwrap() {
+            let position: serde_json::Value =
+                serde_json::from_slice(&record.value.unwrap()).unwrap();
+            first = position["through"].as_i64().unwrap() + 1;
+        }
+    }
     consumer.assign([&at]).await.unwrap();
+    consumer.seek(&at, first).unwrap();
     let ends = consumer.end_offsets(&[at]).await.unwrap();
     while let Some(letter) = consumer.recv_until(&ends).await.unwrap() {
         let mut record =

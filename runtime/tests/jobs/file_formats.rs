@@ -355,6 +355,9 @@ async fn rows_may_share_a_width_that_is_not_the_headers() {
     };
     assert_eq!(read("1,a,5,x,\n").await, [Some(5)]);
     assert_eq!(read("1,a,5\n2,a,6,x\n3,a,7\n").await, [Some(5), Some(6), Some(7)]);
+    let many = String::from_iter((0..60).map(|it| format!("{it},a,5,{},\n", it % 9 + 1)));
+    assert_eq!(read(&many).await, [Some(5); 60]);
+    assert_eq!(read("1,2,500000,x,\n2,3,600000,x,\n").await, [Some(500_000), Some(600_000)]);
     // One row alone has shifted, or is cut short.
     assert_eq!(read("1,a,5,\n2,a,1,250,\n3,a,7,\n").await, [Some(5), None, Some(7)]);
     assert_eq!(read("1,a,5,,\n2,a,1,250,,\n3,a,7,,\n").await, [Some(5), None, Some(7)]);

@@ -127,7 +127,9 @@ async fn a_load_that_fails_part_way_resumes_after_a_power_cut() {
     let topic = semel::Topic::<(), String>::text("elsewhere");
     fs::write(&fixture.path, lines.join("\n")).unwrap();
     faults.inject(Target::Commit, Fault::None);
-    faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    for _ in 0..4 {
+        faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    }
     fixture.app.load(&topic, FileSource::text(&fixture.path)).await.unwrap_err();
 
     let client = testing::power_cut(&client).unwrap();

@@ -48,7 +48,9 @@ async fn each_record_arrives_once_through_failures_and_a_power_cut() {
     let error = app.ingest(&digits(), Digits { fails_at: Some(3) }).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Source);
     faults.inject(Target::Commit, Fault::None);
-    faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    for _ in 0..4 {
+        faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    }
     app.ingest(&digits(), Digits { fails_at: None }).await.unwrap_err();
 
     let client = testing::power_cut(&client).unwrap();
@@ -56,6 +58,15 @@ async fn each_record_arrives_once_through_failures_and_a_power_cut() {
     let ingest =
         tokio::spawn(async move { app.ingest(&digits(), Digits { fails_at: None }).await });
     assert_eq!(ingest.await.unwrap().unwrap().records, 6);
+    assert_eq!(values(&client, "digits").await.concat(), "0123456789");
+}
+
+#[tokio::test]
+async fn a_commit_that_is_aborted_is_tried_again() {
+    let (client, faults) = (Client::in_memory(), Faults::new());
+    let app = inline(&faults.wrap(&client).unwrap()).start(&counter().0).await.unwrap();
+    faults.inject(Target::Commit, Fault::Refuse(client::ErrorKind::Aborted));
+    app.ingest(&digits(), Digits { fails_at: None }).await.unwrap();
     assert_eq!(values(&client, "digits").await.concat(), "0123456789");
 }
 

@@ -8,9 +8,9 @@ use semel_client::Offsets;
 
 use super::Placement;
 use crate::Error;
-use crate::driver::commit::Committer;
-use crate::driver::restore::restore;
+use crate::driver::round::commit::Committer;
 use crate::driver::shards::Shards;
+use crate::driver::state::restore::restore;
 use crate::job::{Deployment, positions};
 use crate::shard::Setback;
 

@@ -14,16 +14,16 @@ use tokio::time::Instant;
 use super::moves::Moves;
 use super::standby::Standby;
 use super::{Activity, Placement};
-use crate::cluster::Status;
-use crate::driver::clock::{first_wall_ms, next_look};
-use crate::driver::commit::{Commit, Committer};
 use crate::driver::intake::Intake;
+use crate::driver::intake::clock::{first_wall_ms, next_look};
+use crate::driver::intake::ticks::UPKEEP_INTERVAL;
+use crate::driver::round::commit::{Commit, Committer};
 use crate::driver::shards::Shards;
-use crate::driver::ticks::UPKEEP_INTERVAL;
+use crate::job::cluster::Status;
 use crate::job::{Deployment, Finish, positions, progress};
-use crate::meter::Standing;
+use crate::monitor::meter::Standing;
 use crate::shard::Setback;
-use crate::task::Task;
+use crate::support::task::Task;
 use crate::{Error, ErrorKind};
 
 /// Kafka expires the offset of a quiet partition, by default after a week, and other instances go by it.

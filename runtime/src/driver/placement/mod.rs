@@ -14,12 +14,12 @@ use semel_client::Offsets;
 use semel_operators::engine::Alarms;
 use tokio::time::Instant;
 
-use super::commit::{Commit, Committer};
 use super::intake::Intake;
+use super::round::commit::{Commit, Committer};
 use super::shards::Shards;
 use crate::Error;
 use crate::job::Deployment;
-use crate::meter::Standing;
+use crate::monitor::meter::Standing;
 use crate::shard::Setback;
 
 /// What the waiting steps wait for, and whether the instance has more to do than read its input.

@@ -16,14 +16,14 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::warm::WarmCopy;
-use crate::cluster::Status;
-use crate::driver::restore::restore;
 use crate::driver::shards::Shards;
+use crate::driver::state::restore::restore;
+use crate::job::cluster::Status;
+use crate::job::topics::committed_from_start;
 use crate::job::{Deployment, group_offsets, positions};
-use crate::meter::Standing;
+use crate::monitor::meter::Standing;
 use crate::shard::Setback;
-use crate::task::Task;
-use crate::topics::committed_from_start;
+use crate::support::task::Task;
 use crate::{Error, ErrorKind};
 
 /// How long the shards of an instance that has died stand still, unless it is restarted first.

@@ -14,7 +14,7 @@ use super::moves::{member_config, member_failure};
 use crate::Error;
 use crate::job::{Deployment, manifest};
 use crate::shard::Setback;
-use crate::task::Task;
+use crate::support::task::Task;
 
 /// How often a standby looks at the group, and so how soon it learns that the worker has gone.
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::driver::restore::Restore;
 use crate::driver::shards::Shards;
-use crate::meter::Restoring;
+use crate::driver::state::restore::Restore;
+use crate::monitor::meter::Restoring;
 use crate::shard::Setback;
-use crate::task::Task;
+use crate::support::task::Task;
 
 /// The longest wait for records, and so for a stop to be noticed.
 const FOLLOW_WAIT: Duration = Duration::from_millis(100);

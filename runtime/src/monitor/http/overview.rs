@@ -6,9 +6,9 @@ use std::time::Duration;
 use semel_operators::engine::Role;
 use serde_json::{Value, json};
 
-use crate::meter::KEPT_SECONDS;
 use crate::monitor::diagnosis;
 use crate::monitor::facts::Facts;
+use crate::monitor::meter::KEPT_SECONDS;
 use crate::monitor::probe::JobFacts;
 
 /// Of each list, those that matter most.

@@ -9,9 +9,9 @@ use semel_client::{Client, Consumer, Fate, Isolation, RecordRef, TopicPartition}
 use serde_json::{Value, json};
 
 use super::wire::Request;
-use crate::letter::first_waiting;
+use crate::job::letter::first_waiting;
+use crate::job::topics::committed_from_start;
 use crate::monitor::lag::{self, Extent};
-use crate::topics::committed_from_start;
 use crate::{Error, ErrorKind};
 
 const PAGE_RECORDS: usize = 50;

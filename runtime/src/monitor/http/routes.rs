@@ -4,7 +4,7 @@ use semel_client::ErrorKind as ClientErrorKind;
 
 use super::wire::{Request, Response};
 use super::{Site, browse, overview, records, state};
-use crate::meter::Phase;
+use crate::monitor::meter::Phase;
 use crate::{Error, ErrorKind, Metrics};
 
 macro_rules! scripts {

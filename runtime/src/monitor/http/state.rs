@@ -7,7 +7,7 @@ use semel_operators::engine::{Exposed, KeyPart, encode_key};
 use serde_json::json;
 
 use super::wire::Response;
-use crate::meter::Phase;
+use crate::monitor::meter::Phase;
 use crate::{Error, ErrorKind, Monitor};
 
 const MAX_JSON_BYTES: usize = 64 << 20;

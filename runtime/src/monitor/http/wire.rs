@@ -84,7 +84,7 @@ impl Response {
     pub fn json_text(status: u16, text: &str) -> Self {
         let mut body = String::with_capacity(text.len() + 1);
         for character in text.chars() {
-            match crate::hidden::is_hidden(character) {
+            match crate::support::hidden::is_hidden(character) {
                 true => body += &format!("\\u{:04x}", u32::from(character)),
                 false => body.push(character),
             }

@@ -5,7 +5,7 @@ use semel_client::{Client, Offsets, ProducerConfig, TopicPartition};
 use super::script::{FEEDER, Script, Step};
 use super::world::{Goal, World};
 use crate::Error;
-use crate::topics::committed_from_start;
+use crate::job::topics::committed_from_start;
 
 /// Commits each released record once, in transactions that count them. Some it aborts, and sends again.
 pub(super) async fn feed(world: &World<'_>, client: &Client) -> Result<(), Error> {

@@ -35,7 +35,7 @@ pub use outcome::Outcome;
 pub use report::{Failure, Report};
 
 use super::Input;
-use crate::topics::encode;
+use crate::job::topics::encode;
 use crate::{App, Error, Runtime};
 use history::Content;
 use run::Run;

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use super::instance::{self, Mortal};
 use super::roles::is_from_faults;
 use super::world::World;
-use crate::blocking::IN_PLACE;
-use crate::testing::letters::{self, Verdict};
+use crate::support::blocking::IN_PLACE;
+use crate::testing::letters;
 use crate::{Error, ErrorKind, Import, StartFrom, StoredJob};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
@@ -104,10 +104,9 @@ impl Operation {
                 relocate(world, client, job, file).await?;
             }
             Self::Reset => {
-                letters::settle(client, job, Verdict::Dismiss).await?;
                 StoredJob::reset(client, job, StartFrom::Earliest).await?;
             }
-            Self::Resend => letters::settle(client, job, Verdict::Resend).await?,
+            Self::Resend => letters::resend(client, job).await?,
         }
         Ok(true)
     }

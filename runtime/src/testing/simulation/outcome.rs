@@ -9,9 +9,9 @@ use semel_operators::{Queryable, StepError, Topic};
 use super::history::{Content, Logs};
 use super::world::Handles;
 use crate::app::records::decode_into;
+use crate::job::topics::read_batches;
 use crate::shard::RoundInputs;
 use crate::testing::{DeadLetter, Output};
-use crate::topics::read_batches;
 use crate::{App, Error, ErrorKind};
 
 /// What one run of a [`Simulation`](super::Simulation) has left: all that the job committed, and its state

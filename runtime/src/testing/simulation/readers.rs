@@ -8,7 +8,7 @@ use super::history::{Content, Event, Log, Logs, Records, Sees};
 use super::world::World;
 use super::writers;
 use crate::Error;
-use crate::topics::{committed_from_start, unreadable};
+use crate::job::topics::{committed_from_start, unreadable};
 
 const POLL_WAIT: Duration = Duration::from_secs(20);
 const OPEN_TRANSACTION_POLL: Duration = Duration::from_secs(1);

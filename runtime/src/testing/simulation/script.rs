@@ -9,8 +9,8 @@ use semel_operators::engine::EncodedRecord;
 use super::history::Content;
 use super::operator::Operation;
 use crate::Error;
+use crate::job::topics::encode;
 use crate::testing::Input;
-use crate::topics::encode;
 
 /// Where the simulated clock starts.
 const START_MS: i64 = 1_700_000_000_000;

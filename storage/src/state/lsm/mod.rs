@@ -30,9 +30,9 @@ const FORMAT_FOLDER: &str = "format-1";
 const MAX_NAME_CHARS: usize = 200;
 
 /// Slices in sorted files. They open at once whatever their size, and need no memory but the cache.
-pub struct Lsm(Arc<Shared>);
+pub struct Lsm(Arc<Resources>);
 
-struct Shared {
+struct Resources {
     folder: PathBuf,
     cache: Arc<Cache>,
     open_tables: Arc<DescriptorTable>,
@@ -45,7 +45,7 @@ impl Lsm {
     /// Opens or creates the directory. Up to `threads` write in the background, and beyond that the
     /// callers do the work.
     pub fn open(dir: &Path, cache_bytes: usize, threads: usize) -> Result<Self, StateError> {
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Resources {
             _lock: lock(dir)?,
             folder: dir.join(FORMAT_FOLDER),
             cache: Arc::new(Cache::with_capacity_bytes(cache_bytes as u64)),

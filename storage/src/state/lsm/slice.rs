@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use super::Shared;
+use super::Resources;
 use super::ceiling::Ceiling;
 use super::tree::{self, Tree};
 use crate::state::{Changes, Entry, Position, StateError, StateSlice};
@@ -18,7 +18,7 @@ const NEW_RUNS_OTHERWISE: u8 = 8;
 type Outcome = Result<(), StateError>;
 
 pub(super) struct LsmSlice {
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     folder: PathBuf,
     /// An empty slice has no folder.
     tree: Option<Arc<Tree>>,
@@ -36,13 +36,13 @@ pub(super) struct LsmSlice {
 }
 
 /// One of the threads that the slices share.
-struct Permit(Arc<Shared>);
+struct Permit(Arc<Resources>);
 
 impl Permit {
-    fn take(shared: &Arc<Shared>) -> Option<Self> {
+    fn take(resources: &Arc<Resources>) -> Option<Self> {
         let taken =
-            shared.spare_threads.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
-        taken.ok().map(|_| Self(shared.clone()))
+            resources.spare_threads.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1));
+        taken.ok().map(|_| Self(resources.clone()))
     }
 }
 
@@ -53,8 +53,8 @@ impl Drop for Permit {
 }
 
 impl LsmSlice {
-    pub fn open(shared: Arc<Shared>, folder: PathBuf) -> Self {
-        let recover = || Tree::recover(&shared, &folder).and_then(|it| Ok((it.position()?, it)));
+    pub fn open(resources: Arc<Resources>, folder: PathBuf) -> Self {
+        let recover = || Tree::recover(&resources, &folder).and_then(|it| Ok((it.position()?, it)));
         let recovered = folder.exists().then(recover).transpose().unwrap_or_else(|error| {
             tracing::warn!(%error, "a slice of local state will be rebuilt");
             None
@@ -67,7 +67,7 @@ impl LsmSlice {
             opened_at,
             // Without a position it is cleared before any use.
             ceiling: ceiling.unwrap_or_else(Ceiling::of_empty_tree),
-            shared,
+            resources,
             folder,
             writing: None,
             writers: Vec::new(),
@@ -80,14 +80,14 @@ impl LsmSlice {
     fn start_write(&mut self, changes: Changes, position: Option<Position>) -> Outcome {
         let tree = match &self.tree {
             Some(tree) => tree.clone(),
-            None => self.tree.insert(Arc::new(Tree::open(&self.shared, &self.folder)?)).clone(),
+            None => self.tree.insert(Arc::new(Tree::open(&self.resources, &self.folder)?)).clone(),
         };
         let was_read = mem::take(&mut self.was_read);
         let new_runs = if was_read { NEW_RUNS_WHILE_READ } else { NEW_RUNS_OTHERWISE };
         self.entries = tree.entries();
         changes.last_key().inspect(|key| self.ceiling.raise_to(key));
         let position = position.map(|position| (position, self.ceiling.clone()));
-        let Some(permit) = Permit::take(&self.shared) else {
+        let Some(permit) = Permit::take(&self.resources) else {
             return tree.write(&changes, position).and_then(|()| tree.merge(new_runs));
         };
         let (report, writing) = mpsc::sync_channel(1);

@@ -13,7 +13,7 @@ use lsm_tree::config::{BlockSizePolicy, PinningPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter};
 use parking_lot::Mutex;
 
-use super::Shared;
+use super::Resources;
 use super::ceiling::Ceiling;
 use super::keys::{self, Bucket, LONG_KEY_BYTES, POSITION};
 use super::verify::verify;
@@ -37,18 +37,18 @@ pub(super) struct Tree {
 
 impl Tree {
     /// The tree in a folder that exists.
-    pub fn recover(shared: &Shared, folder: &Path) -> Result<Self, StateError> {
+    pub fn recover(resources: &Resources, folder: &Path) -> Result<Self, StateError> {
         verify(folder).map_err(|error| StateError::damaged(folder, error))?;
-        Self::open(shared, folder)
+        Self::open(resources, folder)
     }
 
     /// Makes a new tree, if the folder does not exist.
-    pub fn open(shared: &Shared, folder: &Path) -> Result<Self, StateError> {
+    pub fn open(resources: &Resources, folder: &Path) -> Result<Self, StateError> {
         let next = SequenceNumberCounter::default();
         // In parts, filters and indexes go through the cache, so memory does not grow with the tree.
         let config = Config::new(folder, next.clone(), SequenceNumberCounter::default())
-            .use_cache(shared.cache.clone())
-            .use_descriptor_table(Some(shared.open_tables.clone()))
+            .use_cache(resources.cache.clone())
+            .use_descriptor_table(Some(resources.open_tables.clone()))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
             .filter_block_partitioning_policy(PinningPolicy::all(true))
             .index_block_partitioning_policy(PinningPolicy::all(true));
