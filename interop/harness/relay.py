@@ -12,7 +12,7 @@ from harness.wire import schema
 
 
 class Relay:
-    """Passes frames on unchanged. The broker must advertise this address."""
+    """Passes frames on. The broker must advertise this address."""
 
     def __init__(self) -> None:
         self._listener = socket.create_server((HOST, free_port()))
@@ -21,6 +21,8 @@ class Relay:
         self._lost = threading.Event()
         self._api_to_delay: int | None = None
         self._delayed: SimpleQueue[bytes] = SimpleQueue()
+        self._topic_to_miss: bytes | None = None
+        self.has_missed = False
         self._admission = threading.Lock()
 
     def forward_to(self, port: int) -> None:
@@ -36,6 +38,10 @@ class Relay:
     def delay_next_request(self, api: str) -> None:
         """Its connection breaks, and it reaches the broker only with `deliver_delayed`."""
         self._api_to_delay = schema.api_keys()[api]
+
+    def miss_next_write(self, topic: str) -> None:
+        """The broker refuses it as it does when the partition is not ready."""
+        self._topic_to_miss, self.has_missed = topic.encode(), False
 
     def deliver_delayed(self) -> bytes:
         """Gives the broker's reply."""
@@ -66,24 +72,32 @@ class Relay:
         asked: SimpleQueue[int] = SimpleQueue()
         silent = False
 
-        def passes_request(frame: bytes) -> bool:
+        def passed_request(frame: bytes) -> bytes:
             api = int.from_bytes(frame[:2])
             if api == self._api_to_delay:
                 self._api_to_delay = None
                 self._delayed.put(frame)
                 raise ConnectionResetError
             asked.put(api)
-            return True
+            return self._misdirected(frame) if api == schema.api_keys()["Produce"] else frame
 
-        def passes_reply(_: bytes) -> bool:
+        def passed_reply(frame: bytes) -> bytes | None:
             nonlocal silent
             if asked.get() == self._doomed_api:
                 self._doomed_api, silent = None, True
                 self._lost.set()
-            return not silent
+            return None if silent else frame
 
-        _in_background(lambda: _copy_frames(client, broker, passes_request))
-        _in_background(lambda: _copy_frames(broker, client, passes_reply))
+        _in_background(lambda: _copy_frames(client, broker, passed_request))
+        _in_background(lambda: _copy_frames(broker, client, passed_reply))
+
+    def _misdirected(self, frame: bytes) -> bytes:
+        topic = self._topic_to_miss
+        # The name follows its length, which sets it apart from a transactional id.
+        if topic is None or (named := bytes([len(topic) + 1]) + topic) not in frame:
+            return frame
+        self._topic_to_miss, self.has_missed = None, True
+        return frame.replace(named, named.swapcase(), 1)
 
     def __enter__(self) -> Self:
         return self
@@ -94,14 +108,14 @@ class Relay:
 
 
 def _copy_frames(
-    source: socket.socket, target: socket.socket, passes: Callable[[bytes], bool]
+    source: socket.socket, target: socket.socket, passed: Callable[[bytes], bytes | None]
 ) -> None:
     with source, source.makefile("rb") as frames:
         try:
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (size := frames.read(4)) and (frame := frames.read(int.from_bytes(size))):
-                if passes(frame):
-                    target.sendall(size + frame)
+                if (sent := passed(frame)) is not None:
+                    target.sendall(size + sent)
         finally:
             target.shutdown(socket.SHUT_RDWR)
 

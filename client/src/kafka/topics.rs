@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::cluster::{ASKING, CHANGING, Cluster, answer};
 use super::native::{Handle, Shape};
+use crate::backend::Place;
 use crate::error::{Error, ErrorKind, Result};
+use crate::reading::Isolation;
+use crate::topic::TopicPartition;
 use crate::topic::{NewTopic, TopicInfo, TopicSetting};
 
 /// How long a change may take to reach every broker.
@@ -99,7 +102,9 @@ impl Cluster {
         if shape.replicas >= 3 && !is_in_sync_chosen && value(&settings, MIN_IN_SYNC) == Some("1") {
             self.alter(name, &[(MIN_IN_SYNC, Some("2"))]).await?;
         }
-        Ok(topic_info(name, shape, &settings))
+        let info = topic_info(name, shape, &settings);
+        self.await_leaders(name, info.partitions).await;
+        Ok(info)
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -114,6 +119,13 @@ impl Cluster {
         self.change("grow", name, grow).await?;
         self.note_size(name, partitions);
         Ok(())
+    }
+
+    /// A leader is named a moment before it takes records, and a write in that moment can fail. The wait is
+    /// only a courtesy, so its own failure is left for the next call to meet.
+    async fn await_leaders(&self, name: &str, partitions: u32) {
+        let partitions = Vec::from_iter((0..partitions).map(|at| TopicPartition::new(name, at)));
+        drop(self.locate(&partitions, Place::End, Isolation::ReadUncommitted).await);
     }
 
     pub async fn alter(&self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()> {

@@ -107,6 +107,18 @@ def test_a_delayed_commit_cannot_end_a_later_transaction(cluster, word_count):
     assert word_count(f"--brokers={cluster.brokers}", "--drain").finish() == ["a\t4"]
 
 
+def test_a_refused_first_batch_is_not_taken_for_written(sandbox, cluster, word_count):
+    with cluster.connect() as connection:
+        assert not Topic(connection, "lines").try_create(1, {})
+    (lines := sandbox.directory / "lines.txt").write_text("a\n" * 2000)
+    relays = [node.relay for node in cluster.nodes]
+    for relay in relays:
+        relay.miss_next_write("lines")
+    job = word_count(f"--brokers={cluster.relayed}", "-Xbatch.num.messages=100", "--drain", lines)
+    assert job.finish() == ["a\t2000"]
+    assert any(relay.has_missed for relay in relays)
+
+
 def test_a_topic_that_one_failure_could_cut_short_is_reported(cluster, word_count, name):
     settings = {"cleanup.policy": "compact", "min.insync.replicas": "1"}
     with cluster.connect() as connection:

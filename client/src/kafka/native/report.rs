@@ -1,9 +1,10 @@
 //! What librdkafka says of the records that it was given.
 
+use rdkafka::bindings::rd_kafka_msg_status_t::*;
 use rdkafka::bindings::*;
 
 use super::values::{Event, check};
-use crate::kafka::fault::Fault;
+use crate::kafka::fault::{Code, Fault};
 
 /// The common fate of consecutive records with one ticket.
 pub(in crate::kafka) struct Report {
@@ -15,6 +16,12 @@ pub(in crate::kafka) struct Report {
     pub may_be_written: bool,
 }
 
+/// When a batch fails and the next succeeds, librdkafka presumes that both were written, and reports the first
+/// without an offset. But a partition that does not know the producer yet accepts any sequence number.
+fn unconfirmed() -> Fault {
+    Fault::new(Code::RequestTimedOut, "the broker confirmed later records, but not these")
+}
+
 /// # Safety
 /// `event` is a live event of deliveries.
 pub(super) unsafe fn reports(event: Event) -> Vec<Report> {
@@ -22,7 +29,8 @@ pub(super) unsafe fn reports(event: Event) -> Vec<Report> {
     while let Some(message) = unsafe { rd_kafka_event_message_next(event).as_ref() } {
         let (ticket, status) =
             (message._private.addr(), unsafe { rd_kafka_message_status(message) });
-        let fate = Some((ticket, message.err, status));
+        let is_presumed = status == RD_KAFKA_MSG_STATUS_PERSISTED && message.offset < 0;
+        let fate = Some((ticket, message.err, status, is_presumed));
         match reports.last_mut().filter(|_| last == fate) {
             Some(report) => {
                 report.records += 1;
@@ -34,9 +42,8 @@ pub(super) unsafe fn reports(event: Event) -> Vec<Report> {
                     ticket,
                     records: 1,
                     last_offset: message.offset,
-                    fault: check(message.err).err(),
-                    may_be_written: status
-                        != rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED,
+                    fault: check(message.err).err().or_else(|| is_presumed.then(unconfirmed)),
+                    may_be_written: status != RD_KAFKA_MSG_STATUS_NOT_PERSISTED,
                 });
             }
         }
