@@ -14,6 +14,8 @@ KAFKA_SETTINGS = {
     # The files of a finished run go before they can be written out during the next.
     "log.segment.delete.delay.ms": "0",
     "log.initial.task.delay.ms": "0",
+    # Nexmark's events have old timestamps.
+    "log.retention.ms": "-1",
 }
 
 
