@@ -64,13 +64,17 @@ impl Allowance {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Demands {
     pub keys: bool,
+    /// For each record of a compressed batch.
+    pub max_record_bytes: Option<usize>,
     pub earliest_ms: Option<i64>,
     pub latest_ms: Option<i64>,
 }
 
 impl Demands {
     fn are_none(&self) -> bool {
-        !self.keys && self.earliest_ms.is_none() && self.latest_ms.is_none()
+        !self.keys
+            && self.max_record_bytes.is_none()
+            && self.earliest_ms.or(self.latest_ms).is_none()
     }
 
     fn check_times(&self, contents: &Contents, to: &TopicPartition) -> Result<(), BrokerError> {
@@ -163,6 +167,14 @@ fn check(
         contents.all_keyed || !demands.keys,
         "a record has no key, and the topic is compacted",
     )?;
+    if let Some(limit) = demands.max_record_bytes.filter(|limit| contents.decoded_bytes > *limit)
+        && header.compression()? != Compression::None
+    {
+        require(
+            batch.decode(MAX_DECODED_BYTES)?.largest_record_bytes() <= limit,
+            "a record is larger than the topic's max.decompressed.message.bytes",
+        )?;
+    }
     // Searches by time believe the header, and some clients leave this out.
     Ok((batch.with_max_timestamp(contents.max_timestamp), Some(contents)))
 }

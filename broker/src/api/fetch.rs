@@ -54,7 +54,9 @@ pub struct FetchResponse {
 /// What a fetch found in one partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FetchedPartition {
-    /// Whole batches, end to end, markers included. Their checksums have been verified.
+    /// Whole batches, end to end, markers included. Their checksums have been verified. The last
+    /// ends in a record or a marker; if compaction left neither at the end of the log, a commit
+    /// marker of no producer stands there.
     pub batches: Bytes,
     /// Under `ReadCommitted`, the aborted transactions that overlap `batches`, by first offset.
     pub aborted: Vec<AbortedTransaction>,

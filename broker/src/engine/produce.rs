@@ -39,7 +39,7 @@ impl Engine {
         let reply = self.apply_if_room(&sizes(&request.batches), false, |state, room| {
             destinations.extend(batches.iter().map(|it| state.destination(&it.partition)));
             let id = request.transactional_id.as_ref();
-            Ok(Response::Produce(state.produce(id, joining, batches, room)))
+            Ok(Response::Produce(state.produce(id, (joining, request.validation), batches, room)))
         });
         Some(Appended { reply, destinations })
     }

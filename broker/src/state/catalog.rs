@@ -99,9 +99,13 @@ impl Catalog {
         let (log, topic) = self.writable_log(to)?;
         let max_batch_bytes = topic.config.max_batch_bytes;
         if bytes > max_batch_bytes {
+            let or_else = match bytes <= TopicConfig::MAX_BATCH_BYTES_LIMIT {
+                true => ", or raise the topic's max.message.bytes",
+                false => ", since no topic takes more than 64 MiB",
+            };
             let message = format!(
                 "a batch of {bytes} bytes is too large for {to}, whose limit is \
-                 {max_batch_bytes}; send less at once, or raise the topic's max.message.bytes"
+                 {max_batch_bytes}; send less at once{or_else}"
             );
             return Err(BrokerError::new(ErrorCode::MessageTooLarge, message));
         }

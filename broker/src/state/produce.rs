@@ -6,7 +6,7 @@ use semel_storage::batch::{BatchHeader, RecordBatch};
 use semel_storage::log::LogId;
 
 use super::State;
-use super::partition::Admission;
+use super::partition::{Admission, Sequel};
 use crate::api::{BrokerError, ErrorCode, ProduceResponse, TopicPartition, Validation};
 use crate::inspect::{Demands, Inspected};
 
@@ -61,6 +61,7 @@ impl State {
         }
         Demands {
             keys: topic.config.cleanup_policy.compacts(),
+            max_record_bytes: topic.config.max_decompressed_record_bytes(),
             earliest_ms: limits[0].map(|ms| now_ms.saturating_sub(ms)),
             latest_ms: limits[1].map(|ms| now_ms.saturating_add(ms)),
         }
@@ -75,7 +76,7 @@ impl State {
     pub fn produce(
         &mut self,
         id: Option<&Arc<str>>,
-        joining: Joining,
+        (joining, validation): (Joining, Validation),
         batches: Vec<Inspected>,
         disk_room: Result<(), BrokerError>,
     ) -> ProduceResponse {
@@ -88,7 +89,14 @@ impl State {
             match found {
                 Ok((log, batch)) => self.append(id, joining, &partition, log, batch, &mut joined),
                 Err(refusal) => {
-                    self.hold_place(&partition, header);
+                    if let Some(header) = header {
+                        // Our own producer renumbers whatever was behind a batch that failed.
+                        let sequel = match validation {
+                            Validation::Full => Sequel::of(&refusal, &header),
+                            _ => Sequel::Resends,
+                        };
+                        self.note_refusal(&partition, &header, sequel);
+                    }
                     Err(refusal)
                 }
             }
@@ -120,7 +128,8 @@ impl State {
             }
             let transaction = self.coordinator.writer(transactional_id.map(|id| &**id), header)?;
             // A repeat gets its answer even if its transaction has ended since.
-            let admission = self.logs.partitions[&log].admit(header, name);
+            let partition = self.logs.partitions.get_mut(&log).expect("the catalog names it");
+            let admission = partition.admit(header, name);
             if let Ok(Admission::Repeat(base_offset)) = admission {
                 return Ok(base_offset);
             }
@@ -136,14 +145,13 @@ impl State {
         Ok(self.logs.append_sent(name, log, batch))
     }
 
-    fn hold_place(&mut self, name: &TopicPartition, header: Option<BatchHeader>) {
-        if let Some(header) = header
-            && self.was_given_out(header.producer_id)
+    fn note_refusal(&mut self, name: &TopicPartition, header: &BatchHeader, sequel: Sequel) {
+        if self.was_given_out(header.producer_id)
             && header.base_sequence >= 0
             && let Ok((log, _)) = self.logs.catalog.writable_log(name)
             && let Some(partition) = self.logs.partitions.get_mut(&log)
         {
-            partition.hold_place(&header, self.logs.now_ms);
+            partition.note_refusal(header, sequel, self.logs.now_ms);
         }
     }
 

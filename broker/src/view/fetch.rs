@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use semel_storage::batch::BatchHeader;
 use semel_storage::log::{LogSlice, ReadRange};
 use tokio::sync::Notify;
 
@@ -49,7 +50,7 @@ impl Fetch {
 
     /// Reads the rest. This may block.
     pub fn read_disk(mut self) -> Self {
-        self.read_with(|partition, range| Some(partition.log.read(range).map_err(read_failed)));
+        self.read_with(|it, range| Some(it.log.read_past_gaps(range).map_err(read_failed)));
         self
     }
 
@@ -73,10 +74,12 @@ impl Fetch {
                 let (wanted, partition) = wanted?;
                 let aborted = match (self.isolation, &found) {
                     (IsolationLevel::ReadCommitted, Ok(slice)) if !slice.batches.is_empty() => {
-                        let aborted =
-                            partition.aborted.overlapping(wanted.offset..slice.next_offset);
-                        is_stale |=
-                            !slice.is_rewritten && wanted.offset < partition.log.rewritten_end();
+                        // A transaction that ended in a gap before the first batch must not be
+                        // listed: the client would drop its producer's later records.
+                        let first = BatchHeader::parse(&slice.batches).map(|it| it.base_offset);
+                        let from = first.unwrap_or(0).max(wanted.offset);
+                        let aborted = partition.aborted.overlapping(from..slice.next_offset);
+                        is_stale |= !slice.is_rewritten && from < partition.log.rewritten_end();
                         aborted
                     }
                     _ => Vec::new(),

@@ -110,6 +110,71 @@ fn a_second_batch_cannot_overtake_a_first_that_was_throttled() {
     assert_eq!((rig.produce(0, first), rig.produce(0, second)), (Ok(0), Ok(1)));
 }
 
+/// As a client over the network sends it. Gives the offset, or minus the error's number.
+fn send(rig: &Rig, by: ProducerIdentity, sequence: i32, values: &[&str]) -> i64 {
+    let request = produce(0, idempotent(by, sequence, values));
+    let written = rig.call(ProduceRequest { validation: Validation::Full, ..request }).unwrap();
+    written.base_offsets[0].clone().unwrap_or_else(|error| -i64::from(error.code.number()))
+}
+
+#[test]
+fn a_client_goes_on_after_a_first_batch_that_can_never_be_stored() {
+    let large = "x".repeat(300);
+    let usual = TopicConfig::default;
+    let too_old = usual().set("message.timestamp.before.max.ms", "0").unwrap();
+    let keyed = usual().cleanup_policy(CleanupPolicy::Compact);
+    for (topic, refusal) in [(usual().max_batch_bytes(200), -10), (too_old, -32), (keyed, -87)] {
+        let rig = Rig::with(config(), topic);
+        let producer = rig.idempotent_producer();
+        assert_eq!([0, 1].map(|sequence| send(&rig, producer, sequence, &[&large])), [refusal; 2]);
+        let (name, changes) = (TOPIC.into(), Vec::new());
+        rig.call(AlterTopicRequest { name, reset: true, changes, validate_only: false }).unwrap();
+        assert_eq!([2, 3].map(|sequence| send(&rig, producer, sequence, &["a"])), [0, 1]);
+    }
+}
+
+#[test]
+fn a_first_batch_that_was_too_large_may_come_again_in_parts_or_be_given_up() {
+    let half = "x".repeat(100);
+    for splits in [true, false] {
+        let rig = Rig::with(config(), TopicConfig::default().max_batch_bytes(200));
+        let producer = rig.idempotent_producer();
+        let behind = || [(2, "c"), (3, "d")].map(|(at, value)| send(&rig, producer, at, &[value]));
+        // As after a lost connection, the second time.
+        for _ in 0..2 {
+            assert_eq!(send(&rig, producer, 0, &[&half, &half]), -10);
+            assert_eq!(behind(), [-89, -89]);
+        }
+        if splits {
+            assert_eq!([0, 1].map(|sequence| send(&rig, producer, sequence, &[&half])), [0, 1]);
+        }
+        assert_eq!(behind(), if splits { [2, 3] } else { [0, 1] });
+    }
+}
+
+#[test]
+fn a_throttled_first_batch_keeps_its_place_until_it_is_refused_for_good() {
+    let config = config().driver(Driver::Manual).max_pending_bytes(1);
+    let rig = Rig::with(config, TopicConfig::default().max_batch_bytes(200));
+    let (producer, large) = (rig.idempotent_producer(), "x".repeat(300));
+    drop(rig.broker.submit(produce(1, plain(&["fills the queue"]))));
+    assert_eq!(send(&rig, producer, 0, &[&large]), -89);
+    assert_eq!(send(&rig, producer, 1, &[&large]), -10);
+    assert_eq!([2, 2].map(|sequence| send(&rig, producer, sequence, &["a"])), [-45, -45]);
+    assert_eq!(send(&rig, producer, 0, &[&large]), -10);
+    assert_eq!(send(&rig, producer, 2, &["a"]), 0);
+}
+
+#[test]
+fn a_producer_in_this_process_has_nothing_stored_behind_a_first_batch_that_failed() {
+    let rig = Rig::with(config(), TopicConfig::default().max_batch_bytes(200));
+    let producer = rig.idempotent_producer();
+    assert_eq!(code(rig.produce(0, idempotent(producer, 0, &[&"x".repeat(300)]))), 10);
+    for _ in 0..2 {
+        assert_eq!(code(rig.produce(0, idempotent(producer, 1, &["a"]))), 45);
+    }
+}
+
 #[test]
 fn batches_in_flight_behind_one_that_failed_are_out_of_order() {
     let config = config().driver(Driver::Manual);

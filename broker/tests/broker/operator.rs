@@ -79,7 +79,10 @@ fn settings_change_together_or_not_at_all() {
     for (bad, expected) in [
         (("segment.bytes", set("12")), 40),
         (("no.such.thing", set("1")), 40),
-        (("cleanup.policy", SettingChange::Subtract("delete".into())), 40),
+        (("cleanup.policy", SettingChange::Append("shred".into())), 40),
+        (("remote.storage.enable", set("true")), 40),
+        (("compression.gzip.level", set("0")), 40),
+        (("leader.replication.throttled.replicas", set("0:1,*")), 40),
         (("segment.ms", SettingChange::Append("1".into())), 40),
         (("retention.ms", set("2")), 42),
     ] {
@@ -115,6 +118,46 @@ fn changed_settings_take_effect_and_last() {
         let records = batches.next().unwrap().unwrap().decode(0).unwrap();
         assert_eq!(records.iter().next().unwrap().unwrap().timestamp, rig.clock.now_ms());
     }
+}
+
+#[test]
+fn sizes_beyond_the_brokers_limits_are_reported_as_set_and_act_as_those_limits() {
+    let mut rig = Rig::new();
+    let sizes = ["max.message.bytes", "segment.bytes"];
+    rig.call(alter(&sizes.map(|name| (name, set("2147483647"))))).unwrap();
+    rig.restart(Restart::PowerCut);
+    let config = rig.topic().config;
+    assert_eq!((config.max_batch_bytes, config.segment_bytes), (64 << 20, 1 << 30));
+    let reported = config.settings().filter(|it| sizes.contains(&it.name)).map(|it| it.value);
+    assert!(reported.eq(["2147483647"; 2]));
+}
+
+#[test]
+fn a_topic_with_no_cleanup_policy_keeps_everything_until_it_is_given_one() {
+    let rig = Rig::new();
+    let change = |change| rig.call(alter(&[("cleanup.policy", change)])).unwrap();
+    change(SettingChange::Subtract("delete".into()));
+    rig.call(alter(&[("retention.ms", set("1"))])).unwrap();
+    rig.produce(0, plain(&["old"])).unwrap();
+    rig.wait(Duration::from_secs(60));
+    assert_eq!(rig.storage().start_offset, 0);
+    change(SettingChange::Append("delete".into()));
+    rig.wait(Duration::from_secs(60));
+    assert_eq!(rig.storage().start_offset, 1);
+}
+
+#[test]
+fn a_record_of_a_compressed_batch_may_be_no_larger_than_its_topic_allows() {
+    let rig = Rig::new();
+    rig.call(alter(&[("max.decompressed.message.bytes", set("507"))])).unwrap();
+    let send = |codec, sizes: &[usize]| {
+        let mut builder = BatchBuilder::new();
+        sizes.iter().for_each(|size| builder.push(1, None, Some(&vec![0; *size]), &[]));
+        rig.produce(0, builder.finish(codec, None).into_bytes())
+    };
+    assert_eq!(send(Compression::Zstd, &[500, 500]), Ok(0));
+    assert_eq!(code(send(Compression::Zstd, &[1, 501])), 87);
+    assert_eq!(send(Compression::None, &[501]), Ok(2));
 }
 
 #[test]

@@ -169,6 +169,26 @@ impl RecordBatch {
         Self { header, bytes: bytes.freeze() }
     }
 
+    /// The same records under a header whose last offset is that of the last of them.
+    pub(crate) fn without_trailing_gap(self, max_decoded_bytes: usize) -> Result<Self, BatchError> {
+        let BatchHeader { base_offset, last_offset_delta, record_count, .. } = self.header;
+        if last_offset_delta == record_count.saturating_sub(1) {
+            return Ok(self);
+        }
+        let last = self.decode(max_decoded_bytes)?.iter().last().transpose()?.map(|it| it.offset);
+        let delta = last.and_then(|offset| i32::try_from(offset.wrapping_sub(base_offset)).ok());
+        match delta.filter(|delta| (0..=last_offset_delta).contains(delta)) {
+            None => Err(BatchError::Malformed("its last record lies outside its offsets")),
+            Some(delta) if delta == last_offset_delta => Ok(self),
+            Some(last_offset_delta) => {
+                let mut header = BatchHeader { last_offset_delta, ..self.header };
+                let mut bytes = BytesMut::from(self.bytes);
+                header.seal(&mut bytes);
+                Ok(Self { header, bytes: bytes.freeze() })
+            }
+        }
+    }
+
     /// The same batch at another offset. Copies only if the bytes are shared.
     ///
     /// To avoid that copy, write the offset as 8 big-endian bytes and then the batch from byte 8.

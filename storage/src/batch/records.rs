@@ -37,6 +37,12 @@ impl Records {
         self.bytes.len()
     }
 
+    /// The size of the largest record, less its length field. A malformed one ends the search.
+    pub fn largest_record_bytes(&self) -> usize {
+        let mut rest = &self.bytes[..];
+        std::iter::from_fn(|| varint::take_field(&mut rest)?).map(<[u8]>::len).max().unwrap_or(0)
+    }
+
     /// Every record, in order.
     #[inline]
     pub fn iter(&self) -> RecordIter<'_> {

@@ -5,6 +5,7 @@
 
 mod append;
 mod extent;
+mod gaps;
 mod index;
 mod open_files;
 mod read;

@@ -12,8 +12,8 @@ use crate::error::{Result, StorageError};
 /// How much a pass over many batches reads at a time.
 const SCAN_BYTES: usize = 256 << 10;
 
-/// A search by time decompresses a batch up to this size.
-const MAX_DECODED_BYTES: usize = 256 << 20;
+/// A read that must see a batch's records decompresses it up to this size.
+pub(super) const MAX_DECODED_BYTES: usize = 256 << 20;
 
 impl Log {
     /// Reads from memory, or gives `None` if that would take the disk.

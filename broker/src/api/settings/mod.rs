@@ -18,6 +18,9 @@ use super::{BrokerError, ErrorCode};
 /// How much of a name or value that was refused goes into the error.
 const MAX_SHOWN_CHARS: usize = 100;
 
+const MIN_BATCH_BYTES: usize = 128;
+const SEGMENT_BYTES_LIMIT: usize = 1 << 30;
+
 /// What a topic may forget (`cleanup.policy`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -39,7 +42,7 @@ impl CleanupPolicy {
 
     fn parse(list: &str) -> Self {
         match list {
-            "delete" => Self::Delete,
+            "delete" | "" => Self::Delete,
             "compact" => Self::Compact,
             _ => Self::CompactAndDelete,
         }
@@ -139,12 +142,15 @@ impl TopicConfig {
     }
 
     /// Sets a setting by Kafka's name. An unknown name or a value out of range is `InvalidConfig`.
+    /// A size beyond the broker's own limit is kept by name, and its field gets that limit.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self, BrokerError> {
         let value = checked(definition(name)?, value)?;
-        match (name, value.parse()) {
+        match (name, value.parse::<usize>()) {
             (CLEANUP_POLICY, _) => self.cleanup_policy = CleanupPolicy::parse(&value),
-            (MAX_MESSAGE_BYTES, Ok(bytes)) => self.max_batch_bytes = bytes,
-            (SEGMENT_BYTES, Ok(bytes)) => self.segment_bytes = bytes,
+            (MAX_MESSAGE_BYTES, Ok(bytes)) => {
+                self.max_batch_bytes = bytes.min(Self::MAX_BATCH_BYTES_LIMIT)
+            }
+            (SEGMENT_BYTES, Ok(bytes)) => self.segment_bytes = bytes.min(SEGMENT_BYTES_LIMIT),
             _ => {}
         }
         Arc::make_mut(&mut self.named).insert(name.into(), value);
@@ -174,7 +180,18 @@ impl TopicConfig {
 
     /// Checks the fields, which can be set to anything.
     pub(crate) fn check(&self) -> Result<(), BrokerError> {
-        DEFINITIONS.iter().try_for_each(|it| checked(it, &self.value(it)).map(drop))
+        let least_batch =
+            if self.named.contains_key(MAX_MESSAGE_BYTES) { 0 } else { MIN_BATCH_BYTES };
+        for (name, bytes, range) in [
+            (MAX_MESSAGE_BYTES, self.max_batch_bytes, least_batch..=Self::MAX_BATCH_BYTES_LIMIT),
+            (SEGMENT_BYTES, self.segment_bytes, 1 << 10..=SEGMENT_BYTES_LIMIT),
+        ] {
+            if !range.contains(&bytes) {
+                let (least, most) = range.into_inner();
+                return Err(invalid(format!("{name} cannot be {bytes}; use {least} to {most}")));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn change(self, name: &str, change: &SettingChange) -> Result<Self, BrokerError> {
@@ -190,6 +207,7 @@ impl TopicConfig {
             _ if definition.values.kind() != SettingKind::List => {
                 Err(invalid(format!("{name} is not a list; set it instead")))
             }
+            SettingChange::Append(items) if now.is_empty() => self.set(name, items),
             SettingChange::Append(items) => self.set(name, &format!("{now},{items}")),
             SettingChange::Subtract(items) => {
                 let kept = now.split(',').filter(|it| items.split(',').all(|x| x.trim() != *it));
@@ -200,9 +218,13 @@ impl TopicConfig {
 
     fn value(&self, definition: &Definition) -> String {
         let named = self.named.get(definition.name).map(String::as_str);
+        let size = |field: usize, limit| {
+            let named = named.and_then(|it| it.parse::<usize>().ok());
+            named.filter(|bytes| field == limit && *bytes > limit).unwrap_or(field).to_string()
+        };
         match definition.name {
-            MAX_MESSAGE_BYTES => self.max_batch_bytes.to_string(),
-            SEGMENT_BYTES => self.segment_bytes.to_string(),
+            MAX_MESSAGE_BYTES => size(self.max_batch_bytes, Self::MAX_BATCH_BYTES_LIMIT),
+            SEGMENT_BYTES => size(self.segment_bytes, SEGMENT_BYTES_LIMIT),
             // A list comes back in the order in which it was given.
             CLEANUP_POLICY if named.map(CleanupPolicy::parse) != Some(self.cleanup_policy) => {
                 self.cleanup_policy.name().into()

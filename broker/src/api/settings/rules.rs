@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::table::{TIMESTAMP_AFTER, TIMESTAMP_BEFORE};
+use super::table::{CLEANUP_POLICY, MAX_DECOMPRESSED_BYTES, TIMESTAMP_AFTER, TIMESTAMP_BEFORE};
 use super::{CleanupPolicy, TopicConfig, definition};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +27,12 @@ impl Rules {
 
 impl TopicConfig {
     pub(crate) fn rules(&self) -> Rules {
-        let deletes = self.cleanup_policy != CleanupPolicy::Compact;
+        let deletes = match self.cleanup_policy {
+            // An empty list of policies keeps everything.
+            CleanupPolicy::Delete => self.named.get(CLEANUP_POLICY).is_none_or(|it| !it.is_empty()),
+            CleanupPolicy::Compact => false,
+            CleanupPolicy::CompactAndDelete => true,
+        };
         let limit = |name| self.number::<i64>(name).filter(|limit| deletes && *limit >= 0);
         let time = |name| self.number(name).unwrap_or(i64::MAX);
         Rules {
@@ -52,6 +57,11 @@ impl TopicConfig {
                 (with_defaults || self.named.contains_key(name)) && !self.uses_log_append_time();
             applies.then(|| self.number(name)).flatten().filter(|ms| *ms < i64::MAX)
         })
+    }
+
+    /// How large a record of a compressed batch may be, if that was set.
+    pub(crate) fn max_decompressed_record_bytes(&self) -> Option<usize> {
+        self.named.get(MAX_DECOMPRESSED_BYTES)?.parse().ok()
     }
 
     fn number<T: FromStr>(&self, name: &str) -> Option<T> {

@@ -62,7 +62,7 @@ impl Coordinator {
 /// The log of each batch, if each is the next in its partition once those before it are in.
 fn check_batches(
     batches: &[(TopicPartition, RecordBatch)],
-    logs: &Logs,
+    logs: &mut Logs,
 ) -> Result<Vec<LogId>, BrokerError> {
     let mut next_sequences = BTreeMap::new();
     let mut destinations = Vec::with_capacity(batches.len());
@@ -72,7 +72,8 @@ fn check_batches(
             Some(expected) if expected == header.base_sequence => {}
             Some(expected) => return Err(out_of_order(header, expected, name)),
             None => {
-                if let Admission::Repeat(offset) = logs.partitions[&log].admit(header, name)? {
+                let partition = logs.partitions.get_mut(&log).expect("the catalog names it");
+                if let Admission::Repeat(offset) = partition.admit(header, name)? {
                     let message =
                         format!("a new step repeats the batch at {name}, offset {offset}");
                     return Err(BrokerError::new(ErrorCode::OutOfOrderSequenceNumber, message));

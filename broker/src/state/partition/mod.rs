@@ -1,6 +1,7 @@
 //! What a partition's batches imply: its end, its producers, and its transactions.
 
 mod aborted;
+mod first_batch;
 mod producer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,6 +10,8 @@ use semel_storage::batch::{BatchHeader, Marker};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::aborted::AbortedIndex;
+use self::first_batch::FirstBatches;
+pub(super) use self::first_batch::Sequel;
 use self::producer::Producer;
 pub(super) use self::producer::{Admission, out_of_order};
 use crate::api::{
@@ -23,9 +26,8 @@ pub(super) struct Partition {
     /// The first offset of each producer's open transaction.
     open: BTreeMap<i64, i64>,
     pub aborted: AbortedIndex,
-    /// Unknown producers whose first batch was refused.
     #[serde(skip)]
-    refused: BTreeMap<i64, Refused>,
+    first_batches: FirstBatches,
 }
 
 /// The producers that a scan of the log can no longer rebuild, as they once stood.
@@ -33,12 +35,6 @@ pub(super) struct Partition {
 pub(super) struct Remembered {
     end_offset: i64,
     producers: BTreeMap<i64, Producer>,
-}
-
-struct Refused {
-    epoch: i16,
-    sequence: i32,
-    at_ms: i64,
 }
 
 impl Partition {
@@ -87,33 +83,20 @@ impl Partition {
 
     /// Judges the epoch and sequence of a batch that has a producer.
     pub fn admit(
-        &self,
+        &mut self,
         header: &BatchHeader,
         name: &TopicPartition,
     ) -> Result<Admission, BrokerError> {
-        if let Some(producer) = self.producers.get(&header.producer_id) {
-            return producer.admit(header, name);
-        }
-        match self.refused.get(&header.producer_id) {
-            Some(first)
-                if first.epoch == header.producer_epoch
-                    && first.sequence != header.base_sequence =>
-            {
-                Err(out_of_order(header, first.sequence, name))
-            }
-            _ => Ok(Admission::Append),
+        match self.producers.get(&header.producer_id) {
+            Some(producer) => producer.admit(header, name),
+            None => self.first_batches.admit(header, name).map(|()| Admission::Append),
         }
     }
 
-    /// An unknown producer may start anywhere, so without this its second batch could overtake
-    /// a first that was refused.
-    pub fn hold_place(&mut self, header: &BatchHeader, now_ms: i64) {
-        let (id, epoch) = (header.producer_id, header.producer_epoch);
-        if !self.producers.contains_key(&id)
-            && self.refused.get(&id).is_none_or(|first| first.epoch != epoch)
-        {
-            self.refused
-                .insert(id, Refused { epoch, sequence: header.base_sequence, at_ms: now_ms });
+    /// Keeps the place of a batch that was refused, if it is its producer's first.
+    pub fn note_refusal(&mut self, header: &BatchHeader, sequel: Sequel, now_ms: i64) {
+        if !self.producers.contains_key(&header.producer_id) {
+            self.first_batches.note_refusal(header, sequel, now_ms);
         }
     }
 
@@ -136,7 +119,7 @@ impl Partition {
         }
         // The broker's own batches have no sequence.
         if header.has_producer() && header.base_sequence >= 0 {
-            self.refused.remove(&producer_id);
+            self.first_batches.forget(producer_id);
             self.producers.entry(producer_id).or_default().record(header, base_offset, now_ms);
         }
         base_offset
@@ -167,7 +150,7 @@ impl Partition {
 
     /// Forgets idle producers, and transactional ones whose id is no longer in use.
     pub fn sweep(&mut self, idle_before_ms: i64, in_use: impl Fn(i64) -> bool) {
-        self.refused.retain(|_, refused| refused.at_ms > idle_before_ms);
+        self.first_batches.forget_until(idle_before_ms);
         self.producers.retain(|id, producer| {
             let retired = producer.transactional && !in_use(*id);
             self.open.contains_key(id) || !retired && producer.last_seen_ms > idle_before_ms

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::{BrokerError, ErrorCode, TopicPartition};
 
 /// As many batches as a producer may have in flight.
-const WINDOW: usize = 5;
+pub(super) const WINDOW: usize = 5;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Producer {

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod expiry;
+mod gaps;
 mod holds;
 mod many_keys;
 mod overlap;
