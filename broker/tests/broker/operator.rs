@@ -1,6 +1,7 @@
 //! Growing a topic, changing its settings, deleting its records, and aborting a transaction.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use fastrand::Rng;
 use semel_broker::Driver;
