@@ -43,6 +43,12 @@ pub enum ErrorCode {
     InvalidSessionTimeout = 26,
     /// The group is between generations, and the member must join it again.
     RebalanceInProgress = 27,
+    /// The ACLs do not let this user do that to the topic.
+    TopicAuthorizationFailed = 29,
+    /// The same for a group.
+    GroupAuthorizationFailed = 30,
+    /// The same for the broker as a whole.
+    ClusterAuthorizationFailed = 31,
     /// A record's timestamp is further from the broker's clock than its topic allows.
     InvalidTimestamp = 32,
     /// A topic of this name exists.
@@ -69,6 +75,8 @@ pub enum ErrorCode {
     InvalidProducerIdMapping = 49,
     /// The transaction timeout is zero or above the broker's limit.
     InvalidTransactionTimeout = 50,
+    /// The ACLs do not let this user do that with the transactional id.
+    TransactionalIdAuthorizationFailed = 53,
     /// The disk failed or holds damaged data. A write may or may not have taken effect.
     StorageError = 56,
     /// The producer id was never given out.
@@ -91,6 +99,8 @@ pub enum ErrorCode {
     ThrottlingQuotaExceeded = 89,
     /// A newer producer owns the transactional id, or the transaction timed out.
     ProducerFenced = 90,
+    /// No topic has this id.
+    UnknownTopicId = 100,
     /// There is no such transactional id.
     TransactionalIdNotFound = 105,
 }

@@ -3,6 +3,7 @@
 //! An `Err` reply refuses the whole request. Requests that name many partitions and can succeed
 //! in part carry a `Result` for each, in the order of the request.
 
+mod acl;
 mod clock;
 mod error;
 mod fetch;
@@ -19,6 +20,10 @@ mod topic_admin;
 mod transaction;
 mod transaction_admin;
 
+pub use acl::{
+    Acl, AclFilter, CLUSTER_RESOURCE, CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest,
+    DescribeAclsRequest, Operation, Pattern, Permission, ResourceKind,
+};
 pub use clock::{Clock, ManualClock, SystemClock, TokioClock};
 pub use error::{BrokerError, ErrorCode};
 pub use fetch::{
@@ -44,8 +49,9 @@ pub(crate) use settings::Rules;
 pub use settings::{CleanupPolicy, Setting, SettingChange, SettingKind, TopicConfig};
 pub use storage::{DescribeStorageRequest, HeldPartition, HoldRequest, PartitionStorage};
 pub use topic::{
-    CONSUMER_OFFSETS_TOPIC, CreateTopicRequest, DeleteTopicRequest, Incarnation, MetadataRequest,
-    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicMetadata, TopicPartition,
+    CONSUMER_OFFSETS_TOPIC, CreateTopicRequest, DeleteTopicByIdRequest, DeleteTopicRequest,
+    Incarnation, MetadataRequest, MetadataResponse, TRANSACTION_STATE_TOPIC, TopicMetadata,
+    TopicPartition,
 };
 pub use topic_admin::{
     AlterTopicRequest, DeleteRecordsRequest, GrowTopicRequest, ValidateTopicRequest,

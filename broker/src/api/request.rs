@@ -52,6 +52,7 @@ calls! {
     Metadata(MetadataRequest) -> MetadataResponse;
     CreateTopic(CreateTopicRequest) -> TopicMetadata;
     DeleteTopic(DeleteTopicRequest) -> ();
+    DeleteTopicById(DeleteTopicByIdRequest) -> ();
     Produce(ProduceRequest) -> ProduceResponse;
     Fetch(FetchRequest) -> FetchResponse;
     ListOffsets(ListOffsetsRequest) -> ListOffsetsResponse;
@@ -81,4 +82,7 @@ calls! {
     AbortTransaction(AbortTransactionRequest) -> ();
     Hold(HoldRequest) -> Vec<HeldPartition>;
     DescribeStorage(DescribeStorageRequest) -> Vec<PartitionStorage>;
+    CreateAcls(CreateAclsRequest) -> CreateAclsResponse;
+    DeleteAcls(DeleteAclsRequest) -> Vec<Vec<Acl>>;
+    DescribeAcls(DescribeAclsRequest) -> Vec<Acl>;
 }

@@ -94,3 +94,12 @@ pub struct DeleteTopicRequest {
     /// The topic.
     pub name: Arc<str>,
 }
+
+/// As [`DeleteTopicRequest`], but spares a later topic of the same name.
+#[derive(Clone, Debug)]
+pub struct DeleteTopicByIdRequest {
+    /// The topic.
+    pub name: Arc<str>,
+    /// Its id.
+    pub incarnation: Incarnation,
+}

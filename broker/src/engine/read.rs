@@ -13,6 +13,12 @@ use crate::reply::Outcome;
 use crate::view::{Fetch, Lookups};
 
 impl Engine {
+    /// As far as they are durable.
+    #[cfg(feature = "listen")]
+    pub fn acls(&self) -> crate::state::Acls {
+        self.view.acls()
+    }
+
     pub(super) async fn fetch(self: Arc<Self>, request: FetchRequest) -> Outcome {
         let deadline = Instant::now().checked_add(request.max_wait);
         loop {

@@ -1,4 +1,4 @@
-//! What no log can tell: which topics exist, who holds them, and which ids have been used.
+//! What no log can tell: which topics exist, who holds them, who may use them, and which ids have been used.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use semel_storage::log::LogId;
 use serde::{Deserialize, Serialize};
 
+use super::acls::{self, Acls};
 use super::compacted::Compacted;
 use super::partition::Remembered;
 use crate::api::{
-    BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, History, Incarnation, MetadataRequest,
+    Acl, BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, History, Incarnation, MetadataRequest,
     MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
 };
 
@@ -31,6 +32,9 @@ pub(super) struct Catalog {
     pub holds: BTreeMap<Arc<str>, Hold>,
     /// The directory is a backup or was salvaged, and has not been opened since.
     pub must_branch: bool,
+    /// This must stay the last field.
+    #[serde(with = "acls::stored", skip_serializing_if = "Acls::is_empty")]
+    pub acls: Acls,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,6 +58,8 @@ pub(super) enum Note {
     Compacted(LogId, Compacted, Remembered),
     Held(Arc<str>, Option<Hold>),
     Branched,
+    AclsAdded(Vec<Acl>),
+    AclsRemoved(Vec<Acl>),
 }
 
 impl Catalog {

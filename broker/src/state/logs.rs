@@ -8,6 +8,7 @@ use semel_storage::encoding;
 use semel_storage::log::{LogId, LogSpec, Rewritten};
 use semel_storage::store::Group;
 
+use super::acls::Acls;
 use super::catalog::{Catalog, Hold, Note, OFFSETS_LOG, TRANSACTION_LOG, Topic};
 use super::compacted::Compacted;
 use super::groups::{Commit, Groups};
@@ -21,6 +22,8 @@ pub(crate) struct Changes {
     pub group: Group,
     pub topics: Vec<TopicChange>,
     pub watermarks: Vec<(LogId, Watermarks)>,
+    /// All of them, changed or not.
+    pub acls: Acls,
 }
 
 pub(crate) enum TopicChange {
@@ -53,6 +56,7 @@ impl Logs {
         self.appended_to.dedup();
         let watermarks = |id| Some((id, self.partitions.get(&id)?.watermarks()));
         self.changes.watermarks.extend(self.appended_to.drain(..).filter_map(watermarks));
+        self.changes.acls = self.catalog.acls.clone();
         std::mem::take(&mut self.changes)
     }
 
@@ -230,6 +234,8 @@ impl Logs {
                 self.catalog.trimmed.insert(log, remembered);
             }
             Note::Branched => self.catalog.must_branch = false,
+            Note::AclsAdded(acls) => acls.into_iter().for_each(|it| self.catalog.acls.insert(it)),
+            Note::AclsRemoved(acls) => acls.iter().for_each(|it| self.catalog.acls.remove(it)),
             Note::Held(group, Some(hold)) => drop(self.catalog.holds.insert(group, hold)),
             Note::Held(group, None) => drop(self.catalog.holds.remove(&group)),
         }

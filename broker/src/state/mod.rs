@@ -1,6 +1,7 @@
 //! The broker's state machines. They do no I/O: time comes in as an argument, and what must be
 //! written goes out through [`State::take_changes`]. They run ahead of the disk.
 
+mod acls;
 mod branch;
 mod catalog;
 mod cleaning;
@@ -24,6 +25,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+pub(crate) use self::acls::Acls;
+#[cfg(feature = "listen")]
+pub(crate) use self::acls::Hosts;
 pub(crate) use self::catalog::unknown_partition;
 pub(crate) use self::cleaning::{Subject, Swap};
 pub(crate) use self::compacted::{Expired, Progress};
@@ -97,6 +101,9 @@ impl State {
             Request::Metadata(request) => Ok(Response::Metadata(logs.catalog.describe(&request))),
             Request::CreateTopic(request) => self.create_topic(request).map(Response::CreateTopic),
             Request::DeleteTopic(request) => self.delete_topic(request).map(Response::DeleteTopic),
+            Request::DeleteTopicById(it) => {
+                self.delete_topic_by_id(it).map(Response::DeleteTopicById)
+            }
             Request::InitProducerId(request) => {
                 coordinator.init(request, logs).map(Response::InitProducerId)
             }
@@ -147,6 +154,9 @@ impl State {
                 coordinator.abort(&it, logs).map(Response::AbortTransaction)
             }
             Request::Hold(it) => self.hold(it).map(Response::Hold),
+            Request::CreateAcls(it) => Ok(Response::CreateAcls(self.create_acls(it.acls))),
+            Request::DeleteAcls(it) => self.delete_acls(&it.filters).map(Response::DeleteAcls),
+            Request::DescribeAcls(it) => Ok(Response::DescribeAcls(self.describe_acls(&it.filter))),
             Request::Produce(_)
             | Request::DescribeStorage(_)
             | Request::JoinGroup(_)
@@ -198,6 +208,7 @@ fn waits_for_room(request: &Request) -> bool {
             | ValidateTopic(_)
             | DescribeTransactions(_)
             | DescribeProducers(_)
+            | DescribeAcls(_)
     )
 }
 

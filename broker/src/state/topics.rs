@@ -8,8 +8,8 @@ use semel_storage::log::LogId;
 use super::State;
 use super::catalog::{INTERNAL_TOPICS, Topic, check_not_internal};
 use crate::api::{
-    AlterTopicRequest, BrokerError, CleanupPolicy, CreateTopicRequest, DeleteTopicRequest,
-    ErrorCode, GrowTopicRequest, Incarnation, TopicConfig, TopicMetadata,
+    AlterTopicRequest, BrokerError, CleanupPolicy, CreateTopicRequest, DeleteTopicByIdRequest,
+    DeleteTopicRequest, ErrorCode, GrowTopicRequest, Incarnation, TopicConfig, TopicMetadata,
 };
 
 const MAX_NAME_BYTES: usize = 249;
@@ -70,6 +70,17 @@ impl State {
         self.logs.catalog.topic(&request.name)?;
         self.logs.delete_topic(request.name);
         Ok(())
+    }
+
+    pub(super) fn delete_topic_by_id(
+        &mut self,
+        DeleteTopicByIdRequest { name, incarnation }: DeleteTopicByIdRequest,
+    ) -> Result<(), BrokerError> {
+        if self.logs.catalog.topics.get(&name).is_none_or(|it| it.incarnation != incarnation.0) {
+            let message = "no topic has this id; it may have been deleted already";
+            return Err(BrokerError::new(ErrorCode::UnknownTopicId, message));
+        }
+        self.delete_topic(DeleteTopicRequest { name })
     }
 
     pub(super) fn create_internal_topics(&mut self) {

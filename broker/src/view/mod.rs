@@ -19,12 +19,14 @@ use crate::api::{
     BrokerError, ErrorCode, Incarnation, IsolationLevel, MetadataRequest, MetadataResponse,
     TopicMetadata, TopicPartition,
 };
-use crate::state::{AbortedIndex, Changes, TopicChange, Watermarks, unknown_partition};
+use crate::state::{AbortedIndex, Acls, Changes, TopicChange, Watermarks, unknown_partition};
 
 pub(crate) struct View {
     cluster: Incarnation,
     published: Mutex<Published>,
     topics_version: AtomicU64,
+    /// Apart from the rest, since closing must not lift them.
+    acls: Mutex<Acls>,
 }
 
 #[derive(Default)]
@@ -65,7 +67,13 @@ impl Woken {
 
 impl View {
     pub fn new(cluster: Incarnation) -> Self {
-        Self { cluster, published: Mutex::default(), topics_version: AtomicU64::new(0) }
+        let (published, topics_version, acls) = Default::default();
+        Self { cluster, published, topics_version, acls }
+    }
+
+    #[cfg(feature = "listen")]
+    pub fn acls(&self) -> Acls {
+        self.acls.lock().clone()
     }
 
     pub fn topics_version(&self) -> u64 {
@@ -75,6 +83,7 @@ impl View {
     /// Shows changes that `store` has made durable.
     pub fn publish(&self, changes: &mut Changes, store: &Store) -> Woken {
         let mut woken = Woken::default();
+        *self.acls.lock() = changes.acls.clone();
         let Published { topics, partitions, .. } = &mut *self.published.lock();
         for change in changes.topics.drain(..) {
             self.topics_version.fetch_add(1, Ordering::Release);

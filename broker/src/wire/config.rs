@@ -82,6 +82,7 @@ impl ListenConfig {
     }
 
     /// Requires SASL, with the users in a file of `name:password` lines. It is read once.
+    /// A line `admins=name,name` lets those users do everything, and the others only what an ACL allows.
     pub fn users_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.users_file = Some(path.into());
         self

@@ -48,6 +48,7 @@ impl Listener {
         if !local_addr.ip().is_unspecified() {
             server.advertise_by_default(Endpoint { host, port: local_addr.port() });
         }
+        server.note_listening();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(accept(socket, server, max_connections, stopped));
         Ok(Self { local_addr, stop, task })

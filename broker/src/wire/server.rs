@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::io::{AsyncRead, AsyncWrite, duplex};
 use tokio::net::TcpStream;
@@ -48,6 +49,11 @@ impl Server {
 
     pub(super) fn advertise_by_default(&mut self, endpoint: Endpoint) {
         self.advertised.get_or_insert(endpoint);
+    }
+
+    pub(super) fn note_listening(&self) {
+        self.resources.is_listening.store(true, Ordering::Relaxed);
+        self.resources.warn_if_acls_are_weak();
     }
 
     pub(super) async fn serve_socket(self, socket: TcpStream, peer: SocketAddr) {

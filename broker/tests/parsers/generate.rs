@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use fastrand::Rng;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::buf::ByteBuf;
-use kafka_protocol::protocol::{Decodable, Encodable, Request};
+use kafka_protocol::protocol::{Decodable, Encodable, Message, Request};
 
 /// A frame without its size.
 pub fn request(key: ApiKey, version: i16, rng: &mut Rng) -> Vec<u8> {
@@ -98,11 +98,16 @@ impl ByteBuf for Inventor {
     }
 }
 
+/// A version that the decoder does not know is served only if it has the fields of the last.
+fn layout<R: Message>(version: i16) -> i16 {
+    version.min(R::VERSIONS.max)
+}
+
 macro_rules! served {
     ($($request:ident),* $(,)?) => {
         fn decode(key: ApiKey, buffer: &mut impl ByteBuf, version: i16) -> bool {
             match key as i16 {
-                $($request::KEY => $request::decode(buffer, version).is_ok(),)*
+                $($request::KEY => $request::decode(buffer, layout::<$request>(version)).is_ok(),)*
                 _ => panic!("add {key:?} to the list of served requests"),
             }
         }
@@ -112,7 +117,7 @@ macro_rules! served {
             ResponseHeader::decode(&mut reply, key.response_header_version(version)).is_ok()
                 && match key as i16 {
                     $($request::KEY => {
-                        <$request as Request>::Response::decode(&mut reply, version).is_ok()
+                        <$request as Request>::Response::decode(&mut reply, layout::<$request>(version)).is_ok()
                     })*
                     _ => false,
                 }
@@ -131,4 +136,7 @@ served! {
     ListOffsetsRequest, ListTransactionsRequest, MetadataRequest, OffsetCommitRequest,
     OffsetDeleteRequest, OffsetFetchRequest, ProduceRequest, SaslAuthenticateRequest,
     SaslHandshakeRequest, SyncGroupRequest, TxnOffsetCommitRequest, WriteTxnMarkersRequest,
+    AlterPartitionReassignmentsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest,
+    DescribeClientQuotasRequest, DescribeLogDirsRequest, ElectLeadersRequest,
+    ListPartitionReassignmentsRequest,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use super::Users;
+use super::rights::Subject;
 use super::scram::Challenge;
 use super::users::Hash;
 
@@ -29,18 +30,27 @@ enum Stage {
     Anonymous(Arc<Users>),
     Chosen(Arc<Users>, Mechanism),
     Challenged(Box<Challenge>),
-    Complete,
+    /// With nobody for a client that may do everything.
+    Complete(Option<Arc<Subject>>),
     /// There is one try to a connection.
     Failed(&'static str),
 }
 
 impl Login {
     pub fn new(users: Option<Arc<Users>>) -> Self {
-        Self { stage: users.map_or(Stage::Complete, Stage::Anonymous), bare_tokens: false }
+        Self { stage: users.map_or(Stage::Complete(None), Stage::Anonymous), bare_tokens: false }
     }
 
     pub fn is_complete(&self) -> bool {
-        matches!(self.stage, Stage::Complete)
+        matches!(self.stage, Stage::Complete(_))
+    }
+
+    /// Whom the ACLs apply to, or `None` if they do not apply.
+    pub fn subject(&self) -> Option<Arc<Subject>> {
+        match &self.stage {
+            Stage::Complete(subject) => subject.clone(),
+            _ => Some(Arc::new(Subject::new("", false))),
+        }
     }
 
     pub fn failure(&self) -> Option<&'static str> {
@@ -66,14 +76,14 @@ impl Login {
         let token = str::from_utf8(token).ok();
         let next = match &self.stage {
             Stage::Chosen(users, Mechanism::Plain) => token
-                .filter(|token| accepts_plain(users, token))
-                .map(|_| (Stage::Complete, String::new())),
+                .and_then(|token| plain_user(users, token))
+                .map(|name| (Stage::Complete(users.subject(name)), String::new())),
             Stage::Chosen(users, Mechanism::Scram(hash)) => token
                 .and_then(|token| Challenge::new(users, *hash, token))
                 .map(|(challenge, reply)| (Stage::Challenged(Box::new(challenge)), reply)),
             Stage::Challenged(challenge) => token
                 .and_then(|token| challenge.verify(token))
-                .map(|reply| (Stage::Complete, reply)),
+                .map(|reply| (Stage::Complete(challenge.subject.clone()), reply)),
             _ => return Err(self.out_of_turn()),
         };
         let Some((stage, reply)) = next else {
@@ -93,12 +103,9 @@ impl Login {
 }
 
 /// RFC 4616: whom to act for, the name and the password, parted by zero bytes.
-fn accepts_plain(users: &Users, token: &str) -> bool {
+fn plain_user<'a>(users: &Users, token: &'a str) -> Option<&'a str> {
     let mut parts = token.splitn(3, '\0');
-    match (parts.next(), parts.next(), parts.next()) {
-        (Some(acting_for), Some(name), Some(password)) => {
-            users.has_password(name, password) && (acting_for.is_empty() || acting_for == name)
-        }
-        _ => false,
-    }
+    let (acting_for, name, password) = (parts.next()?, parts.next()?, parts.next()?);
+    (users.has_password(name, password) && (acting_for.is_empty() || acting_for == name))
+        .then_some(name)
 }

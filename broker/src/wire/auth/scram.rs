@@ -1,15 +1,20 @@
 //! The server's side of SCRAM (RFC 5802), without channel binding.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ring::rand::{SystemRandom, generate};
 use subtle::ConstantTimeEq;
 
 use super::Users;
+use super::rights::Subject;
 use super::users::{Hash, ITERATIONS, ScramKeys};
 
 /// An exchange that waits for the client's proof.
 pub(super) struct Challenge {
+    /// Whom the proof would log in.
+    pub subject: Option<Arc<Subject>>,
     hash: Hash,
     keys: ScramKeys,
     /// What the client's last message must start with: its first one's header, encoded.
@@ -36,6 +41,7 @@ impl Challenge {
         let nonce = format!("{client_nonce}{}", STANDARD.encode(random).replace(['+', '/'], "x"));
         let reply = format!("r={nonce},s={},i={ITERATIONS}", STANDARD.encode(users.salt(&name)));
         let challenge = Self {
+            subject: users.subject(&name),
             hash,
             keys: users.scram_keys(&name, hash),
             binding: STANDARD.encode(&first[..first.len() - bare.len()]),

@@ -1,15 +1,17 @@
 //! The users, kept as keys derived from their passwords.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::Path;
+use std::sync::Arc;
 
 use ring::rand::{SystemRandom, generate};
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
+use super::rights::Subject;
 use crate::wire::ListenError;
 
 /// The least that clients accept, and Kafka's default.
@@ -76,6 +78,8 @@ pub(crate) struct Users {
     /// Stands in for any other name, with a random password, so that all names take one path.
     nobody: User,
     salt_key: [u8; 32],
+    /// ACLs do not bind these.
+    admins: BTreeSet<String>,
 }
 
 impl Users {
@@ -86,7 +90,7 @@ impl Users {
         }
         let salt_key = random()?;
         let nobody = User::new(&salt_key, &random()?);
-        let mut users = Self { known: HashMap::new(), nobody, salt_key };
+        let mut users = Self { known: HashMap::new(), nobody, salt_key, admins: BTreeSet::new() };
         if let Some(path) = file {
             let source = format!("the users file {}", path.display());
             read(path).and_then(|text| users.add(&text)).map_err(|it| unusable(&source, &it))?;
@@ -94,7 +98,20 @@ impl Users {
         if let Some(text) = text {
             users.add(text).map_err(|fault| unusable("the list of users", &fault))?;
         }
+        if !users.admins.iter().all(|name| users.known.contains_key(name)) {
+            let fault = "a name after admins= is no user's; add a line of name:password for it";
+            return Err(unusable("the list of users", fault));
+        }
         Ok(Some(users))
+    }
+
+    pub fn has_admins(&self) -> bool {
+        !self.admins.is_empty()
+    }
+
+    /// `None` for an administrator. While there is none, a closed default would lock everyone out.
+    pub(super) fn subject(&self, name: &str) -> Option<Arc<Subject>> {
+        (!self.admins.contains(name)).then(|| Arc::new(Subject::new(name, !self.has_admins())))
     }
 
     /// Every name has one, and it stays the same while the listener runs.
@@ -116,15 +133,20 @@ impl Users {
     }
 
     fn add(&mut self, text: &str) -> Result<(), String> {
-        let before = self.known.len();
+        let before = self.known.len() + self.admins.len();
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             if line.trim().is_empty() || line.starts_with('#') {
+                continue;
+            }
+            if let Some(names) = admins(line) {
+                self.admins.extend(names.split(',').map(|name| name.trim().into()));
                 continue;
             }
             let (name, password) = line.split_once(':').unwrap_or_default();
             if name.is_empty() || password.is_empty() || line.len() > MAX_LINE_BYTES {
                 return Err(format!(
-                    "line {number} must be name:password, in at most {MAX_LINE_BYTES} bytes"
+                    "line {number} must be name:password, in at most {MAX_LINE_BYTES} bytes, or \
+                     admins=name,name"
                 ));
             }
             if self.known.len() == MAX_USERS {
@@ -135,11 +157,17 @@ impl Users {
                 return Err(format!("line {number} repeats a name; remove one of the two"));
             }
         }
-        match self.known.len() > before {
+        match self.known.len() + self.admins.len() > before {
             true => Ok(()),
             false => Err("it names nobody; add a line of name:password".into()),
         }
     }
+}
+
+/// The rest of a line that names administrators. A line with a colon is a user's.
+fn admins(line: &str) -> Option<&str> {
+    let (key, names) = line.split_once('=')?;
+    (key.trim() == "admins" && !line.contains(':')).then_some(names)
 }
 
 fn read(path: &Path) -> Result<String, String> {

@@ -6,12 +6,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{
-    BrokerId, DescribeClusterRequest, DescribeClusterResponse, FindCoordinatorRequest,
-    FindCoordinatorResponse,
+    BrokerId, DescribeClientQuotasRequest, DescribeClientQuotasResponse, DescribeClusterRequest,
+    DescribeClusterResponse, FindCoordinatorRequest, FindCoordinatorResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::{Incarnation, MetadataRequest};
+use super::names::verdict;
+use crate::api::{BrokerError, ErrorCode, Incarnation, MetadataRequest, Operation};
+use crate::wire::auth::{Resource, Rights};
 use crate::wire::protocol::{Context, NODE_ID};
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -27,11 +29,32 @@ pub(super) fn host_and_port(context: &Context) -> (StrBytes, i32) {
     (advertised.host.clone().into(), advertised.port.into())
 }
 
+/// What the client may do to the cluster, as bits, if it may know.
+pub(super) fn cluster_operations(rights: &Rights) -> i32 {
+    match rights.allow(Operation::Describe, Resource::Cluster) {
+        true => rights.as_bits(Resource::Cluster),
+        false => 0,
+    }
+}
+
+/// No client has a quota.
+pub(crate) async fn describe_quotas(
+    context: Context,
+    _: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
+    let allowed = context.rights().check(Operation::DescribeConfigs, Resource::Cluster);
+    let (code, message) = verdict(&allowed);
+    DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message)
+}
+
 pub(crate) async fn describe_cluster(
     context: Context,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
-    let response = DescribeClusterResponse::default();
+    let mut response = DescribeClusterResponse::default();
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = cluster_operations(&context.rights());
+    }
     if request.endpoint_type != BROKER_ENDPOINTS {
         return response
             .with_error_code(ResponseError::MismatchedEndpointType.code())
@@ -56,23 +79,27 @@ pub(crate) async fn find_coordinator(
     context: Context,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let (host, port) = host_and_port(&context);
-    let found = match request.key_type {
-        GROUP_KEY | TRANSACTION_KEY => Coordinator::default()
-            .with_node_id(NODE_ID)
-            .with_host(host)
-            .with_port(port)
-            .with_error_message(None),
-        _ => Coordinator::default()
-            .with_node_id(BrokerId(-1))
-            .with_port(-1)
-            .with_error_code(ResponseError::InvalidRequest.code())
-            .with_error_message(Some("only groups and transactions have coordinators".into())),
+    let ((host, port), rights) = (host_and_port(&context), context.rights());
+    let find = |key: StrBytes| {
+        let (code, message) = verdict(&match request.key_type {
+            GROUP_KEY => rights.check(Operation::Describe, Resource::Group(&key)),
+            TRANSACTION_KEY => rights.check(Operation::Describe, Resource::TransactionalId(&key)),
+            _ => {
+                let message = "only groups and transactions have coordinators";
+                Err(BrokerError::new(ErrorCode::InvalidRequest, message))
+            }
+        });
+        let found = Coordinator::default().with_key(key).with_error_message(message);
+        match code {
+            0 => found.with_node_id(NODE_ID).with_host(host.clone()).with_port(port),
+            _ => found.with_node_id(BrokerId(-1)).with_port(-1).with_error_code(code),
+        }
     };
     if context.version >= 4 {
-        let each = request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key));
+        let each = request.coordinator_keys.into_iter().map(find);
         return FindCoordinatorResponse::default().with_coordinators(each.collect());
     }
+    let found = find(request.key);
     FindCoordinatorResponse::default()
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)

@@ -8,7 +8,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 
-use crate::api::{self, BrokerError, FetchPartition, FetchedPartition, TopicPartition};
+use super::names::merge;
+use crate::api::{self, BrokerError, FetchPartition, FetchedPartition, Operation, TopicPartition};
+use crate::wire::auth::{Resource, Rights};
 use crate::wire::budget::{ALLOWANCE, Lease};
 use crate::wire::error::Hangup;
 use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, codes, isolation, topic_name};
@@ -35,16 +37,29 @@ pub(crate) async fn fetch(context: Context, mut request: FetchRequest) -> Fetche
         return Fetched { error_code, topics: Vec::new(), partitions: Vec::new(), memory };
     }
     drop_repeats(&mut request.topics);
-    let wanted = translate(&request);
+    let allowed = check_rights(&context.rights(), &request.topics);
+    let wanted = translate(&request, &allowed);
     let count = wanted.partitions.len();
-    let partitions = match read(&context, wanted, &mut memory).await {
+    let found = match read(&context, wanted, &mut memory).await {
         Ok(found) => {
             let each = found.partitions.into_iter();
             each.map(|it| it.map_err(|refusal| codes::leader(&refusal))).collect()
         }
         Err(refusal) => vec![Err(codes::leader(&refusal)); count],
     };
-    Fetched { error_code: 0, topics: request.topics, partitions, memory }
+    // A right may have been taken away while the fetch waited.
+    let still_allowed = check_rights(&context.rights(), &request.topics);
+    let partitions = merge(allowed, found).zip(still_allowed).map(|(found, may)| may.and(found));
+    Fetched { error_code: 0, topics: request.topics, partitions: partitions.collect(), memory }
+}
+
+/// For each partition.
+fn check_rights(rights: &Rights, topics: &[FetchTopic]) -> Vec<Result<(), i16>> {
+    let each = topics.iter().flat_map(|it| {
+        let allowed = rights.check(Operation::Read, Resource::Topic(&it.topic));
+        std::iter::repeat_n(allowed.map_err(|denial| denial.code.number()), it.partitions.len())
+    });
+    each.collect()
 }
 
 /// Or a short request could have one partition read from the disk many times over.
@@ -56,7 +71,7 @@ fn drop_repeats(topics: &mut [FetchTopic]) {
     }
 }
 
-fn translate(request: &FetchRequest) -> api::FetchRequest {
+fn translate(request: &FetchRequest, allowed: &[Result<(), i16>]) -> api::FetchRequest {
     let natural = |number: i32| usize::try_from(number).unwrap_or(0);
     let mut partitions = Vec::new();
     for topic in &request.topics {
@@ -67,6 +82,8 @@ fn translate(request: &FetchRequest) -> api::FetchRequest {
             max_bytes: natural(wanted.partition_max_bytes),
         }));
     }
+    let mut allowed = allowed.iter();
+    partitions.retain(|_| allowed.next().is_some_and(Result::is_ok));
     let most = partitions.iter().fold(0usize, |sum, it| sum.saturating_add(it.max_bytes));
     api::FetchRequest {
         isolation: isolation(request.isolation_level),

@@ -14,11 +14,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::names::{Distinct, kept, once_each, text};
+use super::names::{Distinct, kept, merge, once_each, text};
 use crate::api::{
     self, BrokerError, DeleteGroupRequest, DeleteOffsetsRequest, DescribeGroupRequest, ErrorCode,
-    GroupDescription, GroupState,
+    GroupDescription, GroupState, Operation,
 };
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
 
 /// Kafka's name for the only group protocol that is served.
@@ -35,7 +36,11 @@ pub(crate) async fn list_groups(
     };
     let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
     let wanted = all.into_iter().filter(|group| types(GROUP_TYPE) && states(group.state.name()));
-    let groups = wanted.map(|group| {
+    let rights = context.rights();
+    let sees_all = rights.allow_everywhere(Operation::Describe);
+    let may_see =
+        |group: &str| sees_all || rights.allow(Operation::Describe, Resource::Group(group));
+    let groups = wanted.filter(|it| may_see(&it.group)).map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(text(&group.group)))
             .with_protocol_type(text(&group.protocol_type))
@@ -57,8 +62,13 @@ pub(crate) async fn describe_groups(
 ) -> DescribeGroupsResponse {
     let mut groups = Vec::new();
     for (id, _) in once_each(request.groups, GroupId::clone) {
-        let found = context.broker().call(DescribeGroupRequest { group: kept(&id) }).await;
-        let group = found.map_or_else(|error| missing(error, context.version), described);
+        let needed = [(Operation::Describe, Resource::Group(&id))];
+        let found =
+            context.call_if_allowed(&needed, DescribeGroupRequest { group: kept(&id) }).await;
+        let mut group = found.map_or_else(|error| missing(error, context.version), described);
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = context.rights().as_bits(Resource::Group(&id));
+        }
         groups.push(group.with_group_id(id));
     }
     DescribeGroupsResponse::default().with_groups(groups)
@@ -98,7 +108,8 @@ pub(crate) async fn delete_groups(
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
     let start = |(id, _): (GroupId, _)| {
-        (context.broker().call(DeleteGroupRequest { group: kept(&id) }), id)
+        let needed = [(Operation::Delete, Resource::Group(&id))];
+        (context.call_if_allowed(&needed, DeleteGroupRequest { group: kept(&id) }), id)
     };
     // All are started before any is awaited, so that they share a sync.
     let started: Vec<_> =
@@ -118,11 +129,17 @@ pub(crate) async fn offset_delete(
     let named = Distinct::new(request.topics.into_iter().map(|topic| {
         (topic.name, topic.partitions.into_iter().map(|partition| partition.partition_index))
     }));
-    let (group, partitions) = (kept(&request.group_id), named.partitions().collect());
+    let rights = context.rights();
+    let allowed = Vec::from_iter(named.partitions().map(|partition| {
+        rights.check(Operation::Read, Resource::Topic(&partition.topic)).map(|()| partition)
+    }));
+    let (group, partitions) =
+        (kept(&request.group_id), allowed.iter().flatten().cloned().collect());
+    let needed = [(Operation::Delete, Resource::Group(&request.group_id))];
     let response = OffsetDeleteResponse::default();
-    match context.broker().call(DeleteOffsetsRequest { group, partitions }).await {
+    match context.call_if_allowed(&needed, DeleteOffsetsRequest { group, partitions }).await {
         Ok(deleted) => response.with_topics(named.answer(
-            deleted.partitions,
+            merge(allowed, deleted.partitions),
             |number, outcome| {
                 OffsetDeleteResponsePartition::default()
                     .with_partition_index(number)

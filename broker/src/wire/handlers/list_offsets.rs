@@ -8,8 +8,15 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use crate::api::{self, OffsetSpec, TopicPartition};
+use super::names::merge;
+use crate::api::{self, OffsetSpec, Operation, TopicPartition};
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes, isolation, topic_name};
+
+/// Places in a log that has tiered storage. Here the whole log is local.
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 pub(crate) async fn list_offsets(
     context: Context,
@@ -25,10 +32,15 @@ pub(crate) async fn list_offsets(
             asked.push((partition, wanted.timestamp));
         }
     }
-    // A search by time reads the disk, so a request gets one for each partition at most.
-    let check = |(partition, timestamp)| match times_named[&partition] {
-        1 => spec(timestamp, context.version).map(|spec| (partition, spec)),
-        _ => Err(ResponseError::InvalidRequest.code()),
+    let rights = context.rights();
+    let check = |(partition, timestamp): (TopicPartition, _)| {
+        let allowed = rights.check(Operation::Describe, Resource::Topic(&partition.topic));
+        allowed.map_err(|denial| denial.code.number())?;
+        // A search by time reads the disk, so a request gets one for each partition at most.
+        match times_named[&partition] {
+            1 => spec(timestamp, context.version).map(|spec| (partition, spec)),
+            _ => Err(ResponseError::InvalidRequest.code()),
+        }
     };
     let asked: Vec<_> = asked.into_iter().map(check).collect();
     let lookups = api::ListOffsetsRequest {
@@ -37,15 +49,12 @@ pub(crate) async fn list_offsets(
     };
     let count = lookups.partitions.len();
     let found = context.broker().call(lookups).await;
-    let mut found = found.map_or_else(|it| vec![Err(it); count], |it| it.offsets).into_iter();
-    let mut outcomes = asked.into_iter().filter_map(|asked| match asked {
-        Ok(_) => Some(found.next()?.map_err(|refusal| codes::leader(&refusal))),
-        Err(code) => Some(Err(code)),
-    });
+    let found = found.map_or_else(|it| vec![Err(it); count], |it| it.offsets).into_iter();
+    let mut outcomes = merge(asked, found.map(|it| it.map_err(|refusal| codes::leader(&refusal))));
 
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(wanted, outcome)| {
-            let listed = outcome.ok().flatten();
+            let listed = outcome.ok().flatten().filter(|_| wanted.timestamp > LATEST_TIERED);
             ListOffsetsPartitionResponse::default()
                 .with_partition_index(wanted.partition_index)
                 .with_error_code(outcome.err().unwrap_or(0))
@@ -65,6 +74,10 @@ fn spec(timestamp: i64, version: i16) -> Result<OffsetSpec, i16> {
         -1 => Ok(OffsetSpec::Latest),
         -2 => Ok(OffsetSpec::Earliest),
         -3 if version >= 7 => Ok(OffsetSpec::MaxTimestamp),
+        EARLIEST_LOCAL if version >= 8 => Ok(OffsetSpec::Earliest),
+        // There is no such offset. The look-up only tells whether the partition exists.
+        LATEST_TIERED if version >= 9 => Ok(OffsetSpec::Earliest),
+        EARLIEST_PENDING_UPLOAD if version >= 11 => Ok(OffsetSpec::Earliest),
         _ => Err(ResponseError::UnsupportedVersion.code()),
     }
 }

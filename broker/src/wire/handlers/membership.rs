@@ -14,7 +14,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::names::{kept, text};
-use crate::api::{self, GroupMember, JoinedGroup, LeavingMember};
+use crate::api::{self, GroupMember, JoinedGroup, LeavingMember, Operation};
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
 
 pub(crate) async fn join_group(context: Context, request: JoinGroupRequest) -> JoinGroupResponse {
@@ -22,18 +23,21 @@ pub(crate) async fn join_group(context: Context, request: JoinGroupRequest) -> J
     let rebalance_timeout_ms =
         if version == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
     let protocols = request.protocols.into_iter().map(|it| (kept(&it.name), it.metadata));
-    let joining = context.broker().call(api::JoinGroupRequest {
-        group: kept(&request.group_id),
-        member_id: unless_empty(&request.member_id),
-        instance_id: request.group_instance_id.as_deref().map(kept),
-        require_member_id: version >= 4,
-        client_id: kept(&context.client_id),
-        client_host: format!("/{}", context.session.peer).into(),
-        session_timeout: millis(request.session_timeout_ms),
-        rebalance_timeout: millis(rebalance_timeout_ms),
-        protocol_type: kept(&request.protocol_type),
-        protocols: protocols.collect(),
-    });
+    let joining = context.call_if_allowed(
+        &to_be_in(&request.group_id),
+        api::JoinGroupRequest {
+            group: kept(&request.group_id),
+            member_id: unless_empty(&request.member_id),
+            instance_id: request.group_instance_id.as_deref().map(kept),
+            require_member_id: version >= 4,
+            client_id: kept(&context.client_id),
+            client_host: format!("/{}", context.session.peer).into(),
+            session_timeout: millis(request.session_timeout_ms),
+            rebalance_timeout: millis(rebalance_timeout_ms),
+            protocol_type: kept(&request.protocol_type),
+            protocols: protocols.collect(),
+        },
+    );
     let refusal = |code, member_id| {
         JoinGroupResponse::default()
             .with_error_code(code)
@@ -74,13 +78,16 @@ fn joined(group: JoinedGroup, version: i16) -> JoinGroupResponse {
 
 pub(crate) async fn sync_group(context: Context, request: SyncGroupRequest) -> SyncGroupResponse {
     let shares = request.assignments.into_iter().map(|it| (kept(&it.member_id), it.assignment));
-    let syncing = context.broker().call(api::SyncGroupRequest {
-        group: kept(&request.group_id),
-        member: member(&request.member_id, request.generation_id, request.group_instance_id),
-        protocol_type: request.protocol_type.as_deref().map(kept),
-        protocol: request.protocol_name.as_deref().map(kept),
-        assignments: shares.collect(),
-    });
+    let syncing = context.call_if_allowed(
+        &to_be_in(&request.group_id),
+        api::SyncGroupRequest {
+            group: kept(&request.group_id),
+            member: member(&request.member_id, request.generation_id, request.group_instance_id),
+            protocol_type: request.protocol_type.as_deref().map(kept),
+            protocol: request.protocol_name.as_deref().map(kept),
+            assignments: shares.collect(),
+        },
+    );
     match syncing.await {
         Ok(synced) => SyncGroupResponse::default()
             .with_protocol_type(Some(text(&synced.protocol_type)))
@@ -91,10 +98,13 @@ pub(crate) async fn sync_group(context: Context, request: SyncGroupRequest) -> S
 }
 
 pub(crate) async fn heartbeat(context: Context, request: HeartbeatRequest) -> HeartbeatResponse {
-    let beat = context.broker().call(api::HeartbeatRequest {
-        group: kept(&request.group_id),
-        member: member(&request.member_id, request.generation_id, request.group_instance_id),
-    });
+    let beat = context.call_if_allowed(
+        &to_be_in(&request.group_id),
+        api::HeartbeatRequest {
+            group: kept(&request.group_id),
+            member: member(&request.member_id, request.generation_id, request.group_instance_id),
+        },
+    );
     let code = beat.await.err().as_ref().map_or(0, codes::coordinator);
     HeartbeatResponse::default().with_error_code(code)
 }
@@ -114,7 +124,8 @@ pub(crate) async fn leave_group(
     });
     let (group, members) = (kept(&request.group_id), members.collect());
     let response = LeaveGroupResponse::default();
-    let left = match context.broker().call(api::LeaveGroupRequest { group, members }).await {
+    let leaving = api::LeaveGroupRequest { group, members };
+    let left = match context.call_if_allowed(&to_be_in(&request.group_id), leaving).await {
         Ok(left) => left.members,
         Err(error) => return response.with_error_code(codes::coordinator(&error)),
     };
@@ -129,6 +140,10 @@ pub(crate) async fn leave_group(
             .with_error_code(code)
     });
     response.with_members(members.collect())
+}
+
+fn to_be_in(group: &str) -> [(Operation, Resource<'_>); 1] {
+    [(Operation::Read, Resource::Group(group))]
 }
 
 fn member(id: &str, generation: i32, instance_id: Option<StrBytes>) -> GroupMember {

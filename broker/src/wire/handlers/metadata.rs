@@ -11,10 +11,12 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
-use super::cluster::{cluster_id, host_and_port};
+use super::cluster::{cluster_id, cluster_operations, host_and_port};
 use crate::api::{
-    self, BrokerError, CreateTopicRequest, ErrorCode, TopicConfig, TopicMetadata, TopicPartition,
+    self, BrokerError, CreateTopicRequest, ErrorCode, Operation, TopicConfig, TopicMetadata,
+    TopicPartition,
 };
+use crate::wire::auth::{Resource, Rights};
 use crate::wire::error::Hangup;
 use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, NODE_ID, topic_name};
 
@@ -34,7 +36,18 @@ pub(crate) async fn metadata(context: Context, request: MetadataRequest) -> Desc
     // Version 0 has no null, and asks for all topics by naming none.
     let wanted = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
     let create = request.allow_auto_topic_creation && context.config().auto_create_topics;
-    Described(describe(&context, wanted, create).await)
+    let rights = context.rights();
+    Described(describe(&context, &rights, wanted, create).await.map(|mut response| {
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = cluster_operations(&rights);
+        }
+        let shown = response.topics.iter_mut().filter(|it| it.error_code == 0);
+        for topic in shown.filter(|_| request.include_topic_authorized_operations) {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = rights.as_bits(Resource::Topic(name));
+        }
+        response
+    }))
 }
 
 /// Which of some partitions exist, for saying which one a request was refused for.
@@ -60,6 +73,7 @@ impl Existing {
 
 async fn describe(
     context: &Context,
+    rights: &Rights,
     wanted: Option<Vec<MetadataRequestTopic>>,
     create: bool,
 ) -> Result<MetadataResponse, BrokerError> {
@@ -74,13 +88,13 @@ async fn describe(
     }
     let topics = Some(names.iter().map(|name| topic_name(name)).collect());
     let named = context.broker().call(api::MetadataRequest { topics }).await?;
-    let mut topics = by_name(context, names.into_iter().zip(named.topics), create).await;
+    let mut topics = by_name(context, rights, names.into_iter().zip(named.topics), create).await;
     if everything || !ids.is_empty() {
         let all = context.broker().call(api::MetadataRequest { topics: None }).await?;
         let all = all.topics.into_iter().flatten();
         match everything {
-            true => topics.extend(all.map(found)),
-            false => topics.extend(by_id(ids, all, context.version)),
+            true => topics.extend(all.filter(|it| may_see(rights, it)).map(found)),
+            false => topics.extend(by_id(ids, all, rights, context.version)),
         }
     }
     let (host, port) = host_and_port(context);
@@ -94,13 +108,22 @@ async fn describe(
 
 async fn by_name(
     context: &Context,
+    rights: &Rights,
     topics: impl Iterator<Item = (TopicName, Result<TopicMetadata, BrokerError>)>,
     create: bool,
 ) -> Vec<MetadataResponseTopic> {
     let (mut described, mut creating) = (Vec::new(), Vec::new());
     for (name, topic) in topics {
+        let denied = ErrorCode::TopicAuthorizationFailed.number();
         match topic {
+            // Whether it exists is not told either.
+            _ if rights.check(Operation::Describe, Resource::Topic(&name)).is_err() => {
+                described.push(missing(name, denied));
+            }
             Ok(topic) => described.push(found(topic)),
+            Err(_) if create && rights.check_topic(Operation::Create, &name).is_err() => {
+                described.push(missing(name, denied));
+            }
             Err(_) if !is_legal(&name) => {
                 described.push(missing(name, ErrorCode::InvalidTopic.number()));
             }
@@ -134,16 +157,24 @@ async fn by_name(
 fn by_id(
     ids: BTreeSet<Uuid>,
     all: impl Iterator<Item = TopicMetadata>,
+    rights: &Rights,
     version: i16,
 ) -> impl Iterator<Item = MetadataResponseTopic> {
     let mut all: BTreeMap<_, _> = all.map(|topic| (topic.incarnation.0, topic)).collect();
     ids.into_iter().map(move |id| match all.remove(&id.as_u128()) {
-        Some(topic) => found(topic),
-        None => MetadataResponseTopic::default()
+        Some(topic) if may_see(rights, &topic) => found(topic),
+        hidden => MetadataResponseTopic::default()
             .with_name((version < 12).then(TopicName::default))
             .with_topic_id(id)
-            .with_error_code(ResponseError::UnknownTopicId.code()),
+            .with_error_code(match hidden {
+                Some(_) => ErrorCode::TopicAuthorizationFailed.number(),
+                None => ErrorCode::UnknownTopicId.number(),
+            }),
     })
+}
+
+fn may_see(rights: &Rights, topic: &TopicMetadata) -> bool {
+    rights.allow(Operation::Describe, Resource::Topic(&topic.name))
 }
 
 fn is_legal(name: &str) -> bool {

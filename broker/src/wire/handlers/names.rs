@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::TopicPartition;
+use crate::api::{BrokerError, TopicPartition};
 use crate::wire::protocol::topic_name;
 
 /// A copy that does not keep the request's frame alive.
@@ -66,4 +66,23 @@ pub(super) fn once_each<K: Ord, T>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<
         }
     }
     distinct
+}
+
+/// An outcome for each part of a request: its refusal, or else the next of the broker's `outcomes`.
+pub(super) fn merge<A, T, E>(
+    checked: impl IntoIterator<Item = Result<A, E>>,
+    outcomes: impl IntoIterator<Item = Result<T, E>>,
+) -> impl Iterator<Item = Result<T, E>> {
+    let mut outcomes = outcomes.into_iter();
+    checked.into_iter().map_while(move |it| it.map_or_else(|it| Some(Err(it)), |_| outcomes.next()))
+}
+
+/// An error code and its message.
+pub(super) type Verdict = (i16, Option<StrBytes>);
+
+pub(super) fn verdict<T>(outcome: &Result<T, BrokerError>) -> Verdict {
+    match outcome {
+        Ok(_) => (0, None),
+        Err(error) => (error.code.number(), Some(error.message.clone().into())),
+    }
 }

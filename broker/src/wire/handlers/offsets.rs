@@ -1,27 +1,24 @@
-//! Committing and reading groups' offsets, in a transaction or not.
+//! Committing groups' offsets, in a transaction or not.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
-use kafka_protocol::messages::offset_fetch_response::{
-    OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-};
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{
-    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, TopicName,
-    TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+    OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
 use super::metadata::Existing;
 use crate::api::{
-    self, CommittedOffset, ErrorCode, GroupMember, GroupOffsets, ProducerIdentity, TopicPartition,
+    self, CommittedOffset, ErrorCode, GroupMember, GroupOffsets, Operation, ProducerIdentity,
+    TopicPartition,
 };
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes, topic_name};
 
 pub(crate) async fn commit(context: Context, request: OffsetCommitRequest) -> OffsetCommitResponse {
@@ -35,8 +32,9 @@ pub(crate) async fn commit(context: Context, request: OffsetCommitRequest) -> Of
     let generation = request.generation_id_or_member_epoch;
     let member = member(&request.member_id, generation, &request.group_instance_id);
     let offsets = GroupOffsets { group: request.group_id.as_str().into(), member, offsets };
-    let codes =
-        commit_each(&context, offsets, |offsets| api::OffsetCommitRequest { offsets }.into());
+    let codes = commit_allowed(&context, None, offsets, |offsets| {
+        api::OffsetCommitRequest { offsets }.into()
+    });
     let mut codes = codes.await.into_iter();
 
     let topics = request.topics.into_iter().map(|topic| {
@@ -65,7 +63,7 @@ pub(crate) async fn commit_in_transaction(
     }
     let member = member(&request.member_id, request.generation_id, &request.group_instance_id);
     let offsets = GroupOffsets { group: request.group_id.as_str().into(), member, offsets };
-    let codes = commit_each(&context, offsets, |offsets| {
+    let codes = commit_allowed(&context, Some(&request.transactional_id), offsets, |offsets| {
         let commit = api::TransactionalOffsetCommitRequest {
             transactional_id: request.transactional_id.as_str().into(),
             producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
@@ -91,45 +89,31 @@ pub(crate) async fn commit_in_transaction(
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }
 
-pub(crate) async fn fetch(context: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    // A set, or a short request could ask for one offset's metadata many times over.
-    let wanted = request.topics.map(|topics| {
-        let each = topics.into_iter().flat_map(|topic| {
-            let name = topic_name(&topic.name);
-            topic.partition_indexes.into_iter().map(move |at| TopicPartition::new(name.clone(), at))
-        });
-        Vec::from_iter(each.collect::<BTreeSet<_>>())
-    });
-    let found = context.broker().call(api::OffsetFetchRequest {
-        group: request.group_id.as_str().into(),
-        partitions: wanted.clone(),
-        require_stable: request.require_stable,
-    });
-    let offsets = match found.await {
-        Ok(found) => found.offsets,
-        Err(refusal) if context.version >= 2 => {
-            return OffsetFetchResponse::default().with_error_code(codes::coordinator(&refusal));
-        }
-        Err(refusal) => wanted.into_iter().flatten().map(|it| (it, Err(refusal.clone()))).collect(),
-    };
-    let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (TopicPartition { topic, partition }, found) in offsets {
-        let code = found.as_ref().err().map_or(0, codes::coordinator);
-        let (offset, metadata) =
-            found.ok().flatten().map_or((-1, String::new()), |it| (it.offset, it.metadata));
-        by_topic.entry(topic).or_default().push(
-            OffsetFetchResponsePartition::default()
-                .with_partition_index(partition)
-                .with_error_code(code)
-                .with_committed_offset(offset)
-                .with_metadata(Some(metadata.into())),
-        );
+/// Gives an error code for each offset, and commits those that the client may.
+async fn commit_allowed(
+    context: &Context,
+    transactional_id: Option<&str>,
+    mut sent: GroupOffsets,
+    request: impl Fn(GroupOffsets) -> api::Request,
+) -> Vec<i16> {
+    let rights = context.rights();
+    let may_transact = |id| rights.check(Operation::Write, Resource::TransactionalId(id));
+    let allowed = transactional_id.map_or(Ok(()), may_transact);
+    if let Err(denial) = allowed.and(rights.check(Operation::Read, Resource::Group(&sent.group))) {
+        return vec![denial.code.number(); sent.offsets.len()];
     }
-    let topics = by_topic.into_iter().map(|(name, partitions)| {
-        let name = TopicName(name.to_string().into());
-        OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions)
+    let mut denials = Vec::new();
+    sent.offsets.retain(|(partition, _)| {
+        let denial = rights.check(Operation::Read, Resource::Topic(&partition.topic)).err();
+        denials.push(denial.as_ref().map(|it| it.code.number()));
+        denial.is_none()
     });
-    OffsetFetchResponse::default().with_topics(topics.collect())
+    let codes = match sent.offsets.is_empty() && !denials.is_empty() {
+        true => Vec::new(),
+        false => commit_each(context, sent, request).await,
+    };
+    let mut codes = codes.into_iter();
+    denials.into_iter().filter_map(|denial| denial.or_else(|| codes.next())).collect()
 }
 
 /// Gives an error code for each offset. The broker takes all or none, while Kafka's clients expect

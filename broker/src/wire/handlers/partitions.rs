@@ -10,7 +10,10 @@ use kafka_protocol::messages::{
 };
 
 use super::names::once_each;
-use crate::api::{self, BrokerError, ErrorCode, GrowTopicRequest, MetadataRequest, TopicPartition};
+use crate::api::{
+    self, BrokerError, ErrorCode, GrowTopicRequest, MetadataRequest, Operation, TopicPartition,
+};
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, NODE_ID, codes, topic_name};
 
 /// In place of an offset: all that can be deleted.
@@ -46,6 +49,7 @@ async fn grow(
     validate_only: bool,
 ) -> Result<(), BrokerError> {
     let (name, partitions) = (topic_name(&topic.name), topic.count);
+    context.rights().check(Operation::Alter, Resource::Topic(&name))?;
     if let Some(replicas) = topic.assignments.as_ref().filter(|it| !it.is_empty()) {
         let topics = Some(vec![name.clone()]);
         let found = context.broker().call(MetadataRequest { topics }).await?.topics.remove(0)?;
@@ -70,7 +74,9 @@ pub(crate) async fn delete_records(
         let each = topic.partitions.into_iter().map(|sent| {
             let partition = TopicPartition::new(name.clone(), sent.partition_index);
             let before = (sent.offset != TO_THE_END).then_some(sent.offset);
-            let deletion = context.broker().call(api::DeleteRecordsRequest { partition, before });
+            let needed = [(Operation::Delete, Resource::Topic(&name))];
+            let deletion =
+                context.call_if_allowed(&needed, api::DeleteRecordsRequest { partition, before });
             (sent.partition_index, deletion)
         });
         (topic.name, each.collect::<Vec<_>>())

@@ -5,10 +5,11 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use crate::api::{
-    self, BrokerError, ErrorCode, PartitionBatch, Response, TopicPartition, Validation,
+    self, BrokerError, ErrorCode, Operation, PartitionBatch, Response, TopicPartition, Validation,
 };
 use crate::engine::Appended;
 use crate::state::{Destination, Joining};
+use crate::wire::auth::Resource;
 use crate::wire::error::Hangup;
 use crate::wire::protocol::{Answer, Context, Frame, FrameBuilder, codes, topic_name};
 
@@ -36,15 +37,24 @@ pub(crate) async fn produce(
     request: ProduceRequest,
 ) -> impl Future<Output = Produced> {
     let (mut batches, mut responses) = (Vec::new(), Vec::new());
+    let rights = context.rights();
+    let may_transact = (request.transactional_id.as_ref())
+        .map_or(Ok(()), |id| rights.check(Operation::Write, Resource::TransactionalId(id)));
     for topic in request.topic_data {
         let name = topic_name(&topic.name);
+        let allowed =
+            may_transact.clone().and(rights.check(Operation::Write, Resource::Topic(&name)));
         let mut answers = Vec::with_capacity(topic.partition_data.len());
         for sent in topic.partition_data {
-            answers.push(PartitionProduceResponse::default().with_index(sent.index));
-            batches.push(PartitionBatch {
-                partition: TopicPartition::new(name.clone(), sent.index),
-                batch: sent.records.unwrap_or_default(),
-            });
+            let mut answer = PartitionProduceResponse::default().with_index(sent.index);
+            match &allowed {
+                Ok(()) => batches.push(PartitionBatch {
+                    partition: TopicPartition::new(name.clone(), sent.index),
+                    batch: sent.records.unwrap_or_default(),
+                }),
+                Err(denial) => report(&mut answer, Err(denial.clone()), Destination::default()),
+            }
+            answers.push(answer);
         }
         let response = TopicProduceResponse::default().with_name(topic.name);
         responses.push(response.with_partition_responses(answers));
@@ -63,6 +73,8 @@ pub(crate) async fn produce(
     };
     async move {
         let answers = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        // Those that were denied have their answer, and no batch among the broker's.
+        let answers = answers.filter(|answer| answer.error_code == 0);
         match appended {
             Some(appended) => report_all(answers, appended).await,
             None => answers.for_each(|answer| {

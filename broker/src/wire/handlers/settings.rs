@@ -13,11 +13,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::names::once_each;
+use super::names::{Verdict, once_each, verdict};
 use crate::api::{
-    AlterTopicRequest, BrokerError, ErrorCode, MetadataRequest, Setting, SettingChange,
+    AlterTopicRequest, BrokerError, ErrorCode, MetadataRequest, Operation, Setting, SettingChange,
     SettingKind, TopicConfig,
 };
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, NODE_ID, topic_name};
 
 const TOPIC: i8 = 2;
@@ -61,6 +62,8 @@ async fn describe(
     resource: &DescribeConfigsResource,
     with_synonyms: bool,
 ) -> Result<Vec<DescribeConfigsResourceResult>, BrokerError> {
+    let subject = subject(resource.resource_type, &resource.resource_name);
+    context.rights().check(Operation::DescribeConfigs, subject)?;
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => {
             let topics = Some(vec![topic_name(name)]);
@@ -73,6 +76,11 @@ async fn describe(
         (BROKER, id) if id.parse() == Ok(NODE_ID.0) => Ok(broker_settings(context)),
         _ => Err(invalid(format!("only topics and broker {} have settings", NODE_ID.0))),
     }
+}
+
+/// What the client needs a right on.
+fn subject(kind: i8, name: &str) -> Resource<'_> {
+    if kind == TOPIC { Resource::Topic(name) } else { Resource::Cluster }
 }
 
 fn topic_setting(setting: Setting, with_synonyms: bool) -> DescribeConfigsResourceResult {
@@ -195,6 +203,8 @@ async fn alter_all(
     let mut outcomes = Vec::new();
     for (alteration, repeated) in once_each(all, |it| (it.kind, it.name.clone())) {
         let alter = async {
+            let subject = subject(alteration.kind, &alteration.name);
+            context.rights().check(Operation::AlterConfigs, subject)?;
             if alteration.kind != TOPIC {
                 return Err(invalid("only a topic's settings can be changed while it runs".into()));
             }
@@ -225,16 +235,6 @@ fn change(
         _ => return Err(invalid(format!("there is no operation {operation} on a setting"))),
     };
     Ok((name.to_string(), change))
-}
-
-/// An error code and its message.
-type Verdict = (i16, Option<StrBytes>);
-
-fn verdict<T>(outcome: &Result<T, BrokerError>) -> Verdict {
-    match outcome {
-        Ok(_) => (0, None),
-        Err(error) => (error.code.number(), Some(error.message.clone().into())),
-    }
 }
 
 fn invalid(message: String) -> BrokerError {

@@ -1,4 +1,4 @@
-//! Creating and deleting topics.
+//! Creating topics.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +6,14 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
-use kafka_protocol::messages::{
-    CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
-};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse, TopicName};
 use uuid::Uuid;
 
 use crate::api::{
-    BrokerError, CreateTopicRequest, DeleteTopicRequest, ErrorCode, Request, Response, TopicConfig,
+    BrokerError, CreateTopicRequest, ErrorCode, Operation, Request, Response, TopicConfig,
     ValidateTopicRequest,
 };
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, NODE_ID, topic_name};
 
 /// Each topic costs a look at all the others, and its answer lists every setting.
@@ -24,11 +22,13 @@ const SET_ON_TOPIC: i8 = 1;
 const DEFAULT_SETTING: i8 = 5;
 
 pub(crate) async fn create(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let count = request.topics.len();
+    let (count, rights) = (request.topics.len(), context.rights());
     // All are applied before any is awaited, so that they share a sync.
     let mut started = Vec::new();
     for (name, topic) in once_each(request.topics.into_iter().map(|it| (it.name.clone(), it))) {
-        let planned = check_count(count).and(topic).and_then(|topic| plan(&context, &topic));
+        let allowed = rights.check_topic(Operation::Create, &name);
+        let planned =
+            check_count(count).and(allowed).and(topic).and_then(|topic| plan(&context, &topic));
         let creation = planned.map(|planned| {
             let call: Request = match request.validate_only {
                 true => ValidateTopicRequest(planned.clone()).into(),
@@ -41,8 +41,9 @@ pub(crate) async fn create(context: Context, request: CreateTopicsRequest) -> Cr
     }
     let mut topics = Vec::new();
     for (name, creation) in started {
+        let may_see = rights.allow(Operation::DescribeConfigs, Resource::Topic(&name));
         let outcome = match creation {
-            Ok((planned, reply)) => reply.await.map(|response| created(&planned, &response)),
+            Ok((planned, reply)) => reply.await.map(|it| created(&planned, &it, may_see)),
             Err(refusal) => Err(refusal),
         };
         let result = outcome.unwrap_or_else(|refusal| {
@@ -53,28 +54,6 @@ pub(crate) async fn create(context: Context, request: CreateTopicsRequest) -> Cr
         topics.push(result.with_name(name));
     }
     CreateTopicsResponse::default().with_topics(topics)
-}
-
-pub(crate) async fn delete(context: Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let count = request.topic_names.len();
-    let mut started = Vec::new();
-    for (name, alone) in once_each(request.topic_names.into_iter().map(|name| (name, ()))) {
-        let delete = |()| context.broker().call(DeleteTopicRequest { name: topic_name(&name) });
-        let deletion = check_count(count).and(alone).map(delete);
-        started.push((name, deletion));
-        tokio::task::consume_budget().await;
-    }
-    let mut responses = Vec::new();
-    for (name, deletion) in started {
-        let refusal = async { deletion?.await }.await.err();
-        responses.push(
-            DeletableTopicResult::default()
-                .with_name(Some(name))
-                .with_error_code(refusal.as_ref().map_or(0, |refusal| refusal.code.number()))
-                .with_error_message(refusal.map(|refusal| refusal.message.into())),
-        );
-    }
-    DeleteTopicsResponse::default().with_responses(responses)
 }
 
 /// Refuses a topic that is named more than once.
@@ -89,7 +68,7 @@ fn once_each<T>(
     unique
 }
 
-fn check_count(topics: usize) -> Result<(), BrokerError> {
+pub(super) fn check_count(topics: usize) -> Result<(), BrokerError> {
     if topics > MAX_TOPICS_PER_REQUEST {
         let message = format!("name at most {MAX_TOPICS_PER_REQUEST} topics at once");
         return invalid(ErrorCode::PolicyViolation, message);
@@ -133,7 +112,11 @@ fn assigned_partitions(topic: &CreatableTopic) -> Result<i32, BrokerError> {
     Ok(count)
 }
 
-fn created(planned: &CreateTopicRequest, response: &Response) -> CreatableTopicResult {
+fn created(
+    planned: &CreateTopicRequest,
+    response: &Response,
+    may_see: bool,
+) -> CreatableTopicResult {
     let settings = planned.config.settings().map(|setting| {
         CreatableTopicConfigs::default()
             .with_config_source(if setting.is_set { SET_ON_TOPIC } else { DEFAULT_SETTING })
@@ -144,14 +127,16 @@ fn created(planned: &CreateTopicRequest, response: &Response) -> CreatableTopicR
         Response::CreateTopic(topic) => Uuid::from_u128(topic.incarnation.0),
         _ => Uuid::nil(),
     };
-    CreatableTopicResult::default()
-        .with_topic_id(id)
-        .with_error_message(None)
+    let result = CreatableTopicResult::default().with_topic_id(id).with_error_message(None);
+    if !may_see {
+        return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.number());
+    }
+    result
         .with_num_partitions(planned.partitions)
         .with_replication_factor(1)
         .with_configs(Some(settings.collect()))
 }
 
-fn invalid<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, BrokerError> {
+pub(super) fn invalid<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, BrokerError> {
     Err(BrokerError::new(code, message))
 }

@@ -18,8 +18,10 @@ use kafka_protocol::messages::{
 
 use super::names::{Distinct, kept, once_each, text};
 use crate::api::{
-    self, AbortTransactionRequest, ProducerDescription, ProducerIdentity, TransactionDescription,
+    self, AbortTransactionRequest, Operation, ProducerDescription, ProducerIdentity,
+    TransactionDescription,
 };
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
 
 /// The states that Kafka has. No transaction here is ever in the last two.
@@ -46,10 +48,12 @@ pub(crate) async fn list_transactions(
     let states: BTreeSet<_> = request.state_filters.iter().map(|it| it.as_str()).collect();
     let producers: BTreeSet<_> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let is_old = |started_ms: i64| all.now_ms.saturating_sub(started_ms) > request.duration_filter;
+    let rights = context.rights();
     let wanted = all.transactions.iter().flatten().filter(|it| {
         (states.is_empty() || states.contains(it.state))
             && (producers.is_empty() || producers.contains(&it.producer.id))
             && (request.duration_filter < 0 || it.started_ms.is_some_and(is_old))
+            && rights.allow(Operation::Describe, Resource::TransactionalId(&it.transactional_id))
     });
     let listed = wanted.map(|it| {
         list_transactions_response::TransactionState::default()
@@ -69,7 +73,13 @@ pub(crate) async fn describe_transactions(
     let transactional_ids = Some(ids.iter().map(|(id, _)| kept(id)).collect());
     let found = context.broker().call(api::DescribeTransactionsRequest { transactional_ids }).await;
     let found = found.map_or_else(|error| vec![Err(error); ids.len()], |it| it.transactions);
+    let rights = context.rights();
     let states = ids.into_iter().zip(found).map(|((id, _), found)| {
+        let mut found =
+            rights.check(Operation::Describe, Resource::TransactionalId(&id)).and(found);
+        if let Ok(TransactionDescription { partitions, .. }) = &mut found {
+            partitions.retain(|it| rights.allow(Operation::Describe, Resource::Topic(&it.topic)));
+        }
         let refused =
             |error| TransactionState::default().with_error_code(codes::coordinator(&error));
         found.map_or_else(refused, transaction).with_transactional_id(id)
@@ -100,9 +110,13 @@ pub(crate) async fn describe_producers(
     let named = Distinct::new(request.topics.into_iter().map(|it| (it.name, it.partition_indexes)));
     let mut outcomes = Vec::new();
     for partition in named.partitions().collect::<Vec<_>>() {
-        let response = PartitionResponse::default();
+        let (response, topic) = (PartitionResponse::default(), partition.topic.clone());
+        let needed = [(Operation::Read, Resource::Topic(&topic))];
         outcomes.push(
-            match context.broker().call(api::DescribeProducersRequest { partition }).await {
+            match context
+                .call_if_allowed(&needed, api::DescribeProducersRequest { partition })
+                .await
+            {
                 Ok(found) => {
                     response.with_active_producers(found.into_iter().map(producer).collect())
                 }
@@ -134,14 +148,20 @@ pub(crate) async fn write_txn_markers(
     context: Context,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
-    let mut markers = Vec::new();
+    let (mut markers, rights) = (Vec::new(), context.rights());
+    let allowed = match rights.allow(Operation::ClusterAction, Resource::Cluster) {
+        true => Ok(()),
+        false => rights.check(Operation::Alter, Resource::Cluster),
+    };
     for marker in request.markers {
         let named =
             Distinct::new(marker.topics.into_iter().map(|it| (it.name, it.partition_indexes)));
         let producer = ProducerIdentity { id: marker.producer_id.0, epoch: marker.producer_epoch };
         let partitions: Vec<_> = named.partitions().collect();
-        // With no partition there is no marker to write, and nowhere to report an abort.
-        let code = if marker.transaction_result || partitions.is_empty() {
+        let code = if let Err(denial) = &allowed {
+            denial.code.number()
+        } else if marker.transaction_result || partitions.is_empty() {
+            // With no partition there is no marker to write, and nowhere to report an abort.
             ResponseError::InvalidRequest.code()
         } else {
             let abort = context.broker().call(AbortTransactionRequest { producer, partitions });

@@ -13,7 +13,8 @@ use kafka_protocol::messages::{
 };
 
 use super::metadata::Existing;
-use crate::api::{self, BrokerError, ErrorCode, ProducerIdentity, TopicPartition};
+use crate::api::{self, BrokerError, ErrorCode, Operation, ProducerIdentity, TopicPartition};
+use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes, topic_name};
 
 pub(crate) async fn init_producer_id(
@@ -21,6 +22,13 @@ pub(crate) async fn init_producer_id(
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     let refused = InitProducerIdResponse::default().with_producer_epoch(-1);
+    let allowed = match &request.transactional_id {
+        Some(id) => context.rights().check(Operation::Write, Resource::TransactionalId(id)),
+        None => context.rights().check_idempotent_write(),
+    };
+    if let Err(denial) = allowed {
+        return refused.with_error_code(denial.code.number());
+    }
     let current = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return refused.with_error_code(ErrorCode::InvalidRequest.number()),
@@ -49,15 +57,18 @@ pub(crate) async fn add_partitions(
         let name = topic_name(&topic.name);
         partitions.extend(topic.partitions.iter().map(|at| TopicPartition::new(name.clone(), *at)));
     }
-    let added = context.broker().call(api::AddPartitionsRequest {
+    let adding = api::AddPartitionsRequest {
         transactional_id: request.v3_and_below_transactional_id.as_str().into(),
         producer: ProducerIdentity {
             id: request.v3_and_below_producer_id.0,
             epoch: request.v3_and_below_producer_epoch,
         },
         partitions: partitions.clone(),
-    });
-    let mut codes = match added.await {
+    };
+    let id = [Resource::TransactionalId(&request.v3_and_below_transactional_id)];
+    let topics = request.v3_and_below_topics.iter().map(|it| Resource::Topic(&it.name));
+    let needed = Vec::from_iter(id.into_iter().chain(topics).map(|it| (Operation::Write, it)));
+    let mut codes = match context.call_if_allowed(&needed, adding).await {
         Ok(()) => vec![0; partitions.len()],
         Err(refusal) => blame(&context, &partitions, &refusal).await,
     }
@@ -80,22 +91,33 @@ pub(crate) async fn add_offsets(
     context: Context,
     request: AddOffsetsToTxnRequest,
 ) -> AddOffsetsToTxnResponse {
-    let added = context.broker().call(api::AddOffsetsRequest {
-        transactional_id: request.transactional_id.as_str().into(),
-        producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
-        group: request.group_id.as_str().into(),
-    });
+    let needed = [
+        (Operation::Write, Resource::TransactionalId(&request.transactional_id)),
+        (Operation::Read, Resource::Group(&request.group_id)),
+    ];
+    let added = context.call_if_allowed(
+        &needed,
+        api::AddOffsetsRequest {
+            transactional_id: request.transactional_id.as_str().into(),
+            producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
+            group: request.group_id.as_str().into(),
+        },
+    );
     let code = added.await.err().map_or(0, |refusal| code(&refusal, context.version >= 2));
     AddOffsetsToTxnResponse::default().with_error_code(code)
 }
 
 pub(crate) async fn end(context: Context, request: EndTxnRequest) -> EndTxnResponse {
-    let ended = context.broker().call(api::EndTransactionRequest {
-        transactional_id: request.transactional_id.as_str().into(),
-        producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
-        commit: request.committed,
-        raise_epoch: context.version >= 5,
-    });
+    let needed = [(Operation::Write, Resource::TransactionalId(&request.transactional_id))];
+    let ended = context.call_if_allowed(
+        &needed,
+        api::EndTransactionRequest {
+            transactional_id: request.transactional_id.as_str().into(),
+            producer: ProducerIdentity { id: request.producer_id.0, epoch: request.producer_epoch },
+            commit: request.committed,
+            raise_epoch: context.version >= 5,
+        },
+    );
     match ended.await {
         Ok(next) => EndTxnResponse::default()
             .with_producer_id(ProducerId(next.id))
@@ -108,10 +130,15 @@ pub(crate) async fn end(context: Context, request: EndTxnRequest) -> EndTxnRespo
 
 /// A code for each partition that was not added, which singles out those that were the cause.
 async fn blame(context: &Context, partitions: &[TopicPartition], cause: &BrokerError) -> Vec<i16> {
-    if matches!(cause.code, ErrorCode::UnknownTopicOrPartition | ErrorCode::InvalidTopic)
+    use ErrorCode::{InvalidTopic, TopicAuthorizationFailed, UnknownTopicOrPartition};
+    let rights = context.rights();
+    if matches!(cause.code, UnknownTopicOrPartition | InvalidTopic | TopicAuthorizationFailed)
         && let Ok(existing) = Existing::among(context, partitions).await
     {
-        let fault = |partition| match existing.get(partition) {
+        let fault = |partition: &TopicPartition| match existing.get(partition) {
+            _ if !rights.allow(Operation::Write, Resource::Topic(&partition.topic)) => {
+                Some(ResponseError::TopicAuthorizationFailed)
+            }
             None => Some(ResponseError::UnknownTopicOrPartition),
             Some(topic) => topic.internal.then_some(ResponseError::TopicAuthorizationFailed),
         };

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
-use super::guard::Checked;
+use super::guard::{Checked, layout};
 use super::{Answer, Context, Frame, FrameBuilder, Session};
 use crate::wire::error::Hangup;
 
@@ -110,7 +110,8 @@ impl Api {
                 Box::pin(async move {
                     let answer = answer.await;
                     let header_version = R::Response::header_version(version);
-                    answer.into_frame(FrameBuilder::reply(correlation_id, header_version), version)
+                    let frame = FrameBuilder::reply(correlation_id, header_version);
+                    answer.into_frame(frame, layout::<R>(version))
                 }) as PendingReply
             }) as Boxed<PendingReply>)
         };

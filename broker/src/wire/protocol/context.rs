@@ -8,9 +8,9 @@ use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
 
 use crate::Broker;
-use crate::api::IsolationLevel;
+use crate::api::{BrokerError, Call, IsolationLevel, Operation};
 use crate::wire::ListenConfig;
-use crate::wire::auth::Login;
+use crate::wire::auth::{Limited, Login, Resource, Rights};
 use crate::wire::budget::Account;
 use crate::wire::config::Endpoint;
 use crate::wire::resources::Resources;
@@ -58,6 +58,25 @@ impl Context {
 
     pub fn config(&self) -> &ListenConfig {
         &self.session.resources.config
+    }
+
+    /// What the client may do now.
+    pub fn rights(&self) -> Rights {
+        let Some(subject) = self.session.login.lock().subject() else { return Rights::All };
+        let acls = self.broker().engine().acls();
+        Rights::Limited(Limited { subject, peer: self.session.peer, acls })
+    }
+
+    /// As [`Broker::call`], if the client has all of these rights.
+    pub fn call_if_allowed<C: Call>(
+        &self,
+        needed: &[(Operation, Resource<'_>)],
+        request: C,
+    ) -> impl Future<Output = Result<C::Response, BrokerError>> + Send + use<C> {
+        let rights = self.rights();
+        let allowed = needed.iter().try_for_each(|(operation, on)| rights.check(*operation, *on));
+        let reply = allowed.map(|()| self.broker().call(request));
+        async move { reply?.await }
     }
 }
 

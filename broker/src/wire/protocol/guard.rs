@@ -27,6 +27,12 @@ const BYTES_PER_FIELD: usize = 128;
 /// be a tag, or a boolean and the field after it.
 const MAX_HARMLESS: usize = 1 << 14;
 
+/// The version to decode and encode with. The table serves one that `kafka-protocol` does not know
+/// only if it has the fields of the last one that it does.
+pub(super) fn layout<R: Request>(version: i16) -> i16 {
+    version.min(R::VERSIONS.max)
+}
+
 /// A request that is safe to decode.
 pub(crate) struct Checked {
     frame: Bytes,
@@ -84,7 +90,7 @@ impl Guard {
 
     fn decode<R: Request>(&mut self, version: i16) -> Result<(RequestHeader, R), String> {
         let decoded = RequestHeader::decode(self, R::header_version(version))
-            .and_then(|header| Ok((header, R::decode(self, version)?)));
+            .and_then(|header| Ok((header, R::decode(self, layout::<R>(version))?)));
         match decoded {
             _ if self.fields_left == 0 => Err(format!("it has {MAX_FIELDS} fields or more")),
             _ if self.varint_rest != 0 => Err("a boolean is out of range".into()),

@@ -129,6 +129,7 @@ fn a_client_that_steps_by_records_gets_from_any_offset_to_the_end_of_any_history
                 6 => rig.restart(RESTARTS[rng.usize(..3)]),
                 _ => rig.wait(MINUTE),
             }
+            rig.broker.tick();
             let PartitionStorage { start_offset, end_offset, .. } = rig.storage();
             for isolation in [ReadCommitted, ReadUncommitted] {
                 let all = rig.records(0, start_offset, isolation).unwrap();
