@@ -15,6 +15,8 @@ CLASSES = {
     "consumer-groups": "consumer.group.ConsumerGroupCommand",
     "delete-records": "DeleteRecordsCommand",
     "get-offsets": "GetOffsetShell",
+    "log-dirs": "LogDirsCommand",
+    "reassign-partitions": "reassign.ReassignPartitionsCommand",
     "topics": "TopicCommand",
     "transactions": "TransactionsCommand",
 }
@@ -29,15 +31,15 @@ class Outcome:
 class KafkaTools:
     """One JVM that runs any number of them, which saves a start-up each."""
 
-    def __init__(self, sandbox: Sandbox, brokers: str) -> None:
-        self._brokers = brokers
+    def __init__(self, sandbox: Sandbox, brokers: str, *common_arguments: str) -> None:
+        self._brokers, self._common = brokers, common_arguments
         self._jvm = sandbox.start("tools", programs.java("semel.interop.Tools"))
 
     def run(self, tool: str, *arguments: str) -> Outcome:
         """Runs `kafka-TOOL.sh`."""
         earlier = len(self._jvm.lines())
-        server = f"--bootstrap-server={self._brokers}"
-        words = [*arguments, server] if tool == "cluster" else [server, *arguments]
+        common = [f"--bootstrap-server={self._brokers}", *self._common]
+        words = [*arguments, *common] if tool == "cluster" else [*common, *arguments]
         self._jvm.send("\t".join([f"org.apache.kafka.tools.{CLASSES[tool]}", *words]) + "\n")
 
         def outcome() -> Outcome | None:

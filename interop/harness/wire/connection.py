@@ -15,16 +15,25 @@ from harness.wire.errors import Error
 VERSIONS = {
     "AddOffsetsToTxn": 3,
     "AddPartitionsToTxn": 3,
+    "AlterConfigs": 2,
+    "AlterPartitionReassignments": 1,
     "ApiVersions": 3,
+    "CreateAcls": 3,
     "CreatePartitions": 3,
     "CreateTopics": 5,
+    "DeleteAcls": 3,
     "DeleteGroups": 2,
     "DeleteRecords": 2,
     "DeleteTopics": 5,
+    "DescribeAcls": 3,
+    "DescribeClientQuotas": 1,
+    "DescribeCluster": 2,
     "DescribeConfigs": 4,
     "DescribeGroups": 5,
+    "DescribeLogDirs": 4,
     "DescribeProducers": 0,
     "DescribeTransactions": 0,
+    "ElectLeaders": 2,
     "EndTxn": 3,
     "Fetch": 12,
     "FindCoordinator": 3,
@@ -35,13 +44,16 @@ VERSIONS = {
     "LeaveGroup": 4,
     "ListGroups": 4,
     "ListOffsets": 7,
+    "ListPartitionReassignments": 0,
     "ListTransactions": 0,
     "Metadata": 12,
     "OffsetCommit": 8,
+    "OffsetDelete": 0,
     "OffsetFetch": 7,
     "Produce": 9,
     "SyncGroup": 5,
     "TxnOffsetCommit": 3,
+    "WriteTxnMarkers": 1,
 }
 
 NOT_YET = {
@@ -67,6 +79,12 @@ class Connection:
     def reconnect(self) -> None:
         self.close()
         self._open()
+
+    def log_in(self, user: str, password: str) -> Self:
+        self.call("SaslHandshake", 1, mechanism="PLAIN")
+        reply = self.call("SaslAuthenticate", 2, auth_bytes=f"\0{user}\0{password}".encode())
+        assert not reply.error_code, reply
+        return self
 
     def close(self) -> None:
         self._replies.close()

@@ -35,7 +35,8 @@ class Member:
     def find_coordinator(self) -> "Member":
         """Returns once the group's coordinator answers."""
         self.connection.call("FindCoordinator", key=self.group)
-        self.connection.call("OffsetFetch", group_id=self.group, topics=[])
+        wanted = {"group_id": self.group, "topics": []}
+        self.connection.call("OffsetFetch", **wanted, groups=[wanted])
         return self
 
     def ask_to_join(self) -> None:
@@ -94,12 +95,13 @@ class Member:
     def position(self, topic: Topic, *, stable: bool = False) -> tuple[int, str] | Error:
         """The committed offset of partition 0, and its metadata."""
         topics = [{"name": topic.name, "partition_indexes": [0]}]
+        wanted = {"group_id": self.group, "topics": topics}
         reply = self.connection.call(
-            "OffsetFetch", group_id=self.group, topics=topics, require_stable=stable
+            "OffsetFetch", **wanted, groups=[wanted], require_stable=stable
         )
         if error := error_of(reply):
             return error
-        [part] = reply.topics[0].partitions
+        [part] = reply.get("groups", [reply])[0].topics[0].partitions
         return part.committed_offset, part.metadata
 
     def stable_position(self, topic: Topic) -> tuple[int, str] | Error:

@@ -132,7 +132,7 @@ class Topic:
         offset = self.offset_at(EARLIEST, partition=partition)
         while more := self.fetch(offset, partition=partition).batches:
             found += more
-            offset = more[-1].offset + more[-1].count
+            offset = more[-1].last_offset + 1
         return found
 
     def values(self) -> list[str]:

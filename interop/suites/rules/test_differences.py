@@ -20,11 +20,18 @@ def expected(broker):
     return lambda **answers: answers[broker.name]
 
 
-def test_a_second_batch_behind_a_refused_first(connection, name, idempotent, expected):
+def test_a_batch_behind_a_first_that_may_be_split(connection, name, idempotent, expected):
     topic = Topic(connection, name).create(settings={"max.message.bytes": "1000"})
-    assert idempotent.send(topic, 0, "x" * 1000) == "MESSAGE_TOO_LARGE"
-    answer = idempotent.send(topic, 1, "second")
-    assert answer == expected(semel="OUT_OF_ORDER_SEQUENCE", kafka="at 0")
+    assert idempotent.send(topic, 0, "x" * 500, "x" * 500) == "MESSAGE_TOO_LARGE"
+    answer = idempotent.send(topic, 2, "second")
+    assert answer == expected(semel="NOT_ENOUGH_REPLICAS", kafka="at 0")
+    assert idempotent.send(topic, 2, "second") == "at 0"
+
+
+def test_a_commit_by_a_member_of_a_group_that_does_not_exist(connection, topic, member, expected):
+    connection.versions["OffsetCommit"] = 9
+    answer = replace(member, id="gone", generation=3).commit(topic, 1)
+    assert answer == expected(semel=Error.UNKNOWN_MEMBER_ID, kafka=Error.GROUP_ID_NOT_FOUND)
 
 
 def test_a_producer_id_that_was_never_given_out(connection, topic, expected):

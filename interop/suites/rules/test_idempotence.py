@@ -7,7 +7,7 @@ import pytest
 from harness.wire import batches
 from harness.wire.errors import Error
 from harness.wire.producer import Producer
-from harness.wire.topic import produced
+from harness.wire.topic import Topic, produced
 
 pytestmark = pytest.mark.both_brokers
 
@@ -96,3 +96,15 @@ def test_batches_behind_a_failed_one_are_refused_and_can_be_sent_again(
     ]
     assert send_together(second, *rest) == ["at 1", "at 2", "at 3", "at 4"]
     assert topic.fetch().values == ["v0", "v1", "v2", "v3", "v4"]
+
+
+@pytest.mark.parametrize("refusal", ["MESSAGE_TOO_LARGE", "INVALID_RECORD"])
+def test_a_producer_goes_on_after_its_first_batch_was_refused(
+    connection, name, idempotent, refusal
+):
+    settings = {"max.message.bytes": "1000", "cleanup.policy": "compact"}
+    topic = Topic(connection, name).create(settings=settings)
+    first = ("x" * 1000, b"k") if refusal == "MESSAGE_TOO_LARGE" else ("x", None)
+    sent = [first, ("a", b"k"), ("b", b"k")]
+    batches = (idempotent.batch(at, value, key=key) for at, (value, key) in enumerate(sent))
+    assert [topic.produce(batch) for batch in batches] == [refusal, "at 0", "at 1"]

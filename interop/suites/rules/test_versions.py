@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import programs
-from harness.wire import schema
+from harness.wire import acls, schema
 from harness.wire.connection import error_of
 from harness.wire.errors import Error
 from harness.wire.group import Member
@@ -15,7 +15,7 @@ from harness.wire.topic import EARLIEST, LATEST, TIMEOUT_MS, Topic
 MANUAL = programs.ROOT.parent / "docs/kafka-compatibility.md"
 ROW = re.compile(r"\b([A-Z][A-Za-z]+) (\d+)(?:-(\d+))?\b")
 # The longest range, which is Metadata's.
-STEPS = 13
+STEPS = 14
 USED_BY_OTHER_SUITES = {"SaslHandshake", "SaslAuthenticate", "WriteTxnMarkers"}
 
 
@@ -65,6 +65,7 @@ def test_every_version_works(connection, name, step):
     use_records(topic)
     use_transactions(topic)
     use_groups(topic)
+    use_acls(topic)
     administer(topic)
     assert connection.used == documented().keys() - USED_BY_OTHER_SUITES
 
@@ -109,8 +110,32 @@ def use_groups(topic):
     assert error_of(connection.call("DeleteGroups", groups_names=[name])) == Error.NONE
 
 
+def use_acls(topic):
+    """The Apache Kafka of this suite has no authorizer. The suite `rights` has one that does."""
+    connection = topic.connection
+    acl = acls.Acl(
+        acls.TOPIC, topic.name, acls.LITERAL, "User:a", "*", acls.Operation.READ, acls.ALLOW
+    )
+    answers = [
+        *acls.create(connection, [acl]),
+        acls.describe(connection, acl),
+        acls.delete(connection, acl),
+    ]
+    assert answers in ([Error.NONE, {acl}, 1], [Error.SECURITY_DISABLED] * 3)
+
+
 def administer(topic):
     connection = topic.connection
+    wanted = [{"topic": topic.name, "partitions": [0]}]
+    assert connection.call("DescribeLogDirs", topics=wanted).results[0].topics[0].name == topic.name
+    elected = connection.call("ElectLeaders", topic_partitions=wanted, timeout_ms=TIMEOUT_MS)
+    assert error_of(elected) == Error.ELECTION_NOT_NEEDED
+    for api in (
+        "AlterPartitionReassignments",
+        "ListPartitionReassignments",
+        "DescribeClientQuotas",
+    ):
+        assert not error_of(connection.call(api, timeout_ms=TIMEOUT_MS))
     about = {"client_software_name": "raw", "client_software_version": "1"}
     assert connection.call("ApiVersions", **about).error_code == Error.NONE
     assert len(connection.call("DescribeCluster").brokers) == 1

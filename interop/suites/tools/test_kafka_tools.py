@@ -112,3 +112,11 @@ def test_cluster_and_versions(tools, connection):
     cluster_id = connection.call("Metadata", topics=[]).cluster_id
     assert tools.check("cluster", "cluster-id") == f"Cluster ID: {cluster_id}"
     assert "Produce(0): 0 to " in tools.check("broker-api-versions")
+
+
+def test_log_dirs_and_reassignments(tools, connection, name):
+    Topic(connection, name).create().append("a")
+    described = tools.check("log-dirs", "--describe", f"--topic-list={name}").splitlines()[-1]
+    [partition] = json.loads(described)["brokers"][0]["logDirs"][0]["partitions"]
+    assert (partition["partition"], partition["size"]) == (f"{name}-0", 69)
+    assert "No partition reassignments" in tools.check("reassign-partitions", "--list")
