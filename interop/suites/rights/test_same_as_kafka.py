@@ -159,13 +159,14 @@ def outcomes(guarded, seed):
 
 
 def test_every_request_is_judged_as_on_kafka(guarded_semel, guarded_kafka):
-    seen = defaultdict(set)
+    seen, differences = defaultdict(set), []
     for seed in SEEDS:
         ours, theirs = outcomes(guarded_semel, seed), outcomes(guarded_kafka, seed)
-        differences = {it: (ours[it], theirs[it]) for it in ours if ours[it] != theirs[it]}
-        assert not differences, f"seed {seed}: {invent_acls(seed)}"
         for request, outcome in ours.items():
             seen[request].add(str(outcome))
+            if outcome != theirs[request]:
+                differences.append(f"seed {seed}, {request}: {outcome}, not {theirs[request]}")
+    assert not differences, "\n".join(differences)
     assert [request for request, kinds in seen.items() if len(kinds) < 2] == []
     with guarded_semel.connect("admin") as admin:
         served = {it.api_key for it in admin.call("ApiVersions", 0).api_keys}

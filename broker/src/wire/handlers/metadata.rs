@@ -41,10 +41,14 @@ pub(crate) async fn metadata(context: Context, request: MetadataRequest) -> Desc
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = cluster_operations(&rights);
         }
-        let shown = response.topics.iter_mut().filter(|it| it.error_code == 0);
-        for topic in shown.filter(|_| request.include_topic_authorized_operations) {
-            let name = topic.name.as_ref().map_or("", |name| name.as_str());
-            topic.topic_authorized_operations = rights.as_bits(Resource::Topic(name));
+        for topic in
+            response.topics.iter_mut().filter(|_| request.include_topic_authorized_operations)
+        {
+            if let Some(name) = &topic.name
+                && rights.allow(Operation::Describe, Resource::Topic(name))
+            {
+                topic.topic_authorized_operations = rights.as_bits(Resource::Topic(name));
+            }
         }
         response
     }))
