@@ -1,5 +1,6 @@
 //! The broker, through its public interface.
 
+mod acls;
 mod backup;
 mod cleaning;
 mod compound;

@@ -6,6 +6,18 @@ use semel_storage::batch::{BatchBuilder, Compression, Marker, RecordBatch};
 
 use crate::support::*;
 
+#[test]
+fn deleting_by_id_spares_a_later_topic_of_the_same_name() {
+    let rig = Rig::new();
+    let create = || rig.create("again", 1, TopicConfig::default()).unwrap().incarnation;
+    let delete =
+        |incarnation| rig.call(DeleteTopicByIdRequest { name: "again".into(), incarnation });
+    let first = create();
+    assert_eq!(delete(first), Ok(()));
+    let second = create();
+    assert_eq!((code(delete(first)), delete(second)), (100, Ok(())));
+}
+
 fn describe(rig: &Rig, name: &str) -> Answer<TopicMetadata> {
     rig.call(MetadataRequest { topics: Some(vec![name.into()]) })?.topics.remove(0)
 }

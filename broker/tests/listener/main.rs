@@ -5,6 +5,7 @@ mod data;
 mod groups;
 mod messages;
 mod operator;
+mod rights;
 mod security;
 mod slow_clients;
 mod sockets;

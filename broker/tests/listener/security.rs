@@ -36,7 +36,7 @@ async fn exchange(client: &mut Connection, token: String) -> Result<String, (i16
 }
 
 /// The client's side of RFC 4616 and RFC 5802. Gives the last token that it sent.
-async fn log_in(
+pub async fn log_in(
     client: &mut Connection,
     mechanism: &str,
     name: &str,
