@@ -22,8 +22,8 @@ pub(crate) struct Changes {
     pub group: Group,
     pub topics: Vec<TopicChange>,
     pub watermarks: Vec<(LogId, Watermarks)>,
-    /// All of them, changed or not.
-    pub acls: Acls,
+    /// All of them, changed or not. `None` leaves those in force as they are.
+    pub acls: Option<Acls>,
 }
 
 pub(crate) enum TopicChange {
@@ -56,7 +56,7 @@ impl Logs {
         self.appended_to.dedup();
         let watermarks = |id| Some((id, self.partitions.get(&id)?.watermarks()));
         self.changes.watermarks.extend(self.appended_to.drain(..).filter_map(watermarks));
-        self.changes.acls = self.catalog.acls.clone();
+        self.changes.acls = Some(self.catalog.acls.clone());
         std::mem::take(&mut self.changes)
     }
 

@@ -83,7 +83,9 @@ impl View {
     /// Shows changes that `store` has made durable.
     pub fn publish(&self, changes: &mut Changes, store: &Store) -> Woken {
         let mut woken = Woken::default();
-        *self.acls.lock() = changes.acls.clone();
+        if let Some(acls) = changes.acls.take() {
+            *self.acls.lock() = acls;
+        }
         let Published { topics, partitions, .. } = &mut *self.published.lock();
         for change in changes.topics.drain(..) {
             self.topics_version.fetch_add(1, Ordering::Release);

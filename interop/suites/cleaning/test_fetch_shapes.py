@@ -33,6 +33,10 @@ def cleaned(tmp_path_factory):
             connection, settings = broker.connect(), EAGER_TOPIC | SMALL_SEGMENTS[broker.name]
             histories = [History.write(Topic(connection, f"h{it}"), it, settings) for it in SEEDS]
             Topic(connection, "expired").create(settings={"retention.ms": "1"}).append("a", "b")
+            if broker.name == Semel.name:
+                # Its cleaner looks at once after a start, which saves one of its 10 s turns.
+                broker.crash_and_restart()
+                connection.reconnect()
             found[broker.name] = broker, histories
         for broker, histories in found.values():
             for history in histories:

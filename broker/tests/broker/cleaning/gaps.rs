@@ -1,6 +1,7 @@
 //! What a fetch returns where records have gone, as seen by clients that go by the offsets of records.
 
 use fastrand::Rng;
+use semel_broker::Driver;
 use semel_broker::api::IsolationLevel::{ReadCommitted, ReadUncommitted};
 use semel_broker::api::*;
 use semel_storage::batch::RecordBatch;
@@ -87,6 +88,20 @@ fn a_fetch_goes_on_to_the_record_behind_an_emptied_segment() {
         assert_eq!(rig.shape(from), (vec![3], vec![4]));
         assert_eq!(rig.records(0, from, ReadCommitted).unwrap(), [(3, "c=1".into())]);
     }
+}
+
+#[test]
+fn an_abort_that_lies_in_a_gap_is_not_held_against_the_records_behind_it() {
+    let mut rig = Rig::with(eager().driver(Driver::Manual), compacted(&[]));
+    let writer = rig.init(ID);
+    rig.transact(ID, writer, &["a=aborted"], false);
+    let writer = rig.finish(ID, writer, false);
+    rig.broker.clean();
+    // The snapshot still has the abort, until the cleaner next looks.
+    rig.restart(Restart::PowerCut);
+    rig.transact(ID, writer, &["b=kept"], true);
+    assert_eq!((rig.storage().compacted_before, rig.storage().aborted_transactions), (2, 1));
+    assert_eq!(rig.table(), "2:b=kept");
 }
 
 #[test]
