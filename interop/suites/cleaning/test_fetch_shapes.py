@@ -1,5 +1,7 @@
 """What a fetch returns after compaction and retention, for the same histories on both brokers."""
 
+from contextlib import closing
+
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
@@ -97,8 +99,8 @@ def test_the_position_of_librdkafka_reaches_the_end(cleaned, name):
             shown[record.topic()] += [record.offset()] if record.value() else []
         return [it.offset for it in consumer.position(partitions)] == [it.end for it in histories]
 
-    wait_until("the ends", is_at_end, timeout=20)
-    consumer.close()
+    with closing(consumer):
+        wait_until("the ends", is_at_end)
     assert shown == {it.topic.name: [kept.offset for kept in it.survivors()] for it in histories}
 
 
