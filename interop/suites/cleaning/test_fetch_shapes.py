@@ -42,23 +42,23 @@ def cleaned(tmp_path_factory):
             found[broker.name] = broker, histories
         for broker, histories in found.values():
             for history in histories:
-                wait_until(
-                    f"{broker.name} to clean {history.topic.name}",
-                    lambda it=history: is_clean(broker, it),
-                    broker.process,
-                    interval=0.1,
-                )
+                wait_until_clean(broker, history)
         yield found
         for _, histories in found.values():
             histories[0].topic.connection.close()
 
 
-def is_clean(broker, history):
-    if broker.name == Semel.name and history.policy != "delete":
-        # It also compacts the last segment, which leaves no record with its producer.
-        if any(it.producer_id >= 0 and not it.is_marker for it in history.topic.stored()):
-            return False
-    return history.read(history.start, by_records=False) == history.survivors()
+def wait_until_clean(broker, history):
+    # Semel also compacts the last segment, which leaves no record with its producer.
+    rewrites_all = broker.name == Semel.name and history.policy != "delete"
+
+    def is_clean():
+        stored = history.topic.stored() if rewrites_all else []
+        is_rewritten = all(it.producer_id < 0 or it.is_marker for it in stored)
+        return is_rewritten and history.read(history.start, by_records=False) == history.survivors()
+
+    what = f"{broker.name} to clean {history.topic.name}"
+    wait_until(what, is_clean, broker.process, interval=0.1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
