@@ -25,6 +25,8 @@ enum Command {
     Consume(commands::consume::Consume),
     /// See and move the offsets of consumer groups
     Group(commands::group::Group),
+    /// List, add and remove ACLs, which say what users may do
+    Acl(commands::acl::Acl),
     /// See and abort open transactions
     Txn(commands::txn::Txn),
     /// See what a job has stored, and start it afresh
@@ -51,6 +53,7 @@ impl Command {
             Self::Produce(produce) => produce.run().await,
             Self::Consume(consume) => consume.run().await,
             Self::Group(group) => group.run().await,
+            Self::Acl(acl) => acl.run().await,
             Self::Txn(txn) => txn.run().await,
             Self::Job(job) => job.run().await,
             Self::Check(check) => check.run(),

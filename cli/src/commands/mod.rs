@@ -1,5 +1,6 @@
 //! A module for each subcommand: its flags, its work and its report.
 
+pub mod acl;
 pub mod backup;
 pub mod check;
 pub mod completions;

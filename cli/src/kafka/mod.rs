@@ -1,5 +1,6 @@
 //! A small client of Kafka's protocol, which is all that the commands know of any broker.
 
+pub mod acls;
 mod api;
 mod cluster;
 mod connection;

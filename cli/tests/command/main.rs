@@ -1,5 +1,6 @@
 //! Runs the `semel` program as a user would.
 
+mod acls;
 mod consume;
 mod dead_letters;
 mod faults;

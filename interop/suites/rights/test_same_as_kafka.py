@@ -3,6 +3,7 @@
 from collections import defaultdict
 from random import Random
 
+from harness import programs
 from harness.brokers import HOST
 from harness.processes import wait_until
 from harness.wire import acls, batches, schema
@@ -202,3 +203,28 @@ def test_filters_select_the_same_acls(guarded_semel, guarded_kafka):
             ]
 
     assert selections(guarded_semel) == selections(guarded_kafka)
+
+
+def test_the_command_manages_the_acls_of_either_broker(sandbox, guarded_semel, guarded_kafka):
+    rule = ["--user=command", "--operation=describe-configs", "--group=g", "--prefix", "--deny"]
+    made = Acl(
+        acls.GROUP, "g", acls.PREFIXED, "User:command", "*", Operation.DESCRIBE_CONFIGS, acls.DENY
+    )
+
+    def manage(guarded):
+        login = ["security.protocol=sasl_plaintext", "sasl.mechanism=PLAIN", "sasl.username=admin"]
+        flags = [f"--brokers={HOST}:{guarded.port}", *(f"-X{it}" for it in login)]
+
+        def semel(*words):
+            command = [programs.built("semel"), "acl", *words, *flags]
+            env = {"SEMEL_SASL_PASSWORD": guarded.password}
+            return sandbox.start("acl", command, env=env).finish()
+
+        with guarded.connect("admin") as admin:
+            added = semel("add", *rule)
+            wait_until("the ACL", lambda: acls.describe(admin, made) == {made})
+            assert semel("list", "--user=command", "--group=g1") == added == semel("remove", *rule)
+            wait_until("the ACL to go", lambda: acls.describe(admin, made) == set())
+
+    manage(guarded_semel)
+    manage(guarded_kafka)
