@@ -61,7 +61,8 @@ class KafkaTools:
         """Runs a job's setup, as `sh -e` would."""
 
         def words_of(command: str) -> list[str]:
-            script, _, _, *arguments = shlex.split(command.replace("$PRINCIPAL", principal))
+            script, *arguments = shlex.split(command.replace("$PRINCIPAL", principal))
+            del arguments[:4]  # They name the brokers and the login, as `run` does itself.
             return [script.removeprefix("kafka-").removesuffix(".sh"), *arguments]
 
         for line in lines:

@@ -28,7 +28,7 @@ pub struct ListenArgs {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// Accept only these users, by SASL: a NAME:PASSWORD on each line [default: the text of $SEMEL_USERS]
+    /// Accept only these users, by SASL: a NAME:PASSWORD on each line, and admins=NAME to hold the others to ACLs [default: the text of $SEMEL_USERS]
     #[arg(long, value_name = "FILE")]
     users_file: Option<PathBuf>,
 

@@ -86,8 +86,8 @@ impl Setup {
         topic: &NeededTopic,
         without: Option<&str>,
     ) -> fmt::Result {
-        let create = r#"kafka-topics.sh --bootstrap-server "$BROKERS" --create --if-not-exists"#;
-        write!(f, "{create} --topic {} --partitions {}", quoted(&topic.name), topic.partitions)?;
+        write!(f, "kafka-topics.sh {CONNECTION} --create --if-not-exists")?;
+        write!(f, " --topic {} --partitions {}", quoted(&topic.name), topic.partitions)?;
         if let Some(replicas) = self.replicas {
             write!(f, " --replication-factor {replicas}")?;
         }
@@ -98,6 +98,9 @@ impl Setup {
         settings.try_for_each(|(name, value)| write!(f, " --config {name}={value}"))
     }
 }
+
+const CONNECTION: &str =
+    r#"--bootstrap-server "$BROKERS" ${COMMAND_CONFIG:+--command-config "$COMMAND_CONFIG"}"#;
 
 /// One word of a shell command, whatever it holds.
 fn quoted(text: &str) -> String {
@@ -115,7 +118,7 @@ impl fmt::Display for Setup {
             f.write_char('\n')?;
         }
         let mut allow = |operations: &[&str], resource: String| {
-            f.write_str(r#"kafka-acls.sh --bootstrap-server "$BROKERS" --add --allow-principal "$PRINCIPAL""#)?;
+            write!(f, r#"kafka-acls.sh {CONNECTION} --add --allow-principal "$PRINCIPAL""#)?;
             operations.iter().try_for_each(|operation| write!(f, " --operation {operation}"))?;
             writeln!(f, " {resource}")
         };
