@@ -47,6 +47,8 @@ pub(crate) struct Graph {
     pub meetings: Vec<Meeting>,
     /// The inputs that are read before the others.
     pub first_inputs: BTreeSet<usize>,
+    /// Those that lookups are made from, each with a lookup's name. They are read first too.
+    pub lookup_inputs: BTreeMap<usize, String>,
     /// The steps that take their values as the rows of a table.
     pub row_steps: BTreeSet<usize>,
     pub calls: Vec<CallSpec>,
@@ -204,6 +206,7 @@ impl Graph {
             timed_inputs: BTreeMap::new(),
             meetings: Vec::new(),
             first_inputs: BTreeSet::new(),
+            lookup_inputs: BTreeMap::new(),
             row_steps: BTreeSet::new(),
             calls: Vec::new(),
             shuffles: Vec::new(),

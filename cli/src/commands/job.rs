@@ -276,7 +276,8 @@ async fn reset(
             [] => "forgets its place in its input".into(),
             stores => format!("deletes its state for good ({})", stores.join(", ")),
         };
-        let repeats = "input that it reads again is written to its outputs again";
+        let repeats = "input that it reads again is written to its outputs again, makes its calls \
+                       again under new idempotency keys, and has its dead letters dismissed";
         return Err(format!("resetting {job} {lost}, and {repeats}; add --force to do it").into());
     }
     plan.run(client).await?;

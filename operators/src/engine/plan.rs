@@ -4,7 +4,7 @@ use std::sync::Arc;
 use super::{Exposed, Topology, reach};
 use crate::aside::{Held, Reach, Shown};
 use crate::call::CallSpec;
-use crate::graph::{DeclaredChanges, Graph, Node, ShuffleSpec, Timing};
+use crate::graph::{DeclaredChanges, Graph, Meeting, Node, ShuffleSpec, Timing};
 use crate::lineage::Lineage;
 use crate::pass::{Exchange, InOrder};
 use crate::steps::Parcel;
@@ -53,6 +53,7 @@ impl Plan {
             graph.mistakes.push("it reads no topic: start its pipeline with `Job::read`".into());
         }
         apply_changes(&mut graph);
+        read_lookups_first(&mut graph);
         if !graph.mistakes.is_empty() {
             return Err(graph.mistakes.join("; "));
         }
@@ -294,6 +295,21 @@ impl Plan {
     /// The name of a step.
     pub fn step_name(&self, step: usize) -> &str {
         &self.graph.nodes[step].name
+    }
+}
+
+/// That takes a topic out of the order which a join with its table relies on.
+fn read_lookups_first(graph: &mut Graph) {
+    for (input, lookup) in &graph.lookup_inputs {
+        let is_joined = |it: &Meeting| it.tables.contains(input) && !it.streams.contains(input);
+        if graph.first_inputs.insert(*input) && graph.meetings.iter().any(is_joined) {
+            graph.mistakes.push(format!(
+                "topic {} is read first for the lookup `{lookup}`, so `join_table` would pair older \
+                 records with its newest rows: use `join_as_of`, or accept that with `load_first` on \
+                 the joined table",
+                graph.inputs[*input].name
+            ));
+        }
     }
 }
 

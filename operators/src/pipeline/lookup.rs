@@ -22,7 +22,9 @@ impl<K: Key, V: State> Lookup<K, V> {
                 Ok(())
             });
         table.step.job.graph.lock().place(&[table.store], Placement::Everywhere);
-        Self(table.load_first())
+        let inputs = table.step.lineage.inputs.iter().map(|&input| (input, name.into()));
+        table.step.job.graph.lock().lookup_inputs.extend(inputs);
+        Self(table)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use semel_client::{Offsets, TopicPartition};
 use semel_operators::engine::InputUse;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ pub(crate) struct Notes {
     pub positions: Option<(String, u128)>,
     /// By topic.
     pub refills: BTreeMap<String, Refill>,
+    /// By topic, the offsets from which the last reset had its partitions read.
+    pub reset_to: BTreeMap<String, Vec<i64>>,
 }
 
 /// The reading again of an input's tables, whose tombstones may have gone while the job was stopped.
@@ -64,6 +67,18 @@ impl Notes {
     /// Whether the tables of this topic's rows must be read again, to its end.
     pub fn awaits_refill(&self, topic: &str) -> bool {
         self.refills.get(topic).is_some_and(|refill| refill.done_ms.is_none())
+    }
+
+    /// Moves the starts of partitions past the records that a reset has left out.
+    pub fn skip_left_out(&self, starts: &mut Offsets) {
+        for (topic, offsets) in &self.reset_to {
+            for (partition, &offset) in (0..).zip(offsets) {
+                let at = TopicPartition::new(&**topic, partition);
+                if starts.get(&at).is_some_and(|start| start < offset) {
+                    starts.insert(at, offset);
+                }
+            }
+        }
     }
 
     pub fn has_unfilled(&self) -> bool {

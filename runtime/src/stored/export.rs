@@ -1,4 +1,5 @@
-//! Copies a stopped job's manifest, changelogs and place in its input to a file. It changes nothing on the broker.
+//! Copies a stopped job's manifest, changelogs, waiting dead letters and place in its input to a file. It changes
+//! nothing on the broker.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::file::{Changes, Frame, Head, InputTopic, Place, Writer};
 use crate::job::cluster::FIXED_TOPICS;
+use crate::job::letter::{OwnedRecord, first_waiting};
 use crate::job::manifest::{Manifest, Store};
 use crate::job::topics::{
     FETCH_WAIT, JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end,
@@ -54,7 +56,7 @@ pub(super) async fn export(
     let sources = StoredPosition::export(client, job, &topics).await?;
     let inputs = export.inputs(topics, &ends).await?;
     file.write(Frame::Head(Head { job: job.into(), manifest: manifest.clone(), inputs })).await?;
-    file.write(Frame::Returned(returned_end(client, job).await?)).await?;
+    export.copy_letters(&file).await?;
     file.write(Frame::Notes(manifest.notes.clone().unwrap_or_default())).await?;
     for (name, position) in sources {
         file.write(Frame::Source(name, position)).await?;
@@ -71,14 +73,6 @@ pub(super) async fn export(
     }
     file.finish().await?;
     Ok(records)
-}
-
-/// See [`Frame::Returned`].
-pub(super) async fn returned_end(client: &Client, job: &str) -> Result<Option<(u128, i64)>, Error> {
-    let topic = JobTopic::find(client, &OwnTopic::returned(job).name).await?;
-    let Some(topic) = topic else { return Ok(None) };
-    let end = true_ends(client, &topic.partitions).await?.iter().map(|(_, end)| end).sum();
-    Ok(Some((topic.incarnation, end)))
 }
 
 impl Export<'_> {
@@ -208,6 +202,28 @@ impl Export<'_> {
             file.write(frame(entries)).await?;
         }
         Ok(records)
+    }
+
+    /// The state lacks their effects, so they belong to it.
+    async fn copy_letters(&self, file: &Writer) -> Result<(), Error> {
+        file.write(Frame::Letters(Vec::new())).await?;
+        let topic = JobTopic::find(self.client, &OwnTopic::dead_letters(self.job).name).await?;
+        let Some(JobTopic { partitions, .. }) = topic else { return Ok(()) };
+        let (first, ends) =
+            (first_waiting(self.client, self.job).await?, self.settled_ends(&partitions).await?);
+        let mut consumer = self.client.consumer(committed_from_start()).await?;
+        consumer.assign(&partitions).await?;
+        while partitions.iter().any(|at| consumer.position(at) < ends.get(at)) {
+            for batch in consumer.poll_batches(FETCH_WAIT).await? {
+                let mut letters = Vec::new();
+                for record in batch.records_from(batch.start()) {
+                    let record = record.map_err(|error| unreadable(batch.partition(), error))?;
+                    letters.extend((record.offset >= first).then(|| OwnedRecord::of(&record)));
+                }
+                file.write(Frame::Letters(letters)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn check_no_calls(&self, store: &Store) -> Result<(), Error> {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::job::letter::OwnedRecord;
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
 use crate::source::StoredPosition;
@@ -28,8 +29,8 @@ pub(super) enum Frame {
     Source(Vec<u8>, StoredPosition),
     Changes(Changes),
     End,
-    /// The incarnation and the end of the topic that dead letters come back through, if it exists.
-    Returned(Option<(u128, i64)>),
+    /// Some of the dead letters that wait. Format 1 has no such frame; later files have at least one.
+    Letters(Vec<OwnedRecord>),
     /// What the job's manifest keeps in a record of its own.
     Notes(Notes),
 }

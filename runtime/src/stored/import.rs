@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use semel_client::{Client, NewTopic, Offsets, Producer, ProducerConfig, TopicPartition};
 use semel_operators::engine::{Placement, Placer};
 
-use super::export::returned_end;
 use super::file::{Changes, Frame, Head, InputTopic, Reader};
 use super::job::{clear, start_at};
-use super::letters::Rewind;
+use super::letters::{Rewind, put_back};
 use crate::job::change::free_topic;
 use crate::job::manifest::{Manifest, Store};
 use crate::job::notes::Notes;
@@ -83,11 +82,11 @@ impl Import {
         }
         let routes = head.manifest.stores.iter().map(|store| Route::of(store, shards));
         let routes = routes.collect::<Result<Vec<_>, _>>()?;
-        let mut notes = Notes::default();
+        let (mut notes, mut has_letters) = (Notes::default(), false);
         while let Some(frame) = file.next().await? {
             match frame {
                 Frame::Changes(changes) => Route::spread(&routes, &changes, |_, _, _| Ok(()))?,
-                Frame::Returned(exported) => check_none_returned(client, job, exported).await?,
+                Frame::Letters(_) => has_letters = true,
                 Frame::Notes(exported) => notes = exported,
                 _ => {}
             }
@@ -102,7 +101,10 @@ impl Import {
 
         let old = old.unwrap_or_default();
         let mut manifest = renamed(job, (&head, notes), &old, shards[1]);
-        let rewind = Rewind::check((client, job), (&old, &inputs), &offsets, true).await?;
+        let rewind = match has_letters {
+            true => Rewind::over_all((client, job)),
+            false => Rewind::check((client, job), (&old, &inputs), &offsets, true).await?,
+        };
         clear(client, job, old).await?;
         rewind.dismiss_repeated().await?;
         // The names are stored before the topics exist, so that the next try deletes them.
@@ -110,7 +112,14 @@ impl Import {
         let changelogs = manifest.stores.iter().map(|store| store.changelog.clone());
         let changelogs = changelogs.map(|name| OwnTopic::changelog(name, shards[1]));
         let changelogs = ensure_own(client, changelogs).await?;
-        self.fill(client, job, &routes, &changelogs, (&head.inputs, &inputs)).await?;
+        self.fill(
+            (client, &manifest),
+            job,
+            &routes,
+            &changelogs,
+            (&head.inputs, &inputs, &offsets),
+        )
+        .await?;
         manifest.learn_topics(&inputs, &changelogs);
         manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);
         start_at(client, job, manifest, &inputs, offsets).await?;
@@ -194,11 +203,11 @@ impl Import {
 
     async fn fill(
         &self,
-        client: &Client,
+        (client, manifest): (&Client, &Manifest),
         job: &str,
         routes: &[Route],
         changelogs: &[JobTopic],
-        (exported, inputs): (&[InputTopic], &[JobTopic]),
+        (exported, inputs, offsets): (&[InputTopic], &[JobTopic], &Offsets),
     ) -> Result<(), Error> {
         for topic in changelogs {
             if true_ends(client, &topic.partitions).await?.iter().any(|(_, end)| end > 0) {
@@ -219,7 +228,17 @@ impl Import {
                     let topic = input.map_or(position.topic, |input| inputs[input].incarnation);
                     sources.insert(name, StoredPosition { topic, ..position });
                 }
-                Frame::Returned(_) | Frame::Notes(_) => {}
+                Frame::Letters(letters) => {
+                    let is_moved = |name: &str| {
+                        let mut pairs = exported.iter().zip(inputs);
+                        pairs.any(|(old, new)| {
+                            old.name == name && old.incarnation != new.incarnation
+                        })
+                    };
+                    put_back((client, &producer), (job, manifest), letters, offsets, is_moved)
+                        .await?
+                }
+                Frame::Notes(_) => {}
                 Frame::Head(_) | Frame::End => return Err(file.error("it holds two jobs")),
             }
         }
@@ -339,22 +358,6 @@ fn own_encoding(store: &str) -> Error {
 
 fn no_such_store() -> Error {
     refusal("the file has entries of a store or a shard that its manifest lacks")
-}
-
-/// The export has none of the effects of dead letters that were sent back after it, and none is sent twice.
-async fn check_none_returned(
-    client: &Client,
-    job: &str,
-    exported: Option<(u128, i64)>,
-) -> Result<(), Error> {
-    match exported.zip(returned_end(client, job).await?) {
-        Some((then, now)) if then.0 == now.0 && then.1 < now.1 => Err(refusal(format!(
-            "dead letters of job `{job}` have been sent back since the export, and would be lost: run \
-             the job with --drain and export it again, or delete topic {} to do without them",
-            OwnTopic::returned(job).name
-        ))),
-        _ => Ok(()),
-    }
 }
 
 fn refusal(cause: impl std::fmt::Display) -> Error {

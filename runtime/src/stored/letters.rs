@@ -1,9 +1,10 @@
 //! The waiting dead letters of a job that goes back in its input. One whose record is read again would take
-//! effect twice if it were sent back as well, so it is dismissed.
+//! effect twice if it were sent back as well, so it is dismissed. An import brings the letters that go with its state.
 
-use semel_client::{Client, Offsets, RecordRef, TopicPartition};
+use semel_client::{Client, Offsets, Producer, RecordRef, TopicPartition};
+use semel_operators::engine::{InputUse, StoredOrigin};
 
-use crate::job::letter::{Resent, Story, first_waiting};
+use crate::job::letter::{OwnedRecord, Resent, Story, first_waiting};
 use crate::job::manifest::Manifest;
 use crate::job::positions;
 use crate::job::topics::{JobTopic, OwnTopic, committed_from_start, read_to_end};
@@ -12,13 +13,17 @@ use crate::{Error, ErrorKind};
 pub(super) struct Rewind<'a> {
     client: &'a Client,
     job: &'a str,
-    /// Where the job will read.
-    offsets: &'a Offsets,
+    /// Where the job will read; `None` if it gets other state, with letters of its own.
+    offsets: Option<&'a Offsets>,
     /// Whether it will make again what its timers and windows have made, if that is known.
     repeats_timers: Option<bool>,
 }
 
 impl<'a> Rewind<'a> {
+    pub fn over_all((client, job): (&'a Client, &'a str)) -> Self {
+        Self { client, job, offsets: None, repeats_timers: None }
+    }
+
     /// Fails if some dead letter may or may not be made again. It changes nothing.
     pub async fn check(
         (client, job): (&'a Client, &'a str),
@@ -26,7 +31,7 @@ impl<'a> Rewind<'a> {
         offsets: &'a Offsets,
         keeps_state: bool,
     ) -> Result<Self, Error> {
-        let mut rewind = Self { client, job, offsets, repeats_timers: None };
+        let mut rewind = Self { client, job, offsets: Some(offsets), repeats_timers: None };
         let Some(letters) = rewind.letters().await? else { return Ok(rewind) };
         let partitions = Vec::from_iter(offsets.iter().map(|(at, _)| at.clone()));
         let consumer = client.consumer(committed_from_start()).await?;
@@ -40,6 +45,7 @@ impl<'a> Rewind<'a> {
         } else if !keeps_state && offsets.iter().all(|(at, it)| starts.get(at) >= Some(it)) {
             rewind.repeats_timers = Some(true);
         }
+        rewind.check_returned(manifest).await?;
         let first = first_waiting(client, job).await?;
         read_to_end(client, &letters, |letter| {
             if letter.offset < first || rewind.repeats(letter).is_some() {
@@ -55,6 +61,27 @@ impl<'a> Rewind<'a> {
         })
         .await?;
         Ok(rewind)
+    }
+
+    /// The topic that letters come back through goes with the job's state.
+    async fn check_returned(&self, manifest: &Manifest) -> Result<(), Error> {
+        let Self { client, job, .. } = *self;
+        let topic = JobTopic::find(client, &OwnTopic::returned(job).name).await?;
+        let Some(topic) = topic.filter(|_| !manifest.resetting) else { return Ok(()) };
+        let read = positions::stored(client, job, manifest, std::slice::from_ref(&topic)).await?;
+        let first = read.get(&topic.partitions[0]).unwrap_or(0);
+        read_to_end(client, &topic, |letter| {
+            if letter.offset < first || self.repeats(letter) == Some(true) {
+                return Ok(());
+            }
+            let message = format!(
+                "dead letters have been sent back to job `{job}`, and would be lost. Run it with \
+                 --drain first, or delete topic {} to do without them",
+                topic.name()
+            );
+            Err(Error::new(ErrorKind::Invalid, message))
+        })
+        .await
     }
 
     /// Call it once the job is fenced. Letters are dealt with in order, so one that goes on waiting is copied
@@ -100,12 +127,53 @@ impl<'a> Rewind<'a> {
 
     /// Whether the job will come to this letter's record again, if that is known.
     fn repeats(&self, letter: &RecordRef<'_>) -> Option<bool> {
+        let Some(offsets) = self.offsets else { return Some(true) };
         let mut headers = Vec::from_iter(letter.headers().flatten());
         let Some(story) = Story::split_off(&mut headers) else { return Some(false) };
-        let Some((topic, partition, offset)) = story.origin else { return self.repeats_timers };
-        let is_read = self.offsets.iter().any(|(at, _)| at.topic() == topic);
-        // A partition that has no position is read from its start.
-        let from = self.offsets.get(&TopicPartition::new(topic, partition)).unwrap_or(0);
-        Some(is_read && offset >= from)
+        story.origin.map_or(self.repeats_timers, |origin| Some(is_ahead(&origin, offsets)))
     }
+}
+
+fn is_ahead((topic, partition, offset): &StoredOrigin, offsets: &Offsets) -> bool {
+    // A partition that has no position is read from its start.
+    offsets.iter().any(|(at, _)| at.topic() == topic)
+        && Some(*offset) >= offsets.get(&TopicPartition::new(&**topic, *partition))
+}
+
+/// Makes exported letters wait again. `is_moved` tells an input that is not the topic they came from.
+pub(super) async fn put_back(
+    (client, producer): (&Client, &Producer),
+    (job, manifest): (&str, &Manifest),
+    mut letters: Vec<OwnedRecord>,
+    offsets: &Offsets,
+    is_moved: impl Fn(&str) -> bool,
+) -> Result<(), Error> {
+    letters.retain(|letter| {
+        match Story::split_off(&mut letter.headers()).and_then(|it| it.origin) {
+            Some((topic, partition, offset)) if is_moved(&topic) => {
+                // Only its own partition can tell whether a row has been replaced since.
+                let is_stream = manifest.use_of(&topic) == Some(InputUse::Stream);
+                if !is_stream {
+                    tracing::warn!(
+                        topic,
+                        partition,
+                        offset,
+                        "the dead letter of a row stays behind"
+                    );
+                }
+                is_stream
+            }
+            origin => !origin.is_some_and(|origin| is_ahead(&origin, offsets)),
+        }
+    });
+    if letters.is_empty() {
+        return Ok(());
+    }
+    let topic = OwnTopic::dead_letters(job).ensure(client).await?;
+    let mut buffer = topic.new_buffer();
+    for letter in &letters {
+        let OwnedRecord { timestamp_ms, key, value, .. } = letter;
+        buffer.push(*timestamp_ms, key.as_deref(), value.as_deref(), &letter.headers())?;
+    }
+    Ok(producer.write_all(vec![(topic.partitions[0].clone(), buffer)]).await.map(drop)?)
 }

@@ -55,9 +55,13 @@ impl Reset {
             let from = self.start_of(&manifest, topic.name())?;
             let chosen = from.offsets(client, &topic.partitions).await?;
             let is_table = manifest.use_of(topic.name()) == Some(InputUse::Table);
+            let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
+            let is_other = first_read.is_some_and(|first| ![0, topic.incarnation].contains(first));
+            let replaced = is_other
+                .then(|| format!("{} is not the topic that the job first read", topic.name()));
             if !self.accepts_loss
                 && from != StartFrom::Latest
-                && let Some(loss) = loss(client, topic, &chosen, is_table).await?
+                && let Some(loss) = loss(client, topic, &chosen, is_table).await?.or(replaced)
             {
                 return Err(self.refusal(format!(
                     "{loss}, so the new state could lack records that the present one has. Choose a \
@@ -68,8 +72,13 @@ impl Reset {
         }
         let rewind =
             Rewind::check((client, &self.job), (&manifest, &inputs), &offsets, false).await?;
-        let manifest = clear(client, &self.job, manifest).await?;
+        let mut manifest = clear(client, &self.job, manifest).await?;
         rewind.dismiss_repeated().await?;
+        let reset_to = inputs.iter().map(|topic| {
+            let offsets = topic.partitions.iter().map(|at| offsets.get(at).unwrap_or(0));
+            (topic.name().to_owned(), offsets.collect())
+        });
+        manifest.notes.get_or_insert_default().reset_to = reset_to.collect();
         start_at(client, &self.job, manifest, &inputs, offsets).await
     }
 

@@ -43,18 +43,41 @@ async fn a_windows_result_comes_back_after_an_import_and_a_rename() {
 }
 
 #[tokio::test]
-async fn an_import_that_would_lose_letters_that_were_sent_back_is_refused() {
-    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
-    drained(&client, &windows("open", Bug::default()), &[3, 5000]).await;
-    let path = dir.path().join("job");
-    StoredJob::export(&client, "job", &path).await.unwrap();
-    resend(&client).await;
+async fn letters_that_wait_at_an_export_wait_after_its_import_whatever_came_between() {
+    for between in ["resend", "resend and run", "reset", "reset and run", "another broker"] {
+        let (mut client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+        let (bug, path) = (Bug::default(), dir.path().join("job"));
+        let job = tolerant_job();
+        let theirs = bug.clone();
+        let checked = move |it: i64| theirs.check(it == 7).map(|()| it);
+        let sums = job.read_keyed(&numbers("in")).try_map_values(checked).sum("sum", |&it| it);
+        drained(&client, &job, &[1, 7]).await;
+        StoredJob::export(&client, "job", &path).await.unwrap();
+        match between.split(' ').next() {
+            Some("resend") => resend(&client).await,
+            Some("reset") => StoredJob::reset(&client, "job", StartFrom::Earliest).await.unwrap(),
+            _ => client = Client::in_memory(),
+        }
+        if between.ends_with("run") {
+            drained(&client, &job, &[]).await;
+        }
+        Import::new(&path).replace(true).run(&client).await.unwrap();
+        bug.fix();
+        let app = Runtime::on(&client).threads(0).start(&job).await.unwrap();
+        resend(&client).await;
+        app.drain().await.unwrap();
+        assert_eq!(app.query(&sums).entries().await.unwrap(), of_key("k", [8]), "{between}");
+    }
+}
 
-    let import = Import::new(&path).replace(true);
-    let error = import.clone().run(&client).await.unwrap_err().to_string();
-    assert!(error.contains("sent back since the export"), "{error}");
-    client.admin().delete_topic("job-dead-letters-returned").await.unwrap();
-    import.run(&client).await.unwrap();
+#[tokio::test]
+async fn a_reset_that_would_lose_letters_that_were_sent_back_is_refused() {
+    let client = Client::in_memory();
+    drained(&client, &evens(Bug::default()), &[1]).await;
+    resend(&client).await;
+    let error = StoredJob::reset(&client, "job", StartFrom::Latest).await.unwrap_err().to_string();
+    assert!(error.contains("have been sent back to job `job`"), "{error}");
+    StoredJob::reset(&client, "job", StartFrom::Earliest).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,15 +145,16 @@ async fn an_import_dismisses_only_the_letters_that_came_after_its_export() {
     assert_eq!(after_resending(&client, &job).await, [5, 1, 3]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_windows_result_is_dismissed_if_it_is_made_again_and_refuses_a_doubt() {
-    let (client, bug, dir) = (Client::in_memory(), Bug::default(), tempfile::tempdir().unwrap());
-    let (job, path) = (windows("open", bug.clone()), dir.path().join("job"));
+    let (client, bug) = (Client::in_memory(), Bug::default());
+    let job = windows("open", bug.clone());
     drained(&client, &job, &[3]).await;
-    StoredJob::export(&client, "job", &path).await.unwrap();
+    let later = StartFrom::TimestampMs(client.now_ms() + 1);
+    tokio::time::sleep(SECOND).await;
     drained(&client, &job, &[4, 5000]).await;
 
-    let error = Import::new(&path).replace(true).run(&client).await.unwrap_err().to_string();
+    let error = StoredJob::reset(&client, "job", later).await.unwrap_err().to_string();
     assert!(error.contains("offset 0 of job `job` holds what a timer or a window made"), "{error}");
     StoredJob::reset(&client, "job", StartFrom::Earliest).await.unwrap();
     bug.fix();

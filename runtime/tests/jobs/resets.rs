@@ -93,3 +93,42 @@ async fn a_reset_that_would_miss_deleted_input_is_refused_until_the_loss_is_acce
     Reset::new("counter", StartFrom::Earliest).accept_loss(true).run(&client).await.unwrap();
     assert_eq!(counts(inline(&client)).await, tally(&["b", "c"]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuild_leaves_out_what_a_reset_has() {
+    let (client, job) = (filled().await, Job::new("join"));
+    let count = job.read_keyed(&topic("in")).count("count");
+    run_job(&client, &job).await;
+    StoredJob::reset(&client, "join", FIVE).await.unwrap();
+    run_job(&client, &job).await;
+    job.rebuild_store("count", "again");
+    let app = inline(&client).start(&job).await.unwrap();
+    assert_eq!(app.query(&count).entries().await.unwrap(), [("k".into(), 1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_after_a_move_to_other_topics_is_a_loss() {
+    let (client, job, dir) = (filled().await, joining(false), tempfile::tempdir().unwrap());
+    run_job(&client, &job).await;
+    StoredJob::export(&client, "join", dir.path().join("job")).await.unwrap();
+    let other = Client::in_memory();
+    Import::new(dir.path().join("job")).run(&other).await.unwrap();
+    let reset = Reset::new("join", StartFrom::Earliest);
+    let error = reset.clone().run(&other).await.unwrap_err().to_string();
+    assert!(error.contains("is not the topic that the job first read"), "{error}");
+    reset.accept_loss(true).run(&other).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lookup_does_not_silently_take_a_joined_table_out_of_order() {
+    for is_loaded_first in [false, true] {
+        let job = Job::new("join");
+        let table = job.read_table("names", &topic("names"));
+        let table = if is_loaded_first { table.load_first() } else { table };
+        _ = job.read_keyed(&topic("in")).join_table(&table).count("joined");
+        _ = job.read_lookup("copy", &topic("names"));
+        let refusal = inline(&filled().await).start(&job).await.err().map(|it| it.to_string());
+        let expected = "topic names is read first for the lookup `copy`";
+        assert_eq!(refusal.map(|it| it.contains(expected)), (!is_loaded_first).then_some(true));
+    }
+}

@@ -8,6 +8,7 @@ mod resent;
 use semel_client::{RecordBuffer, RecordRef};
 use semel_operators::Header;
 use semel_operators::engine::{Shown, StoredOrigin};
+use serde::{Deserialize, Serialize};
 
 use crate::job::topics::TimeLimits;
 
@@ -29,8 +30,8 @@ const BEHIND: &str = "semel.behind-ms";
 /// An error's text can quote its record, so it is cut to this.
 const MAX_ERROR_BYTES: usize = 1024;
 
-/// A record that outlives its batch.
-#[derive(Clone, Debug)]
+/// A record that outlives its batch. An export stores it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OwnedRecord {
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,

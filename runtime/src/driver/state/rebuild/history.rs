@@ -7,6 +7,7 @@ use crate::Error;
 use crate::job::Deployment;
 use crate::job::letter::{OwnedRecord, Story, first_waiting};
 use crate::job::manifest::Manifest;
+use crate::job::notes::Notes;
 use crate::job::topics::{JobTopic, committed_from_start, loss, read_to_end};
 
 /// The inner error says why it would not. `read` is how far the job has read.
@@ -20,8 +21,7 @@ pub(super) async fn check(
     let Behind::Topic(input) = table.behind else { return Ok(Ok(())) };
     let (client, topic) = (&job.client, &job.inputs[input]);
     let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
-    let consumer = client.consumer(committed_from_start()).await?;
-    let starts = consumer.start_offsets(&topic.partitions).await?;
+    let starts = starts(job, table, topic).await?;
     let loss = match first_read == Some(&topic.incarnation) {
         true => loss(client, topic, &starts, table.keeps_rows).await?,
         false => Some(format!("{} may not be the topic that the job first read", topic.name())),
@@ -44,6 +44,23 @@ pub(super) async fn check(
         )));
     }
     Ok(Ok(()))
+}
+
+/// Where a table's records begin. An aggregate goes without those that a reset has left out.
+pub(super) async fn starts(
+    job: &Deployment,
+    table: &Derivation,
+    topic: &JobTopic,
+) -> Result<Offsets, Error> {
+    let consumer = job.client.consumer(committed_from_start()).await?;
+    let mut starts = consumer.start_offsets(&topic.partitions).await?;
+    let notes = Manifest::read(&job.client, &job.id).await?.and_then(|it| it.notes);
+    // Its offsets mean nothing in another topic of that name.
+    let is_same = |notes: &Notes| notes.first_read.get(topic.name()) == Some(&topic.incarnation);
+    if let Some(notes) = notes.filter(|notes| !table.keeps_rows && is_same(notes)) {
+        notes.skip_left_out(&mut starts);
+    }
+    Ok(starts)
 }
 
 /// Whether any wait, or are on their way back.

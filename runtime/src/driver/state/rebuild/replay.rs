@@ -50,11 +50,15 @@ impl Queue {
 }
 
 impl Replay {
-    /// From the topic's start up to `ends`.
-    pub async fn start(client: &Client, topic: &JobTopic, ends: &Offsets) -> Result<Self, Error> {
+    pub async fn start(
+        client: &Client,
+        topic: &JobTopic,
+        [starts, ends]: [&Offsets; 2],
+    ) -> Result<Self, Error> {
         let mut consumer =
             client.consumer(committed_from_start().partition_fetch_bytes(PASS_BYTES)).await?;
         consumer.assign(&topic.partitions).await?;
+        starts.iter().try_for_each(|(at, start)| consumer.seek(at, start))?;
         let queue = |at: &TopicPartition| Queue {
             partition: at.clone(),
             end: ends.get(at).unwrap_or(0),
