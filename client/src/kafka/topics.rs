@@ -15,6 +15,9 @@ use crate::topic::{NewTopic, TopicInfo, TopicSetting};
 /// How long a change may take to reach every broker.
 const PROPAGATION: Duration = Duration::from_secs(10);
 
+/// A broker makes the files of new partitions one by one, and tells of a topic only after that.
+const CREATION: Duration = Duration::from_secs(120);
+
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 
 impl Cluster {
@@ -92,7 +95,7 @@ impl Cluster {
         let create = |time| answer(self.look_ups.create_topic(name, size, &settings, time));
         let created = self.change("create", name, create).await;
         if created.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::TopicExists) {
-            self.note_size(name, 1);
+            self.await_creation(name).await;
         }
         created?;
 
@@ -119,6 +122,19 @@ impl Cluster {
         self.change("grow", name, grow).await?;
         self.note_size(name, partitions);
         Ok(())
+    }
+
+    /// The topic exists, so its absence is only a delay. Any other failure is left for the next call to meet.
+    async fn await_creation(&self, name: &str) {
+        let started = Instant::now();
+        loop {
+            self.note_size(name, 1);
+            let kind = self.shape(&self.look_ups, name).await.err().map(|error| error.kind());
+            let is_late = matches!(kind, Some(ErrorKind::UnknownTopic | ErrorKind::Unavailable));
+            if !is_late || started.elapsed() >= CREATION {
+                return self.note_size(name, 1);
+            }
+        }
     }
 
     /// A leader is named a moment before it takes records, and a write in that moment can fail. The wait is

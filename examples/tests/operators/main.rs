@@ -44,6 +44,7 @@ suite! {
     remote: [
         small_records_fit_a_topic_with_a_small_limit,
         an_input_that_is_replaced_is_read_once_from_its_start,
+        a_row_goes_although_its_tombstone_went_before_an_import,
         a_row_goes_although_its_tombstone_went_while_the_job_was_stopped,
         letters_stay_and_come_back_whatever_their_timestamps,
         old_output_stays_or_is_not_written,

@@ -102,6 +102,16 @@ pub async fn an_input_that_is_replaced_is_read_once_from_its_start(rig: &Rig) ->
 pub async fn a_row_goes_although_its_tombstone_went_while_the_job_was_stopped(
     rig: &Rig,
 ) -> Result<(), Error> {
+    a_row_goes(rig, false).await
+}
+
+pub async fn a_row_goes_although_its_tombstone_went_before_an_import(
+    rig: &Rig,
+) -> Result<(), Error> {
+    a_row_goes(rig, true).await
+}
+
+async fn a_row_goes(rig: &Rig, is_imported: bool) -> Result<(), Error> {
     let (job, client, input) = (rig.job(), rig.client().await?, text(rig, "in"));
     let hasty = [
         ("cleanup.policy", "compact"),
@@ -123,6 +133,12 @@ pub async fn a_row_goes_although_its_tombstone_went_while_the_job_was_stopped(
     while records(&client, input.name()).await?.iter().any(|it| it.value.is_none()) {
         rig.let_cleaner_work().await;
         produce(&client, [row("new").value("1")]).await?;
+    }
+    if is_imported {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("job");
+        semel::StoredJob::export(&client, &job.name(), &file).await?;
+        semel::Import::new(file).replace(true).run(&client).await?;
     }
     let app = rig.start_alone(&job).await?;
     app.drain().await?;

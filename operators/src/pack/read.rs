@@ -133,11 +133,21 @@ macro_rules! compounds {
     )*};
 }
 
+/// Fails if an integer comes next that has too many bits for a float.
+fn check_exact<E: Error>(mut next: &[u8], bits: u32) -> Result<(), E> {
+    match rmp::decode::read_int::<i128, _>(&mut next) {
+        Ok(integer) if integer.unsigned_abs() > 1 << bits => {
+            Err(E::custom(format_args!("the integer {integer} would be rounded to a float")))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Reader<'_, D> {
     type Error = D::Error;
 
     scalars! {
-        deserialize_bool deserialize_char deserialize_f64 deserialize_unit
+        deserialize_bool deserialize_char deserialize_unit
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
         deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf deserialize_identifier
@@ -158,7 +168,16 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Reader<'_, D> {
         if self.input.rest().first() == Some(&F64) {
             return Err(D::Error::custom("an `f64` would be rounded to an `f32`"));
         }
+        check_exact(self.input.rest(), f32::MANTISSA_DIGITS)?;
         self.inner.deserialize_f32(visitor)
+    }
+
+    #[inline]
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        if self.input.rest().first() != Some(&F64) {
+            check_exact(self.input.rest(), f64::MANTISSA_DIGITS)?;
+        }
+        self.inner.deserialize_f64(visitor)
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {

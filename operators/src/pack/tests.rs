@@ -214,6 +214,8 @@ fn a_type_that_would_lose_what_is_stored_is_refused_even_behind_serdes_buffer() 
         (strictly::<Vec<Flat<Balance>>>(&flat(500)).map(drop), "has no field `cents`"),
         (strictly::<Vec<Flat<Cents<f32>>>>(&flat(19.99)).map(drop), "would round an `f64`"),
         (strictly::<Option<f32>>(&packed(&0.5).unwrap()).map(drop), "would be rounded"),
+        (strictly::<f64>(&packed(&((1i64 << 53) + 1)).unwrap()).map(drop), "would be rounded"),
+        (strictly::<f32>(&packed(&-16_777_217).unwrap()).map(drop), "would be rounded"),
     ];
     for (outcome, cause) in refusals {
         assert!(outcome.as_ref().is_err_and(|it| it.to_string().contains(cause)), "{outcome:?}");

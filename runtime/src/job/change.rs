@@ -1,9 +1,12 @@
 //! Decides whether a job fits what an earlier run stored. Nothing here writes.
 
+use std::time::Duration;
+
 use semel_client::Client;
 use semel_operators::engine::{Plan, StoreSpec, TopicSpec};
+use tokio::time::{Instant, sleep};
 
-use super::manifest::{Manifest, ONE_READER, Request, Store};
+use super::manifest::{Manifest, ONE_READER, REQUEST_LAPSES_MS, Request, Store};
 use super::notes::{Input, StoreNotes};
 use super::unfilled::{self, Earlier};
 use super::{committed_from_start, positions, refills, types};
@@ -11,6 +14,8 @@ use crate::job::cluster::{self, Instance};
 use crate::job::topics::{JobTopic, OwnTopic, true_ends};
 use crate::settings::DEFAULT_SHARDS;
 use crate::{Error, ErrorKind};
+
+const REQUEST_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A job that is about to start.
 #[derive(Clone, Copy)]
@@ -33,7 +38,8 @@ pub(super) struct Verdict {
 impl Change<'_> {
     /// Also gives the manifest that is stored.
     pub async fn check(&self) -> Result<(Verdict, Option<Manifest>), Error> {
-        let (mut stored, request) = Manifest::read_with_request(self.client, self.job).await?;
+        let (mut stored, mut request) = Manifest::read_with_request(self.client, self.job).await?;
+        let deadline = Instant::now() + Duration::from_millis(REQUEST_LAPSES_MS);
         loop {
             let checked = self.check_against(stored.clone().unwrap_or_default()).await;
             // Another instance may have started meanwhile, and written what looks like a difference.
@@ -46,6 +52,13 @@ impl Change<'_> {
                 let verdict = checked?;
                 let is_barred = |it: Request| it.concerns(&verdict.wanted, self.client.now_ms());
                 if verdict.replaces.is_none() && request.is_some_and(is_barred) {
+                    // The version that asked may have started, stopped or been refused since.
+                    if Instant::now() <= deadline {
+                        sleep(REQUEST_LOOK_INTERVAL).await;
+                        (stored, request) =
+                            Manifest::read_with_request(self.client, self.job).await?;
+                        continue;
+                    }
                     let message =
                         format!("job `{}` is being handed over to another version of it", self.job);
                     return Err(Error::new(ErrorKind::Fenced, message));
@@ -126,7 +139,8 @@ impl Change<'_> {
         }
         if !stored.cluster_topics.is_empty() && !stored.same_state_as(&manifest) {
             if has_members(self.client, job, self.instance).await? {
-                let why = "its earlier version is still running: stop every instance of that first";
+                let why =
+                    "another version of it is still running: stop every instance of that first";
                 let refusal = self.refusal(&manifest, why);
                 return match self.instance.is_some() && manifest.succeeds(&stored) {
                     true => Ok(Verdict { wanted: manifest, replaces: Some(refusal) }),

@@ -19,7 +19,7 @@ const KEY: &[u8] = b"manifest";
 const NOTES_KEY: &[u8] = b"notes";
 pub(super) const HANDOVER_KEY: &[u8] = b"handover";
 /// Several times the interval at which instances look, with room for clocks that differ.
-const REQUEST_LAPSES_MS: u64 = 20_000;
+pub(super) const REQUEST_LAPSES_MS: u64 = 20_000;
 /// Not 1, so that a release which takes the job's position from its group refuses the job.
 const NOTES_VERSION: u8 = 2;
 

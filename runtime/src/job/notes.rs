@@ -32,7 +32,7 @@ pub(crate) struct Notes {
 /// The reading again of an input's tables, whose tombstones may have gone while the job was stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Refill {
-    /// Stands for the job's last commit before that.
+    /// Stands for the job's last commit, or its position, before that.
     pub after_commit: i64,
     /// `None` until it is done.
     pub done_ms: Option<i64>,

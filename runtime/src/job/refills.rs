@@ -12,7 +12,7 @@ use super::positions;
 use crate::Error;
 use crate::job::cluster::FIXED_TOPICS;
 use crate::job::topics::{
-    FETCH_WAIT, JobTopic, committed_from_start, tombstones_kept_ms, true_ends, unreadable,
+    FETCH_WAIT, JobTopic, committed_from_start, loss, tombstones_kept_ms, true_ends, unreadable,
 };
 
 /// A refill counts for at least this long, so that the job gets to run however soon tombstones go.
@@ -26,33 +26,47 @@ pub(super) async fn needed(
     stored: &Manifest,
 ) -> Result<BTreeMap<String, Refill>, Error> {
     let mut needed = BTreeMap::new();
-    for name in topics_of_rows(plan) {
+    for input in inputs_of_rows(plan) {
+        let name = &*plan.inputs()[input].name;
         let Some(topic) = JobTopic::find(client, name).await?.filter(|it| it.compacted) else {
             continue;
         };
         let kept_ms = tombstones_kept_ms(&client.admin().topic_settings(name).await?);
         let now_ms = client.now_ms();
-        let Some(commit) = commit_before(client, stored, now_ms.saturating_sub(kept_ms)).await?
-        else {
-            continue;
+        let horizon_ms = now_ms.saturating_sub(kept_ms);
+        let read = positions::stored(client, job, stored, std::slice::from_ref(&topic)).await?;
+        let (commit, gaps_before_ms) = match commit_before(client, stored, horizon_ms).await? {
+            Some(commit) => (commit, None),
+            // A job that only fails to start, or was imported, has commits that say nothing of its tables.
+            // The age of what it has yet to read does, but may be that of a backfill. So this takes only
+            // the tables that come to no harm by being read again.
+            None if plan.merging(input).is_none() && is_whole(client, stored, &topic).await? => {
+                (read.iter().map(|(_, offset)| offset).sum(), Some(horizon_ms))
+            }
+            None => continue,
         };
         let earlier = stored.notes.as_ref().and_then(|notes| notes.refills.get(name));
         let done_ms = earlier.filter(|it| it.after_commit == commit).and_then(|it| it.done_ms);
         if done_ms.is_some_and(|done_ms| now_ms - done_ms <= kept_ms.max(LASTS_MS)) {
             continue;
         }
-        let read = positions::stored(client, job, stored, std::slice::from_ref(&topic)).await?;
-        if has_gap(client, &topic, &read).await? {
+        if has_gap(client, &topic, &read, gaps_before_ms).await? {
             needed.insert(name.into(), Refill { after_commit: commit, done_ms: None });
         }
     }
     Ok(needed)
 }
 
-fn topics_of_rows(plan: &Plan) -> BTreeSet<&str> {
+async fn is_whole(client: &Client, stored: &Manifest, topic: &JobTopic) -> Result<bool, Error> {
+    let first_read = stored.notes.as_ref().and_then(|notes| notes.first_read.get(topic.name()));
+    Ok(first_read == Some(&topic.incarnation)
+        && loss(client, topic, &Offsets::new(), true).await?.is_none())
+}
+
+fn inputs_of_rows(plan: &Plan) -> BTreeSet<usize> {
     let tables = (0..plan.stores().len()).filter_map(|store| plan.derivation(store).ok());
     let topics = tables.filter_map(|table| match table.behind {
-        Behind::Topic(input) if table.keeps_rows => Some(&*plan.inputs()[input].name),
+        Behind::Topic(input) if table.keeps_rows => Some(input),
         _ => None,
     });
     topics.collect()
@@ -74,8 +88,14 @@ async fn commit_before(client: &Client, stored: &Manifest, ms: i64) -> Result<Op
 }
 
 /// Whether some offset that the job has yet to read has no record. A transaction's marker counts too, since
-/// a consumer cannot tell it from what compaction has taken.
-async fn has_gap(client: &Client, topic: &JobTopic, read: &Offsets) -> Result<bool, Error> {
+/// a consumer cannot tell it from what compaction has taken. With `before_ms`, only among the records that
+/// are older.
+async fn has_gap(
+    client: &Client,
+    topic: &JobTopic,
+    read: &Offsets,
+    before_ms: Option<i64>,
+) -> Result<bool, Error> {
     let mut consumer = client.consumer(committed_from_start()).await?;
     for (at, end) in consumer.end_offsets(&topic.partitions).await?.iter() {
         consumer.assign([at]).await?;
@@ -83,10 +103,15 @@ async fn has_gap(client: &Client, topic: &JobTopic, read: &Offsets) -> Result<bo
         let Some(offset) = read.get(at) else { continue };
         let mut next = offset.max(consumer.position(at).unwrap_or(0));
         consumer.seek(at, next)?;
-        while next < end {
+        'partition: while next < end {
             for batch in consumer.poll_batches(FETCH_WAIT).await? {
                 for record in batch.records_from(batch.start()) {
-                    record.map_err(|error| unreadable(at, error))?;
+                    let record = record.map_err(|error| unreadable(at, error))?;
+                    if before_ms.is_some_and(|ms| record.timestamp >= ms) {
+                        break 'partition;
+                    } else if record.offset > next {
+                        return Ok(true);
+                    }
                     next += 1;
                 }
             }

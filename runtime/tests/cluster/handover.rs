@@ -55,11 +55,9 @@ async fn the_earlier_version_stays_away_only_while_the_new_one_waits() {
     assert!(
         timeout(SECOND * 3, cluster.runtime(&cluster.client, "new").start(&next)).await.is_err()
     );
-    let error = cluster.runtime(&cluster.client, "old").start(&job).await.unwrap_err();
-    assert!(error.to_string().contains("is being handed over"), "{error}");
-
-    sleep(SECOND * 25).await;
-    let [old] = cluster.start_all(["old"]).await;
+    let began = tokio::time::Instant::now();
+    let old = cluster.start("old").await;
+    assert!(began.elapsed() >= SECOND * 17, "{:?}", began.elapsed());
     let receipt = old.app.send(&words(), (), "a".into()).await.unwrap();
     assert_eq!(soon(old.app.query(&counts).after(&receipt).get("a")).await, Some(1));
 }
