@@ -36,16 +36,15 @@ impl Broker {
         let path = disk.root().to_owned();
         let engine = Arc::new(Engine::open(disk, clock, &config)?);
         let mut handle = Handle { engine, threads: Vec::new() };
+        let no_thread =
+            |cause| OpenError::Io { action: "start a thread for", path: path.clone(), cause };
+        handle.engine.attend_to_replica().map_err(no_thread)?;
         let jobs =
             [("semel-flusher", Engine::run as fn(&_)), ("semel-cleaner", Engine::run_cleaner)];
         for (name, run) in jobs.into_iter().filter(|_| config.driver == Driver::Thread) {
             let engine = handle.engine.clone();
             let thread = thread::Builder::new().name(name.into()).spawn(move || run(&engine));
-            handle.threads.push(thread.map_err(|cause| OpenError::Io {
-                action: "start a thread for",
-                path: path.clone(),
-                cause,
-            })?);
+            handle.threads.push(thread.map_err(no_thread)?);
         }
         Ok(Self(Arc::new(handle)))
     }
@@ -74,6 +73,17 @@ impl Broker {
     /// What it has measured of itself since it was opened.
     pub fn readings(&self) -> crate::Readings {
         self.0.engine.readings()
+    }
+
+    /// Whether it answers requests before its replica has them.
+    pub fn lags(&self) -> bool {
+        self.0.engine.lags()
+    }
+
+    /// Ends once the replica has all that could be read at the call. Unless it [`lags`](Self::lags),
+    /// that is at once.
+    pub fn replicated(&self) -> impl Future<Output = Result<(), BrokerError>> + Send + use<> {
+        self.0.engine.replicated()
     }
 
     /// Measures the data directory. This blocks.

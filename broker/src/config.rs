@@ -5,6 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use semel_storage::store::StoreConfig;
 
+use crate::replica::ReplicaConfig;
+
 /// Who writes to the disk and fires timeouts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,6 +44,7 @@ pub struct BrokerConfig {
     pub(crate) compaction_memory: usize,
     pub(crate) min_compaction_bytes: u64,
     pub(crate) group_initial_delay: Duration,
+    pub(crate) replica: Option<Box<ReplicaConfig>>,
 }
 
 impl Default for BrokerConfig {
@@ -65,6 +68,7 @@ impl Default for BrokerConfig {
             compaction_memory: 32 << 20,
             min_compaction_bytes: 1 << 20,
             group_initial_delay: Duration::ZERO,
+            replica: None,
         }
     }
 }
@@ -180,6 +184,13 @@ impl BrokerConfig {
     /// that start together some rebalances. By default it does not wait.
     pub fn group_initial_delay(mut self, delay: Duration) -> Self {
         self.group_initial_delay = delay;
+        self
+    }
+
+    /// Keeps a copy in an object store, and answers no request before that has it. A start restores
+    /// an empty directory from it, and takes it over from any other process. A dry run ignores it.
+    pub fn replica(mut self, replica: ReplicaConfig) -> Self {
+        self.replica = Some(Box::new(replica));
         self
     }
 

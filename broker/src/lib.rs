@@ -25,6 +25,7 @@ mod engine;
 mod inspect;
 pub mod maintenance;
 mod readings;
+pub mod replica;
 mod reply;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
@@ -36,6 +37,6 @@ pub mod wire;
 
 pub use broker::Broker;
 pub use config::{BrokerConfig, Driver};
-pub use readings::{DiskReadings, Histogram, Readings};
+pub use readings::{DiskReadings, Histogram, Readings, ReplicaReadings};
 pub use reply::Reply;
 pub use semel_storage::error::StorageError as OpenError;

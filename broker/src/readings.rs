@@ -44,6 +44,29 @@ pub struct Readings {
     pub failure: Option<String>,
     /// Why it has lately refused a write for lack of room, if it has.
     pub no_room: Option<String>,
+    /// Its replica, if it has one.
+    pub replica: Option<ReplicaReadings>,
+}
+
+/// How a broker's replica is doing.
+#[derive(Clone, Debug, Default)]
+pub struct ReplicaReadings {
+    /// Where it is.
+    pub url: String,
+    /// The requests so far.
+    pub traffic: crate::replica::Traffic,
+    /// For how long the oldest commit that it lacks has been on its way.
+    pub lag: Duration,
+    /// The lag at which writes begin to wait.
+    pub allowed_lag: Duration,
+    /// Why the last attempt to store that commit, or a heartbeat, failed, if it did.
+    pub failure: Option<String>,
+    /// Another process owns it now, and this broker serves nothing more.
+    pub is_taken_over: bool,
+    /// False until the first copy of a directory that had data is complete.
+    pub is_restorable: bool,
+    /// Why objects could not be merged or deleted the last time, if they could not.
+    pub upkeep_failure: Option<String>,
 }
 
 /// The data directory and its disk, in bytes, as far as the disk says.

@@ -31,13 +31,13 @@ enum Command {
     Txn(commands::txn::Txn),
     /// See what a job has stored, and start it afresh
     Job(commands::job::Job),
-    /// Verify every checksum in a data directory, which may be in use
+    /// Verify every checksum in a data directory or a replica, which may be in use
     Check(commands::check::Check),
     /// Say what mending a damaged data directory would drop, and with --force mend it
     Salvage(commands::check::Salvage),
     /// Copy a data directory, which may be in use, as it is at one instant
     Backup(commands::backup::Backup),
-    /// Make a data directory from a backup
+    /// Make a data directory from a backup or a replica
     Restore(commands::backup::Restore),
     /// See a job's dead letters, and give them back to it
     DeadLetters(commands::dead_letters::DeadLetters),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use semel::cli::process::{Failure, WrongUsage};
 use semel::cli::{broker_address, parse_duration};
-use semel::client::{Client, DirectoryConfig, ErrorKind};
+use semel::client::{Client, DirectoryConfig, ErrorKind, ReplicaConfig};
 
 use crate::kafka::{Cluster, Dialer, Settings};
 
@@ -16,6 +16,10 @@ pub struct Target {
     /// Work on this data directory, which no running program may hold
     #[arg(long, value_name = "DIR", global = true)]
     data_dir: Option<PathBuf>,
+
+    /// The replica of --data-dir, which a command that changes anything takes over
+    #[arg(long, value_name = "URL", global = true)]
+    replica: Option<String>,
 
     /// Work on `semel serve`, a job's --listen, or Kafka
     #[arg(long, value_name = "HOST:PORT,...", global = true, value_delimiter = ',', value_parser = broker_address)]
@@ -82,7 +86,7 @@ impl Target {
             let dialer = Dialer::network(self.settings()?, self.timeout)?;
             return connected(dialer, self.brokers.clone()).await;
         };
-        let broker = open(dir, if_missing, self.purpose).await?;
+        let broker = open(dir, if_missing, self).await?;
         let dialer = Dialer::in_process(broker.clone(), self.timeout);
         close_after(connected(dialer, vec![dir.display().to_string()]).await, &broker).await
     }
@@ -99,7 +103,7 @@ impl Target {
 
     async fn client(&self, if_missing: IfMissing) -> Result<Client, Failure> {
         match self.directory()? {
-            Some(dir) => open(dir, if_missing, self.purpose).await,
+            Some(dir) => open(dir, if_missing, self).await,
             None => self.remote_client().await,
         }
     }
@@ -123,6 +127,7 @@ impl Target {
     fn directory(&self) -> Result<Option<&Path>, Failure> {
         let has_settings = !self.client_setting.is_empty() || self.client_config.is_some();
         match (&self.data_dir, &self.brokers[..]) {
+            (None, _) if self.replica.is_some() => Err(usage("--replica needs --data-dir")),
             (None, [_, ..]) => Ok(None),
             (Some(_), []) if has_settings => Err(usage("-X and --client-config need --brokers")),
             (Some(dir), []) => Ok(Some(dir)),
@@ -145,21 +150,25 @@ impl Target {
     }
 }
 
-async fn open(dir: &Path, if_missing: IfMissing, purpose: Purpose) -> Result<Client, Failure> {
+async fn open(dir: &Path, if_missing: IfMissing, target: &Target) -> Result<Client, Failure> {
     let is_empty = dir.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     if if_missing == IfMissing::Fail && (is_empty || !dir.try_exists().unwrap_or(true)) {
         let dir = dir.display();
         return Err(format!("there is no data in {dir}; check --data-dir").into());
     }
-    let config = match (purpose, DirectoryConfig::new(dir)) {
-        (Purpose::Read, config) => config.dry_run(),
-        (Purpose::Manage, config) => config.without_cleaning(),
-        (Purpose::Load, config) => config,
-    };
+    // It cannot know how much history the directory's program keeps, so it deletes none.
+    let replica = target.replica.iter().map(|url| ReplicaConfig::new(url).history(Duration::MAX));
+    let config =
+        match (target.purpose, replica.fold(DirectoryConfig::new(dir), DirectoryConfig::replica)) {
+            (Purpose::Read, config) => config.dry_run(),
+            (Purpose::Manage, config) => config.without_cleaning(),
+            (Purpose::Load, config) => config,
+        };
     Client::open_with(config).await.map_err(|error| match error.kind() {
         ErrorKind::Locked => {
             format!("{error}, or reach it with --brokers at its --listen address").into()
         }
+        ErrorKind::Config => usage(error.to_string()),
         _ => error.into(),
     })
 }

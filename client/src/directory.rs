@@ -4,18 +4,21 @@ use std::path::PathBuf;
 
 use semel_broker::BrokerConfig;
 
+use crate::replica::ReplicaConfig;
+
 /// A data directory and its limits, for [`Client::open_with`](crate::Client::open_with).
 #[derive(Clone, Debug)]
 #[must_use = "a config does nothing until a client is opened with it"]
 pub struct DirectoryConfig {
     pub(crate) dir: PathBuf,
     pub(crate) broker: BrokerConfig,
+    pub(crate) replica: Option<Box<ReplicaConfig>>,
 }
 
 impl DirectoryConfig {
     /// Uses `dir`, with no limit but its disk's.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), broker: BrokerConfig::default() }
+        Self { dir: dir.into(), broker: BrokerConfig::default(), replica: None }
     }
 
     /// Caps the size of everything in the directory. Near the cap, records are refused with
@@ -23,6 +26,11 @@ impl DirectoryConfig {
     pub fn max_disk_bytes(mut self, bytes: u64) -> Self {
         self.broker = self.broker.max_disk_bytes(bytes);
         self
+    }
+
+    /// Keeps a copy of the directory in an object store. From then on it opens only with that replica.
+    pub fn replica(self, replica: ReplicaConfig) -> Self {
+        Self { replica: Some(Box::new(replica)), ..self }
     }
 
     /// Leaves every byte of the directory as it is. What is written is lost when the client closes.

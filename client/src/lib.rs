@@ -19,6 +19,8 @@ mod listen;
 mod offsets;
 mod producer;
 mod reading;
+mod replica;
+mod standby;
 pub mod testing;
 mod topic;
 mod writing;
@@ -48,6 +50,7 @@ pub use reading::{
 };
 #[doc(hidden)]
 pub use reading::{FetchedBatch, FetchedRecords};
+pub use replica::ReplicaConfig;
 #[cfg(feature = "listen")]
 pub use semel_broker::wire::{ListenConfig, Listener};
 #[doc(hidden)]
@@ -55,6 +58,8 @@ pub use semel_broker::{DiskReadings, Histogram, Readings as BrokerReadings};
 pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};
+#[doc(hidden)]
+pub use standby::Standby;
 pub use topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 pub use writing::{Acks, Delivered, Delivery, ProducerConfig, ProducerRecord};
 #[doc(hidden)]

@@ -27,6 +27,8 @@ mod manual {
     struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
+    #[doc = include_str!("../../docs/recovery.md")]
+    struct Recovery;
     #[doc = include_str!("../../docs/reliability.md")]
     struct Reliability;
     #[doc = include_str!("../../docs/serving.md")]

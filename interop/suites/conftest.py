@@ -17,6 +17,7 @@ _numbers = itertools.count()
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--broker", choices=BROKERS, help="give every test this broker, and no other")
     parser.addoption("--rounds", type=int, default=1, help="repeat the cluster's faults this often")
+    parser.addoption("--outage", type=int, default=35, help="stop the object store for this many s")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -18,14 +18,16 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub use semel_client::Standby;
 #[doc(inline)]
 pub use semel_client::{
     Acks, Action, Admin, Assignor, Client, Compression, Consumer, ConsumerConfig, ConsumerEvent,
     ConsumerRecord, Delivered, Delivery, DirectoryConfig, Error, ErrorKind, GroupInfo,
     GroupListing, GroupMetadata, GroupState, Header, HeldPartition, Hold, Isolation, MemberInfo,
     MissingOffset, NewTopic, Offsets, PartitionStorage, Producer, ProducerConfig, ProducerInfo,
-    ProducerRecord, TopicInfo, TopicPartition, TopicSetting, TransactionInfo, TransactionState,
-    testing,
+    ProducerRecord, ReplicaConfig, TopicInfo, TopicPartition, TopicSetting, TransactionInfo,
+    TransactionState, testing,
 };
 #[cfg(feature = "kafka")]
 #[doc(inline)]

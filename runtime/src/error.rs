@@ -97,7 +97,6 @@ impl Error {
     }
 
     /// The failure of a call that took the user's settings.
-    #[cfg(any(feature = "kafka", feature = "listen"))]
     pub(crate) fn of_settings(error: semel_client::Error) -> Self {
         match error.kind() {
             semel_client::ErrorKind::Config => Self::new(ErrorKind::Invalid, error),

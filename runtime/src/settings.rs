@@ -100,6 +100,8 @@ pub(crate) struct Settings {
     pub keeps_to_topics: bool,
     pub is_standby: bool,
     pub instance_name: Option<String>,
+    /// The codes of the sink positions that may be moved back.
+    pub sink_moves: Vec<String>,
     pub guarantee: Guarantee,
     pub shards: Option<u32>,
     pub threads: usize,
@@ -119,6 +121,7 @@ impl Default for Settings {
             keeps_to_topics: false,
             is_standby: false,
             instance_name: None,
+            sink_moves: Vec::new(),
             guarantee: Guarantee::default(),
             shards: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
@@ -160,7 +163,7 @@ impl Settings {
     pub fn check_for(&self, is_cluster: bool) -> Result<(), Error> {
         let problem = match self.guarantee {
             _ if self.is_standby && !is_cluster => {
-                "a standby needs a cluster, such as Kafka".into()
+                "a standby needs a cluster, such as Kafka, or a replica".into()
             }
             weaker @ (Guarantee::AtLeastOnce | Guarantee::AtMostOnce) if is_cluster => format!(
                 "a job on Kafka cannot be {weaker}, since only a transaction fences an instance that \

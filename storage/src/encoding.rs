@@ -12,6 +12,9 @@ use crate::error::{Doing, Result, StorageError};
 /// The version of everything in a data directory.
 pub const FORMAT_VERSION: u32 = 1;
 
+/// The version of the manifest and the snapshots of a directory that has a replica.
+pub(crate) const LINKED_VERSION: u32 = 2;
+
 /// No record or snapshot decodes to more than this.
 const MAX_DECODED_BYTES: usize = 1 << 30;
 
@@ -57,7 +60,18 @@ pub(crate) struct FileKind(pub [u8; 8]);
 impl FileKind {
     /// Replaces the file's contents, without a sync.
     pub fn write(self, disk: &dyn Disk, path: &str, body: &[u8]) -> Result<Box<dyn DiskFile>> {
-        let mut bytes = [&self.0[..], &FORMAT_VERSION.to_le_bytes(), body].concat();
+        self.write_as(FORMAT_VERSION, disk, path, body)
+    }
+
+    /// As [`write`](Self::write), in a version of the caller's choice.
+    pub fn write_as(
+        self,
+        version: u32,
+        disk: &dyn Disk,
+        path: &str,
+        body: &[u8],
+    ) -> Result<Box<dyn DiskFile>> {
+        let mut bytes = [&self.0[..], &version.to_le_bytes(), body].concat();
         bytes.extend(crc32c(&bytes).to_le_bytes());
         let file = disk.open_writable(path).doing("create", disk, path)?;
         file.write_at(&bytes, 0).doing("write", disk, path)?;
@@ -67,6 +81,16 @@ impl FileKind {
 
     /// The file's body, or `None` if there is no file.
     pub fn read(self, disk: &dyn Disk, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.read_up_to(FORMAT_VERSION, disk, path)?.map(|(_, body)| body))
+    }
+
+    /// As [`read`](Self::read), with the file's version.
+    pub fn read_up_to(
+        self,
+        newest: u32,
+        disk: &dyn Disk,
+        path: &str,
+    ) -> Result<Option<(u32, Vec<u8>)>> {
         let Some(bytes) = read_file(disk, path)? else { return Ok(None) };
         let damaged = |reason| StorageError::damaged(disk, path, 0, reason);
         let (checked, checksum) = bytes.split_last_chunk().ok_or_else(|| damaged("it is empty"))?;
@@ -76,7 +100,7 @@ impl FileKind {
             return Err(damaged("its checksum does not match"));
         }
         match u32::from_le_bytes(*version) {
-            FORMAT_VERSION => Ok(Some(body.into())),
+            version if (1..=newest).contains(&version) => Ok(Some((version, body.into()))),
             version => Err(StorageError::NewerFormat { path: disk.root().join(path), version }),
         }
     }

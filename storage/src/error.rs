@@ -85,6 +85,18 @@ pub enum StorageError {
         /// Its version.
         version: u32,
     },
+    /// A restore from a replica was cut short.
+    #[error(
+        "{} holds only a part of a restore; start with --replica, or run `semel restore` again",
+        dir.display()
+    )]
+    HalfRestored {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// The directory's replica is at fault, or does not fit it.
+    #[error(transparent)]
+    Replica(#[from] crate::replica::ReplicaError),
 }
 
 /// A place where a file is not what was written.

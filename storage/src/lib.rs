@@ -8,5 +8,6 @@ pub mod error;
 mod file_limit;
 mod journal;
 pub mod log;
+pub mod replica;
 pub mod state;
 pub mod store;

@@ -32,6 +32,20 @@ impl History {
         branch == self.branch() || left.is_some_and(|at| self.0[at..].iter().all(is_before))
     }
 
+    /// How much of what a branch held before these offsets is in this one too. `None` if the branch is
+    /// not among the last ones.
+    pub fn shared_part(&self, branch: u32, offsets: &[i64]) -> Option<Vec<i64>> {
+        let left = self.0.iter().position(|fork| fork.from == branch);
+        let forks = &self.0[left.or((branch == self.branch()).then_some(self.0.len()))?..];
+        let shared = |(at, offset): (usize, &i64)| {
+            forks
+                .iter()
+                .map(|fork| fork.offsets.get(at).copied().unwrap_or(0))
+                .fold(*offset, i64::min)
+        };
+        Some(offsets.iter().enumerate().map(shared).collect())
+    }
+
     pub(crate) fn fork(&mut self, to: u32, offsets: Vec<i64>) {
         self.0.push(Fork { from: self.branch(), to, offsets });
         self.0.drain(..self.0.len().saturating_sub(MAX_FORKS));

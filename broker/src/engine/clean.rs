@@ -205,6 +205,11 @@ impl Engine {
         if front.refusal().is_none() {
             front.state.advance(self.clock.now_ms());
             change(&mut front.state);
+            if self.shipping.is_some() && front.state.has_writes() {
+                front.sent.expect_cleaning();
+                // The change may have to wait for its turn, and then only the flusher sends it.
+                self.work.notify_one();
+            }
             drop(front);
             self.flush();
         }

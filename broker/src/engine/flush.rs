@@ -36,14 +36,18 @@ impl Stall {
 
 /// Who to tell, once no lock is held: waking a task can run arbitrary code.
 #[derive(Default)]
-struct Release {
-    replies: Vec<(oneshot::Sender<Outcome>, Outcome)>,
-    fetches: Woken,
+pub(super) struct Release {
+    pub replies: Vec<(oneshot::Sender<Outcome>, Outcome)>,
+    pub fetches: Woken,
+    /// Those for whom the replica has caught up, and those for whom it never will.
+    pub replicated: Vec<oneshot::Sender<()>>,
+    abandoned: Vec<oneshot::Sender<()>>,
 }
 
 impl Release {
     fn send(self) {
         self.fetches.wake();
+        self.replicated.into_iter().for_each(|sender| _ = sender.send(()));
         for (sender, outcome) in self.replies {
             let _ = sender.send(outcome);
         }
@@ -67,12 +71,16 @@ impl Engine {
 
     pub fn flush(&self) {
         let mut release = Release::default();
-        if let Some(store) = &mut *self.writer.lock()
-            && self.resume(store, &mut release)
-        {
-            self.commit(store, false, &mut release);
-            if store.checkpoint_is_due() {
-                self.checkpoint(store, &mut release);
+        if let Some(store) = &mut *self.writer.lock() {
+            let can_write = self.resume(store, &mut release);
+            if let Some(shipping) = &self.shipping {
+                // What is acknowledged goes to the replica even if the disk takes nothing.
+                self.ship(shipping, store, &mut release);
+            } else if can_write {
+                self.commit(store, false, &mut release);
+                if store.checkpoint_is_due() {
+                    self.checkpoint(store, &mut release);
+                }
             }
             self.take_stock(store);
         }
@@ -88,8 +96,12 @@ impl Engine {
             self.front.lock().closed = true;
             self.work.notify_one();
             self.resume(&mut store, &mut release);
-            let saved = self.commit(&mut store, true, &mut release);
+            let saved = match &self.shipping {
+                Some(shipping) => self.drain(shipping, &mut store, &mut release),
+                None => self.commit(&mut store, true, &mut release),
+            };
             release.replies.extend(self.front.lock().refuse_all(&closed()));
+            release.abandoned.extend(self.front.lock().sent.abandon());
             release.fetches.extend(self.view.close(closed()));
             let seal = |saved| {
                 store.trim_reserve();
@@ -125,14 +137,17 @@ impl Engine {
             }
             let now_ms = self.clock.now_ms();
             front.state.advance(now_ms);
-            if front.has_work() {
+            let until_work = match &self.shipping {
+                Some(shipping) => shipping.next_work(&front, now_ms),
+                None => front.has_work().then_some(Duration::ZERO),
+            };
+            if until_work == Some(Duration::ZERO) {
                 return true;
             }
-            match front.state.next_deadline_ms() {
-                Some(deadline_ms) => {
-                    let left = Duration::from_millis(deadline_ms.abs_diff(now_ms));
-                    self.work.wait_for(&mut front, left.min(MAX_SLEEP));
-                }
+            let deadline_ms = front.state.next_deadline_ms();
+            let until_deadline = deadline_ms.map(|it| Duration::from_millis(it.abs_diff(now_ms)));
+            match until_work.into_iter().chain(until_deadline).min() {
+                Some(left) => drop(self.work.wait_for(&mut front, left.min(MAX_SLEEP))),
                 None => self.work.wait(&mut front),
             }
         }
@@ -161,7 +176,7 @@ impl Engine {
         saved
     }
 
-    fn write(
+    pub(super) fn write(
         &self,
         store: &mut Store,
         mut changes: Changes,
@@ -173,7 +188,11 @@ impl Engine {
             }
         }
         release.fetches.extend(self.view.publish(&mut changes, store));
-        self.front.lock().flushing = false;
+        let mut front = self.front.lock();
+        front.flushing = !front.sent.groups.is_empty();
+        if front.sent.note_written(&changes.group, self.clock.now_ms()) {
+            self.landed.notify_all();
+        }
         Ok(())
     }
 
@@ -199,7 +218,7 @@ impl Engine {
         let Some(stall) = &mut front.stall else { return true };
         let changes = stall.changes.take();
         // Changes that came in during a checkpoint must be committed before the next.
-        let saved = (changes.is_none() && !front.state.has_changes()).then(|| front.state.save());
+        let saved = (changes.is_none() && front.is_settled()).then(|| front.state.save());
         drop(front);
         let written = match (changes, saved) {
             (Some(changes), _) => {
@@ -220,13 +239,19 @@ impl Engine {
     fn take_stock(&self, store: &mut Store) {
         let front = self.front.lock();
         if front.refusal().is_none() {
+            let on_its_way = front.sent.bytes();
             drop(front);
-            let owed = store.keep_reserve() + store.buffered_bytes();
+            let owed = on_its_way + store.keep_reserve() + store.buffered_bytes();
             self.front.lock().room.settle(owed);
         }
     }
 
-    fn stall_or_fail(&self, changes: Option<Changes>, error: StorageError, release: &mut Release) {
+    pub(super) fn stall_or_fail(
+        &self,
+        changes: Option<Changes>,
+        error: StorageError,
+        release: &mut Release,
+    ) {
         if !error.is_full() {
             return self.fail(error, release);
         }
@@ -239,7 +264,7 @@ impl Engine {
     }
 
     /// Takes no more writes. A sync that failed may succeed if repeated, without its data.
-    fn fail(&self, cause: impl std::fmt::Display, release: &mut Release) {
+    pub(super) fn fail(&self, cause: impl std::fmt::Display, release: &mut Release) {
         tracing::error!(%cause, "the broker takes no more writes");
         let message = format!(
             "{cause}. The broker takes no more writes, and has kept all that it acknowledged; \
@@ -248,6 +273,7 @@ impl Engine {
         let failure = BrokerError::new(ErrorCode::StorageError, message);
         let mut front = self.front.lock();
         release.replies.extend(front.refuse_all(&failure));
+        release.abandoned.extend(front.sent.abandon());
         front.failure = Some(failure);
     }
 }

@@ -53,6 +53,7 @@ impl Engine {
             syncing_for: syncing_since.map(|since| since.elapsed()),
             failure: front.failure.as_ref().map(|it| it.message.to_string()),
             no_room: stall.or(refusal.as_ref().map(|it| &it.1)).map(|it| it.message.to_string()),
+            replica: self.shipping.as_ref().map(|shipping| shipping.readings(&front, now_ms)),
             ..readings
         }
     }

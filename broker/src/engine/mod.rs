@@ -9,6 +9,7 @@ mod open;
 mod park;
 mod produce;
 mod read;
+mod replica;
 mod room;
 mod schedule;
 
@@ -37,6 +38,9 @@ pub(crate) struct Engine {
     front: Mutex<Front>,
     /// Wakes the flusher thread.
     work: Condvar,
+    /// Wakes the cleaner's thread, while it waits for the replica.
+    landed: Condvar,
+    shipping: Option<replica::Shipping>,
     /// `None` once closed.
     writer: Mutex<Option<Store>>,
     view: View,
@@ -55,6 +59,8 @@ struct Front {
     last_ticket: Ticket,
     /// Some changes have been taken and are not yet durable.
     flushing: bool,
+    /// With a replica, those changes.
+    sent: replica::Queue,
     /// Once set, the state may hold what the disk never will, and is not looked at again.
     failure: Option<BrokerError>,
     closed: bool,
@@ -72,8 +78,18 @@ impl Front {
         !self.closed && self.failure.is_none()
     }
 
+    /// Whether the disk takes writes.
+    fn is_working(&self) -> bool {
+        self.failure.is_none() && self.stall.is_none()
+    }
+
     fn has_work(&self) -> bool {
         self.state.has_changes() || !self.waiting.is_empty()
+    }
+
+    /// Whether the state holds nothing that waits to be written.
+    fn is_settled(&self) -> bool {
+        !self.state.has_changes() && self.sent.groups.is_empty()
     }
 
     /// The replies that reflect no more than the changes so far.
@@ -88,7 +104,8 @@ impl Front {
     /// Gives every request that still waits this refusal.
     fn refuse_all(&mut self, refusal: &BrokerError) -> Vec<(oneshot::Sender<Outcome>, Outcome)> {
         let parked = std::mem::take(&mut self.parked).into_values();
-        let senders = self.waiting.drain(..).map(|(sender, _)| sender).chain(parked);
+        let sent = self.sent.groups.iter_mut().flat_map(|it| it.replies.drain(..));
+        let senders = sent.chain(self.waiting.drain(..)).map(|(sender, _)| sender).chain(parked);
         senders.map(|sender| (sender, Err(refusal.clone()))).collect()
     }
 }
@@ -136,7 +153,7 @@ impl Engine {
         front.state.advance(self.clock.now_ms());
         let (has_work, next_deadline_ms) = (front.has_work(), front.state.next_deadline_ms());
         drop(front);
-        if has_work {
+        if self.tick_replica() || has_work {
             self.start_flush();
         }
         self.tick_cleaner();

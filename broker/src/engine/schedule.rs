@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, ReentrantMutex};
 use semel_storage::log::LogId;
@@ -22,6 +22,9 @@ const MAX_SLEEP: Duration = Duration::from_secs(600);
 /// How many steps, of 256 KiB each, a stop gives to the work that was due at the start. Without
 /// them a program that only ever runs for a moment would never finish a pass.
 const PARTING_STEPS: usize = 256;
+
+/// How long those steps wait for a replica.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A backup may be older than a topic's retention, so its operator gets this long to lift that.
 const RESTORE_GRACE_MS: i64 = 10 * 60_000;
@@ -172,7 +175,10 @@ impl Engine {
             if !has_checked {
                 work.ask_for_check();
             }
-            (0..PARTING_STEPS).for_each(|_| self.clean_step(&mut work));
+            let began = Instant::now();
+            let may_go_on =
+                |_: &_| self.cleaning_has_landed(|| began.elapsed() >= PARTING_PATIENCE);
+            (0..PARTING_STEPS).take_while(may_go_on).for_each(|_| self.clean_step(&mut work));
         }
         *work = Work::default();
     }
@@ -191,6 +197,9 @@ impl Engine {
                 work.ask_for_check();
             }
             if work.is_idle() || self.schedule.is_stopped() {
+                return;
+            }
+            if !self.cleaning_has_landed(|| self.schedule.is_stopped()) {
                 return;
             }
             self.clean_step(&mut work);

@@ -19,8 +19,8 @@ use crate::{BrokerConfig, OpenError};
 /// in memory at a time.
 pub struct Directory {
     pub(crate) disk: Arc<dyn Disk>,
-    config: BrokerConfig,
-    clock: Arc<dyn Clock>,
+    pub(crate) config: BrokerConfig,
+    pub(crate) clock: Arc<dyn Clock>,
 }
 
 impl Directory {
@@ -45,6 +45,11 @@ impl Directory {
     /// A directory on any disk.
     pub fn on(disk: Arc<dyn Disk>, config: BrokerConfig) -> Self {
         Self { disk, config, clock: Arc::new(SystemClock) }
+    }
+
+    /// Replaces the settings with which it is opened.
+    pub fn with_config(self, config: BrokerConfig) -> Self {
+        Self { config, ..self }
     }
 
     /// Replaces the system's clock, whose time a copy notes for what it replays from the journal.

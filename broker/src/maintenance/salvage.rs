@@ -23,7 +23,7 @@ impl Directory {
     /// the damaged files as they were; aborts open transactions; and begins a new
     /// [branch](crate::api::History).
     pub fn salvage(&self) -> Result<(Checked, Option<String>), OpenError> {
-        let recovery = Recovery::despite_damage(self.disk.clone(), self.store_config())?;
+        let mut recovery = Recovery::despite_damage(self.disk.clone(), self.store_config())?;
         let mut state = self.restore(&recovery)?;
         let checked = findings::gather(&recovery, &state, |_| false)?;
         let (caches, grave): (Vec<_>, Vec<_>) =
@@ -43,6 +43,8 @@ impl Directory {
             }
         }
         state.mark_as_set_back();
+        // From here on it holds other data than its replica does.
+        recovery.set_link(None);
         let mut store = recovery.finish(state.save())?;
         // After this no transaction is open.
         state.resume();

@@ -85,10 +85,14 @@ impl Logs {
     /// Deletes the records before `start_offset`, which must not be past the stable offset.
     pub fn trim(&mut self, log: LogId, start_offset: i64) {
         self.changes.group.trim(log, start_offset);
+        self.note(self.trim_note(log, start_offset));
+        self.appended_to.push(log);
+    }
+
+    pub fn trim_note(&self, log: LogId, start_offset: i64) -> Note {
         let rewritten_before = self.catalog.compacted.get(&log).map_or(0, |it| it.rewritten_before);
         let remembered = self.partitions[&log].remember_before(start_offset.max(rewritten_before));
-        self.note(Note::Trimmed(log, start_offset, remembered));
-        self.appended_to.push(log);
+        Note::Trimmed(log, start_offset, remembered)
     }
 
     pub fn roll(&mut self, log: LogId) {

@@ -8,6 +8,7 @@ mod cleaning;
 mod compacted;
 mod coordinator;
 mod expiry;
+mod follow;
 mod group_requests;
 mod groups;
 mod holds;
@@ -85,6 +86,11 @@ impl State {
     /// Whether there is anything to write, or an answer to send.
     pub fn has_changes(&self) -> bool {
         self.logs.has_changes() || !self.logs.groups.answers.is_empty()
+    }
+
+    /// Whether there is anything to write.
+    pub fn has_writes(&self) -> bool {
+        self.logs.has_changes()
     }
 
     pub fn take_changes(&mut self) -> Changes {

@@ -131,7 +131,7 @@ impl State {
         })
     }
 
-    fn replay_batch(&mut self, id: LogId, batch: &RecordBatch) -> Result<(), String> {
+    pub(super) fn replay_batch(&mut self, id: LogId, batch: &RecordBatch) -> Result<(), String> {
         let header = batch.header();
         self.logs.apply_at_end(id, header, batch.marker().map_err(|error| error.to_string())?);
         if header.is_control() || !matches!(id, TRANSACTION_LOG | OFFSETS_LOG) {

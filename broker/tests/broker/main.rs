@@ -16,6 +16,7 @@ mod power_cuts;
 mod reading;
 mod real_disk;
 mod recovery;
+mod replica;
 mod salvage;
 mod support;
 mod topics;

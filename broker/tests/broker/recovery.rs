@@ -226,12 +226,12 @@ fn an_emptied_journal_stays_damage_until_a_salvage_has_dropped_what_it_held() {
 fn a_directory_in_a_newer_format_is_refused_untouched() {
     let (disk, _) = crashed();
     edit(&disk, MANIFEST, |bytes| {
-        bytes[8] += 1;
+        bytes[8] = 3;
         let (checked, checksum) = bytes.split_last_chunk_mut().unwrap();
         *checksum = crc32c::crc32c(checked).to_le_bytes();
     });
     let operations = disk.operations();
     let error = open(&disk, &config()).err().unwrap();
-    assert!(matches!(error, OpenError::NewerFormat { version: 2, .. }), "{error}");
+    assert!(matches!(error, OpenError::NewerFormat { version: 3, .. }), "{error}");
     assert_eq!(disk.operations(), operations);
 }

@@ -8,7 +8,9 @@ use semel::cli::process::Failure;
 use semel_broker::maintenance::Directory;
 use serde::Serialize;
 
+use super::replica;
 use crate::output::{Format, Report, counted};
+use crate::target::usage;
 
 #[derive(Args)]
 pub struct Backup {
@@ -25,8 +27,12 @@ pub struct Backup {
 
 #[derive(Args)]
 pub struct Restore {
-    /// The backup, which is verified and stays as it is
+    /// A backup, or a replica's URL; it is verified and stays as it is
     from: PathBuf,
+
+    /// Leave out a replica's commits after this time, such as 2026-03-31T22:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = replica::time)]
+    at: Option<i64>,
 
     /// A new or empty directory for the data
     #[arg(long, value_name = "DIR")]
@@ -51,7 +57,11 @@ impl Backup {
 
 impl Restore {
     pub fn run(self) -> Result<(), Failure> {
-        self.format.print(&copy(&self.from, &self.data_dir)?)
+        match (self.from.to_str().filter(|from| from.contains("://")), self.at) {
+            (Some(url), at_ms) => self.format.print(&replica::restore(url, &self.data_dir, at_ms)?),
+            (None, Some(_)) => Err(usage("--at needs a replica's URL: a backup holds one instant")),
+            (None, None) => self.format.print(&copy(&self.from, &self.data_dir)?),
+        }
     }
 }
 

@@ -14,8 +14,12 @@ use crate::output::{Format, Report, counted};
 #[derive(Args)]
 pub struct Check {
     /// The directory to read, whose program may go on running
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "replica")]
+    data_dir: Option<PathBuf>,
+
+    /// Read this replica instead, and verify that a restore of its last commit would work
+    #[arg(long, value_name = "URL", conflicts_with = "data_dir")]
+    replica: Option<String>,
 
     #[command(flatten)]
     format: Format,
@@ -64,7 +68,10 @@ struct Records {
 
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
-        let checked = Directory::find(&self.data_dir)?.check()?;
+        if let Some(url) = &self.replica {
+            return self.format.print(&super::replica::check(url)?);
+        }
+        let checked = Directory::find(self.data_dir.unwrap_or_default())?.check()?;
         self.format.print(&Verdict::of(&checked))?;
         let Some(first) = checked.findings.iter().min_by_key(|it| it.loss == Loss::Cache) else {
             return Ok(());

@@ -9,6 +9,7 @@ pub mod dead_letters;
 pub mod group;
 pub mod job;
 pub mod produce;
+mod replica;
 pub mod serve;
 pub mod topic;
 pub mod txn;

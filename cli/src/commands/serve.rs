@@ -1,12 +1,13 @@
 //! `semel serve`: the broker alone.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use semel::Monitor;
 use semel::cli::process::{Failure, WrongUsage, say, stop_signal};
-use semel::cli::{DiskArgs, HttpArgs, ListenArgs};
-use semel::client::{Client, DirectoryConfig, ErrorKind};
+use semel::cli::{DiskArgs, HttpArgs, ListenArgs, ReplicaArgs};
+use semel::client::{Client, DirectoryConfig, Error, ErrorKind, Standby};
 
 #[derive(Args)]
 #[command(mut_arg("listen", |listen| listen.default_value("127.0.0.1:9092")))]
@@ -19,6 +20,13 @@ pub struct Serve {
     disk: DiskArgs,
 
     #[command(flatten)]
+    replica: ReplicaArgs,
+
+    /// Follow the replica, and serve only once its owner has gone
+    #[arg(long, requires = "replica")]
+    standby: bool,
+
+    #[command(flatten)]
     listener: ListenArgs,
 
     #[command(flatten)]
@@ -27,30 +35,60 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<(), Failure> {
-        let signal = stop_signal()?;
+        let mut signal = std::pin::pin!(stop_signal()?);
         let config = self.listener.config().expect("--listen has a default");
         let mut directory = DirectoryConfig::new(&self.data_dir);
         if let Some(bytes) = self.disk.max_disk_bytes() {
             directory = directory.max_disk_bytes(bytes);
         }
+        directory = self.replica.config().into_iter().fold(directory, DirectoryConfig::replica);
         // First, so that it answers for a broker that is still recovering.
         let monitor = Monitor::new();
         let _console = match self.http.config() {
             Some(config) => Some(monitor.serve(config).await?),
             None => None,
         };
-        let broker = Client::open_with(directory).await?;
+        let open = async {
+            if self.standby {
+                monitor.stand_by(true);
+                Standby::new(directory.clone()).await?.follow(false).await?;
+                monitor.stand_by(false);
+            }
+            Client::open_with(directory).await
+        };
+        let broker = tokio::select! {
+            opened = open => opened.map_err(failure)?,
+            () = &mut signal => return Ok(()),
+        };
         let served = async {
-            let listener = broker.listen(config).await.map_err(|error| match error.kind() {
-                ErrorKind::Config => Failure::from(WrongUsage(error.to_string())),
-                _ => error.into(),
-            })?;
+            let listener = broker.listen(config).await.map_err(failure)?;
             monitor.watch_broker(&broker);
             say(&format!("listening on {}", listener.local_addr()));
-            signal.await;
+            tokio::select! {
+                () = signal => {}
+                // Closing gives the error. Clients must find this address dead, and try another.
+                () = taken_over(&broker) => {}
+            }
             listener.close().await;
             Ok(())
         };
         served.await.and(broker.close().await.map_err(Failure::from))
+    }
+}
+
+async fn taken_over(broker: &Client) {
+    while let Some(readings) = broker.broker_readings().filter(|it| it.replica.is_some()) {
+        if readings.failure.is_some() && readings.replica.is_some_and(|it| it.is_taken_over) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    std::future::pending().await
+}
+
+fn failure(error: Error) -> Failure {
+    match error.kind() {
+        ErrorKind::Config => WrongUsage(error.to_string()).into(),
+        _ => error.into(),
     }
 }

@@ -8,6 +8,7 @@ mod groups;
 mod jobs;
 mod produce;
 mod recovery;
+mod replica;
 mod security;
 mod support;
 mod topics;

@@ -10,7 +10,7 @@ pub(crate) fn partition(partition: &TopicPartition) -> api::TopicPartition {
     api::TopicPartition::new(partition.topic.clone(), count(partition.partition()))
 }
 
-pub(super) fn own_partition(partition: api::TopicPartition) -> TopicPartition {
+pub(crate) fn own_partition(partition: api::TopicPartition) -> TopicPartition {
     TopicPartition::new(partition.topic, partition.partition.unsigned_abs())
 }
 

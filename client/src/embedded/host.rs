@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use semel_broker::api::{Clock, Request, SystemClock, TokioClock};
 use semel_broker::maintenance::Directory;
+use semel_broker::replica::ReplicaConfig;
 use semel_broker::{Broker, BrokerConfig, Driver};
 use semel_storage::disk::SimDisk;
 
@@ -24,9 +25,28 @@ struct Simulation {
     seed: u64,
 }
 
+/// Dropping it ends the work with a replica, for which a program that stops would otherwise have to wait.
+pub(crate) struct Start(pub Option<ReplicaConfig>);
+
+impl Start {
+    pub fn of(replica: Option<Box<crate::ReplicaConfig>>) -> Result<Self> {
+        let resolved = replica.map(|it| it.resolve()).transpose();
+        resolved.map(Self).map_err(|error| Error::config(error.to_string()))
+    }
+}
+
+impl Drop for Start {
+    fn drop(&mut self) {
+        self.0.iter().for_each(ReplicaConfig::cancel);
+    }
+}
+
 impl Host {
-    pub async fn open(config: DirectoryConfig) -> Result<Self> {
-        let broker = blocking(|| Broker::open(config.dir, config.broker)).await?;
+    pub async fn open(DirectoryConfig { dir, broker, replica }: DirectoryConfig) -> Result<Self> {
+        let mut start = Start::of(replica)?;
+        let config = start.0.clone().into_iter().fold(broker, BrokerConfig::replica);
+        let broker = blocking(|| Broker::open(dir, config)).await?;
+        start.0 = None;
         Ok(Self {
             broker: broker.map_err(storage)?,
             clock: Arc::new(SystemClock),
@@ -93,13 +113,15 @@ impl Transport for Host {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| {
         Error::new(ErrorKind::Other, format!("the broker's work was cut short: {error}"))
     })
 }
 
-fn storage(error: semel_broker::OpenError) -> Error {
+pub(crate) fn storage(error: semel_broker::OpenError) -> Error {
     let kind = match &error {
         semel_broker::OpenError::Locked { .. } => ErrorKind::Locked,
         error if error.is_full() => ErrorKind::DiskFull,

@@ -11,4 +11,5 @@ mod reader;
 mod transport;
 
 pub(crate) use backend::Embedded;
+pub(crate) use host::{Start, blocking, storage};
 pub(crate) use transport::{Reply, Transport};

@@ -9,6 +9,7 @@ pub(crate) mod records;
 pub(crate) mod runtime;
 pub(crate) mod send;
 mod sinks;
+mod standby;
 
 use std::fmt;
 use std::sync::Arc;

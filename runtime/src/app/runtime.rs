@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{Client, DirectoryConfig};
+use semel_client::{Client, DirectoryConfig, ReplicaConfig};
 use semel_operators::Job;
 use semel_operators::engine::Plan;
 use tracing::Instrument;
@@ -28,6 +28,7 @@ pub struct Runtime {
     broker: Broker,
     settings: Settings,
     monitor: Option<Monitor>,
+    replica: Option<ReplicaConfig>,
     #[cfg(feature = "http")]
     http: Option<crate::HttpConfig>,
     #[cfg(feature = "listen")]
@@ -46,11 +47,27 @@ impl Broker {
     /// Also says whether the job is the client's only user.
     async fn reach(self) -> Result<(Client, bool), Error> {
         Ok(match self {
-            Self::Directory(config) => (Client::open_with(config).await?, true),
+            Self::Directory(config) => {
+                (Client::open_with(config).await.map_err(Error::of_settings)?, true)
+            }
             Self::Shared(client) => (client, false),
             #[cfg(feature = "kafka")]
             Self::Kafka(config) => (Client::kafka(config).await.map_err(Error::of_settings)?, true),
         })
+    }
+
+    fn with_replica(self, replica: Option<ReplicaConfig>) -> Result<Self, Error> {
+        match (self, replica) {
+            (broker, None) => Ok(broker),
+            (Self::Directory(config), Some(replica)) => {
+                Ok(Self::Directory(config.replica(replica)))
+            }
+            _ => {
+                let message = "only a job that opens its own data directory can have a replica; for \
+                               a broker that jobs share, give it to `DirectoryConfig::replica`";
+                Err(Error::new(ErrorKind::Invalid, message))
+            }
+        }
     }
 
     fn is_remote(&self) -> bool {
@@ -93,6 +110,7 @@ impl Runtime {
             broker,
             settings,
             monitor: None,
+            replica: None,
             #[cfg(feature = "http")]
             http: None,
             #[cfg(feature = "listen")]
@@ -165,6 +183,20 @@ impl Runtime {
         self
     }
 
+    /// Keeps all data of an [`embedded`](Self::embedded) job in an object store too, and restores an empty
+    /// directory from there. With any other broker the job refuses to start.
+    ///
+    /// ```no_run
+    /// # async fn run(job: semel::Job) -> Result<(), semel::Error> {
+    /// let replica = semel::client::ReplicaConfig::new("s3://my-bucket/payments");
+    /// let app = semel::Runtime::embedded("semel-data").replica(replica).start(&job).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn replica(mut self, replica: ReplicaConfig) -> Self {
+        self.replica = Some(replica);
+        self
+    }
+
     /// Where state spills to, and is saved for a quick restart. It is a cache, and may be deleted while the
     /// job is not running.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
@@ -207,8 +239,17 @@ impl Runtime {
 
     /// On Kafka, owns no shard while another instance works. It keeps a copy of all state from the
     /// changelogs, and takes over when the others have gone. Of several standbys, one works at a time.
+    ///
+    /// With a [`replica`](Self::replica), [`start`](Self::start) follows that until its owner has gone.
     pub fn standby(mut self, is_standby: bool) -> Self {
         self.settings.is_standby = is_standby;
+        self
+    }
+
+    /// Moves a sink that is ahead of its restored topic back to where the two part. The sink's error gives
+    /// the code, which fits only the position that it has stored now.
+    pub fn move_sink(mut self, code: impl Into<String>) -> Self {
+        self.settings.sink_moves.push(code.into());
         self
     }
 
@@ -245,14 +286,17 @@ impl Runtime {
 
     /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
     /// tokio runtime, which needs its timers enabled.
-    pub async fn start(self, job: &Job) -> Result<App, Error> {
+    pub async fn start(mut self, job: &Job) -> Result<App, Error> {
         let (id, plan) = self.plan(job)?;
+        // Once it has taken over a replica, it is a job like any other.
+        let stands_by = self.replica.is_some() && std::mem::take(&mut self.settings.is_standby);
         self.settings.check_for(self.settings.is_cluster || self.broker.is_remote())?;
         #[cfg(feature = "listen")]
         if self.listen.is_some() && self.broker.is_remote() {
             let message = "a job on Kafka has no built-in broker to serve: leave out `listen`";
             return Err(Error::new(ErrorKind::Invalid, message));
         }
+        let broker = self.broker.with_replica(self.replica)?;
         let (monitor, mut hosted) = (self.monitor.unwrap_or_default(), Hosted::default());
         let _starting = monitor.starting(&id);
         let span = tracing::info_span!("job", id);
@@ -261,9 +305,14 @@ impl Runtime {
             if let Some(config) = self.http {
                 hosted.http = Some(monitor.serve(config).await?);
             }
-            let (client, owns_broker) = self.broker.reach().await?;
-            hosted.broker = owns_broker.then(|| client.clone());
             let (plan, settings) = (Arc::new(plan), self.settings);
+            if let (true, Broker::Directory(directory)) = (stands_by, &broker) {
+                monitor.stand_by(true);
+                Box::pin(super::standby::stand_by(directory, (&id, &plan, &settings))).await?;
+                monitor.stand_by(false);
+            }
+            let (client, owns_broker) = broker.reach().await?;
+            hosted.broker = owns_broker.then(|| client.clone());
             let prepare = || async {
                 let job =
                     Deployment::prepare(id.clone(), plan.clone(), settings.clone(), client.clone());

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, Parser, value_parser};
+use clap::{ArgGroup, Args, Parser, value_parser};
 use semel_operators::Job;
 
 use super::kafka::KafkaArgs;
@@ -16,6 +16,8 @@ use crate::{Guarantee, Runtime, StateStore};
 #[command(about = None, long_about = None, next_help_heading = "Job options")]
 #[cfg_attr(feature = "listen", command(mut_group("ListenArgs", |flags| flags.requires("listen").conflicts_with("brokers"))))]
 #[command(mut_group("DiskArgs", |flags| flags.conflicts_with("brokers")))]
+#[command(mut_group("ReplicaArgs", |flags| flags.conflicts_with("brokers")))]
+#[command(group(ArgGroup::new("shared").args(["brokers", "replica"])))]
 pub struct JobArgs {
     /// Where the state is kept, and without --brokers the built-in broker's data [default: semel-data/JOB]
     #[arg(long, value_name = "DIR")]
@@ -73,6 +75,14 @@ pub struct JobArgs {
     #[arg(long, value_name = "STORE")]
     drop_store: Vec<String>,
 
+    /// Keep a copy of the state, and work only while no other instance does; needs --brokers or --replica
+    #[arg(long, requires = "shared")]
+    standby: bool,
+
+    /// Move a sink back to where it parts from its restored topic; its error gives the code
+    #[arg(long, value_name = "CODE")]
+    move_sink: Vec<String>,
+
     /// Print the pipeline as a Mermaid flowchart, and exit
     #[arg(long)]
     print_graph: bool,
@@ -82,6 +92,9 @@ pub struct JobArgs {
 
     #[command(flatten)]
     disk: super::DiskArgs,
+
+    #[command(flatten)]
+    replica: super::ReplicaArgs,
 
     #[command(flatten)]
     kafka: KafkaArgs,
@@ -110,7 +123,8 @@ impl JobArgs {
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
         let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
         let mut runtime = self.kafka.runtime(data_dir).job_id(id).guarantee(self.guarantee);
-        runtime = runtime.state_store(self.state_store);
+        runtime = runtime.state_store(self.state_store).standby(self.standby);
+        runtime = self.move_sink.iter().fold(runtime, Runtime::move_sink);
         if let Some(shards) = self.shards {
             runtime = runtime.shards(shards);
         }
@@ -122,6 +136,9 @@ impl JobArgs {
         }
         if let Some(bytes) = self.disk.max_disk_bytes() {
             runtime = runtime.max_disk_bytes(bytes);
+        }
+        if let Some(replica) = self.replica.config() {
+            runtime = runtime.replica(replica);
         }
         if let Some(bytes) = self.max_round_size {
             runtime = runtime.max_round_bytes(bytes);

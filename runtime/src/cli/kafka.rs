@@ -32,10 +32,6 @@ pub(super) struct KafkaArgs {
     #[arg(long, value_name = "NAME", requires = "brokers")]
     instance_name: Option<String>,
 
-    /// Keep a copy of the state, and work only while no other instance does
-    #[arg(long, requires = "brokers")]
-    standby: bool,
-
     /// Print the commands that create the job's topics and ACLs on Kafka, and exit
     #[arg(long)]
     print_setup: bool,
@@ -45,9 +41,7 @@ impl KafkaArgs {
     pub fn runtime(&self, data_dir: PathBuf) -> Runtime {
         #[cfg(feature = "kafka")]
         if !self.brokers.is_empty() {
-            let runtime = Runtime::kafka(self.config())
-                .state_dir(data_dir.join("state"))
-                .standby(self.standby);
+            let runtime = Runtime::kafka(self.config()).state_dir(data_dir.join("state"));
             return self.instance_name.iter().fold(runtime, Runtime::instance_name);
         }
         Runtime::embedded(data_dir)

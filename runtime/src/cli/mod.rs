@@ -26,6 +26,7 @@ mod logs;
 #[doc(hidden)]
 pub mod process;
 mod program;
+mod replica;
 mod size;
 
 pub use args::JobArgs;
@@ -43,3 +44,5 @@ pub use kafka::{PASSWORD_VARIABLE, broker_address};
 pub use listen::ListenArgs;
 pub use process::stop_signal;
 pub use program::Program;
+#[doc(hidden)]
+pub use replica::ReplicaArgs;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::Backoff;
+use semel_client::{Backoff, Client};
 use semel_operators::StepError;
 use semel_operators::engine::{self, Answer, CallPolicy, CallSpec, Cause, Request};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -36,7 +36,12 @@ impl Calls {
     pub fn new(job: Arc<Deployment>) -> Self {
         let ((report, results), mut dispatchers) = (unbounded_channel(), JoinSet::new());
         let steps = job.plan.calls().iter().enumerate().map(|(index, spec)| {
-            let (sender, requests) = unbounded_channel();
+            let (sender, mut requests) = unbounded_channel();
+            if job.client.replica_lags() {
+                let (pass_on, replicated) = unbounded_channel();
+                let stored = std::mem::replace(&mut requests, replicated);
+                dispatchers.spawn(await_replica(job.client.clone(), stored, pass_on));
+            }
             let caller = Arc::new(Caller {
                 step: job.plan.step_name(spec.step).into(),
                 policy: spec.policy,
@@ -117,6 +122,19 @@ impl Calls {
     fn step(&mut self, request: &Request) -> &mut (UnboundedSender<Request>, usize) {
         let index = self.job.plan.calls().iter().position(|spec| spec.step == request.step);
         &mut self.steps[index.expect("only the plan's calls make requests")]
+    }
+}
+
+/// Holds calls back until the replica has their round, so that none is made that a failover could forget.
+async fn await_replica(
+    client: Client,
+    mut stored: UnboundedReceiver<Request>,
+    pass_on: UnboundedSender<Request>,
+) {
+    let mut held = Vec::new();
+    // An error means that the broker has failed, which stops the job.
+    while stored.recv_many(&mut held, usize::MAX).await > 0 && client.replicated().await.is_ok() {
+        held.drain(..).for_each(|request| _ = pass_on.send(request));
     }
 }
 

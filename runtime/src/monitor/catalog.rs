@@ -20,6 +20,7 @@ pub(super) fn metrics(facts: &Facts) -> Metrics {
         outside(&mut out, facts, job);
     }
     broker(&mut out, facts);
+    super::replica::metrics(&mut out, facts);
     out.finish()
 }
 

@@ -22,7 +22,10 @@ const MAX_HOLDS_TOLD: usize = 8;
 pub(super) fn status(facts: &Facts) -> Status {
     let mut findings = Vec::from_iter(failure(facts));
     if !matches!(facts.phase, Phase::Stopped | Phase::Failed) {
-        findings.extend(disk_full(facts).or_else(|| broker(facts)));
+        findings.extend(super::replica::finding(facts));
+        // A broker that waits for its replica cannot be asked either.
+        let waits = findings.iter().any(|it| it.kind == Kind::Replica && it.is_blocking);
+        findings.extend(disk_full(facts).or_else(|| broker(facts).filter(|_| !waits)));
         findings.extend(holds(facts));
     }
     if let Some(job) = facts.job.as_ref().filter(|_| facts.probed.is_some()) {
@@ -54,6 +57,7 @@ fn summary(facts: &Facts, findings: &[Finding]) -> String {
         (Phase::Starting, _) if measured.is_some_and(|it| it.standing.is_joining) => {
             "Starting: waiting for the group to share out the shards".into()
         }
+        (Phase::Starting, _) if facts.stands_by => "Standing by: following the replica".into(),
         (Phase::Starting, _) => "Starting".into(),
         (Phase::Running, _) if measured.is_some_and(|it| it.standing.running == 0) => {
             "Standing by: other instances have all the shards".into()
@@ -74,6 +78,7 @@ fn headline(finding: &Finding) -> String {
     match finding.kind {
         Kind::Broker => "waiting for the broker".into(),
         Kind::DiskFull => "the disk is full".into(),
+        Kind::Replica => "waiting for the replica".into(),
         Kind::OpenTransaction => format!("an open transaction holds back `{subject}`"),
         Kind::IdlePartition => format!("windows wait for an idle partition of `{subject}`"),
         Kind::Sink => format!("sink `{subject}` cannot store its records"),

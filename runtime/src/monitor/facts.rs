@@ -18,6 +18,8 @@ pub(super) struct Facts {
     pub now_ms: i64,
     pub uptime: Duration,
     pub phase: Phase,
+    /// It follows a replica that another process owns.
+    pub stands_by: bool,
     pub failure: Option<String>,
     /// None for a broker alone.
     pub job_id: Option<String>,

@@ -16,6 +16,7 @@ mod lag;
 pub(crate) mod meter;
 mod metrics;
 mod probe;
+mod replica;
 mod status;
 
 use std::fmt;
@@ -71,6 +72,8 @@ struct Watched {
     run: u64,
     job_id: Option<String>,
     phase: Phase,
+    /// It follows a replica that another process owns.
+    stands_by: bool,
     failure: Option<String>,
     since: Option<Instant>,
     client: Option<Client>,
@@ -97,6 +100,12 @@ impl Monitor {
             client: Some(client.clone()),
             ..Watched::default()
         });
+    }
+
+    /// Notes whether it follows a replica that another process owns.
+    #[doc(hidden)]
+    pub fn stand_by(&self, stands_by: bool) {
+        self.0.watched.lock().stands_by = stands_by;
     }
 
     /// Where the job or broker is in its life. It asks no broker.
@@ -149,6 +158,7 @@ impl Monitor {
             now_ms: client.map_or_else(crate::job::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),
             phase: self.phase(),
+            stands_by: watched.stands_by,
             failure: watched.failure.or(readings.as_ref().and_then(|it| it.failure.clone())),
             job_id: watched.job_id,
             trend,

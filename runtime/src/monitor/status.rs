@@ -62,6 +62,8 @@ pub(super) enum Kind {
     /// The broker does not answer, or a commit or a sync takes very long.
     Broker,
     DiskFull,
+    /// Commits wait for the replica, or it is not kept as it should be.
+    Replica,
     OpenTransaction,
     IdlePartition,
     Sink,
@@ -78,10 +80,11 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub const BLOCKING: [Self; 9] = [
+    pub const BLOCKING: [Self; 10] = [
         Self::Failed,
         Self::Broker,
         Self::DiskFull,
+        Self::Replica,
         Self::OpenTransaction,
         Self::IdlePartition,
         Self::Sink,
@@ -95,6 +98,7 @@ impl Kind {
             Self::Failed => "failed",
             Self::Broker => "broker",
             Self::DiskFull => "disk_full",
+            Self::Replica => "replica",
             Self::OpenTransaction => "open_transaction",
             Self::IdlePartition => "idle_partition",
             Self::Sink => "sink",

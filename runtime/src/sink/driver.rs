@@ -28,6 +28,8 @@ const STAND_BY_CHECK: Duration = Duration::from_millis(250);
 pub(super) struct Link {
     pub name: Arc<str>,
     pub client: Client,
+    /// The codes of the stored positions that may be moved back.
+    pub moves: Vec<String>,
     /// The offsets that are known to be stored, once the position has been read.
     pub stored: watch::Sender<Option<Vec<i64>>>,
     /// The offsets that the latest drain waits for.
@@ -91,7 +93,15 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
     /// Reads the stored position and goes on from it, until it has to be read again.
     async fn follow(&mut self) -> Result<(), Setback> {
         let mut stored = self.read_position().await?;
-        self.reader.resume(stored.as_deref()).await?;
+        if let Some(parting) = self.reader.resume(stored.as_deref(), &self.link).await? {
+            self.link.client.replicated().await?;
+            let position = self.reader.position().encode();
+            if !self.commit(stored, position.clone(), Vec::new()).await? {
+                return Ok(());
+            }
+            tracing::warn!(lost = parting.lost(), "the sink was moved back");
+            stored = Some(position);
+        }
         tracing::debug!(position = stored.as_deref(), "the sink resumes");
         loop {
             self.link.stored.send_replace(Some(self.reader.position().offsets.clone()));
@@ -99,6 +109,8 @@ impl<K: Send + 'static, V: Send + 'static, S: Sink<K, V>> Driver<K, V, S> {
             if self.stands_by && self.moves_on_from(stored.as_deref()).await? {
                 return Ok(());
             }
+            // Or the loss of this disk would leave the sink ahead of the log.
+            self.link.client.replicated().await?;
             let position = self.reader.position().encode();
             if !self.commit(stored, position.clone(), records).await? {
                 return Ok(());

@@ -8,6 +8,7 @@ mod cells;
 mod driver;
 mod files;
 mod hold;
+mod parting;
 mod position;
 #[cfg(feature = "postgres")]
 mod postgres;

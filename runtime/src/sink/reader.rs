@@ -11,6 +11,8 @@ use semel_operators::engine::{InputId, InputRecord, Inputs};
 use semel_operators::{Header, Origin, Topic};
 use tokio::sync::watch;
 
+use super::driver::Link;
+use super::parting::Parting;
 use super::position::Position;
 use super::setback::Setback;
 use super::{Record, is_transient};
@@ -53,17 +55,29 @@ impl<K: 'static, V: 'static> Reader<K, V> {
         !self.fetched.is_empty() || self.consumer.has_backlog()
     }
 
-    /// Goes to a stored position, if it fits the topic, or without one to the topic's start.
-    pub async fn resume(&mut self, stored: Option<&str>) -> Result<(), Setback> {
+    /// Goes to a stored position, if it fits the topic, or without one to the topic's start. If the user has
+    /// asked for it to be moved back, it goes to where the two part, and gives that.
+    pub async fn resume(
+        &mut self,
+        stored: Option<&str>,
+        link: &Link,
+    ) -> Result<Option<Parting>, Setback> {
         let misfit = |cause| Setback::Stop(ErrorKind::Incompatible, cause);
         let info = self.client.admin().describe_topic(self.topic.name()).await?;
         self.partitions = info.topic_partitions();
         let starts = by_partition(&self.consumer.start_offsets(&self.partitions).await?);
         let first = Position::new(&info.name, info.incarnation, starts);
+        let mut parting = None;
         self.position = match stored {
             None => first,
             Some(stored) => {
                 let stored = Position::decode(stored).map_err(misfit)?;
+                parting = Parting::find(&link.name, &stored, &info);
+                let stored = match &parting {
+                    Some(it) if link.moves.contains(&it.code) => it.shared.clone(),
+                    Some(it) => return Err(misfit(format!("{}. {START_AFRESH}", it.refusal()))),
+                    None => stored,
+                };
                 let ends = by_partition(&true_ends(&self.client, &self.partitions).await?);
                 check_fit(&stored, &first, &ends)
                     .and_then(|()| check_branch(&stored, &info))
@@ -74,7 +88,7 @@ impl<K: 'static, V: 'static> Reader<K, V> {
         if let Some(history) = &info.history {
             self.position.branch = history.branch();
         }
-        self.assign().await
+        self.assign().await.map(|()| parting)
     }
 
     async fn assign(&mut self) -> Result<(), Setback> {

@@ -93,6 +93,7 @@ impl Sinks {
         let link = Arc::new(Link {
             name: format!("{}.{name}", job.id).into(),
             client: job.client.clone(),
+            moves: job.settings.sink_moves.clone(),
             stored: Default::default(),
             wanted: Default::default(),
             committing: Default::default(),

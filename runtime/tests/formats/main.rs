@@ -97,7 +97,7 @@ async fn a_newer_directory_is_refused_by_name_and_left_untouched() {
     let dir = pinned();
     let path = dir.path().join("data/semel.manifest");
     let mut bytes = fs::read(&path).unwrap();
-    bytes[8] = 2;
+    bytes[8] = 3;
     let (body, checksum) = bytes.split_last_chunk_mut().unwrap();
     *checksum = crc32c::crc32c(body).to_le_bytes();
     fs::write(&path, bytes).unwrap();
@@ -105,7 +105,7 @@ async fn a_newer_directory_is_refused_by_name_and_left_untouched() {
     let before = files(dir.path());
     let error = Runtime::embedded(dir.path().join("data")).start(&job::of("one", true).0).await;
     let error = error.unwrap_err().to_string();
-    assert!(error.contains("semel.manifest has format version 2"), "{error}");
+    assert!(error.contains("semel.manifest has format version 3"), "{error}");
     let mut after = files(dir.path());
     after.retain(|name, bytes| !(name.ends_with("semel.lock") && bytes.is_empty()));
     assert!(after == before);

@@ -19,6 +19,7 @@ mod operators;
 mod positions;
 mod rebuilds;
 mod recovery;
+mod replica;
 mod resets;
 mod restores;
 mod retention;

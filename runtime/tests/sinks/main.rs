@@ -3,4 +3,5 @@
 mod driver;
 mod files;
 mod monitor;
+mod replica;
 mod support;

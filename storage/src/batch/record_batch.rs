@@ -125,7 +125,7 @@ impl RecordBatch {
             record.headers().try_for_each(|header| header.map(drop))?;
             count += 1;
         }
-        require(count == header.record_count.into(), "its record count is false")?;
+        require(count == i64::from(header.record_count), "its record count is false")?;
         Ok(Contents { decoded_bytes: records.end(), max_timestamp, min_timestamp, all_keyed })
     }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::log::{Extent, LogId, LogSpec};
+use crate::replica::Link;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry {
@@ -22,4 +23,6 @@ pub(crate) enum Entry {
     SizeSegments(LogId, u64),
     /// A compacted segment, durable in its file, replaces those with the same offsets.
     Replace(LogId, Extent),
+    /// The directory has come to this place in its replica.
+    Link(Link),
 }

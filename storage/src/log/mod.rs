@@ -51,6 +51,13 @@ pub struct LogSpec {
     pub segment_bytes: u64,
 }
 
+impl LogSpec {
+    /// Whether a name from elsewhere stays inside the directory.
+    pub(crate) fn has_plain_name(&self) -> bool {
+        !self.name.contains(['/', '\\', '\0'])
+    }
+}
+
 /// One partition's batches.
 pub struct Log {
     id: LogId,

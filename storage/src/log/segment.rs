@@ -60,7 +60,7 @@ impl SegmentFile {
         StorageError::damaged(&*self.disk, &self.path, position, reason)
     }
 
-    fn read(&self, file: &dyn DiskFile, position: u64, size: u64) -> Result<Bytes> {
+    pub fn read(&self, file: &dyn DiskFile, position: u64, size: u64) -> Result<Bytes> {
         let mut bytes = vec![0; size as usize];
         match file.read_at(&mut bytes, position) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -118,7 +118,7 @@ impl Segment {
         Ok(self.index_covering(&*self.open()?, self.extent.base_offset)?.before_time(timestamp))
     }
 
-    fn open(&self) -> Result<Box<dyn DiskFile>> {
+    pub fn open(&self) -> Result<Box<dyn DiskFile>> {
         self.file.disk.open(&self.file.path).doing("open", &*self.file.disk, &self.file.path)
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::segment::{LEADER_EPOCH, Place, Segment};
-use super::{Extent, Log};
+use super::{Extent, Log, LogSlice, ReadRange};
 use crate::batch::{BatchHeader, RecordBatch};
 use crate::disk::DiskFile;
 use crate::error::{Damage, Doing, Result, StorageError};
@@ -45,6 +45,16 @@ impl WholeSegment {
 
     pub(crate) fn path(&self) -> &str {
         &self.segment.file.path
+    }
+
+    /// Reads and verifies some of its batches.
+    pub(crate) fn read_range(&self, range: ReadRange) -> Result<LogSlice> {
+        self.segment.read(range)
+    }
+
+    /// Reads a part of its file as it is.
+    pub(crate) fn read_bytes(&self, position: u64, size: u64) -> Result<Bytes> {
+        self.segment.file.read(&*self.segment.open()?, position, size)
     }
 
     /// Opens the file now, so that it can still be read once it has been removed.

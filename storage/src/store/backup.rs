@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use super::manifest::Manifest;
 use super::survey::too_busy;
 use super::{Flaw, OwnerState, StoreConfig, Survey, directory};
 use crate::disk::{Disk, SEGMENTS_DIR};
@@ -65,7 +66,9 @@ impl Backup {
         let bytes = files.filter_map(|(path, ..)| outdated.remove(&path)).sum();
         outdated.keys().try_for_each(|path| to.remove(path).doing("remove", to, path))?;
         [SEGMENTS_DIR, ""].iter().try_for_each(|dir| to.sync_dir(dir).doing("sync", to, dir))?;
-        store.manifest(true, owner.catalog).write(to, &owner.snapshot)?;
+        // The copy goes its own way, so it has no place in the original's replica.
+        Manifest { link: None, ..store.manifest(true, owner.catalog) }
+            .write(to, &owner.snapshot)?;
         self.is_complete = true;
         to.remove(UNFINISHED).doing("remove", to, UNFINISHED)?;
         Ok(bytes)

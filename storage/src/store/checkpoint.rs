@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::journal::Generation;
 
 /// What the store's owner knows after exactly the groups committed so far.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OwnerState {
     /// What the logs cannot tell.
     pub catalog: Vec<u8>,
@@ -20,7 +20,7 @@ impl Store {
     /// Whether the journal is full, or files wait to be removed.
     pub fn checkpoint_is_due(&self) -> bool {
         let is_full = self.journal.used_bytes() >= self.config.journal_bytes;
-        !self.is_dry_run && (is_full || !self.garbage.is_empty())
+        !self.is_dry_run && (is_full || self.can_remove_garbage())
     }
 
     /// Moves everything into the segments and empties the journal.
@@ -37,6 +37,7 @@ impl Store {
         if self.is_dry_run {
             return Ok(());
         }
+        assert!(!self.has_unsent, "after a crash these groups could not be sent");
         self.logs.values().try_for_each(|log| log.spill(&mut self.files))?;
         self.files.close_all()?;
         self.files.sync_names()?;
@@ -56,7 +57,7 @@ impl Store {
         let salt = fastrand::Rng::with_seed(self.config.seed ^ number.rotate_left(32)).u64(1..);
         let logs =
             self.logs.values().map(|log| (log.spec(), log.start_offset(), log.extents())).collect();
-        Manifest { generation: Generation { number, salt }, sealed, logs, catalog }
+        Manifest { generation: Generation { number, salt }, sealed, logs, catalog, link: self.link }
     }
 
     /// Nothing depends on these: an index is rebuilt, and recovery finds the garbage again.
@@ -64,6 +65,9 @@ impl Store {
         // A check takes a torn index in a sealed directory for damage.
         if let Err(error) = self.logs.values().try_for_each(|log| log.save_indexes(sealed)) {
             tracing::warn!(%error, "an index was not saved");
+        }
+        if !self.can_remove_garbage() {
+            return;
         }
         for path in self.garbage.drain(..) {
             if let Err(error) = self.disk.remove(&path)

@@ -38,6 +38,7 @@ impl Store {
             for (id, offset) in group.trims.iter().filter(|(id, _)| self.logs.contains_key(id)) {
                 self.journal.push(&Entry::Trim(*id, *offset), &[]);
             }
+            group.link.into_iter().for_each(|link| self.journal.push(&Entry::Link(link), &[]));
             self.steps_done += 1;
         }
 
@@ -52,6 +53,8 @@ impl Store {
         }
         self.journal.commit()?;
         self.steps_done = 0;
+        self.link = group.link.or(self.link);
+        self.has_unsent = self.link.is_some_and(|link| link.is_ahead);
 
         // Readers see a log's start move at once, so it moves only now.
         self.apply_replacements(group);

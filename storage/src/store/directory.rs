@@ -4,11 +4,12 @@ use std::any::Any;
 use std::io;
 
 use super::manifest::{MANIFEST, Manifest};
+use super::refill::UNFINISHED;
 use crate::disk::{Disk, SEGMENTS_DIR};
 use crate::error::{Damage, Doing, Result, StorageError};
 use crate::journal::{HEADER_BYTES, JOURNAL};
 
-const LOCK: &str = "semel.lock";
+pub(super) const LOCK: &str = "semel.lock";
 
 pub(super) type Lock = Box<dyn Any + Send>;
 
@@ -48,6 +49,14 @@ pub(super) fn claim_empty(disk: &dyn Disk) -> Result<Lock> {
     Ok(claimed?.0)
 }
 
+/// Locks the directory, and says whether it has data. A part of a restore is none.
+pub(super) fn claim_to_refill(disk: &dyn Disk) -> Result<(Lock, bool)> {
+    claim_by(disk, |disk| match inspect(disk) {
+        Err(StorageError::HalfRestored { .. }) => Ok(false),
+        found => found.map(|manifest| manifest.is_some()),
+    })
+}
+
 fn claim_by<T>(disk: &dyn Disk, inspect: impl Fn(&dyn Disk) -> Result<T>) -> Result<(Lock, T)> {
     // Once before the lock, since taking that creates a file, and once under it, for the truth.
     inspect(disk)?;
@@ -75,6 +84,9 @@ fn is_harmless(name: &str) -> bool {
 
 fn inspect(disk: &dyn Disk) -> Result<Option<Manifest>> {
     let entries = disk.list("").doing("list", disk, "")?;
+    if entries.iter().any(|(name, _)| name == UNFINISHED) {
+        return Err(StorageError::HalfRestored { dir: disk.root().into() });
+    }
     if let Some(manifest) = Manifest::read(disk)? {
         return Ok(Some(manifest));
     }

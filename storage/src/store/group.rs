@@ -2,6 +2,7 @@
 
 use crate::batch::RecordBatch;
 use crate::log::{LogId, LogSpec, Rewritten};
+use crate::replica::Link;
 
 /// What a change costs in memory beside its bytes, roughly.
 const CHANGE_OVERHEAD_BYTES: usize = 128;
@@ -14,10 +15,11 @@ pub struct Group {
     pub(super) replacements: Vec<Rewritten>,
     /// And these come last.
     pub(super) trims: Vec<(LogId, i64)>,
+    pub(super) link: Option<Link>,
     bytes: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Change {
     CreateLog(LogSpec),
     DropLog(LogId),
@@ -77,9 +79,22 @@ impl Group {
         self.push(batch.size(), Change::Append { log, batch, replay_whole: true });
     }
 
+    /// Adds a later group's changes, but not the segments that its compaction wrote.
+    pub fn extend(&mut self, later: &Self) {
+        self.changes.extend_from_slice(&later.changes);
+        self.trims.extend_from_slice(&later.trims);
+        self.bytes += later.bytes;
+    }
+
+    /// Moves the directory to this place in its replica.
+    pub fn link(&mut self, link: Link) {
+        self.link = Some(link);
+    }
+
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.replacements.is_empty() && self.trims.is_empty()
+        let is_unchanged = self.changes.is_empty() && self.link.is_none();
+        is_unchanged && self.replacements.is_empty() && self.trims.is_empty()
     }
 
     /// Roughly the memory that it holds.

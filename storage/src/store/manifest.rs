@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::encoding::{self, FileKind};
+use crate::encoding::{self, DecodeError, FORMAT_VERSION, FileKind, LINKED_VERSION};
 use crate::error::{Doing, Result, StorageError};
 use crate::journal::Generation;
 use crate::log::{Extent, LogSpec};
+use crate::replica::Link;
 
 pub(super) const MANIFEST: &str = "semel.manifest";
 const NEXT_MANIFEST: &str = "semel.manifest.next";
@@ -22,13 +23,25 @@ pub(super) struct Manifest {
     /// Each with its start offset.
     pub logs: Vec<(LogSpec, i64, Vec<Extent>)>,
     pub catalog: Vec<u8>,
+    /// It follows the rest, in a version that a release without replicas refuses.
+    #[serde(skip)]
+    pub link: Option<Link>,
 }
 
 impl Manifest {
     pub fn read(disk: &dyn Disk) -> Result<Option<Self>> {
-        let body = MANIFEST_FILE.read(disk, MANIFEST)?;
-        let manifest = body.map(|body| encoding::decode(&body)).transpose();
-        manifest.map_err(|error| StorageError::damaged(disk, MANIFEST, 0, error))
+        let file = MANIFEST_FILE.read_up_to(LINKED_VERSION, disk, MANIFEST)?;
+        let manifest = file.map(|(version, body)| Ok(Self::decode(version, &body)?.0)).transpose();
+        manifest.map_err(|error: DecodeError| StorageError::damaged(disk, MANIFEST, 0, error))
+    }
+
+    /// Decodes one from the front of `body`, and says how long it was.
+    fn decode(version: u32, body: &[u8]) -> std::result::Result<(Self, usize), DecodeError> {
+        if version < LINKED_VERSION {
+            return encoding::decode_prefix(body);
+        }
+        let ((manifest, link), size) = encoding::decode_prefix(body)?;
+        Ok((Self { link: Some(link), ..manifest }, size))
     }
 
     /// The newest intact copy that a snapshot holds. It may be one checkpoint ahead of the manifest.
@@ -39,11 +52,15 @@ impl Manifest {
 
     /// Writes the snapshot, then durably replaces the manifest in one step.
     pub fn write(&self, disk: &dyn Disk, snapshot: &[u8]) -> Result<()> {
-        let (body, path) = (encoding::encode(self), snapshot_path(self.generation.number));
-        let file = SNAPSHOT_FILE.write(disk, &path, &[&body, snapshot].concat())?;
+        let (version, body) = match self.link {
+            Some(link) => (LINKED_VERSION, encoding::encode(&(self, link))),
+            None => (FORMAT_VERSION, encoding::encode(self)),
+        };
+        let path = snapshot_path(self.generation.number);
+        let file = SNAPSHOT_FILE.write_as(version, disk, &path, &[&body, snapshot].concat())?;
         file.sync().doing("sync", disk, &path)?;
 
-        let file = MANIFEST_FILE.write(disk, NEXT_MANIFEST, &body)?;
+        let file = MANIFEST_FILE.write_as(version, disk, NEXT_MANIFEST, &body)?;
         file.sync().doing("sync", disk, NEXT_MANIFEST)?;
         drop(file);
         disk.rename(NEXT_MANIFEST, MANIFEST).doing("replace", disk, MANIFEST)?;
@@ -63,11 +80,12 @@ pub(super) fn read_snapshot(disk: &dyn Disk, generation: Generation) -> Option<V
 }
 
 pub(super) fn check_snapshot(disk: &dyn Disk, generation: u64) -> Result<()> {
-    SNAPSHOT_FILE.read(disk, &snapshot_path(generation)).map(drop)
+    SNAPSHOT_FILE.read_up_to(LINKED_VERSION, disk, &snapshot_path(generation)).map(drop)
 }
 
 fn read_with_spare(disk: &dyn Disk, generation: u64) -> Option<(Manifest, Vec<u8>)> {
-    let mut body = SNAPSHOT_FILE.read(disk, &snapshot_path(generation)).ok()??;
-    let (spare, size) = encoding::decode_prefix(&body).ok()?;
+    let path = snapshot_path(generation);
+    let (version, mut body) = SNAPSHOT_FILE.read_up_to(LINKED_VERSION, disk, &path).ok()??;
+    let (spare, size) = Manifest::decode(version, &body).ok()?;
     Some((spare, body.split_off(size)))
 }

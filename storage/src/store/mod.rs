@@ -8,13 +8,17 @@ mod checkpoint;
 mod commit;
 mod directory;
 mod group;
+mod image;
 mod manifest;
+mod packed;
 mod recovery;
+mod refill;
 mod replace;
 mod reserve;
 mod restored;
 mod salvage;
 mod survey;
+mod unsent;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -23,11 +27,17 @@ use std::sync::Arc;
 pub use self::backup::Backup;
 pub use self::checkpoint::OwnerState;
 pub use self::group::Group;
+pub use self::image::Image;
+pub(crate) use self::image::Outline;
+pub use self::packed::Told;
 pub use self::recovery::{Recovery, Replayed};
+pub use self::refill::Refill;
 pub use self::survey::Survey;
+pub use self::unsent::Unsent;
 use crate::disk::Disk;
 use crate::journal::Journal;
 use crate::log::{Log, LogId, OpenFiles};
+use crate::replica::Link;
 pub use recovery::Flaw;
 
 /// The sizes that steer a [`Store`].
@@ -55,6 +65,11 @@ pub struct Store {
     files: OpenFiles,
     /// Files to remove once a checkpoint no longer names them.
     garbage: Vec<String>,
+    /// Each [`Image`] has a clone.
+    pin: Arc<()>,
+    link: Option<Link>,
+    /// The journal has groups from behind `link`.
+    has_unsent: bool,
     /// How many steps of a commit were made before it found the disk full.
     steps_done: usize,
     reserve: reserve::Reserve,
@@ -65,6 +80,11 @@ pub struct Store {
 }
 
 impl Store {
+    /// The directory's place in its replica, if it has one.
+    pub fn link(&self) -> Option<Link> {
+        self.link
+    }
+
     /// A log, for reading.
     pub fn log(&self, id: LogId) -> Option<&Arc<Log>> {
         self.logs.get(&id)

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 
 use super::directory::Lock;
 use super::manifest::{MANIFEST, Manifest, read_snapshot};
-use super::{OwnerState, Store, StoreConfig, directory};
+use super::{OwnerState, Store, StoreConfig, Unsent, directory};
 use crate::batch::{BatchHeader, HEADER_SIZE, RecordBatch};
 use crate::disk::{Disk, Overlay, SEGMENTS_DIR};
 use crate::encoding;
@@ -26,6 +26,8 @@ pub struct Recovery {
     pub replayed: Vec<Replayed>,
     pub(super) flaws: Vec<Flaw>,
     pub(super) was_sealed: bool,
+    /// `None` unless they are wanted, and the directory may have some.
+    pub(super) unsent: Option<Unsent>,
 }
 
 /// A change that the journal held.
@@ -39,15 +41,31 @@ pub enum Replayed {
     Header(LogId, BatchHeader),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Start,
+    Replica,
+    Salvage,
+}
+
 impl Recovery {
     /// Locks the directory and brings every log to what the journal vouches for.
     pub fn begin(disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
+        Self::begin_for(Purpose::Start, disk, config)
+    }
+
+    /// As [`begin`](Self::begin), and reads the groups that the replica may lack into memory.
+    pub fn with_unsent(disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
+        Self::begin_for(Purpose::Replica, disk, config)
+    }
+
+    fn begin_for(purpose: Purpose, disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
         let (lock, manifest) = directory::claim(&*disk)?;
         let frames = frames_since(&*disk, manifest.as_ref())?;
         if let Some((damage, _)) = frames.damage {
             return Err(StorageError::Damaged(damage));
         }
-        Self::replay(disk, config, lock, (manifest, frames), false)
+        Self::replay(disk, config, lock, (manifest, frames), purpose)
     }
 
     /// As [`begin`](Self::begin), but no byte of the directory changes. The store keeps what is
@@ -65,7 +83,8 @@ impl Recovery {
         let (lock, (manifest, damage)) = directory::claim_despite_damage(&*disk)?;
         let frames = frames_since(&*disk, Some(&manifest))?;
         let flaw = frames.damage.clone().map(|(damage, groups)| Flaw::Journal { damage, groups });
-        let mut recovery = Self::replay(disk, config, lock, (Some(manifest), frames), true)?;
+        let mut recovery =
+            Self::replay(disk, config, lock, (Some(manifest), frames), Purpose::Salvage)?;
         recovery.flaws.extend(damage.map(Flaw::Manifest).into_iter().chain(flaw));
         let Store { logs, files, .. } = &mut recovery.store;
         logs.values().try_for_each(|log| log.spill(files))?;
@@ -83,7 +102,7 @@ impl Recovery {
         config: StoreConfig,
         lock: Lock,
         (manifest, frames): (Option<Manifest>, Frames),
-        allows_holes: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
         let generation =
             manifest.as_ref().map_or(Generation { number: 0, salt: 0 }, |it| it.generation);
@@ -91,6 +110,8 @@ impl Recovery {
         let is_journal_lost = frames.damage.is_some() && frames.whole.is_empty();
         let is_journal_unused = manifest.is_none() || was_sealed || is_journal_lost;
         let snapshot = read_snapshot(&*disk, generation);
+        let link = manifest.as_ref().and_then(|it| it.link);
+        let is_ahead = link.is_some_and(|link| link.is_ahead);
         let (logs, catalog) = manifest.map(|it| (it.logs, it.catalog)).unzip();
         let logs = (logs.into_iter().flatten())
             .map(|(spec, start, extents)| {
@@ -103,7 +124,7 @@ impl Recovery {
         // No manifest may outlive the names that it relies on.
         disk.sync_dir("").doing("sync", &*disk, "")?;
         let mut files = OpenFiles::new(disk.clone());
-        files.allows_holes = allows_holes;
+        files.allows_holes = purpose == Purpose::Salvage;
         let store = Store {
             disk,
             config,
@@ -111,18 +132,24 @@ impl Recovery {
             logs,
             files,
             garbage: Vec::new(),
+            pin: Arc::default(),
+            link,
+            has_unsent: is_ahead && !frames.whole.is_empty(),
             steps_done: 0,
             reserve: Default::default(),
             is_dry_run: false,
             _lock: lock,
         };
 
-        let mut recovery =
-            Self { store, catalog, snapshot, replayed: Vec::new(), flaws: Vec::new(), was_sealed };
+        let unsent = (is_ahead && purpose == Purpose::Replica).then(Unsent::default);
+        let (replayed, flaws) = Default::default();
+        let mut recovery = Self { store, catalog, snapshot, replayed, flaws, was_sealed, unsent };
         for (position, mut payload) in frames.whole {
+            recovery.unsent.iter_mut().for_each(Unsent::begin_group);
             while payload.has_remaining() {
                 recovery.replay_entry(&mut payload, position)?;
             }
+            recovery.unsent.iter_mut().for_each(Unsent::end_group);
         }
         recovery.reconcile_files()?;
         Ok(recovery)
@@ -163,10 +190,12 @@ impl Recovery {
 
         let (entry, size) = encoding::decode_prefix(payload).map_err(|error| damaged(&error))?;
         payload.advance(size);
+        self.unsent.iter_mut().for_each(|unsent| unsent.add(&entry));
         match entry {
             Entry::CreateLog(spec) => store.create_log(spec),
             Entry::DropLog(id) => drop(store.logs.remove(&id)),
             Entry::Note(note) => self.replayed.push(Replayed::Note(note)),
+            Entry::Link(link) => store.link = Some(link),
             Entry::Roll(id) => log(id)?.roll(&mut store.files)?,
             // Its files are found again as garbage.
             Entry::Trim(id, offset) => drop(log(id)?.trim(offset, &mut store.files)?),
@@ -178,12 +207,18 @@ impl Recovery {
                 let batch =
                     RecordBatch::parse(payload.split_to(size)).map_err(|it| damaged(&it))?;
                 log(id)?.append(&batch, &mut store.files)?;
+                if let Some(unsent) = &mut self.unsent {
+                    unsent.add_batch((id, log(id)?), batch.header(), false)?;
+                }
                 self.replayed.push(Replayed::Batch(id, batch));
             }
             Entry::Vouch(id) => {
                 let header = next_header(log(id)?, payload)?;
                 payload.advance(HEADER_SIZE);
                 log(id)?.append_stored(&header, &mut store.files)?;
+                if let Some(unsent) = &mut self.unsent {
+                    unsent.add_batch((id, log(id)?), &header, true)?;
+                }
                 self.replayed.push(Replayed::Header(id, header));
             }
         }

@@ -3,7 +3,7 @@
 //! `SEMEL_SEEDS=10000` runs more seeds than usual.
 
 mod cleaning;
-mod model;
+pub mod model;
 
 use std::pin::pin;
 
@@ -20,7 +20,7 @@ fn nothing_acknowledged_or_seen_is_lost_and_no_transaction_is_torn() {
     for_each_seed(80, run);
 }
 
-fn for_each_seed<T>(usual: u64, run: fn(u64) -> T) -> Vec<T> {
+pub fn for_each_seed<T>(usual: u64, run: fn(u64) -> T) -> Vec<T> {
     let seeds = std::env::var("SEMEL_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap());
     let outcomes = (0..seeds).map(|seed| (seed, std::panic::catch_unwind(|| run(seed))));
     outcomes

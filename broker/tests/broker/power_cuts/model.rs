@@ -52,6 +52,11 @@ impl Seen {
         };
         Ok(seen)
     }
+
+    /// Each partition's records, whatever became of their transactions.
+    pub fn records(self) -> Vec<Vec<(i64, u32)>> {
+        self.partitions.into_iter().map(|partition| partition.all).collect()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,0 +1,202 @@
+"""Measures what a replica costs, on MinIO behind a relay that adds 50 ms to each request."""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import quantiles
+
+from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
+
+from harness import programs, stores
+from harness.brokers import HOST, free_port
+from harness.fleet import QUIET
+from harness.processes import Sandbox, wait_until
+from harness.replicated import Machine
+from harness.switch import Switch
+
+DELAY_SECONDS = 0.05
+PATIENCE_SECONDS = 1800
+DOLLARS_FOR_A_WRITE = 0.005 / 1000
+SECONDS_IN_A_MONTH = 30 * 24 * 3600
+WORDS_IN_A_LINE = 1000
+
+
+class Bench:
+    def __init__(self, stack: ExitStack, options: argparse.Namespace) -> None:
+        self.options, self._replicas = options, 0
+        self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.sandbox = stack.enter_context(Sandbox(self.directory))
+        self.store = stack.enter_context(Switch(stores.Minio(self.sandbox).port, DELAY_SECONDS))
+        self.switch = stack.enter_context(Switch(free_port()))
+        self.connection = {"bootstrap.servers": f"{HOST}:{self.switch.port}", **QUIET}
+
+    def new_url(self) -> str:
+        self._replicas += 1
+        return f"s3://{stores.BUCKET}/{self._replicas}"
+
+    def timed(self, program: str, *flags: str) -> float:
+        env, began = stores.environment(self.store.port), time.monotonic()
+        command = [programs.built(program), *flags]
+        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        return time.monotonic() - began
+
+    def word_count(self, *flags: str) -> Machine:
+        return Machine(self.sandbox, "word-count", self.store.port, self.switch, flags)
+
+    def reader(self) -> Consumer:
+        reading = {"group.id": "timer", "enable.auto.commit": False, "fetch.wait.max.ms": 10}
+        reader = Consumer(self.connection | reading | {"isolation.level": "read_committed"})
+        found = reader.list_topics("word-counts", timeout=60).topics["word-counts"].partitions
+        reader.assign([TopicPartition("word-counts", it, OFFSET_END) for it in found])
+        reader.poll(1)
+        return reader
+
+    def producer(self) -> Producer:
+        return Producer(self.connection | {"enable.idempotence": True, "linger.ms": 0})
+
+
+def line(choices: random.Random, _: int) -> str:
+    return " ".join(f"w{choices.randrange(10_000)}" for _ in range(10))
+
+
+def transfer(choices: random.Random, number: int) -> str:
+    book, payee = f"b{choices.randrange(1000)}", f"a{choices.randrange(100)}"
+    return json.dumps({"id": f"t{number}", "book": book, "from": "bank", "to": payee, "cents": 5})
+
+
+def speed(bench: Bench) -> Iterator[str]:
+    """Each run includes its start and its stop, so it must be long."""
+    choices, file, data = random.Random(1), bench.directory / "input", bench.directory / "data"
+    for job, record in [("word-count", line), ("payments", transfer)]:
+        with file.open("w") as out:
+            out.writelines(record(choices, it) + "\n" for it in range(bench.options.records))
+        times = []
+        for lag in [None, "0s", "1s"]:
+            replica = [f"--replica={bench.new_url()}", f"--replica-lag={lag}"] if lag else []
+            times.append(bench.timed(job, str(file), f"--data-dir={data}", *replica))
+            shutil.rmtree(data)
+        alone, waiting, lagging = times
+        ratios = (
+            f"{alone / waiting:.2f} of that speed with a replica, {alone / lagging:.2f} with a lag"
+        )
+        yield f"{job}: {alone:.1f} s alone; {ratios}"
+
+
+def load(bench: Bench) -> Iterator[str]:
+    """The latency and the requests under a light load and a constant one, and then when idle."""
+    machine = bench.word_count(f"--replica={bench.new_url()}")
+    machine.await_service()
+    producer = bench.producer()
+
+    def requests_a_second(work: Callable[[], object]) -> str:
+        def counts() -> list[float]:
+            kinds = ["write", "read", "list"]
+            return [machine.metric("semel_replica_requests_total", f'"{it}"') for it in kinds]
+
+        before, began = counts(), time.monotonic()
+        work()
+        seconds = time.monotonic() - began
+        writes, reads, lists = ((b - a) / seconds for a, b in zip(before, counts(), strict=True))
+        dollars = writes * SECONDS_IN_A_MONTH * DOLLARS_FOR_A_WRITE
+        return f"{writes:.1f} writes (${dollars:.0f} a month), {reads:.1f} reads, {lists:.1f} lists"
+
+    with closing(bench.reader()) as reader:
+        latencies: list[float] = []
+
+        def send(rate: int) -> None:
+            sent: dict[bytes | None, float] = {}
+            began, count = time.monotonic(), rate * bench.options.seconds
+            while len(latencies) < count:
+                while len(sent) < min(count, (time.monotonic() - began) * rate):
+                    word = f"r{rate}n{len(sent)}".encode()
+                    sent[word] = time.monotonic()
+                    producer.produce("lines", word)
+                records = reader.consume(1000, timeout=0.001)
+                latencies.extend(time.monotonic() - sent[record.key()] for record in records)
+
+        for rate in [1, 200]:
+            latencies.clear()
+            requests = requests_a_second(lambda: send(rate))  # noqa: B023
+            cuts = quantiles(latencies, n=100, method="inclusive")
+            latency = f"median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms"
+            yield f"{rate} records/s: {latency}; each second {requests}"
+    yield f"idle: each second {requests_a_second(lambda: time.sleep(bench.options.seconds))}"
+    machine.destroy()
+
+
+def takeover(bench: Bench) -> Iterator[str]:
+    replica, keys = f"--replica={bench.new_url()}", bench.options.keys
+    job = bench.word_count(replica)
+    job.await_service()
+    producer = bench.producer()
+    with closing(bench.reader()) as reader:
+
+        def count_again(word: str) -> None:
+            """A count of 2 shows that the job has its state."""
+
+            def has_come() -> bool:
+                records = reader.consume(100_000, timeout=0.005)
+                return any((it.key(), it.value()) == (word.encode(), b"2") for it in records)
+
+            producer.produce("lines", word, partition=0)
+            wait_until(f"the count of {word}", has_come, interval=0, timeout=PATIENCE_SECONDS)
+
+        for first in range(0, keys, WORDS_IN_A_LINE):
+            words = (f"k{key}" for key in range(first, min(first + WORDS_IN_A_LINE, keys)))
+            producer.produce("lines", " ".join(words), partition=0)
+        count_again("k0")
+        standby = bench.word_count(replica, "--standby")
+        wait_until(
+            "a warm copy",
+            lambda: standby.has_logged("has caught up"),
+            standby.process,
+            timeout=PATIENCE_SECONDS,
+        )
+        count_again("k1")
+        job.process.kill()
+        killed = time.monotonic()
+        standby.await_service(PATIENCE_SECONDS)
+        count_again("k2")
+        yield f"takeover with {keys:,} keys: first output after {time.monotonic() - killed:.1f} s"
+    standby.destroy()
+
+
+def restore(bench: Bench) -> Iterator[str]:
+    """`semel check` downloads the same objects, and writes nothing."""
+    url, file, data = bench.new_url(), bench.directory / "input", bench.directory / "data"
+    choices = random.Random(1)
+    with file.open("w") as out:
+        out.writelines(choices.randbytes(512).hex() + "\n" for _ in range(bench.options.mib << 10))
+    bench.timed("semel", "produce", "t", str(file), f"--data-dir={data}", f"--replica={url}")
+    shutil.rmtree(data)
+    reading = bench.timed("semel", "check", f"--replica={url}")
+    restoring = bench.timed("semel", "restore", url, f"--data-dir={data}")
+    shutil.rmtree(data)
+    ratio = f"{reading / restoring:.2f} of the speed of only downloading"
+    yield f"restore of {bench.options.mib:,} MiB: {restoring:.1f} s, {ratio}"
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in [speed, load, takeover, restore]}
+    parser = argparse.ArgumentParser(prog="interop/run replica", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append", help="measure only this")
+    parser.add_argument("--records", type=int, default=20_000_000, help="the input of each job")
+    parser.add_argument("--seconds", type=int, default=30, help="the length of each load")
+    parser.add_argument("--keys", type=int, default=10_000_000, help="the standby's state")
+    parser.add_argument("--mib", type=int, default=5120, help="the size of the restore")
+    options = parser.parse_args()
+    for name in options.only or parts:
+        with ExitStack() as stack:
+            for result in parts[name](Bench(stack, options)):
+                print(result, flush=True)
+
+
+if __name__ == "__main__":
+    main()

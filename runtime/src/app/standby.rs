@@ -1,0 +1,76 @@
+//! A job that stands by on a replica, and keeps the local copies of its state close to the owner's.
+
+use std::sync::Arc;
+
+use semel_client::{Client, DirectoryConfig, Offsets, Standby};
+use semel_operators::engine::Plan;
+
+use crate::Error;
+use crate::driver::{Shards, restore};
+use crate::job::Deployment;
+use crate::job::topics::true_ends;
+use crate::settings::Settings;
+use crate::shard::Setback;
+
+/// Returns when the job may open its directory.
+pub(super) async fn stand_by(
+    directory: &DirectoryConfig,
+    (id, plan, settings): (&str, &Arc<Plan>, &Settings),
+) -> Result<(), Error> {
+    let mut standby = Standby::new(directory.clone()).await.map_err(Error::of_settings)?;
+    let (mut last_failure, mut is_warm) = (None, false);
+    while let Some(ends) = standby.follow(true).await? {
+        let client = Client::open_with(directory.clone().dry_run()).await?;
+        let job = Deployment::prepare(id.into(), plan.clone(), settings.clone(), client.clone());
+        let warmed = async { warm(Arc::new(job.await?), &ends).await.map_err(Setback::into_error) };
+        // The copies are a cache, and the start that follows a takeover deals with whatever is wrong.
+        let warmed = warmed.await;
+        if matches!(warmed, Ok(true)) && !std::mem::replace(&mut is_warm, true) {
+            tracing::info!("the standby's copy of the state has caught up");
+        }
+        let failure = warmed.err().map(|error| error.to_string());
+        if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+            tracing::warn!(cause, "the standby cannot keep the job's state up to date");
+        }
+        last_failure = failure;
+        client.close().await?;
+    }
+    Ok(())
+}
+
+/// Says whether the copies are up to date.
+async fn warm(job: Arc<Deployment>, settled_ends: &Offsets) -> Result<bool, Setback> {
+    let partitions = Vec::from_iter(job.changelogs.iter().flat_map(|it| it.partitions.clone()));
+    if partitions.is_empty() || job.unfilled.is_some() {
+        return Ok(partitions.is_empty());
+    }
+    // A dry run may end a transaction, or write, in memory. A copy must hold only what the real log does.
+    let ends = true_ends(&job.client, &partitions).await?;
+    if ends.iter().any(|(partition, end)| settled_ends.get(partition) != Some(end)) {
+        return Ok(false);
+    }
+    let (mut shards, all) = (Shards::new(job.clone())?, (0..job.shards).collect());
+    match restore(&mut shards, (&job.changelogs, &all), job.meter.restoring()).await {
+        Ok(()) => shards.flush_local().await.map(|()| true),
+        Err(Setback::LocalCopy(error)) => {
+            shards.discard_local().await?;
+            Err(Setback::LocalCopy(error))
+        }
+        Err(setback) => Err(setback),
+    }
+}
+
+#[tokio::test]
+async fn no_copy_is_made_of_a_log_that_ends_elsewhere_than_the_real_one() {
+    use crate::{Job, Text, Topic};
+
+    let job = Job::new("counter");
+    _ = job.read(&Topic::<(), Text>::text("in")).key_by(Text::clone).count("counts");
+    let (plan, client) = (Arc::new(Plan::new(&job).unwrap()), Client::in_memory());
+    let settings = Settings { shards: Some(1), threads: 0, ..Settings::default() };
+    let job = Arc::new(Deployment::prepare(job.name(), plan, settings, client).await.unwrap());
+    let ends = |end| Offsets::from_iter([(job.changelogs[0].partitions[0].clone(), end)]);
+    assert!(warm(job.clone(), &ends(0)).await.unwrap());
+    assert!(!warm(job.clone(), &ends(1)).await.unwrap());
+    assert!(!warm(job.clone(), &Offsets::new()).await.unwrap());
+}

@@ -1,0 +1,134 @@
+//! Jobs whose broker has a replica, in a directory.
+
+use std::time::Duration;
+
+use semel::client::{Client, ReplicaConfig};
+use semel::{Call, ErrorKind, Job, Monitor, Runtime, Text};
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+
+use crate::support::*;
+
+struct Site(TempDir);
+
+impl Site {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn replica(&self) -> ReplicaConfig {
+        let url = format!("file://{}/replica", self.0.path().display());
+        ReplicaConfig::new(url).write_interval(Duration::ZERO)
+    }
+
+    fn machine(&self, name: &str) -> Runtime {
+        Runtime::embedded(self.0.path().join(name)).shards(2).threads(1).replica(self.replica())
+    }
+}
+
+async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), poll).await.expect("it should have come to that");
+}
+
+#[tokio::test]
+async fn a_job_goes_on_from_an_empty_directory_and_its_old_self_stops() {
+    let (site, values) = (Site::new(), random_values(1, 200, 20));
+    let old = site.machine("first").start(&counter().0).await.unwrap();
+    send(&old, &refs(&values)).await;
+    assert_eq!(counts(site.machine("second")).await, tally(&values));
+    let error = old.stopped().await.unwrap_err().to_string();
+    assert!(error.contains("another process has taken over"), "{error}");
+}
+
+#[tokio::test]
+async fn a_standby_keeps_the_state_on_its_disk_and_takes_over() {
+    let (site, monitor) = (Site::new(), Monitor::new());
+    let values = Vec::from_iter((0..6000).map(|number| format!("{number:0200}")));
+    let owner = site.machine("first").start(&counter().0).await.unwrap();
+    send(&owner, &refs(&values)).await;
+    owner.drain().await.unwrap();
+    let watch = async {
+        until(async || site.0.path().join("second/state/counter").exists()).await;
+        let status = monitor.status().await;
+        assert!(!status.is_ready() && status.to_string().starts_with("Standing by"), "{status}");
+        send(&owner, &refs(&values[..10])).await;
+        owner.shutdown().await.unwrap();
+    };
+    let standby = counts(site.machine("second").standby(true).monitor(&monitor));
+    let (found, ()) = tokio::join!(standby, watch);
+    assert!(found == tally(&[&values[..], &values[..10]].concat()));
+}
+
+#[tokio::test]
+async fn with_a_lag_no_call_is_made_that_a_failover_would_forget() {
+    let site = Site::new();
+    let start = async |runtime: Runtime| {
+        let (job, (sender, calls)) = (Job::new("caller"), mpsc::unbounded_channel());
+        let call = Call::new(move |_: Text, _: Text, attempt| {
+            _ = sender.send(attempt.idempotency_key().to_owned());
+            std::future::pending::<Result<(), _>>()
+        });
+        _ = job.read(&input()).key_by(Text::clone).call("calls", call);
+        (runtime.start(&job).await.unwrap(), calls)
+    };
+    let lagging =
+        site.replica().lag(Duration::from_secs(600)).write_interval(Duration::from_secs(1));
+    let (old, mut calls) = start(site.machine("first").replica(lagging)).await;
+    send(&old, &["pay"]).await;
+    let key = calls.recv().await.unwrap();
+    let (_new, mut calls) = start(site.machine("second")).await;
+    let again = tokio::time::timeout(Duration::from_secs(20), calls.recv()).await;
+    assert_eq!(again, Ok(Some(key)));
+}
+
+#[tokio::test]
+async fn a_replica_that_cannot_be_written_is_a_reason_and_a_metric_until_it_is_back() {
+    let site = Site::new();
+    let app = site.machine("data").start(&counter().0).await.unwrap();
+    let [chain, away] = ["chain", "away"].map(|name| site.0.path().join("replica").join(name));
+    app.drain().await.unwrap();
+    std::fs::rename(&chain, &away).unwrap();
+    std::fs::write(&chain, "").unwrap();
+    let watch = async {
+        until(async || {
+            app.monitor().status().await.to_string().starts_with("Stuck: waiting for the replica")
+        })
+        .await;
+        let metrics = app.monitor().metrics().await.to_string();
+        assert!(metrics.contains("reason=\"replica\"} 1"), "{metrics}");
+        assert!(
+            metrics
+                .lines()
+                .any(|it| it.starts_with("semel_replica_failures_total") && !it.ends_with(" 0"))
+        );
+        // Each attempt makes the folder if it is missing, so the way back must be one step.
+        std::os::unix::fs::symlink(&away, chain.with_extension("link")).unwrap();
+        std::fs::rename(chain.with_extension("link"), &chain).unwrap();
+    };
+    tokio::join!(send(&app, &["a"]), watch);
+    app.shutdown().await.unwrap();
+    assert_eq!(counts(site.machine("next")).await, tally(&["a"]));
+}
+
+#[tokio::test]
+async fn a_replica_that_would_be_ignored_or_a_url_with_a_key_is_refused() {
+    let (site, job) = (Site::new(), counter().0);
+    let shared = inline(&Client::in_memory()).replica(site.replica()).start(&job).await;
+    assert_eq!(shared.unwrap_err().kind(), ErrorKind::Invalid);
+    for url in
+        ["s3://id:s3cret@bucket/prefix", "s3://bucket/p?key=s3cret", "file://s3cret", "s3cret"]
+    {
+        let runtime = site.machine("data").replica(ReplicaConfig::new(url));
+        assert!(!format!("{runtime:?}").contains("s3cret"));
+        let error = runtime.start(&job).await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Invalid && !error.to_string().contains("s3cret"),
+            "{error}"
+        );
+    }
+}
