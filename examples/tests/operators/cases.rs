@@ -87,7 +87,8 @@ pub async fn streams_join_by_time(rig: &Rig) -> Result<(), Error> {
 pub async fn streams_join_tables(rig: &Rig) -> Result<(), Error> {
     let (job, prices, orders) = (rig.job(), rig.topic::<u32>("prices"), rig.topic::<u32>("orders"));
     let (inner, left, looked_up) = (rig.topic("inner"), rig.topic("left"), rig.topic("looked-up"));
-    let (table, lookup) = (job.read_table("prices", &prices), job.read_lookup("all", &prices));
+    let table = job.read_table("prices", &prices).load_first();
+    let lookup = job.read_lookup("all", &prices);
     let ordered = job.read_keyed(&orders);
     ordered.clone().join_table(&table).write(&inner);
     ordered.left_join_table(&table).write(&left);
