@@ -52,10 +52,24 @@ fn tables_and_arrays_become_json_objects() {
         ("id;sum\na;1.250\n", "line 2, column 2 (`sum`): \"1.250\" may have a fraction"),
         ("a,1\nb,2\n", "no line is clearly its header"),
         ("a,b;c\nd,e;f\n", "choose with --delimiter"),
+        (
+            "name,city,,\nAnn,Oslo,a,b\nBob,Rome,c,d\n",
+            "both \"name, city\" and \"Ann, Oslo, a, b\"",
+        ),
+        (
+            "Account,Savings\nOwner,Ann\n\ndate,amount\n2026-01-01,5\n",
+            "and \"date, amount\" may be",
+        ),
+        ("name\nAnn Smith\n\nBob; Jones\n", "no line is clearly its header"),
+        ("a,2026-01-01,2026-01-02\nb,2026-01-03,2026-01-04\n", "no line is clearly its header"),
+        ("from,to\na,b\nto,from\nc,d\n", "line 3 is a header with its columns in another order"),
     ] {
         semel.write("bad.csv", text);
         semel.fail("produce c bad.csv", 1, words);
     }
+    semel.write("bad.jsonl", "{}\n{\"a\":\n{}\n");
+    semel.fail("produce c bad.jsonl", 1, "line 2 is not valid JSON");
+    assert_eq!(semel.run("consume c"), expected);
 }
 
 #[test]
@@ -79,6 +93,10 @@ fn tables_load_as_people_export_them() {
         ("Sums, final\na;b\nx;1,5\ny;2,5\n", r#"{"a":"x","b":1.5}"#),
         ("Account;7;EUR\na;b;c;d\nx;y;z;1\nx;y;z;2\n", r#"{"a":"x","b":"y","c":"z","d":1}"#),
         ("land,2025,2026\nx,1,2\n", r#"{"land":"x","2025":1,"2026":2}"#),
+        (",0\n0,1.5\n1,2.5\n", r#"{"column1":0,"0":1.5}"#),
+        (",0,1\n0,1,0\n", r#"{"column1":0,"0":1,"1":0}"#),
+        ("n,2026-01-01,2026-01-02\nx,1,2\n", r#"{"n":"x","2026-01-01":1,"2026-01-02":2}"#),
+        ("Owner,Ann\n\na,b,c,d\nx,y,z,1\n", r#"{"a":"x","b":"y","c":"z","d":1}"#),
         (&late_text, r#"{"n":"1"}"#),
     ];
     for (number, (text, first)) in saved.into_iter().enumerate() {

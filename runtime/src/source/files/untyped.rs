@@ -78,6 +78,7 @@ impl UntypedFile {
             None => plan.frames_of(open_pipe(&self.path)?, &self.path),
         };
         let mut records = Records::new(&plan, frames, name(&self.path), file);
+        records.checks_json = true;
         records.habits = self.habits.clone().or(records.habits);
         Ok(records)
     }

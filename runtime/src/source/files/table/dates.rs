@@ -67,7 +67,16 @@ pub fn spellings(text: &str, options: &Options, orders: Option<&Orders>) -> Opti
         Err(problem) => (Date::constant(2000, 1, 1), Some(problem)),
     };
     let spelling = |text: String| Spelling { text, doubt: doubt.clone() };
-    let (time, offset) = if clock.is_empty() { (Time::midnight(), None) } else { time(clock)? };
+    let time = if clock.is_empty() { Some((Time::midnight(), None)) } else { time(clock) };
+    let Some((time, offset)) = time else {
+        let (rest, zone) =
+            text.rsplit_once(' ').filter(|it| it.1.chars().all(char::is_alphabetic))?;
+        self::time(day_and_clock(&rest.to_ascii_lowercase()).1)?;
+        let cause =
+            format!("{text:?} ends with {zone:?}; write a zone as an offset, such as -05:00");
+        let refused = |it: Spelling| Spelling { doubt: Some(Problem::unreadable(&cause)), ..it };
+        return Some(spellings(rest, options, orders)?.into_iter().map(refused).collect());
+    };
     let local = date.to_datetime(time);
     let at = |offset: Offset| Some(offset.to_timestamp(local).ok()?.display_with_offset(offset));
     if let Some(offset) = offset {

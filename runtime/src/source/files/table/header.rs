@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
+use super::cell::folded;
 use super::numbers::{Marks, is_digits};
 use super::row::Row;
 use super::sample::{Sample, Sampled, wanted_as};
@@ -23,6 +24,8 @@ pub struct Header {
     /// How many cells a row may have, once there are rows to tell.
     widths: Option<RangeInclusive<usize>>,
     original: Vec<u8>,
+    /// The initials of its names, which tell most rows from a header at a glance.
+    initials: u32,
 }
 
 impl Header {
@@ -41,6 +44,7 @@ impl Header {
             width: rows[0].cells.len(),
             widths: None,
             original: data[rows[0].bytes.clone()].into(),
+            initials: rows[0].cells.iter().fold(0, |all, name| all | initial(name)),
         };
         header.widths = header.usual_widths(&rows[1..]);
         Ok(Some((header, rows[0].bytes.end)))
@@ -86,6 +90,25 @@ impl Header {
         true
     }
 
+    /// Whether a row has most of the header's names, and some in other places.
+    fn is_reordered(&self, cells: &[&str]) -> bool {
+        let alike = cells.iter().enumerate().filter(|(_, it)| initial(it) & self.initials != 0);
+        let are_most = |count: usize| count > 1 && count * 2 > self.columns.len();
+        if !are_most(alike.clone().count()) {
+            return false;
+        }
+        let (mut places, mut has_moved) = (HashSet::new(), false);
+        for (place, cell) in alike {
+            let is_it =
+                |it: &Column| folded(&it.name).eq(folded(cell.trim_start_matches('\u{feff}')));
+            if let Some(named) = self.columns.iter().position(is_it) {
+                places.insert(named);
+                has_moved |= !self.columns.get(place).is_some_and(is_it);
+            }
+        }
+        has_moved && are_most(places.len())
+    }
+
     /// The row that was split last.
     pub fn row<'a>(&'a self, line: u64, options: &'a Options) -> Result<Row<'a>, Problem> {
         let refuse = |cause: &str| Problem::unreadable(format!("line {line}: {cause}"));
@@ -94,6 +117,12 @@ impl Header {
         let mut cells = Vec::with_capacity(found.max(named));
         for cell in self.splitter.cells() {
             cells.push(cell.ok_or_else(|| refuse("it is not UTF-8; check --encoding"))?);
+        }
+        if self.is_reordered(&cells) {
+            return Err(Problem::ambiguous(format!(
+                "line {line} is a header with its columns in another order; move it and the rows \
+                 after it to a file of their own"
+            )));
         }
         let fits = self.widths.as_ref().is_some_and(|widths| widths.contains(&found));
         if !fits || cells.iter().skip(named).any(|cell| !cell.is_empty()) {
@@ -107,13 +136,23 @@ impl Header {
                     "name each column, and put quotes around a cell that holds {delimiter:?}"
                 ),
             };
+            let cells = if found == 1 { "cell" } else { "cells" };
             return Err(refuse(&format!(
-                "it has {found} cells and the header names {named}; {advice}"
+                "it has {found} {cells} and the header names {named}; {advice}"
             )));
         }
         cells.resize(named, "");
         let marks = Marks { stated: options.decimal, usual: None, delimiter };
         Ok(Row { columns: &self.columns, cells, line, options, marks, habits: None })
+    }
+}
+
+/// A bit for a text's first letter in any case, or none if it starts with no letter.
+fn initial(text: &str) -> u32 {
+    match text.trim_start_matches('\u{feff}').bytes().next() {
+        Some(letter) if letter.is_ascii_alphabetic() => 1 << (letter & 31),
+        Some(128..) => 1,
+        _ => 0,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds a table's header and delimiter among its first lines.
 
+use std::mem;
 use std::ops::Range;
 
 use super::cell::folded;
@@ -22,12 +23,13 @@ pub struct Sample {
 pub struct Sampled {
     pub cells: Vec<String>,
     pub bytes: Range<usize>,
+    follows_blank: bool,
 }
 
 impl Sampled {
     pub fn of(splitter: &Splitter, bytes: Range<usize>) -> Self {
         let cells = splitter.cells().map(|cell| cell.unwrap_or("\u{fffd}").trim().into());
-        Self { cells: cells.collect(), bytes }
+        Self { cells: cells.collect(), bytes, follows_blank: false }
     }
 
     fn filled(&self) -> usize {
@@ -41,12 +43,40 @@ impl Sampled {
 
     /// Whether it has a number or a date, and so is no header. A run of years may name columns.
     fn has_values(&self) -> bool {
-        let is_value = |cell: &&String| is_evident(cell, Marks::default()) || dates::is_date(cell);
-        let values = Vec::from_iter(self.cells.iter().filter(is_value));
+        let values = Vec::from_iter(self.cells.iter().filter(|it| is_value(it)));
         let year = |cell: &str| cell.parse::<u16>().ok().filter(|_| is_digits(cell, 4..=4));
         let is_next = |pair: &[&String]| matches!((year(pair[0]), year(pair[1])), (Some(one @ 1800..2200), Some(other)) if one.abs_diff(other) == 1);
         values.len() == 1 || !values.windows(2).all(is_next)
     }
+
+    /// Whether its values name the columns of the rows `below`: pandas counts them, and a report has dates above
+    /// its numbers.
+    fn is_series(&self, below: &[Self]) -> bool {
+        let Some(next) = below.first() else { return false };
+        let counts = (0..).zip(&self.cells[1..]).all(|(place, it)| *it == format!("{place}"));
+        let mut values = self.cells.iter().enumerate().filter(|(_, it)| is_value(it));
+        counts && self.cells[0].is_empty() && !next.cells[0].is_empty()
+            || values.all(|(place, cell)| {
+                let mut column = below.iter().filter_map(|row| row.cells.get(place));
+                dates::is_date(cell)
+                    && next.cells.get(place).is_some_and(|it| is_value(it))
+                    && !column.any(|it| dates::is_date(it))
+            })
+    }
+
+    fn has_only_names(&self) -> bool {
+        self.filled() > 1 && !self.cells[0].starts_with("# ") && !self.has_values()
+    }
+
+    /// Whether it has a name above a number or a date, as few rows but a header do.
+    fn heads(&self, next: &Self) -> bool {
+        let mut pairs = self.cells.iter().zip(&next.cells);
+        pairs.any(|(above, below)| !above.is_empty() && is_value(below))
+    }
+}
+
+fn is_value(cell: &str) -> bool {
+    is_evident(cell, Marks::default()) || dates::is_date(cell)
 }
 
 impl Sample {
@@ -82,11 +112,16 @@ impl Sample {
 
     fn take(data: &[u8], mut start: usize, delimiter: u8, at_end: bool) -> Self {
         let (mut splitter, mut rows) = (Splitter::new(delimiter), Vec::new());
+        let mut follows_blank = false;
         while start < data.len() && rows.len() < SAMPLE_ROWS {
             start += 1 + match splitter.split(&data[start..], at_end) {
                 Ok(Some(length)) => {
                     let row = Sampled::of(&splitter, start..start + length);
-                    rows.extend((row.filled() > 0).then_some(row));
+                    if row.filled() > 0 {
+                        rows.push(Sampled { follows_blank: mem::take(&mut follows_blank), ..row });
+                    } else {
+                        follows_blank |= !data[..=start].ends_with(b"\r\n");
+                    }
                     length
                 }
                 Ok(None) => break,
@@ -154,10 +189,31 @@ fn by_shape(samples: &[Sample]) -> Result<Option<(usize, usize)>, String> {
         [(_, place, number), ..] => (place, number),
     };
     let rows = &samples[place].rows;
+    let (above, header, below) = (&rows[..number], &rows[number], &rows[number + 1..]);
     // Nothing that could be a row of the table may be passed over as a title.
-
-    let is_doubtful = number * 2 > rows.len() + 2 || rows[number].has_values();
-    Ok((!is_doubtful).then_some((place, number)))
+    let is_evident = below.first().is_some_and(|next| header.heads(next));
+    if number * 2 > rows.len() + 2
+        || !is_evident && above.len() > below.len()
+        || header.has_values() && !header.is_series(below)
+    {
+        return Ok(None);
+    }
+    let earlier = above.iter().find(|it| !is_evident && it.has_only_names());
+    let later = below.windows(2).find_map(|pair| {
+        let (row, next) = (&pair[0], &pair[1]);
+        let starts_table = row.follows_blank && row.has_only_names() && row.heads(next);
+        (starts_table && row.cells != header.cells).then_some(row)
+    });
+    match earlier.map(|it| [it, header]).or(later.map(|it| [header, it])) {
+        None => Ok(Some((place, number))),
+        Some(rivals) => {
+            let [one, other] = rivals.map(|it| format!("{:.80}", it.cells[..it.used()].join(", ")));
+            Err(format!(
+                "both {one:?} and {other:?} may be its header; name each column in the header and remove \
+                 what is not the table, or give its columns with --columns"
+            ))
+        }
+    }
 }
 
 fn no_header(options: &Options) -> String {

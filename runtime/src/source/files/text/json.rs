@@ -29,8 +29,8 @@ pub fn compact(value: &[u8], out: &mut Vec<u8>) {
     }));
 }
 
-/// The first of an object's own keys that `pick` makes something of.
-pub fn find_key<T>(object: &[u8], pick: impl FnMut(&str) -> Option<T>) -> Option<T> {
+/// The first of an object's own keys that `pick` makes something of. Fails for anything but one object.
+pub fn find_key<T>(object: &[u8], pick: impl FnMut(&str) -> Option<T>) -> Result<Option<T>, Error> {
     #[derive(Deserialize)]
     struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
     struct Keys<F>(F);
@@ -50,7 +50,9 @@ pub fn find_key<T>(object: &[u8], pick: impl FnMut(&str) -> Option<T>) -> Option
             Ok(found)
         }
     }
-    Deserializer::from_slice(object).deserialize_map(Keys(pick)).ok()?
+    let mut input = Deserializer::from_slice(object);
+    let found = input.deserialize_map(Keys(pick))?;
+    input.end().map(|()| found)
 }
 
 /// A parser's error without its place, which counts from the record's start and not the file's.

@@ -4,6 +4,7 @@ use std::mem;
 
 use semel_operators::Header;
 use semel_operators::engine::{EncodedRecord, UNREADABLE};
+use serde::de::IgnoredAny;
 
 use super::frames::{Frame, Frames};
 use super::json;
@@ -45,6 +46,8 @@ pub struct Records {
     pub position: Position,
     /// What a table's rows have shown. A file's are gathered once a cell needs them.
     pub habits: Option<Habits>,
+    /// No job will see a line that is not JSON, so it stops the load.
+    pub checks_json: bool,
     plan: Plan,
     name: String,
     /// A pipe has none.
@@ -64,6 +67,7 @@ impl Records {
             position: frames.loaded,
             frames,
             habits: file.is_none().then(Habits::default),
+            checks_json: false,
             plan: plan.clone(),
             name,
             file,
@@ -141,10 +145,15 @@ impl Records {
             self.json.clear();
             json::compact(json, &mut self.json);
             (json, value) = (&self.json, Value::Json);
+        } else if self.checks_json
+            && let Err(error) = serde_json::from_slice::<IgnoredAny>(json)
+        {
+            return Err(
+                format!("line {} is not valid JSON: {}", frame.line, json::cause(&error)).into()
+            );
         }
         let Some(typed) = &self.plan.typed else { return Ok(Ok(value)) };
-        typed.check_keys(json, frame.line)?;
-        if !self.keeps_json {
+        if !typed.check_keys(json, frame.line)? || !self.keeps_json {
             if let Err(problem) = typed.encode_json(json, frame.line, &mut self.encoded) {
                 return Ok(Err(problem));
             }
@@ -252,6 +261,9 @@ impl Records {
 
     fn nothing_readable(&self) -> Fault {
         let first = self.held.first().map_or("", |(_, _, problem)| &problem.message);
-        format!("none of its first {} records can be read; {first}", self.held.len()).into()
+        Fault::Other(match self.held.len() {
+            1 => format!("its first record cannot be read; {first}"),
+            count => format!("none of its first {count} records can be read; {first}"),
+        })
     }
 }

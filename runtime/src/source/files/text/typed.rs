@@ -15,7 +15,8 @@ pub trait Typed: Send + Sync {
     fn encode_json(&self, json: &[u8], line: u64, out: &mut EncodedRecord) -> Result<(), Problem>;
     fn is_read_by_codec(&self, bytes: &[u8]) -> bool;
     /// Fails if an object can be read, but only by passing over a key that was surely meant for a field.
-    fn check_keys(&self, json: &[u8], line: u64) -> Result<(), String>;
+    /// Gives false if a struct's JSON is no object.
+    fn check_keys(&self, json: &[u8], line: u64) -> Result<bool, String>;
 }
 
 /// Kept as functions, so that only a source that parses asks its type for `Deserialize`.
@@ -73,23 +74,25 @@ impl<K: 'static, V: 'static> Typed for TypedTopic<K, V> {
         self.0.reads_value(bytes)
     }
 
-    fn check_keys(&self, json: &[u8], line: u64) -> Result<(), String> {
+    fn check_keys(&self, json: &[u8], line: u64) -> Result<bool, String> {
         let fields = self.1.fields;
         if fields.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         let stray = json::find_key(json, |key| {
             if fields.contains(&key) {
                 return None;
             }
             let field = fields.iter().find(|field| folded(field).eq(folded(key)))?;
-            let is_filled = json::find_key(json, |key| (key == *field).then_some(())).is_some();
+            let is_filled =
+                json::find_key(json, |key| (key == *field).then_some(())).ok()?.is_some();
             (!is_filled).then(|| {
                 format!(
                     "line {line} has the key {key:?}, which would be ignored: write it as {field:?}"
                 )
             })
         });
-        stray.filter(|_| (self.1.json)(json).is_ok()).map_or(Ok(()), Err)
+        let Ok(stray) = stray else { return Ok(false) };
+        stray.filter(|_| (self.1.json)(json).is_ok()).map_or(Ok(true), Err)
     }
 }
