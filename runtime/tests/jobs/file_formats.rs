@@ -183,6 +183,8 @@ async fn a_file_that_would_be_misread_is_refused() {
         ("id,payee_name,cents,note\n1,a,1,250,\n2,b,2,100,\n", "line 2: it has 5 cells"),
         ("id,payee_name,cents,note\n1,a,-1,250.50,\n2,b,1250,5,\n", "line 2: it has 5 cells"),
         ("id,payee_name,cents,note\n1,a\n", "line 2: it has 2 cells and the header names 4; add"),
+        ("id,payee_name,cents\n1,a,5\nPayee Name,ID,cents\nb,2,6\n", "line 3 is a header with"),
+        ("id,payee_name,cents\n1\n", "its first record cannot be read; line 2: it has 1 cell and"),
         ("007,Zoë,5,\n", "none of its first lines is a header"),
         ("id,payee_name\n1,a\n", "line 2: column `cents` is empty or missing"),
         ("id,ID,payee_name,cents\n1,2,a,3\n", "two columns `id`"),
@@ -203,6 +205,28 @@ async fn an_unreadable_row_among_others_keeps_its_bytes_and_its_place() {
     let text = CLEAN.replace("note\n", "note\n,,ct,\n") + "Total,,124997,\n";
     let expected = [vec![json!(",,ct,")], payments(), vec![json!("Total,,124997,")]].concat();
     assert_eq!(Fixture::new().await.read::<Payment>(text, |it| it).await, Ok(expected));
+}
+
+#[tokio::test]
+async fn an_export_counts_once_when_the_last_one_is_kept_under_a_date() {
+    let Fixture { app, dir, .. } = Fixture::new().await;
+    let (topic, path) = (Topic::<(), One<u8>>::json("t"), dir.path().join("a.csv"));
+    for (day, rows, added) in
+        [(1, "1\n2\n", Some(2)), (2, "1\n2\n3\n", Some(1)), (3, "1\n5\n3\n", None)]
+    {
+        std::fs::write(&path, format!("it\n{rows}")).unwrap();
+        let loaded = app.load(&topic, FileSource::records(&path)).await;
+        assert_eq!(loaded.ok().map(|it| it.records), added, "{rows:?}");
+        std::fs::rename(&path, dir.path().join(format!("a-2026030{day}.csv"))).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_broken_json_line_is_named_by_its_file_and_line() {
+    let mut fixture = Fixture::new().await;
+    fixture.read::<One<u8>>("{\"it\":1}\n{\"it\":2\n{\"it\":3}\n", |it| it).await.unwrap();
+    let broken = records(fixture.app.client(), "t1").await.remove(1);
+    assert!(format!("{broken:?}").contains("t1, line 2: EOF"), "{broken:?}");
 }
 
 #[tokio::test]
@@ -254,6 +278,7 @@ async fn dates_are_exact_or_refused() {
         assert_eq!(read, seconds(&format!("2026-{day}T22:00Z")));
     }
     assert_refused(fixture.cell("03/04/2026", zoned).await, "--date-order");
+    assert_refused(fixture.cell("2026-04-13 10:00 EST", zoned).await, "write a zone as an offset");
     assert_refused(fixture.cell("31/02/2026", zoned).await, "line 2, column 1");
     assert_refused(fixture.cell::<Seconds>("2026-04-13 15:05", |it| it).await, "--time-zone");
     assert_eq!(fixture.cell::<String>("03/04/2026", |it| it).await, Ok(json!("03/04/2026")));

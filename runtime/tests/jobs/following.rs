@@ -454,3 +454,158 @@ async fn a_last_line_of_format_1_in_windows_1252_is_not_loaded_again_when_its_en
         () = steps => {}
     }
 }
+
+fn numbered(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|it| format!("{it}\n")).collect()
+}
+
+#[tokio::test]
+async fn a_follower_refuses_an_edited_copy_that_is_renamed_over_its_file() {
+    for edited in [numbered(1..3000), format!("x\n{}", numbered(1..3000)), numbered(2990..3000)] {
+        let logs = Logs::new().await;
+        logs.append("log", &numbered(0..3000));
+        let (topic, file) = (input(), FileSource::text(logs.path("log")).follow());
+        let edit = async {
+            logs.expect(numbered(0..3000).replace('\n', " ").trim_end()).await;
+            logs.append("copy", &edited);
+            logs.rename("copy", "log");
+        };
+        let follow = tokio::time::timeout(Duration::from_secs(30), logs.app.load(&topic, file));
+        let (ended, ()) = tokio::join!(follow, edit);
+        assert!(ended.unwrap().unwrap_err().to_string().contains("rewritten"));
+        assert_eq!(values(logs.app.client(), "in").await.len(), 3000);
+    }
+}
+
+#[tokio::test]
+async fn an_edit_is_refused_beside_a_dated_copy_and_in_a_gzip() {
+    for edited in [numbered(0..2) + &numbered(3..40), numbered(0..39) + "x\n", numbered(35..40)] {
+        for name in ["a", "."] {
+            let logs = Logs::new().await;
+            logs.append("a", &numbered(0..40));
+            logs.load(name).await;
+            fs::write(logs.path("a"), &edited).unwrap();
+            if name == "a" {
+                logs.append("a.20261231", &numbered(0..40));
+            } else {
+                logs.gzip("a");
+                fs::remove_file(logs.path("a")).unwrap();
+            }
+            assert!(logs.refusal(name).await.contains("--reload-changed"), "{name} {edited:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_banner_and_repeated_lines_are_no_sign_of_an_edit() {
+    let logs = Logs::new().await;
+    logs.append("log", "h1\nh2\nh3\nok\nok\na\n");
+    logs.load("log").await;
+    fs::copy(logs.path("log"), logs.path("log.1")).unwrap();
+    fs::write(logs.path("log"), "h1\nh2\nh3\nb\nok\nok\n").unwrap();
+    assert_eq!(logs.load("log").await, 6);
+}
+
+#[tokio::test]
+async fn rotated_files_are_found_with_their_numbers_before_the_extension() {
+    for names in [
+        ["app-2026-03-01.log", "app-2026-03-02.log", "app-2026-03-03.log"],
+        ["app.2026-03-01.9.log", "app.2026-03-01.10.log", "app.2026-03-02.0.log"],
+        [
+            "app-2026-03-01T10-00-00.000.log",
+            "app-2026-03-01T11-00-00.000.log",
+            "app-2026-03-02T09-00-00.000.log",
+        ],
+        ["app.3.log", "app.2.log", "app.1.log"],
+    ] {
+        let logs = Logs::new().await;
+        logs.append("app.log", "a\n");
+        logs.load("app.log").await;
+        for (name, line) in names.into_iter().zip(["b\n", "c\n", "d\n"]) {
+            logs.append("app.log", line);
+            logs.rename("app.log", name);
+        }
+        logs.append("app-2.log", "other\n");
+        logs.append("app.log", "e\n");
+        assert_eq!([logs.load("app.log").await, logs.load("app.log").await], [4, 0]);
+        logs.expect("a b c d e").await;
+    }
+}
+
+#[tokio::test]
+async fn a_rotated_file_that_cannot_be_unpacked_is_named() {
+    let logs = Logs::new().await;
+    logs.append("log", "a\n");
+    logs.load("log").await;
+    logs.rename("log", "log.2");
+    fs::write(logs.path("log.1.xz"), b"\xfd7zXZ\0").unwrap();
+    logs.append("log", "c\n");
+    assert!(logs.refusal("log").await.contains("log.1.xz, which came before it"));
+    logs.append("log.1", "b\n");
+    logs.load("log").await;
+    logs.expect("a b c").await;
+}
+
+#[tokio::test]
+async fn a_copy_is_not_taken_for_the_quiet_log_that_had_its_name() {
+    let logs = Logs::new().await;
+    logs.append("log", "start\n");
+    logs.load(".").await;
+    logs.rename("log", "log.1");
+    logs.append("log", "start\na\n");
+    logs.load(".").await;
+    logs.rename("log.1", "log.2");
+    logs.append("log.1", "start\na\n");
+    fs::write(logs.path("log"), "start\nb\n").unwrap();
+    logs.load(".").await;
+    logs.expect("start start a start b").await;
+}
+
+#[tokio::test]
+async fn a_log_that_was_empty_is_caught_up_with() {
+    let logs = Logs::new().await;
+    logs.append("log.3", "older\n");
+    logs.append("log", "");
+    assert_eq!(logs.load("log").await, 0);
+    logs.append("log", "a\n");
+    logs.rename("log", "log.2");
+    logs.append("log.1", "b\n");
+    logs.append("log", "c\n");
+    assert_eq!([logs.load("log").await, logs.load("log").await], [3, 0]);
+    logs.expect("a b c").await;
+}
+
+#[tokio::test]
+async fn lines_that_reach_a_rotated_file_late_are_loaded() {
+    let logs = Logs::new().await;
+    logs.append("log", "a\n");
+    let steps = async {
+        logs.expect("a").await;
+        logs.rename("log", "log.1");
+        logs.append("log", "b\n");
+        logs.expect("a b").await;
+        logs.append("log.1", "c\n");
+        logs.expect("a b c").await;
+    };
+    logs.while_following("log", steps).await;
+    logs.append("log.1", "d\n");
+    logs.gzip("log.1");
+    fs::remove_file(logs.path("log.1")).unwrap();
+    assert_eq!([logs.load("log").await, logs.load("log").await], [1, 0]);
+    logs.expect("a b c d").await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn the_rest_of_a_links_old_target_is_loaded() {
+    let logs = Logs::new().await;
+    for (target, line, rest) in [("x", "a\n", "b\n"), ("y", "c\n", "")] {
+        logs.append(target, line);
+        std::os::unix::fs::symlink(target, logs.path("link")).unwrap();
+        logs.rename("link", "current");
+        logs.load("current").await;
+        logs.append(target, rest);
+    }
+    assert_eq!(logs.load("current").await, 0);
+    assert_eq!(records(logs.app.client(), "in").await.len(), 3);
+}

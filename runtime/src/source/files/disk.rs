@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
-use super::paths::rotated_from;
+use super::paths::{Age, rotated_from, series};
 
 /// How much of what was read last is checked again with each read.
 const WITNESS_BYTES: usize = 256;
@@ -80,6 +80,11 @@ impl OpenFile {
         self.file.metadata().map_or(self.stamp, |it| Stamp::of(&self.path, &it))
     }
 
+    /// Its name, if that leads to it through a link.
+    pub fn link(&self) -> Option<PathBuf> {
+        std::path::absolute(&self.name).ok().filter(|it| *it != self.path)
+    }
+
     /// Where its last read began.
     pub fn offset(&self) -> u64 {
         (&*self.file).stream_position().unwrap_or(0)
@@ -134,10 +139,9 @@ pub(super) fn open_pipe(path: &Path) -> io::Result<Box<dyn Read + Send>> {
 /// A file that is named as a rotated form of another. There may be more of them than can be open at once.
 #[derive(Clone)]
 pub(super) struct Generation {
-    /// Greater for a newer file.
-    pub age: i128,
+    pub age: Age,
     pub identity: Identity,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Generation {
@@ -179,22 +183,32 @@ impl Folders {
         open(if is_in_place { path } else { self.of(path).files.get(&identity)? })
     }
 
-    /// The files that are named as rotated forms of `path`, oldest first.
-    pub fn generations(&mut self, path: &Path) -> Vec<Generation> {
-        let mut rotated = self.of(path).rotated.get(path).cloned().unwrap_or_default();
-        // While a file is being compressed both forms exist, and the plain one sorts first.
-        rotated.sort_by(|one, other| (one.age, &one.path).cmp(&(other.age, &other.path)));
-        rotated.dedup_by_key(|it| it.age);
-        rotated
+    /// All the files in the directory of `path`.
+    pub fn beside(&mut self, path: &Path) -> impl Iterator<Item = &PathBuf> {
+        self.of(path).files.values()
     }
 
-    /// Whether `path` has any. A directory among those `listed` is not listed again.
-    pub fn has_generations(&mut self, path: &Path, listed: &mut HashSet<PathBuf>) -> bool {
+    /// The files that are named as rotated forms of `path`, oldest first.
+    pub fn generations(&mut self, path: &Path) -> Vec<Generation> {
+        self.listed_generations(path, &mut HashSet::new())
+    }
+
+    /// The same, but a directory among those `listed` is not listed again.
+    pub fn listed_generations(
+        &mut self,
+        path: &Path,
+        listed: &mut HashSet<PathBuf>,
+    ) -> Vec<Generation> {
         let directory = path.parent().unwrap_or(path);
         if listed.insert(directory.into()) {
             self.of(path);
         }
-        self.0.get(directory).is_some_and(|it| it.rotated.contains_key(path))
+        let rotated = self.0.get(directory).and_then(|it| it.rotated.get(path));
+        let mut rotated = rotated.cloned().unwrap_or_default();
+        // While a file is being compressed both forms exist, and the plain one sorts first.
+        rotated.sort_by(|one, other| (&one.age, &one.path).cmp(&(&other.age, &other.path)));
+        rotated.dedup_by_key(|it| (it.age.clone(), series(&it.path)));
+        rotated
     }
 
     fn of(&mut self, path: &Path) -> &Folder {

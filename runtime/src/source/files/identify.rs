@@ -9,7 +9,7 @@ use std::collections::{HashMap, VecDeque};
 use super::disk::{Folders, OpenFile, Stamp};
 use super::fault::{Fault, name};
 use super::known::{Entry, Id, Known};
-use super::paths::{finished, generation, original_of, other_form};
+use super::paths::{counted_from, extends, finished, generation, original_of, other_form};
 use super::text::{Frames, Plan, Position};
 
 pub(super) enum Verdict {
@@ -36,8 +36,12 @@ pub(super) struct Judge {
 impl Judge {
     /// `is_settled` says that the file has not changed for a while.
     pub fn identify(&mut self, file: &OpenFile, is_settled: bool) -> Result<Verdict, Fault> {
-        let mut own =
-            vec![self.known.with_identity(file.stamp.identity), self.known.at(&file.path)];
+        // A name such as `app.log.1` says little: the entry that had it may hold only a banner.
+        let named = self
+            .known
+            .at(&file.path)
+            .filter(|&id| self.known[id].identity.is_none() || counted_from(&file.path).is_none());
+        let mut own = vec![self.known.with_identity(file.stamp.identity), named];
         own.dedup();
         if let Some(verdict) = self.beside_plain(file, &own)? {
             return Ok(verdict);
@@ -113,6 +117,22 @@ impl Judge {
         if has_ended && !frames.input.at_end {
             continued.extend(self.known.ending_at(frames.position_with_rest()));
         }
+        let is_behind = |entry: &Entry| {
+            has_ended
+                && frames.position.records < entry.position.records
+                && entry.marks.starts_with(&frames.marks)
+        };
+        related.retain(|&id| is_behind(&self.known[id]));
+        // Lines that were written between copying and truncating are loaded, and are not in the copy.
+        let longer = match original {
+            Some(id) if related.contains(&id) && self.holder(id)?.is_none() => Some(id),
+            _ => None,
+        };
+        let is_covered = longer.is_some_and(|id| self.has_passed(id, frames.position));
+        // That says more than an entry with fewer records, which may be only a banner.
+        continued.retain(|&id| {
+            !is_covered || self.known[id].position.records >= frames.position.records
+        });
         continued.sort_by_key(|&id| {
             let entry = &self.known[id];
             Reverse((
@@ -139,23 +159,12 @@ impl Judge {
             }
         }
 
-        let is_behind = |entry: &Entry| {
-            has_ended
-                && frames.position.records < entry.position.records
-                && entry.marks.starts_with(&frames.marks)
-        };
-        related.retain(|&id| is_behind(&self.known[id]));
         let is_copy_of =
             |id: Option<Id>| id.is_some_and(|id| twins.contains(&id) || related.contains(&id));
         if finished(&file.path).is_some() && is_copy_of(original) {
             return Ok(Verdict::Scratch);
         }
-        // Lines that were written between copying and truncating are loaded, and are not in the copy.
-        let longer = match original {
-            Some(id) if related.contains(&id) && self.holder(id)?.is_none() => Some(id),
-            _ => None,
-        };
-        if longer.is_some_and(|id| self.has_passed(id, frames.position)) {
+        if is_covered {
             return Ok(Verdict::Covered(longer));
         }
         if !is_settled && (is_copy_of(original) || follows && twins.len() + related.len() > 0) {
@@ -201,7 +210,8 @@ impl Judge {
         }
         let moved = entry.identity.filter(|it| Some(*it) != identity);
         let moved = moved.and_then(|it| self.folders.find(&entry.path, it));
-        let is_rotated = moved.is_some_and(|it| {
+        // Under a name such as `export-20260304.csv`, it may be the last export, which the new one goes on from.
+        let is_rotated = moved.filter(|it| extends(&it.path, &entry.path)).is_some_and(|it| {
             generation(&it.path, &entry.path).is_some() && self.resume(&it, entry).is_ok()
         });
         Ok(!is_rotated && self.heir(id, Some(file))?.is_none())
@@ -223,11 +233,7 @@ impl Judge {
     /// and have records which that one lacks.
     pub fn heir(&mut self, id: Id, current: Option<&OpenFile>) -> Result<Option<OpenFile>, Fault> {
         let entry = &self.known[id];
-        let is_untouched = |it: Stamp| {
-            (Some(it.identity), it.modified_ns, it.length)
-                == (entry.identity, entry.modified_ns, entry.length)
-        };
-        if entry.is_replaced || current.is_some_and(|it| is_untouched(it.stamp_now())) {
+        if entry.is_replaced || current.is_some_and(|it| entry.is_untouched(it.stamp_now())) {
             return Ok(None);
         }
         let mut heir: Option<OpenFile> = None;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::Identity;
+use super::disk::{Identity, OpenFile, Stamp};
 use super::text::Position;
 use crate::source::{FILE_PREFIX, decode_position};
 
@@ -32,6 +32,9 @@ pub(super) struct Entry {
     /// Canonical. A rotated file keeps its path until another file has taken that over.
     #[serde(with = "path_bytes")]
     pub path: PathBuf,
+    /// The link that it was last read through, which may point elsewhere by now.
+    #[serde(with = "path_bytes")]
+    pub link: PathBuf,
     pub is_replaced: bool,
     pub identity: Option<Identity>,
     /// Those of its file when that was last opened. A file that is older cannot hold later records.
@@ -44,6 +47,12 @@ impl Entry {
     pub fn first(&self) -> Option<u64> {
         self.marks.first().copied()
     }
+
+    /// Whether this is its file, as it was when it was last opened.
+    pub fn is_untouched(&self, file: Stamp) -> bool {
+        (Some(file.identity), file.modified_ns, file.length)
+            == (self.identity, self.modified_ns, self.length)
+    }
 }
 
 #[derive(Default)]
@@ -52,11 +61,15 @@ pub(super) struct Known {
     partitions: usize,
     /// Those that are not replaced. The last counts.
     by_path: HashMap<PathBuf, Vec<Id>>,
+    by_link: HashMap<PathBuf, BTreeSet<Id>>,
     by_identity: HashMap<Identity, Id>,
     /// With the most records that any of them has.
     by_first: HashMap<Option<u64>, (Vec<Id>, u64)>,
     by_fingerprint: BTreeSet<(u64, Id)>,
     hidden: Vec<Id>,
+    /// Files that had no record when they were first seen. Any file would go on from such a position, so they are
+    /// kept apart.
+    pub blank: HashMap<PathBuf, Entry>,
 }
 
 impl Known {
@@ -87,12 +100,33 @@ impl Known {
         }
         entries.sort_by_cached_key(|it| (!it.is_replaced, it.position.records, it.key.clone()));
         let mut known = Self { partitions, ..Self::default() };
-        entries.into_iter().for_each(|entry| _ = known.set(None, entry));
+        for entry in entries {
+            match entry.position.records {
+                0 if entry.identity.is_some() => _ = known.blank.insert(entry.path.clone(), entry),
+                _ => _ = known.set(None, entry),
+            }
+        }
         Ok(known)
     }
 
     pub fn at(&self, path: &Path) -> Option<Id> {
         self.by_path.get(path)?.last().copied()
+    }
+
+    pub fn linked_from(&self, link: &Path) -> impl Iterator<Item = &Entry> {
+        self.by_link.get(link).into_iter().flatten().map(|&id| &self[id])
+    }
+
+    /// The entry to store for a file without records, if nothing is known of its path.
+    pub fn put_blank(&mut self, file: &OpenFile) -> Option<Entry> {
+        let (path, Stamp { identity, modified_ns, .. }) = (file.path.clone(), file.stamp);
+        if self.at(&path).is_some() || self.blank.contains_key(&path) {
+            return None;
+        }
+        let key = [FILE_PREFIX, b"\0blank\0", path.as_os_str().as_encoded_bytes()].concat();
+        let entry = Entry { key, path, identity: Some(identity), modified_ns, ..Entry::default() };
+        self.blank.insert(entry.path.clone(), entry.clone());
+        Some(entry)
     }
 
     pub fn with_identity(&self, identity: Identity) -> Option<Id> {
@@ -176,6 +210,9 @@ impl Known {
         self.by_path.entry(old.path.clone()).and_modify(|ids| ids.retain(|it| *it != id));
         if !entry.is_replaced {
             self.by_path.entry(entry.path.clone()).or_default().push(id);
+        }
+        if !entry.link.as_os_str().is_empty() {
+            self.by_link.entry(entry.link.clone()).or_default().insert(id);
         }
         self.by_identity.extend(entry.identity.map(|identity| (identity, id)));
         let (ids, reach) = self.by_first.entry(entry.first()).or_default();

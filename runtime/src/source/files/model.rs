@@ -71,6 +71,22 @@ struct World {
 }
 
 impl World {
+    fn new(seed: u64) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self {
+            rng: Rng::with_seed(seed),
+            source: dir.path().join(["", "*", "log"][seed as usize % 3]),
+            dir,
+            logs: vec![("log".into(), 0)],
+            destroyed: BTreeSet::new(),
+            topic: Rc::default(),
+            follower: None,
+            has_banner: seed % 6 == 5,
+            now: Instant::now(),
+            story: vec![format!("seed {seed}")],
+        }
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -132,7 +148,8 @@ impl World {
     fn load(&mut self, commits_left: Option<usize>) {
         self.topic.borrow_mut().commits_left = commits_left;
         let mut reader = self.reader(false);
-        while self.look(&mut reader).is_some_and(|it| it != Outlook::Done) {}
+        let ends = (0..2000).any(|_| self.look(&mut reader).is_none_or(|it| it == Outlook::Done));
+        assert!(ends, "the load does not end\n{}", self.story.join("\n"));
         self.story.push(format!("load, {} lines", self.topic.borrow().lines.len()));
     }
 
@@ -265,22 +282,14 @@ impl World {
 }
 
 fn run(seed: u64) {
-    let dir = tempfile::tempdir().unwrap();
-    let source = dir.path().join(["", "*", "log"][seed as usize % 3]);
-    let mut world = World {
-        rng: Rng::with_seed(seed),
-        dir,
-        source,
-        logs: vec![("log".into(), 0)],
-        destroyed: BTreeSet::new(),
-        topic: Rc::default(),
-        follower: None,
-        has_banner: seed % 6 == 5,
-        now: Instant::now(),
-        story: vec![format!("seed {seed}")],
-    };
+    let mut world = World::new(seed);
     if world.has_banner {
         world.start("log")
+    } else if seed % 12 == 2 {
+        world.write("log", b"");
+        // The clock of files has steps, and a rotation takes less than one here.
+        let file = File::options().append(true).open(world.path("log")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
     } else {
         world.append(0, "log")
     }
@@ -306,6 +315,19 @@ fn run(seed: u64) {
         Some(mut follower) => (0..100).for_each(|_| _ = world.look(&mut follower)),
         None => world.load(None),
     }
+    world.check(true);
+}
+
+#[test]
+fn a_load_ends_after_a_quiet_log_was_rotated_twice() {
+    let mut world = World::new(0);
+    world.has_banner = true;
+    world.start("log");
+    world.append(0, "log");
+    world.load(None);
+    world.rename("log", "log.2");
+    ["log.1", "log"].iter().for_each(|name| world.start(name));
+    world.load(None);
     world.check(true);
 }
 

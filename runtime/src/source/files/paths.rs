@@ -8,6 +8,7 @@ use super::fault::{Fault, failure};
 use crate::Error;
 
 const MAX_FILES: usize = 100_000;
+const PACKED_ENDINGS: [&str; 6] = [".gz", ".xz", ".zst", ".bz2", ".lz4", ".zip"];
 const SCRATCH_ENDINGS: [&str; 3] = ["~", ".tmp", ".part"];
 
 /// The path itself, the files directly in a directory, or those that match a glob, in order of name.
@@ -81,7 +82,7 @@ pub(super) fn finished(path: &Path) -> Option<PathBuf> {
 }
 
 pub(super) fn unpacked_name(name: &str) -> &str {
-    name.trim_end_matches(".gz")
+    PACKED_ENDINGS.iter().find_map(|it| name.strip_suffix(it)).unwrap_or(name)
 }
 
 /// For `a.txt` the path of `a.txt.gz`, and the reverse.
@@ -92,22 +93,50 @@ pub(super) fn other_form(path: &Path) -> PathBuf {
     }
 }
 
-/// For `app.log.2.gz` or `app.log-20260304`: the path of `app.log`, and a number that is greater for a
-/// newer file.
-pub(super) fn rotated_from(path: &Path) -> Option<(PathBuf, i128)> {
+/// The numbers in a rotated file's name, greater for a newer file.
+pub(super) type Age = Vec<i128>;
+
+/// For `app.log.2.gz`, `app.log-20260304` or `app-2026-03-04.log`: the path of `app.log`, and the age.
+pub(super) fn rotated_from(path: &Path) -> Option<(PathBuf, Age)> {
+    const MARKS: [char; 4] = ['.', '-', '_', 'T'];
     let name = unpacked_name(path.file_name()?.to_str()?);
-    let mut marks = name.match_indices(['.', '-', '_']);
-    let is_suffix = |text: &str| text.bytes().all(|it| it.is_ascii_digit() || b"-_".contains(&it));
-    let (at, mark) = marks.find(|&(at, _)| is_suffix(&name[at + 1..]))?;
-    let digits = name[at + 1..].replace(['-', '_'], "");
-    let number: i128 = digits.parse().ok()?;
-    let age = if digits.len() >= 6 { number } else { (mark == ".").then_some(-number)? };
-    Some((path.with_file_name(&name[..at]), age))
+    let ending = name.rfind('.').filter(|&at| name[at + 1..].starts_with(char::is_alphabetic));
+    let ending = ending.filter(|_| !name.ends_with(|c: char| c.is_ascii_digit()));
+    let (name, ending) = name.split_at(ending.unwrap_or(name.len()));
+    // At a name's end, a dot starts the count: `host-10.0.0.1.2` is named after `host-10.0.0.1`.
+    let marks = if ending.is_empty() { &MARKS[1..] } else { &MARKS[..] };
+    let (at, numbers) = name.match_indices(&MARKS[..3]).find_map(|(at, _)| {
+        let numbers = name[at + 1..].split(marks).map(|it| it.parse().ok());
+        Some((at, numbers.collect::<Option<Age>>()?))
+    })?;
+    let is_date = name[at..].bytes().filter(u8::is_ascii_digit).count() >= 6;
+    let age = match numbers[..] {
+        _ if is_date => numbers,
+        [count] if name[at..].starts_with('.') => vec![-count],
+        _ => return None,
+    };
+    Some((path.with_file_name([&name[..at], ending].concat()), age))
 }
 
-/// That number, if `path` is named as a rotated form of `base`.
-pub(super) fn generation(path: &Path, base: &Path) -> Option<i128> {
+/// That age, if `path` is named as a rotated form of `base`.
+pub(super) fn generation(path: &Path, base: &Path) -> Option<Age> {
     rotated_from(path).filter(|it| it.0 == base).map(|it| it.1)
+}
+
+/// For a name such as `app.log.1`, which one file after another takes: the path of `app.log`.
+pub(super) fn counted_from(path: &Path) -> Option<PathBuf> {
+    rotated_from(path).filter(|(base, age)| age[0] <= 0 && extends(path, base)).map(|it| it.0)
+}
+
+/// What the names of one series of rotated files have in common.
+pub(super) fn series(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    unpacked_name(&name).replace(|c: char| c.is_ascii_digit(), "")
+}
+
+/// Whether a path's text begins with that of another.
+pub(super) fn extends(path: &Path, start: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(start.as_os_str().as_encoded_bytes())
 }
 
 /// The name that a rotated or unfinished file is named after.

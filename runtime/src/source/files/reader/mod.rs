@@ -62,12 +62,12 @@ pub(super) struct Reader<O> {
     listed: Vec<PathBuf>,
     /// The files that are followed.
     tails: Vec<Tail>,
-    /// Followed files without a record yet, which may get one and be rotated between two looks.
-    blank: HashMap<PathBuf, OpenFile>,
     /// Files that were followed to their end, so that nothing is lost if they are gone.
     drained: HashSet<Id>,
     /// The files that have been dealt with, as they were then.
     seen: HashMap<PathBuf, Stamp>,
+    /// The same for rotated files that go on from no entry. If they are listed, they are still to be loaded.
+    passed: HashMap<PathBuf, Stamp>,
     doubts: HashMap<PathBuf, Doubt>,
     is_busy: bool,
     now: Instant,
@@ -82,9 +82,9 @@ impl<O: Output> Reader<O> {
             source: source.into(),
             listed: Vec::new(),
             tails: Vec::new(),
-            blank: HashMap::new(),
             drained: HashSet::new(),
             seen: HashMap::new(),
+            passed: HashMap::new(),
             doubts: HashMap::new(),
             is_busy: false,
             now: Instant::now(),
@@ -103,7 +103,9 @@ impl<O: Output> Reader<O> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             listed => listed.map_err(|error| failure(&self.source, error))?,
         };
-        let mut present = HashSet::new();
+        let (mut present, mut former, mut folders) = (HashSet::new(), Vec::new(), HashSet::new());
+        // A directory's rotated files are all in the list.
+        let lists_rotated = self.source.is_dir();
         for name in self.listed.clone() {
             let Some(stamp) = Stamp::at(&name) else {
                 // The next list has its new name.
@@ -112,13 +114,24 @@ impl<O: Output> Reader<O> {
             };
             let path = name.canonicalize().unwrap_or_else(|_| name.clone());
             // Links may give one file several names.
-            if present.insert(path.clone()) {
-                self.consider(&name, path, stamp).map_err(|fault| failure(&name, fault))?;
+            if !present.insert(path.clone()) {
+                continue;
+            }
+            let targets = self.former_targets(&name, &path);
+            self.read_former(&targets, &path)?;
+            former.extend(targets);
+            self.consider(&name, path.clone(), stamp).map_err(|fault| failure(&name, fault))?;
+            if !lists_rotated && !self.doubts.contains_key(&path) {
+                let rotated = self.judge.folders.listed_generations(&path, &mut folders);
+                let rotated = Vec::from_iter(rotated.into_iter().map(|it| it.path));
+                self.read_former(&rotated, &path)?;
+                former.extend(rotated);
             }
         }
-        self.seen.retain(|path, _| present.contains(path));
         self.doubts.retain(|path, _| present.contains(path));
-        self.blank.retain(|_, file| !file.is_deleted());
+        present.extend(former);
+        self.seen.retain(|path, _| present.contains(path));
+        self.passed.retain(|path, _| present.contains(path));
         self.read_tails(|tail| deleted.contains(&tail.file.stamp.identity))?;
         Ok(match (self.is_busy, self.doubts.is_empty()) {
             (true, _) => Outlook::Busy,
@@ -128,6 +141,8 @@ impl<O: Output> Reader<O> {
     }
 
     fn consider(&mut self, name: &Path, path: PathBuf, stamp: Stamp) -> Result<(), Fault> {
+        // The doubt also ends if the file has been read on the way to another.
+        let doubt = self.doubts.remove(&path).filter(|it| it.stamp.identity == stamp.identity);
         if let Some(tail) =
             self.tails.iter_mut().find(|it| it.file.stamp.identity == stamp.identity)
         {
@@ -144,9 +159,7 @@ impl<O: Output> Reader<O> {
             return Ok(());
         }
         let now = self.now;
-        let mut doubt =
-            (self.doubts.remove(&path).filter(|it| it.stamp.identity == stamp.identity))
-                .unwrap_or(Doubt { stamp, since: now, changed_at: now, due_at: now });
+        let mut doubt = doubt.unwrap_or(Doubt { stamp, since: now, changed_at: now, due_at: now });
         if doubt.stamp != stamp {
             (doubt.stamp, doubt.changed_at) = (stamp, now);
         }
@@ -176,7 +189,6 @@ impl<O: Output> Reader<O> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             file => file?,
         };
-        self.recall_blank(&file)?;
         let verdict = self.judge.identify(&file, is_settled)?;
         let mut is_rotated = false;
         match verdict {
@@ -191,6 +203,7 @@ impl<O: Output> Reader<O> {
             }
             Verdict::New(_, first) => {
                 let before = self.judge.known.at(&file.path);
+                self.recall_blank(&file, first)?;
                 is_rotated = self.catch_up(&file, first, is_settled)?;
                 // The file itself may have been rotated meanwhile, and be among those that were just read.
                 if self.judge.known.at(&file.path) != before {
@@ -200,15 +213,14 @@ impl<O: Output> Reader<O> {
             Verdict::Covered(_) | Verdict::Scratch => {}
         }
         let (path, follows) = (file.path.clone(), self.judge.plan.options.follows);
-        if matches!(verdict, Verdict::New(_, None)) && (follows || is_rotated) {
-            self.seen.insert(path.clone(), file.stamp);
-            if self.judge.known.at(&path).is_none()
-                && self.blank.len() + self.tails.len() < MAX_OPEN
-            {
-                self.blank.insert(path, file);
-            }
+        let is_blank = matches!(verdict, Verdict::New(_, None));
+        if is_blank && (follows || is_rotated) {
+            self.seen.insert(path, file.stamp);
         } else {
-            self.begin(file, verdict, &path, !follows)?;
+            self.begin(file.clone(), verdict, &path, !follows)?;
+        }
+        if is_blank && let Some(entry) = self.judge.known.put_blank(&file) {
+            self.output.commit(vec![entry], &file)?;
         }
         Ok(true)
     }
@@ -283,7 +295,7 @@ impl<O: Output> Reader<O> {
         }
         let entry = &self.judge.known[id];
         self.judge.resume(&tail.file, entry)?;
-        let is_rotated = self.judge.folders.has_generations(&entry.path, listed)
+        let is_rotated = !self.judge.folders.listed_generations(&entry.path, listed).is_empty()
             && self.judge.heir(id, Some(&tail.file))?.is_some();
         if is_rotated { Err(Fault::Moved) } else { Ok(()) }
     }

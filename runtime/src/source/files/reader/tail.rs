@@ -85,6 +85,7 @@ impl Tail {
             if entry.is_replaced || generation(&path, &entry.path).is_none() {
                 (entry.path, entry.is_replaced) = (path, false);
             }
+            entry.link = self.file.link().unwrap_or(entry.link);
             let Stamp { identity, modified_ns, length } = self.file.stamp;
             (entry.identity, entry.modified_ns, entry.length) =
                 (Some(identity), modified_ns, length);

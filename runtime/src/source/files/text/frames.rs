@@ -1,6 +1,6 @@
 //! Cuts a file's text into records, and passes over those that were loaded before.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
@@ -118,13 +118,12 @@ impl Frames {
         Ok(())
     }
 
-    /// A hash of each of its first records.
-    pub fn hashes(mut self, records: usize) -> HashSet<u64> {
-        let next = || {
+    /// A hash of each of its records.
+    pub fn hashes(mut self) -> impl Iterator<Item = u64> {
+        std::iter::from_fn(move || {
             let frame = self.pull().ok()??;
             Some(xxh3_64(&self.input.data()[..frame.length]))
-        };
-        std::iter::from_fn(next).take(records).collect()
+        })
     }
 
     /// The position if the text that still lacks its line end were a record.
@@ -164,8 +163,10 @@ impl Frames {
     }
 
     fn rewritten(&self) -> Fault {
-        let records = self.loaded.records;
-        Fault::Changed(format!("it was rewritten since its first {records} records were loaded"))
+        Fault::Changed(match self.loaded.records {
+            1 => "it was rewritten since its first record was loaded".into(),
+            records => format!("it was rewritten since its first {records} records were loaded"),
+        })
     }
 
     fn cut(&mut self) -> Result<Option<Frame>, Fault> {

@@ -137,6 +137,9 @@ fn not_text(head: &[u8]) -> Option<&'static str> {
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "it is an Office file; save it as CSV or text",
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; unpack it, or use gzip",
         [0xfd, b'7', b'z', b'X', ..] => "it is compressed with xz; unpack it, or use gzip",
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            "it is compressed with bzip2; unpack it, or use gzip"
+        }
         [b'%', b'P', b'D', b'F', ..] => "it is a PDF; save it as text",
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "it is UTF-32; save it as UTF-8",
         [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
