@@ -291,13 +291,13 @@ impl Judge {
             && self.plan.resume(file, frames.position, first).is_ok()
     }
 
-    /// The first of these files that goes on from an entry, or else an earlier copy of its file.
+    /// The first of these files that goes on from an entry, or else the longest earlier copy of its file.
     pub fn successor(
         &mut self,
         id: Id,
         files: impl Iterator<Item = Result<OpenFile, Fault>>,
     ) -> Result<Option<(OpenFile, Verdict)>, Fault> {
-        let (mut covered, mut doubt) = (None, None);
+        let (mut covered, mut most, mut doubt) = (None, 0, None);
         for file in files {
             let file = file?;
             match self.identify(&file, true) {
@@ -306,7 +306,10 @@ impl Judge {
                 }
                 Err(fault @ (Fault::Moved | Fault::Undecided(_))) => doubt = doubt.or(Some(fault)),
                 Ok(verdict @ Verdict::Covered(Some(_))) => {
-                    covered = covered.or(Some((file, verdict)))
+                    let records = self.plan.frames(&file).hashes().count();
+                    if covered.is_none() || records > most {
+                        (covered, most) = (Some((file, verdict)), records);
+                    }
                 }
                 _ => {}
             }

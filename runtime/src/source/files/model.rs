@@ -24,6 +24,8 @@ use super::text::Plan;
 
 const KILLED: &str = "killed";
 const BANNER: &str = "start";
+/// In these, a file with only the banner lies beside a copy that lacks its last line.
+const BANNER_SEEDS: [u64; 5] = [101, 359, 365, 2765, 2801];
 
 #[derive(Default)]
 struct Topic {
@@ -336,6 +338,6 @@ fn each_line_counts_once_whatever_happens_to_its_file() {
     let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
     match number("SEMEL_SEED") {
         Some(seed) => run(seed),
-        None => (0..number("SEMEL_SEEDS").unwrap_or(60)).for_each(run),
+        None => (0..number("SEMEL_SEEDS").unwrap_or(60)).chain(BANNER_SEEDS).for_each(run),
     }
 }
