@@ -334,6 +334,21 @@ fn a_load_ends_after_a_quiet_log_was_rotated_twice() {
 }
 
 #[test]
+fn a_follower_refuses_an_edited_file_that_comes_after_the_old_one_was_deleted() {
+    for (text, is_edit) in [("b\nc\n", true), ("x\ny\n", false)] {
+        let mut world = World::new(2);
+        let mut follower = world.reader(true);
+        world.write("log", b"a\nb\nc\n");
+        (0..3).for_each(|_| _ = world.look(&mut follower));
+        fs::remove_file(world.path("log")).unwrap();
+        world.look(&mut follower);
+        world.write("log", text.as_bytes());
+        assert_eq!(follower.look(world.now).is_err(), is_edit);
+        assert_eq!(world.topic.borrow().lines.len(), if is_edit { 3 } else { 5 });
+    }
+}
+
+#[test]
 fn each_line_counts_once_whatever_happens_to_its_file() {
     let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
     match number("SEMEL_SEED") {

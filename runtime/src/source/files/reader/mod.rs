@@ -23,6 +23,8 @@ use crate::Error;
 pub(super) const SETTLE: Duration = Duration::from_secs(3);
 /// The same for one that keeps changing.
 const LONGEST_DOUBT: Duration = Duration::from_secs(600);
+/// How long a deleted file stays open, and takes up space, in case an edited form of it comes to its path.
+const KEEP_DELETED: Duration = Duration::from_secs(60);
 /// Beyond this the files that have been quiet longest are closed, and read again if they change.
 const MAX_OPEN: usize = 500;
 /// Up to this length, a followed file is compared with what was loaded each time that it grows.
@@ -64,6 +66,8 @@ pub(super) struct Reader<O> {
     tails: Vec<Tail>,
     /// Files that were followed to their end, so that nothing is lost if they are gone.
     drained: HashSet<Id>,
+    /// Those of them that were deleted a short while ago.
+    deleted: HashMap<Id, (OpenFile, Instant)>,
     /// The files that have been dealt with, as they were then.
     seen: HashMap<PathBuf, Stamp>,
     /// The same for rotated files that go on from no entry. If they are listed, they are still to be loaded.
@@ -83,6 +87,7 @@ impl<O: Output> Reader<O> {
             listed: Vec::new(),
             tails: Vec::new(),
             drained: HashSet::new(),
+            deleted: HashMap::new(),
             seen: HashMap::new(),
             passed: HashMap::new(),
             doubts: HashMap::new(),
@@ -94,6 +99,7 @@ impl<O: Output> Reader<O> {
     pub fn look(&mut self, now: Instant) -> Result<Outlook, Error> {
         (self.now, self.is_busy) = (now, false);
         self.judge.known.reveal_all();
+        self.deleted.retain(|_, (_, at)| now < *at + KEEP_DELETED);
         // A deleted file's last line is complete only if no file in the list after this goes on with it.
         let deleted = self.tails.iter().filter(|it| it.file.is_deleted());
         let deleted = Vec::from_iter(deleted.map(|it| it.file.stamp.identity));
@@ -324,6 +330,9 @@ impl<O: Output> Reader<O> {
         self.earlier.extend(tail.id.filter(|id| !self.earlier.contains_key(id)).map(|id| (id, 0)));
         if flow == Flow::Ended {
             self.drained.extend(tail.id.filter(|_| self.judge.plan.options.follows));
+            if tail.file.is_deleted() && self.deleted.len() + self.tails.len() < MAX_OPEN {
+                self.deleted.extend(tail.id.map(|id| (id, (tail.file.clone(), self.now))));
+            }
             self.seen.insert(tail.file.path, tail.file.stamp);
             return Ok(());
         }

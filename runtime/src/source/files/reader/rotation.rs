@@ -42,6 +42,7 @@ impl<O: Output> Reader<O> {
         let tail = self.tails.iter().position(|it| it.id == Some(id));
         // A followed file can be read even if it has no name left.
         let open = tail.map(|place| &self.tails[place].file);
+        let open = open.or(self.deleted.get(&id).map(|it| &it.0));
         let open = open.filter(|it| it.stamp.identity != file.stamp.identity);
         let is_backup = moved.as_ref().or(open).is_some_and(is_original);
 
