@@ -41,8 +41,18 @@ impl Site<'_> {
         Ok((recovery, state))
     }
 
-    /// Fills the directory, which has no data, with the commits up to a time.
+    /// Fills the directory, which has no data, with all commits.
     pub fn restore(
+        &mut self,
+        refill: Refill,
+        from: (&Replica, &Origin),
+    ) -> Result<Follower, OpenError> {
+        let follower = self.restore_marked(refill, from, i64::MAX)?;
+        Refill::unmark(&*self.disk).map(|()| follower)
+    }
+
+    /// The same up to a time, and leaves it marked as half restored.
+    pub fn restore_marked(
         &mut self,
         refill: Refill,
         (replica, origin): (&Replica, &Origin),

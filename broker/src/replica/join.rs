@@ -97,7 +97,7 @@ fn start_empty(
         Some(origin) => origin,
         None => replica.begin(site.rng.u128(..), owner, true)?,
     };
-    Ok((Standing::Behind(site.restore(refill, (replica, &origin), i64::MAX)?.into()), origin))
+    Ok((Standing::Behind(site.restore(refill, (replica, &origin))?.into()), origin))
 }
 
 fn start_with_data(

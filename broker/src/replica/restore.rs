@@ -35,13 +35,15 @@ impl Directory {
         let refill = Refill::begin(disk.clone())?.ok_or_else(has_data)?;
         let (config, now_ms) = (&self.config, self.clock.now_ms());
         let mut site = Site { disk, config, rng: config.rng(), now_ms };
-        let mut follower = site.restore(refill, (replica, &origin), at_ms.unwrap_or(i64::MAX))?;
+        let mut follower =
+            site.restore_marked(refill, (replica, &origin), at_ms.unwrap_or(i64::MAX))?;
         let link = follower.link();
         if at_ms.is_some() {
             follower.state.mark_as_set_back();
         }
         // With its place, it would catch up with the very commits that it was to leave out.
         follower.close(at_ms.is_none().then_some(link.as_copy(true)))?;
+        Refill::unmark(&*self.disk)?;
         Ok(link.time_ms.max(origin.time_ms))
     }
 }

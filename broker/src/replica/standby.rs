@@ -86,12 +86,16 @@ impl Standby {
 
     /// `None` if it has emptied the directory, to begin again from a newer base.
     fn follow_once(&mut self, rests: bool) -> Result<Option<Turn>, OpenError> {
-        let Some(origin) = self.await_origin()? else { return Ok(Some(Turn::TakeOver)) };
+        let Some(origin) = self.await_origin()? else {
+            let url = self.config.replica.url();
+            tracing::warn!(url, "there is no replica to follow, so this standby begins one");
+            return Ok(Some(Turn::TakeOver));
+        };
         let (replica, Directory { disk, config, clock }) = (&self.config.replica, &self.directory);
         let (rng, now_ms) = (config.rng(), clock.now_ms());
         let mut site = Site { disk: disk.clone(), config, rng, now_ms };
         let mut follower = match Refill::begin(disk.clone())? {
-            Some(refill) => site.restore(refill, (replica, &origin), i64::MAX)?,
+            Some(refill) => site.restore(refill, (replica, &origin))?,
             None => match follow_with_data(&mut site, replica, &origin)? {
                 Some(follower) => follower,
                 // Only an owner can send them, and they are lost once anyone else has taken over.

@@ -67,7 +67,7 @@ impl Serve {
             tokio::select! {
                 () = signal => {}
                 // Closing gives the error. Clients must find this address dead, and try another.
-                () = taken_over(&broker) => {}
+                () = failed_with_replica(&broker) => {}
             }
             listener.close().await;
             Ok(())
@@ -76,9 +76,10 @@ impl Serve {
     }
 }
 
-async fn taken_over(broker: &Client) {
+/// After any failure the heartbeat ends, so a standby takes over.
+async fn failed_with_replica(broker: &Client) {
     while let Some(readings) = broker.broker_readings().filter(|it| it.replica.is_some()) {
-        if readings.failure.is_some() && readings.replica.is_some_and(|it| it.is_taken_over) {
+        if readings.failure.is_some() {
             return;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;

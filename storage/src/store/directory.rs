@@ -19,6 +19,11 @@ pub(super) fn claim(disk: &dyn Disk) -> Result<(Lock, Option<Manifest>)> {
     claim_by(disk, inspect)
 }
 
+/// As [`claim`], for whoever goes on to fill a half restored directory from its replica.
+pub(super) fn claim_to_follow(disk: &dyn Disk) -> Result<(Lock, Option<Manifest>)> {
+    claim_by(disk, inspect_data)
+}
+
 /// As [`claim`], for a directory that has data. The manifest's spare stands in for a damaged one.
 pub(super) fn claim_despite_damage(disk: &dyn Disk) -> Result<(Lock, (Manifest, Option<Damage>))> {
     claim_by(disk, |disk| match inspect(disk) {
@@ -83,10 +88,14 @@ fn is_harmless(name: &str) -> bool {
 }
 
 fn inspect(disk: &dyn Disk) -> Result<Option<Manifest>> {
-    let entries = disk.list("").doing("list", disk, "")?;
-    if entries.iter().any(|(name, _)| name == UNFINISHED) {
+    if disk.list("").doing("list", disk, "")?.iter().any(|(name, _)| name == UNFINISHED) {
         return Err(StorageError::HalfRestored { dir: disk.root().into() });
     }
+    inspect_data(disk)
+}
+
+fn inspect_data(disk: &dyn Disk) -> Result<Option<Manifest>> {
+    let entries = disk.list("").doing("list", disk, "")?;
     if let Some(manifest) = Manifest::read(disk)? {
         return Ok(Some(manifest));
     }

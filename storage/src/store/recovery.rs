@@ -60,7 +60,10 @@ impl Recovery {
     }
 
     fn begin_for(purpose: Purpose, disk: Arc<dyn Disk>, config: StoreConfig) -> Result<Self> {
-        let (lock, manifest) = directory::claim(&*disk)?;
+        let (lock, manifest) = match purpose {
+            Purpose::Replica => directory::claim_to_follow(&*disk)?,
+            _ => directory::claim(&*disk)?,
+        };
         let frames = frames_since(&*disk, manifest.as_ref())?;
         if let Some((damage, _)) = frames.damage {
             return Err(StorageError::Damaged(damage));

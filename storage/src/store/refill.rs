@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::directory::{self, LOCK, Lock};
+use super::directory::{self, Lock};
 use super::image::Outline;
 use super::manifest::Manifest;
 use super::{Recovery, Store};
@@ -13,8 +13,19 @@ use crate::journal::Generation;
 use crate::log::{Log, LogId};
 use crate::replica::Link;
 
-/// While it is there, the directory holds nothing but a part of a base.
+/// While it is there, the directory holds nothing but a part of a restore.
 pub(super) const UNFINISHED: &str = "semel.restoring";
+
+/// By name, since a user may keep a `semel.env` beside them.
+const DATA_FILES: [&str; 7] = [
+    "semel.journal",
+    "semel.manifest",
+    "semel.manifest.next",
+    "semel.reserve",
+    "semel.restored",
+    "semel.snapshot.0",
+    "semel.snapshot.1",
+];
 
 /// A locked directory without data. If it is dropped half filled, the next one clears it.
 pub struct Refill {
@@ -42,8 +53,7 @@ impl Refill {
         disk.create_dir(SEGMENTS_DIR).doing("create", disk, SEGMENTS_DIR)?;
         disk.sync_dir("").doing("sync", disk, "")?;
         let own = disk.list("").doing("list", disk, "")?.into_iter().map(|(name, _)| name);
-        let own =
-            own.filter(|name| name.starts_with("semel.") && name != LOCK && name != UNFINISHED);
+        let own = own.filter(|name| DATA_FILES.contains(&&**name));
         let segments = disk.list(SEGMENTS_DIR).doing("list", disk, SEGMENTS_DIR)?.into_iter();
         for path in own.chain(segments.map(|(name, _)| format!("{SEGMENTS_DIR}/{name}"))) {
             disk.remove(&path).doing("remove", disk, &path)?;
@@ -62,23 +72,22 @@ impl Refill {
         Files { disk: self.disk.clone(), paths }
     }
 
-    /// Makes it a directory that was stopped cleanly. Its files must be durable.
+    /// Makes it a directory that was stopped cleanly, and is still marked. Its files must be durable.
     pub(crate) fn finish(self, Outline { link, logs, catalog, snapshot }: Outline) -> Result<()> {
         let generation = Generation { number: 1, salt: 1 };
         let manifest = Manifest { generation, sealed: true, logs, catalog, link: Some(link) };
-        manifest.write(&*self.disk, &snapshot)?;
-        self.unmark()
+        manifest.write(&*self.disk, &snapshot)
     }
 
-    /// Leaves the directory empty, and unlocks it.
+    /// Leaves the directory empty and marked, and unlocks it.
     pub fn leave_empty(self) -> Result<()> {
-        self.clear()?;
-        self.unmark()
+        self.clear()
     }
 
-    fn unmark(self) -> Result<()> {
-        self.disk.remove(UNFINISHED).doing("remove", &*self.disk, UNFINISHED)?;
-        self.disk.sync_dir("").doing("sync", &*self.disk, "")
+    /// Lets a directory be used, once it has all the commits that it is to have.
+    pub fn unmark(disk: &dyn Disk) -> Result<()> {
+        disk.remove(UNFINISHED).doing("remove", disk, UNFINISHED)?;
+        disk.sync_dir("").doing("sync", disk, "")
     }
 }
 

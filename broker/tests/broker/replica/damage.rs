@@ -95,3 +95,26 @@ fn damage_on_the_owners_disk_does_not_reach_the_replica() {
     assert!(rig.broker.readings().replica.unwrap().upkeep_failure.unwrap().contains(&path));
     assert_eq!(site.restore(None).unwrap().committed(0), numbers(40));
 }
+
+#[test]
+fn a_restore_that_is_cut_short_never_passes_for_a_whole_one() {
+    for site in [Site::new(), Site::with(1, |it| it.small_bases(12, 256))] {
+        site.count(&site.begin(), 0..20);
+        for operations in 0.. {
+            let disk = SimDisk::new(operations);
+            disk.put("semel.env", b"the user's");
+            disk.cut_power_after(operations);
+            let is_whole = directory(disk.clone()).restore_from(&site.replica, None).is_ok();
+            let disk = disk.reboot();
+            let is_touched = disk.files().iter().any(|(name, _)| name == "semel.manifest");
+            assert!(disk.files().iter().any(|(name, _)| name == "semel.env"), "{operations}");
+            match open_at(&disk, &site.clock, &config().without_cleaning()) {
+                Ok(rig) if is_touched => assert_eq!(rig.committed(0), numbers(20), "{operations}"),
+                _ => assert!(!is_whole),
+            }
+            if is_whole {
+                break;
+            }
+        }
+    }
+}

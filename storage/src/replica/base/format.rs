@@ -53,7 +53,9 @@ impl Pack {
     }
 
     pub fn made_for(name: &str) -> Option<u64> {
-        name.strip_prefix(PACKS)?.strip_prefix('/')?.split_once('_')?.0.parse().ok()
+        let (made_for, number) = name.strip_prefix(PACKS)?.strip_prefix('/')?.split_once('_')?;
+        // Pruning must spare whatever else is kept there.
+        made_for.parse().ok().filter(|_| made_for.len() == 20 && number.parse::<u64>().is_ok())
     }
 }
 
