@@ -22,9 +22,24 @@ def promtool(*arguments, text=None):
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
 
-def test_promtool_accepts_the_metrics_and_the_manual_lists_just_those(scenes):
+def test_promtool_accepts_the_metrics_and_the_manual_lists_just_those(sandbox, scenes):
+    def replicated(name, *flags):
+        places = [
+            f"--data-dir={sandbox.directory / name}",
+            f"--listen={HOST}:0",
+            f"--http={HOST}:0",
+        ]
+        replica = f"--replica=file://{sandbox.directory / 'replica'}"
+        return Console(
+            sandbox.start(name, [programs.built("semel"), "serve", *places, replica, *flags])
+        )
+
+    owner = replicated("owner")
+    owner.wait_until_ready()
+    standby = replicated("standby", "--standby")
+    wait_until("a standby", lambda: "replica_standby" in standby.get("/metrics")[1])
     served = set()
-    for scene in vars(scenes).values():
+    for scene in [*vars(scenes).values(), owner, standby]:
         status, text = scene.get("/metrics")
         assert status == 200
         promtool("metrics", text=text)
