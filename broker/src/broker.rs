@@ -10,6 +10,7 @@ use semel_storage::disk::Disk;
 use crate::api::{BrokerError, Call, Clock, ErrorCode, Request, SystemClock};
 use crate::engine::Engine;
 use crate::maintenance::Directory;
+use crate::view::Sight;
 use crate::{BrokerConfig, Driver, OpenError, Reply};
 
 /// A running broker. Clones share it, and dropping the last one [closes](Self::close) it.
@@ -54,7 +55,23 @@ impl Broker {
     ///
     /// Fetches and offset look-ups change nothing, run when polled, and see only durable data.
     pub fn submit(&self, request: impl Into<Request>) -> Reply {
-        self.0.engine.submit(request.into())
+        self.0.engine.submit(request.into(), Sight::Durable)
+    }
+
+    /// As [`submit`](Self::submit), but a read or a reply may reflect requests that still wait for the
+    /// replica. Nothing of it may leave the process until they have [`landed`](Self::landed).
+    pub fn submit_ahead(&self, request: impl Into<Request>) -> Reply {
+        self.0.engine.submit(request.into(), Sight::Ahead)
+    }
+
+    /// Whether [`submit_ahead`](Self::submit_ahead) makes a difference: it has a replica without a lag.
+    pub fn lets_run_ahead(&self) -> bool {
+        self.0.engine.lets_run_ahead()
+    }
+
+    /// Ends once every request so far is durable.
+    pub fn landed(&self) -> impl Future<Output = Result<(), BrokerError>> + Send + use<> {
+        self.0.engine.landed()
     }
 
     /// As [`submit`](Self::submit), with the response's own type.

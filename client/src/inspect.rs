@@ -41,19 +41,6 @@ impl Client {
         self.own_broker().map(|broker| broker.disk_readings()).unwrap_or_default()
     }
 
-    /// Whether the built-in broker shows records before its replica has them.
-    #[doc(hidden)]
-    pub fn replica_lags(&self) -> bool {
-        self.own_broker().is_some_and(|broker| broker.lags())
-    }
-
-    /// Waits until the built-in broker's replica has all that can be read now.
-    #[doc(hidden)]
-    pub async fn replicated(&self) -> Result<()> {
-        let Some(broker) = self.own_broker().filter(Broker::lags) else { return Ok(()) };
-        broker.replicated().await.map_err(convert::error)
-    }
-
     /// The fates of the batches from an offset on, even behind an open transaction. It leaves out those
     /// whose markers are far away, and knows none on a remote broker.
     #[doc(hidden)]
@@ -97,8 +84,12 @@ impl Client {
         Ok(fates)
     }
 
-    fn own_broker(&self) -> Option<Broker> {
+    pub(crate) fn own_broker(&self) -> Option<Broker> {
+        self.own_backend().map(Embedded::broker)
+    }
+
+    pub(crate) fn own_backend(&self) -> Option<&Embedded> {
         let backend: &dyn Any = &*self.backend;
-        backend.downcast_ref().map(Embedded::broker)
+        backend.downcast_ref()
     }
 }

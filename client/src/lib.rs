@@ -3,6 +3,7 @@
 //! Programs use them through `semel::client`. Only that is a stable API.
 
 mod admin;
+mod ahead;
 mod backend;
 mod backoff;
 mod client;

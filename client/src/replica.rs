@@ -29,8 +29,8 @@ pub struct ReplicaConfig {
 }
 
 impl ReplicaConfig {
-    /// The replica at `s3://bucket/prefix` or `file:///path`. S3's keys, region and endpoint come from
-    /// the usual `AWS_*` environment variables.
+    /// The replica at `s3://bucket/prefix`, `gs://bucket/prefix`, `az://container/prefix` or `file:///path`.
+    /// A store's keys and settings come from the usual `AWS_*`, `GOOGLE_*` or `AZURE_*` environment variables.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: url.into(), write_interval: None, history: None, lag: Duration::ZERO }
     }

@@ -1,7 +1,7 @@
 """Measures what a replica costs, on MinIO behind a relay that adds 50 ms to each request."""
 
 import argparse
-import json
+import os
 import random
 import shutil
 import subprocess
@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
+from typing import NamedTuple
 
 from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
 
@@ -28,6 +29,12 @@ SECONDS_IN_A_MONTH = 30 * 24 * 3600
 WORDS_IN_A_LINE = 1000
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
 class Bench:
     def __init__(self, stack: ExitStack, options: argparse.Namespace) -> None:
         self.options, self._replicas = options, 0
@@ -41,11 +48,14 @@ class Bench:
         self._replicas += 1
         return f"s3://{stores.BUCKET}/{self._replicas}"
 
-    def timed(self, program: str, *flags: str) -> float:
+    def timed(self, program: str, *flags: str) -> Cost:
         env, began = stores.environment(self.store.port), time.monotonic()
         command = [programs.built(program), *flags]
-        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
-        return time.monotonic() - began
+        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as child:
+            _, status, used = os.wait4(child.pid, 0)
+        if status:
+            raise SystemExit(f"{program} failed")
+        return Cost(time.monotonic() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
     def word_count(self, *flags: str) -> Machine:
         return Machine(self.sandbox, "word-count", self.store.port, self.switch, flags)
@@ -62,31 +72,34 @@ class Bench:
         return Producer(self.connection | {"enable.idempotence": True, "linger.ms": 0})
 
 
-def line(choices: random.Random, _: int) -> str:
-    return " ".join(f"w{choices.randrange(10_000)}" for _ in range(10))
+def lines(count: int) -> Iterator[str]:
+    choices, words = random.Random(1), [f"w{number}" for number in range(10_000)]
+    some = [" ".join(choices.choices(words, k=10)) + "\n" for _ in range(100_000)]
+    return (some[number % len(some)] for number in range(count))
 
 
-def transfer(choices: random.Random, number: int) -> str:
-    book, payee = f"b{choices.randrange(1000)}", f"a{choices.randrange(100)}"
-    return json.dumps({"id": f"t{number}", "book": book, "from": "bank", "to": payee, "cents": 5})
+def transfers(count: int) -> Iterator[str]:
+    for number in range(count):
+        parties = f'"book":"b{number * 7919 % 1000}","from":"bank","to":"a{number % 97}"'
+        yield f'{{"id":"t{number}",{parties},"cents":5}}\n'
 
 
 def speed(bench: Bench) -> Iterator[str]:
     """Each run includes its start and its stop, so it must be long."""
-    choices, file, data = random.Random(1), bench.directory / "input", bench.directory / "data"
-    for job, record in [("word-count", line), ("payments", transfer)]:
+    file, data = bench.directory / "input", bench.directory / "data"
+    for job, records in [("word-count", lines), ("payments", transfers)]:
         with file.open("w") as out:
-            out.writelines(record(choices, it) + "\n" for it in range(bench.options.records))
-        times = []
-        for lag in [None, "0s", "1s"]:
+            out.writelines(records(bench.options.records))
+        costs: dict[str, list[Cost]] = {"": [], "0s": [], "1s": []}
+        for lag in [*costs] * bench.options.runs:
             replica = [f"--replica={bench.new_url()}", f"--replica-lag={lag}"] if lag else []
-            times.append(bench.timed(job, str(file), f"--data-dir={data}", *replica))
+            costs[lag].append(bench.timed(job, str(file), f"--data-dir={data}", *replica))
             shutil.rmtree(data)
-        alone, waiting, lagging = times
-        ratios = (
-            f"{alone / waiting:.2f} of that speed with a replica, {alone / lagging:.2f} with a lag"
-        )
-        yield f"{job}: {alone:.1f} s alone; {ratios}"
+        medians = {lag: Cost(*map(median, zip(*runs, strict=True))) for lag, runs in costs.items()}
+        for lag, cost in medians.items():
+            name = f"a lag of {lag}" if lag else "no replica"
+            used = f"{cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_mib:.0f} MiB"
+            yield f"{job}, {name}: {used}; speed {medians[''].seconds / cost.seconds:.2f}"
 
 
 def load(bench: Bench) -> Iterator[str]:
@@ -107,6 +120,16 @@ def load(bench: Bench) -> Iterator[str]:
         dollars = writes * SECONDS_IN_A_MONTH * DOLLARS_FOR_A_WRITE
         return f"{writes:.1f} writes (${dollars:.0f} a month), {reads:.1f} reads, {lists:.1f} lists"
 
+    def upload() -> float:
+        """A record for a topic that the job does not read is one upload."""
+        time.sleep(0.2)
+        began = time.monotonic()
+        producer.produce("word-counts", "0", "", partition=0)
+        producer.flush()
+        return time.monotonic() - began
+
+    upload_seconds = median(upload() for _ in range(21))
+    yield f"one upload: {1000 * upload_seconds:.0f} ms"
     with closing(bench.reader()) as reader:
         latencies: list[float] = []
 
@@ -121,18 +144,24 @@ def load(bench: Bench) -> Iterator[str]:
                 records = reader.consume(1000, timeout=0.001)
                 latencies.extend(time.monotonic() - sent[record.key()] for record in records)
 
-        for rate in [1, 200]:
+        for rate in [1, 200, 5000]:
             latencies.clear()
             requests = requests_a_second(lambda: send(rate))  # noqa: B023
             cuts = quantiles(latencies, n=100, method="inclusive")
             latency = f"median {1000 * cuts[49]:.0f} ms, p99 {1000 * cuts[98]:.0f} ms"
+            latency += f" or {cuts[98] / upload_seconds:.1f} uploads"
             yield f"{rate} records/s: {latency}; each second {requests}"
     yield f"idle: each second {requests_a_second(lambda: time.sleep(bench.options.seconds))}"
     machine.destroy()
 
 
 def takeover(bench: Bench) -> Iterator[str]:
-    replica, keys = f"--replica={bench.new_url()}", bench.options.keys
+    for keys in [bench.options.keys // 10, bench.options.keys]:
+        yield f"takeover with {keys:,} keys: first output after {take_over(bench, keys):.1f} s"
+
+
+def take_over(bench: Bench, keys: int) -> float:
+    replica = f"--replica={bench.new_url()}"
     job = bench.word_count(replica)
     job.await_service()
     producer = bench.producer()
@@ -164,8 +193,9 @@ def takeover(bench: Bench) -> Iterator[str]:
         killed = time.monotonic()
         standby.await_service(PATIENCE_SECONDS)
         count_again("k2")
-        yield f"takeover with {keys:,} keys: first output after {time.monotonic() - killed:.1f} s"
+        seconds = time.monotonic() - killed
     standby.destroy()
+    return seconds
 
 
 def restore(bench: Bench) -> Iterator[str]:
@@ -179,8 +209,9 @@ def restore(bench: Bench) -> Iterator[str]:
     reading = bench.timed("semel", "check", f"--replica={url}")
     restoring = bench.timed("semel", "restore", url, f"--data-dir={data}")
     shutil.rmtree(data)
-    ratio = f"{reading / restoring:.2f} of the speed of only downloading"
-    yield f"restore of {bench.options.mib:,} MiB: {restoring:.1f} s, {ratio}"
+    ratio = f"{reading.seconds / restoring.seconds:.2f} of the speed of only downloading"
+    used = f"{restoring.seconds:.1f} s in {restoring.peak_mib:.0f} MiB of memory"
+    yield f"restore of {bench.options.mib:,} MiB: {used}, {ratio}"
 
 
 def main() -> None:
@@ -188,6 +219,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="interop/run replica", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="measure only this")
     parser.add_argument("--records", type=int, default=20_000_000, help="the input of each job")
+    parser.add_argument("--runs", type=int, default=3, help="how often each job is timed")
     parser.add_argument("--seconds", type=int, default=30, help="the length of each load")
     parser.add_argument("--keys", type=int, default=10_000_000, help="the standby's state")
     parser.add_argument("--mib", type=int, default=5120, help="the size of the restore")

@@ -1,7 +1,12 @@
-"""Object stores on loopback, from conda-forge."""
+"""Object stores on loopback."""
 
+import base64
+import hmac
 import socket
 import subprocess
+from contextlib import closing
+from email.utils import formatdate
+from http.client import HTTPConnection
 
 from harness import programs
 from harness.brokers import HOST, free_port
@@ -80,3 +85,41 @@ class Garage:
         ask("key", "import", "--yes", KEY_ID, SECRET)
         ask("bucket", "create", BUCKET)
         ask("bucket", "allow", "--read", "--write", f"--key={KEY_ID}", BUCKET)
+
+
+class Azurite:
+    """Microsoft's emulator of Azure's Blob Storage."""
+
+    ACCOUNT = "semelaccount"
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.port, self.key = free_port(), base64.b64encode(SECRET.encode()).decode()
+        program = programs.CACHE / "azurite" / "node_modules" / ".bin" / "azurite-blob"
+        flags = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+        command = [str(program), "--blobHost", HOST, "--blobPort", str(self.port), *flags]
+        accounts = {"AZURITE_ACCOUNTS": f"{self.ACCOUNT}:{self.key}"}
+        process = sandbox.start("azurite", command, env=accounts)
+        wait_until("Azurite", lambda: _answers(self.port, "/", b"HTTP/"), process)
+        self._create_container()
+
+    def _create_container(self) -> None:
+        path = f"/{self.ACCOUNT}/{BUCKET}"
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+        signed = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
+        signed += [f"/{self.ACCOUNT}{path}", "restype:container"]
+        signature = hmac.digest(SECRET.encode(), "\n".join(signed).encode(), "sha256")
+        headers["Authorization"] = f"SharedKey {self.ACCOUNT}:{base64.b64encode(signature).decode()}"
+        with closing(HTTPConnection(HOST, self.port)) as connection:
+            connection.request("PUT", f"{path}?restype=container", headers=headers)
+            answer = connection.getresponse()
+            assert answer.status == 201, answer.read()
+
+    def environment(self) -> dict[str, str]:
+        """With a key, or the client would ask the cloud's metadata address for one."""
+        return {
+            "AZURE_STORAGE_ACCOUNT_NAME": self.ACCOUNT,
+            "AZURE_STORAGE_ACCOUNT_KEY": self.key,
+            "AZURE_STORAGE_USE_EMULATOR": "true",
+            "AZURITE_BLOB_STORAGE_URL": f"http://{HOST}:{self.port}",
+            "NO_PROXY": HOST,
+        }

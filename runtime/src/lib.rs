@@ -39,7 +39,7 @@
 //! | `tls` | | TLS for that listener | |
 //! | `kafka` | | `Runtime::kafka` and `Client::kafka` | `make`, `pkg-config`, the headers of OpenSSL and zlib |
 //! | `postgres`, `sqlite` | | sinks for those databases | |
-//! | `replica` | | `Runtime::replica`: keeps the built-in broker's data in S3, or in a second directory | |
+//! | `replica` | | `Runtime::replica`: keeps the built-in broker's data in an object store, or in a second directory | |
 //! | `sled` | | a second store for state on disk | |
 //! | `testing` | | the `testing` module. It gives tokio a clock that can be paused, so enable it for tests only. | |
 

@@ -28,7 +28,7 @@ use crate::api::{BrokerError, Clock, ErrorCode, Request, Response, TopicPartitio
 use crate::inspect::{Allowance, Demands, inspect_transact};
 use crate::reply::Outcome;
 use crate::state::{Joining, State, Ticket};
-use crate::view::View;
+use crate::view::{Sight, View};
 use crate::{BrokerConfig, Driver, Reply};
 
 pub(crate) struct Engine {
@@ -111,13 +111,15 @@ impl Front {
 }
 
 impl Engine {
-    pub fn submit(self: &Arc<Self>, request: Request) -> Reply {
+    pub fn submit(self: &Arc<Self>, request: Request, sight: Sight) -> Reply {
+        let sight = if self.lets_run_ahead() { sight } else { Sight::Durable };
         self.resume_if_inline();
         match request {
-            Request::Fetch(request) => Reply::read(self.clone().fetch(request)),
-            Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request)),
+            Request::Fetch(request) => Reply::read(self.clone().fetch(request, sight)),
+            Request::ListOffsets(request) => Reply::read(self.clone().list_offsets(request, sight)),
             Request::Produce(request) => {
-                let appended = self.produce(&request, Joining::Beforehand, Allowance::full());
+                let appended =
+                    self.produce(&request, (Joining::Beforehand, sight), Allowance::full());
                 appended.expect("it was no trial").reply
             }
             Request::Transact(request) => {
@@ -125,7 +127,7 @@ impl Engine {
                 let id = request.transactional_id.clone();
                 let demands = |to: &_| self.demands(to, Validation::Checksum, Some(&id));
                 match inspect_transact(request, demands) {
-                    Ok(sent) => self.apply_if_room(&sizes, is_round, |state, room| {
+                    Ok(sent) => self.apply_if_room(&sizes, is_round, sight, |state, room| {
                         room.and_then(|()| state.transact(sent)).map(Response::Transact)
                     }),
                     Err(refusal) => Reply::ready(Err(refusal)),
@@ -140,7 +142,9 @@ impl Engine {
             Request::DescribeStorage(_) if !self.front.lock().closed => {
                 Reply::ready(Ok(Response::DescribeStorage(self.describe_storage())))
             }
-            request => self.apply(|state| state.handle(request)),
+            // No reader sees a start move before that is durable.
+            Request::DeleteRecords(_) => self.apply(Sight::Durable, |state| state.handle(request)),
+            request => self.apply(sight, |state| state.handle(request)),
         }
     }
 
@@ -169,14 +173,15 @@ impl Engine {
     }
 
     /// Runs a request on the state. Its outcome, even a refusal, may reflect any change so far,
-    /// so it is held until they are all durable.
-    fn apply(&self, request: impl FnOnce(&mut State) -> Outcome) -> Reply {
-        self.apply_to(self.front.lock(), request)
+    /// so it is held until they are all in its sight.
+    fn apply(&self, sight: Sight, request: impl FnOnce(&mut State) -> Outcome) -> Reply {
+        self.apply_to(self.front.lock(), sight, request)
     }
 
     fn apply_to(
         &self,
         mut front: MutexGuard<'_, Front>,
+        sight: Sight,
         request: impl FnOnce(&mut State) -> Outcome,
     ) -> Reply {
         if let Some(refusal) = front.refusal() {
@@ -187,9 +192,16 @@ impl Engine {
         if !front.flushing && !front.has_work() {
             return Reply::ready(outcome);
         }
-        let (sender, reply) = Reply::channel();
-        front.waiting.push((sender, outcome));
+        let woken = self.view.preview(front.state.take_fresh());
+        let reply = if sight == Sight::Ahead && front.may_run_ahead() {
+            Reply::ready(outcome)
+        } else {
+            let (sender, reply) = Reply::channel();
+            front.waiting.push((sender, outcome));
+            reply
+        };
         drop(front);
+        woken.wake();
         self.start_flush();
         reply
     }

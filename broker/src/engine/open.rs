@@ -74,6 +74,9 @@ impl Engine {
         store.commit(&changes.group)?;
         let view = View::new(state.cluster());
         view.publish(&mut changes, &store);
+        if shipping.as_ref().is_some_and(|it| !it.lags()) {
+            state.keep_fresh();
+        }
 
         if full.is_none() {
             store.keep_reserve();

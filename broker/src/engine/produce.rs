@@ -6,6 +6,7 @@ use crate::Reply;
 use crate::api::{ProduceRequest, Response};
 use crate::inspect::{Allowance, Inspected, check_request_size, inspect};
 use crate::state::{Destination, Joining};
+use crate::view::Sight;
 
 /// A produce request that has been applied.
 #[cfg_attr(not(feature = "listen"), allow(dead_code))]
@@ -20,7 +21,7 @@ impl Engine {
     pub fn produce(
         &self,
         request: &ProduceRequest,
-        joining: Joining,
+        (joining, sight): (Joining, Sight),
         mut allowance: Allowance,
     ) -> Option<Appended> {
         let mut destinations = Vec::new();
@@ -36,7 +37,7 @@ impl Engine {
                 return None;
             }
         }
-        let reply = self.apply_if_room(&sizes(&request.batches), false, |state, room| {
+        let reply = self.apply_if_room(&sizes(&request.batches), false, sight, |state, room| {
             destinations.extend(batches.iter().map(|it| state.destination(&it.partition)));
             let id = request.transactional_id.as_ref();
             Ok(Response::Produce(state.produce(id, (joining, request.validation), batches, room)))

@@ -10,7 +10,7 @@ use super::{Engine, closed};
 use crate::Driver;
 use crate::api::{BrokerError, FetchRequest, ListOffsetsRequest, Response};
 use crate::reply::Outcome;
-use crate::view::{Fetch, Lookups};
+use crate::view::{Fetch, Lookups, Sight};
 
 impl Engine {
     /// As far as they are durable.
@@ -19,13 +19,13 @@ impl Engine {
         self.view.acls()
     }
 
-    pub(super) async fn fetch(self: Arc<Self>, request: FetchRequest) -> Outcome {
+    pub(super) async fn fetch(self: Arc<Self>, request: FetchRequest, sight: Sight) -> Outcome {
         let deadline = Instant::now().checked_add(request.max_wait);
         loop {
             let next_timeout = self.tick_if_inline();
             let may_wait = deadline.is_none_or(|deadline| Instant::now() < deadline);
             let news = may_wait.then(|| Arc::new(Notify::new()));
-            let mut fetch = Fetch::plan(&self.view, &request, news.as_ref())?;
+            let mut fetch = Fetch::plan(&self.view, &request, sight, news.as_ref())?;
             if !fetch.read_memory() {
                 fetch = self.with_disk(|| fetch.read_disk()).await?;
             }
@@ -44,9 +44,17 @@ impl Engine {
         }
     }
 
-    pub(super) async fn list_offsets(self: Arc<Self>, request: ListOffsetsRequest) -> Outcome {
+    pub(super) async fn list_offsets(
+        self: Arc<Self>,
+        request: ListOffsetsRequest,
+        sight: Sight,
+    ) -> Outcome {
         self.tick_if_inline();
-        let lookups = Lookups::plan(&self.view, &request)?;
+        let mut lookups = Lookups::plan(&self.view, &request, sight)?;
+        if sight == Sight::Ahead && lookups.needs_disk() {
+            self.landed().await?;
+            lookups = Lookups::plan(&self.view, &request, Sight::Durable)?;
+        }
         let response = match lookups.needs_disk() {
             true => self.with_disk(|| lookups.run()).await?,
             false => lookups.run(),

@@ -11,6 +11,7 @@ use super::Engine;
 use crate::api::{BrokerError, ErrorCode, PartitionBatch};
 use crate::reply::Outcome;
 use crate::state::State;
+use crate::view::Sight;
 use crate::{BrokerConfig, Reply};
 
 /// Left for the journal's growth, a checkpoint's files, and the requests that are never refused.
@@ -187,10 +188,11 @@ impl Engine {
         &self,
         sizes: &[usize],
         is_round: bool,
+        sight: Sight,
         request: impl FnOnce(&mut State, Result<(), BrokerError>) -> Outcome,
     ) -> Reply {
         if sizes.is_empty() {
-            return self.apply(|state| request(state, Ok(())));
+            return self.apply(sight, |state| request(state, Ok(())));
         }
         self.resume_if_inline();
         let mut front = self.front.lock();
@@ -213,6 +215,6 @@ impl Engine {
         }
         let room = front.room.admit(need, self.disk.root());
         let room = room.inspect_err(|refusal| self.meter.refused(refusal, self.clock.now_ms()));
-        self.apply_to(front, |state| request(state, room))
+        self.apply_to(front, sight, |state| request(state, room))
     }
 }

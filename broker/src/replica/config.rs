@@ -17,8 +17,8 @@ pub struct ReplicaConfig {
 }
 
 impl ReplicaConfig {
-    /// The replica at `s3://bucket/prefix` or `file:///path`. For S3 it reads the usual `AWS_*`
-    /// environment variables. No request is sent yet.
+    /// The replica at a URL such as `s3://bucket/prefix`. It reads the store's usual environment
+    /// variables. No request is sent yet.
     pub fn new(url: &str) -> Result<Self, ReplicaError> {
         Replica::at(url).map(Self::of)
     }

@@ -26,6 +26,13 @@ pub(crate) struct Changes {
     pub acls: Option<Acls>,
 }
 
+/// Batches that are not durable yet, each with its log and its offset, and where their logs end now.
+#[derive(Default)]
+pub(crate) struct Fresh {
+    pub batches: Vec<(LogId, i64, RecordBatch)>,
+    pub watermarks: BTreeMap<LogId, Watermarks>,
+}
+
 pub(crate) enum TopicChange {
     Set(TopicMetadata, Vec<(LogId, AbortedIndex)>),
     Deleted(Arc<str>),
@@ -40,6 +47,8 @@ pub(super) struct Logs {
     pub now_ms: i64,
     changes: Changes,
     appended_to: Vec<LogId>,
+    /// What was appended since the last [`take_fresh`](Self::take_fresh), if anybody takes it.
+    pub fresh: Option<Vec<(LogId, i64, RecordBatch)>>,
 }
 
 impl Logs {
@@ -58,6 +67,17 @@ impl Logs {
         self.changes.watermarks.extend(self.appended_to.drain(..).filter_map(watermarks));
         self.changes.acls = Some(self.catalog.acls.clone());
         std::mem::take(&mut self.changes)
+    }
+
+    pub fn changes_topics(&self) -> bool {
+        !self.changes.topics.is_empty()
+    }
+
+    pub fn take_fresh(&mut self) -> Fresh {
+        let mut batches = self.fresh.as_mut().map(std::mem::take).unwrap_or_default();
+        batches.retain(|(log, ..)| self.partitions.contains_key(log));
+        let watermarks = batches.iter().map(|(log, ..)| (*log, self.partitions[log].watermarks()));
+        Fresh { watermarks: watermarks.collect(), batches }
     }
 
     /// Puts every topic and watermark into the next changes, for readers that start from nothing.
@@ -134,7 +154,7 @@ impl Logs {
 
     /// Appends a batch that has passed every check, and gives its base offset.
     pub fn append(&mut self, log: LogId, batch: RecordBatch) -> i64 {
-        let base_offset = self.apply(log, batch.header(), None);
+        let base_offset = self.apply(log, &batch, None);
         match log {
             TRANSACTION_LOG | OFFSETS_LOG => self.changes.group.append_whole(log, batch),
             _ => self.changes.group.append(log, batch),
@@ -160,7 +180,7 @@ impl Logs {
         let batch = RecordBatch::new_marker(marker, producer.id, producer.epoch, self.now_ms);
         for log in logs {
             if self.partitions.contains_key(&log) {
-                self.apply(log, batch.header(), Some(marker));
+                self.apply(log, &batch, Some(marker));
                 self.changes.group.append_whole(log, batch.clone());
             }
         }
@@ -245,9 +265,11 @@ impl Logs {
         }
     }
 
-    fn apply(&mut self, log: LogId, header: &BatchHeader, marker: Option<Marker>) -> i64 {
+    fn apply(&mut self, log: LogId, batch: &RecordBatch, marker: Option<Marker>) -> i64 {
         self.appended_to.push(log);
-        self.apply_at_end(log, header, marker)
+        let base_offset = self.apply_at_end(log, batch.header(), marker);
+        self.fresh.iter_mut().for_each(|fresh| fresh.push((log, base_offset, batch.clone())));
+        base_offset
     }
 
     pub fn note(&mut self, note: Note) {

@@ -36,7 +36,7 @@ use self::coordinator::Coordinator;
 use self::groups::Commit;
 pub(crate) use self::groups::Ticket;
 use self::logs::Logs;
-pub(crate) use self::logs::{Changes, TopicChange};
+pub(crate) use self::logs::{Changes, Fresh, TopicChange};
 pub(crate) use self::partition::AbortedIndex;
 pub(crate) use self::produce::{Destination, Joining};
 use crate::BrokerConfig;
@@ -95,6 +95,30 @@ impl State {
 
     pub fn take_changes(&mut self) -> Changes {
         self.logs.take_changes()
+    }
+
+    /// The size of what there is to write.
+    pub fn pending_bytes(&self) -> usize {
+        self.logs.pending_bytes()
+    }
+
+    /// Whether what there is to write creates, alters or deletes a topic.
+    pub fn changes_topics(&self) -> bool {
+        self.logs.changes_topics()
+    }
+
+    /// From now on it keeps each batch for [`take_fresh`](Self::take_fresh) too.
+    pub fn keep_fresh(&mut self) {
+        self.logs.fresh = Some(Vec::new());
+    }
+
+    pub fn take_fresh(&mut self) -> Fresh {
+        self.logs.take_fresh()
+    }
+
+    /// Makes a change that nobody can notice.
+    pub fn touch(&mut self) {
+        self.logs.new_producer();
     }
 
     /// Serves a request that carries no batches and reads no log.

@@ -6,7 +6,7 @@ use semel_storage::batch::BatchHeader;
 use semel_storage::log::{LogSlice, ReadRange};
 use tokio::sync::Notify;
 
-use super::{Published, Readable, View, read_failed};
+use super::{Published, Readable, Sight, Tail, View, read_failed};
 use crate::api::{
     BrokerError, ErrorCode, FetchPartition, FetchRequest, FetchResponse, FetchedPartition,
     IsolationLevel,
@@ -19,10 +19,17 @@ const MAX_FETCH_BYTES: usize = 128 << 20;
 pub(crate) struct Fetch {
     isolation: IsolationLevel,
     max_bytes: usize,
-    wanted: Vec<Result<(FetchPartition, Readable), BrokerError>>,
+    wanted: Vec<Result<(FetchPartition, Readable, Source), BrokerError>>,
     /// One for each of `wanted` that has been read so far.
     found: Vec<Result<LogSlice, BrokerError>>,
     found_bytes: usize,
+}
+
+/// Where the wanted offset is.
+enum Source {
+    /// In the log, which is durable up to this offset.
+    Log(i64),
+    Tail(Tail),
 }
 
 impl Fetch {
@@ -30,10 +37,12 @@ impl Fetch {
     pub fn plan(
         view: &View,
         request: &FetchRequest,
+        sight: Sight,
         news: Option<&Arc<Notify>>,
     ) -> Result<Self, BrokerError> {
         let mut published = view.lock()?;
-        let wanted = request.partitions.iter().map(|it| plan_partition(&mut published, it, news));
+        let wanted =
+            request.partitions.iter().map(|it| plan_partition(&mut published, it, sight, news));
         Ok(Self {
             isolation: request.isolation,
             max_bytes: request.max_bytes.min(MAX_FETCH_BYTES),
@@ -58,7 +67,7 @@ impl Fetch {
     pub fn has_enough(&self, min_bytes: usize) -> bool {
         self.found_bytes >= min_bytes
             || self.wanted.iter().zip(&self.found).any(|pair| match pair {
-                (Ok((_, partition)), Ok(slice)) => {
+                (Ok((_, partition, _)), Ok(slice)) => {
                     slice.next_offset < partition.end(self.isolation)
                 }
                 _ => true,
@@ -70,8 +79,8 @@ impl Fetch {
     pub fn into_response(self, view: &View) -> Option<FetchResponse> {
         let mut is_stale = false;
         let answer =
-            |(wanted, found): (Result<(FetchPartition, Readable), _>, Result<LogSlice, _>)| {
-                let (wanted, partition) = wanted?;
+            |(wanted, found): (Result<(FetchPartition, Readable, _), _>, Result<LogSlice, _>)| {
+                let (wanted, partition, _) = wanted?;
                 let aborted = match (self.isolation, &found) {
                     (IsolationLevel::ReadCommitted, Ok(slice)) if !slice.batches.is_empty() => {
                         // A transaction that ended in a gap before the first batch must not be
@@ -110,7 +119,7 @@ impl Fetch {
     ) -> bool {
         for wanted in &self.wanted[self.found.len()..] {
             let found = match wanted {
-                Ok((wanted, partition)) => {
+                Ok((wanted, partition, source)) => {
                     let range = ReadRange {
                         from: wanted.offset,
                         until: partition.end(self.isolation),
@@ -119,7 +128,13 @@ impl Fetch {
                             .min(self.max_bytes.saturating_sub(self.found_bytes)),
                         at_least_one: self.found_bytes == 0,
                     };
-                    let Some(found) = read(partition, range) else { return false };
+                    let found = match source {
+                        Source::Log(end) => {
+                            read(partition, ReadRange { until: range.until.min(*end), ..range })
+                        }
+                        Source::Tail(tail) => Some(Ok(tail.read(range))),
+                    };
+                    let Some(found) = found else { return false };
                     found
                 }
                 Err(refusal) => Err(refusal.clone()),
@@ -134,14 +149,20 @@ impl Fetch {
 fn plan_partition(
     published: &mut Published,
     wanted: &FetchPartition,
+    sight: Sight,
     news: Option<&Arc<Notify>>,
-) -> Result<(FetchPartition, Readable), BrokerError> {
-    let entry = published.entry(&wanted.partition)?;
-    check_range(wanted, entry.partition.watermarks.start, entry.partition.watermarks.high)?;
+) -> Result<(FetchPartition, Readable, Source), BrokerError> {
+    let (entry, tail) = published.entry(&wanted.partition, sight)?;
+    let (partition, durable_end) = (entry.readable(tail), entry.partition.watermarks.high);
+    check_range(wanted, partition.watermarks.start, partition.watermarks.high)?;
     if let Some(news) = news {
-        entry.subscribe(news);
+        entry.subscribe(news, sight);
     }
-    Ok((wanted.clone(), entry.partition.clone()))
+    let source = match tail.filter(|_| wanted.offset >= durable_end) {
+        Some(tail) => Source::Tail(tail.excerpt(wanted.offset, wanted.max_bytes)),
+        None => Source::Log(durable_end),
+    };
+    Ok((wanted.clone(), partition, source))
 }
 
 fn check_range(wanted: &FetchPartition, start: i64, end: i64) -> Result<(), BrokerError> {

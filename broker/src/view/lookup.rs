@@ -1,6 +1,6 @@
 //! Looking up offsets.
 
-use super::{Readable, View, read_failed};
+use super::{Readable, Sight, View, read_failed};
 use crate::api::{
     BrokerError, IsolationLevel, ListOffsetsRequest, ListOffsetsResponse, ListedOffset, OffsetSpec,
 };
@@ -11,10 +11,16 @@ pub(crate) struct Lookups {
 }
 
 impl Lookups {
-    pub fn plan(view: &View, request: &ListOffsetsRequest) -> Result<Self, BrokerError> {
+    /// A look-up that [needs the disk](Self::needs_disk) finds nothing in a tail.
+    pub fn plan(
+        view: &View,
+        request: &ListOffsetsRequest,
+        sight: Sight,
+    ) -> Result<Self, BrokerError> {
         let mut published = view.lock()?;
-        let wanted = (request.partitions.iter())
-            .map(|(partition, spec)| Ok((published.entry(partition)?.partition.clone(), *spec)));
+        let wanted = request.partitions.iter().map(|(partition, spec)| {
+            published.entry(partition, sight).map(|(entry, tail)| (entry.readable(tail), *spec))
+        });
         Ok(Self { isolation: request.isolation, wanted: wanted.collect() })
     }
 

@@ -1,7 +1,9 @@
 //! What readers see: the broker as of the last durable group, which appears all at once.
+//! A reader that runs [ahead](Sight::Ahead) also sees each partition's [`tail`].
 
 mod fetch;
 mod lookup;
+mod tail;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,11 +17,22 @@ use tokio::sync::Notify;
 
 pub(crate) use self::fetch::Fetch;
 pub(crate) use self::lookup::Lookups;
+use self::tail::Tail;
 use crate::api::{
     BrokerError, ErrorCode, Incarnation, IsolationLevel, MetadataRequest, MetadataResponse,
     TopicMetadata, TopicPartition,
 };
-use crate::state::{AbortedIndex, Acls, Changes, TopicChange, Watermarks, unknown_partition};
+use crate::state::{
+    AbortedIndex, Acls, Changes, Fresh, TopicChange, Watermarks, unknown_partition,
+};
+
+/// How much a request may learn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sight {
+    Durable,
+    /// Also what waits for the replica.
+    Ahead,
+}
 
 pub(crate) struct View {
     cluster: Incarnation,
@@ -33,13 +46,15 @@ pub(crate) struct View {
 struct Published {
     topics: BTreeMap<Arc<str>, (TopicMetadata, Vec<LogId>)>,
     partitions: BTreeMap<LogId, Entry>,
+    /// Apart from the partitions, since one can have a tail before it is durable itself.
+    tails: BTreeMap<LogId, Tail>,
     closed: Option<BrokerError>,
 }
 
 struct Entry {
     partition: Readable,
-    /// Fetches that wait for news. One that was dropped leaves a dead reference, and no more.
-    waiting: Vec<Weak<Notify>>,
+    /// Fetches that wait for news, by their sight. One that was dropped leaves a dead reference, and no more.
+    waiting: [Vec<Weak<Notify>>; 2],
 }
 
 /// A partition at one moment, readable without the view's lock.
@@ -86,7 +101,7 @@ impl View {
         if let Some(acls) = changes.acls.take() {
             *self.acls.lock() = acls;
         }
-        let Published { topics, partitions, .. } = &mut *self.published.lock();
+        let Published { topics, partitions, tails, .. } = &mut *self.published.lock();
         for change in changes.topics.drain(..) {
             self.topics_version.fetch_add(1, Ordering::Release);
             match change {
@@ -98,14 +113,16 @@ impl View {
                         let Some(log) = store.log(id).cloned() else { continue };
                         let partition =
                             Readable { id, log, aborted, watermarks: Watermarks::default() };
-                        partitions.entry(id).or_insert(Entry { partition, waiting: Vec::new() });
+                        partitions
+                            .entry(id)
+                            .or_insert(Entry { partition, waiting: Default::default() });
                     }
                 }
                 TopicChange::Deleted(name) => {
-                    let ids = topics.remove(&name).into_iter().flat_map(|(_, ids)| ids);
-                    woken.0.extend(
-                        ids.filter_map(|id| partitions.remove(&id)).flat_map(|it| it.waiting),
-                    );
+                    for id in topics.remove(&name).into_iter().flat_map(|(_, ids)| ids) {
+                        tails.remove(&id);
+                        woken.0.extend(partitions.remove(&id).into_iter().flat_map(Entry::leave));
+                    }
                 }
             }
         }
@@ -115,7 +132,32 @@ impl View {
                     entry.partition.aborted.forget_before(watermarks.start);
                 }
                 entry.partition.watermarks = *watermarks;
-                woken.0.append(&mut entry.waiting);
+                woken.0.append(&mut entry.waiting[Sight::Durable as usize]);
+            }
+            if let Some(Tail { batches, .. }) = tails.get_mut(id) {
+                batches.drain(..batches.partition_point(|(base, _)| *base < watermarks.high));
+                if batches.is_empty() {
+                    tails.remove(id);
+                }
+            }
+        }
+        woken
+    }
+
+    /// Shows batches to the readers that run ahead. Each must come here before it is published.
+    pub fn preview(&self, fresh: Fresh) -> Woken {
+        let mut woken = Woken::default();
+        if fresh.batches.is_empty() {
+            return woken;
+        }
+        let Published { partitions, tails, .. } = &mut *self.published.lock();
+        for (id, base_offset, batch) in fresh.batches {
+            tails.entry(id).or_default().batches.push_back((base_offset, batch));
+        }
+        for (id, watermarks) in fresh.watermarks {
+            tails.entry(id).or_default().watermarks = watermarks;
+            if let Some(entry) = partitions.get_mut(&id) {
+                woken.0.append(&mut entry.waiting[Sight::Ahead as usize]);
             }
         }
         woken
@@ -125,7 +167,7 @@ impl View {
     pub fn close(&self, refusal: BrokerError) -> Woken {
         let closed = Published { closed: Some(refusal), ..Published::default() };
         let published = std::mem::replace(&mut *self.published.lock(), closed);
-        Woken(published.partitions.into_values().flat_map(|entry| entry.waiting).collect())
+        Woken(published.partitions.into_values().flat_map(Entry::leave).collect())
     }
 
     pub fn describe(&self, request: &MetadataRequest) -> Result<MetadataResponse, BrokerError> {
@@ -156,20 +198,42 @@ impl View {
 }
 
 impl Published {
-    fn entry(&mut self, partition: &TopicPartition) -> Result<&mut Entry, BrokerError> {
+    /// The partition's entry, and its tail if that is in sight.
+    fn entry(
+        &mut self,
+        partition: &TopicPartition,
+        sight: Sight,
+    ) -> Result<(&mut Entry, Option<&Tail>), BrokerError> {
         let ids = self.topics.get(&partition.topic).map(|(_, ids)| ids);
         let id = ids.and_then(|ids| ids.get(usize::try_from(partition.partition).ok()?));
         let entry = id.and_then(|id| self.partitions.get_mut(id));
-        entry.ok_or_else(|| unknown_partition(partition, ids.map(Vec::len)))
+        let entry = entry.ok_or_else(|| unknown_partition(partition, ids.map(Vec::len)))?;
+        let tail = self.tails.get(&entry.partition.id).filter(|_| sight == Sight::Ahead);
+        Ok((entry, tail))
     }
 }
 
 impl Entry {
-    fn subscribe(&mut self, news: &Arc<Notify>) {
-        if self.waiting.len() == self.waiting.capacity() {
-            self.waiting.retain(|fetch| fetch.strong_count() > 0);
+    fn subscribe(&mut self, news: &Arc<Notify>, sight: Sight) {
+        let waiting = &mut self.waiting[sight as usize];
+        if waiting.len() == waiting.capacity() {
+            waiting.retain(|fetch| fetch.strong_count() > 0);
         }
-        self.waiting.push(Arc::downgrade(news));
+        waiting.push(Arc::downgrade(news));
+    }
+
+    fn leave(self) -> impl Iterator<Item = Weak<Notify>> {
+        self.waiting.into_iter().flatten()
+    }
+
+    /// The partition, reaching to the end of this tail. Its start moves only once that is durable.
+    fn readable(&self, tail: Option<&Tail>) -> Readable {
+        let mut partition = self.partition.clone();
+        if let Some(tail) = tail {
+            partition.watermarks =
+                Watermarks { start: partition.watermarks.start, ..tail.watermarks };
+        }
+        partition
     }
 }
 

@@ -13,6 +13,7 @@ use crate::api::{BrokerError, ErrorCode, ProduceRequest};
 use crate::engine::Appended;
 use crate::inspect::Allowance;
 use crate::state::Joining;
+use crate::view::Sight;
 use crate::{Broker, Reply};
 
 /// Validating this much takes little longer than handing it to another thread.
@@ -41,8 +42,11 @@ impl Validators {
     ) -> Appended {
         let bytes: usize = request.batches.iter().map(|sent| sent.batch.len()).sum();
         if bytes <= INLINE_BYTES
-            && let Some(appended) =
-                broker.engine().produce(&request, joining, Allowance::trial(INLINE_BYTES))
+            && let Some(appended) = broker.engine().produce(
+                &request,
+                (joining, Sight::Durable),
+                Allowance::trial(INLINE_BYTES),
+            )
         {
             return appended;
         }
@@ -55,7 +59,7 @@ impl Validators {
             let attempt = spawn_blocking(move || {
                 // Held here, since the work goes on even if the client leaves.
                 let _turn = turn;
-                broker.engine().produce(&request, joining, allowance)
+                broker.engine().produce(&request, (joining, Sight::Durable), allowance)
             });
             match attempt.await {
                 Ok(Some(appended)) => return appended,

@@ -41,7 +41,7 @@ impl Meddled {
         let clock = ManualClock::default();
         let broker =
             Broker::open_with(Arc::new(self.clone()), Arc::new(clock.clone()), config.clone())?;
-        Ok(Rig { disk: self.disk.clone(), clock, config: config.clone(), broker })
+        Ok(Rig { disk: self.disk.clone(), clock, config: config.clone(), broker, is_ahead: false })
     }
 
     /// Runs around each opening of a file for reading, but for those that it causes itself.

@@ -24,6 +24,7 @@ pub struct Rig {
     pub clock: ManualClock,
     pub config: BrokerConfig,
     pub broker: Broker,
+    pub is_ahead: bool,
 }
 
 pub fn config() -> BrokerConfig {
@@ -41,7 +42,13 @@ pub fn open_at(
 ) -> Result<Rig, OpenError> {
     let broker =
         Broker::open_with(Arc::new(disk.clone()), Arc::new(clock.clone()), config.clone())?;
-    Ok(Rig { disk: disk.clone(), clock: clock.clone(), config: config.clone(), broker })
+    Ok(Rig {
+        disk: disk.clone(),
+        clock: clock.clone(),
+        config: config.clone(),
+        broker,
+        is_ahead: false,
+    })
 }
 
 /// The ways in which a broker can stop and start again.
@@ -77,7 +84,17 @@ impl Rig {
         *self = open_at(&disk, &self.clock, &self.config).unwrap();
     }
 
+    /// The same broker, with calls that run ahead of its replica, and must be answered without a flush.
+    pub fn ahead(&self) -> Self {
+        let (disk, clock, config) = (self.disk.clone(), self.clock.clone(), self.config.clone());
+        Self { disk, clock, config, broker: self.broker.clone(), is_ahead: true }
+    }
+
     pub fn call<C: Call>(&self, request: C) -> Answer<C::Response> {
+        if self.is_ahead {
+            let answer = poll(pin!(self.broker.submit_ahead(request))).expect("it need not wait");
+            return answer.map(|response| C::response(response).unwrap());
+        }
         let reply = self.broker.call(request);
         self.broker.flush();
         poll(pin!(reply)).expect("the reply is ready after a flush")

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use super::Transport;
 use super::connection::Connection;
-use super::host::Host;
+use super::host::{Ahead, Host};
 use super::producer::EmbeddedWriter;
 use super::reader::EmbeddedReader;
 use crate::backend::{Administrator, Backend, Reader, Writer};
@@ -18,6 +18,7 @@ use crate::writing::ProducerSettings;
 pub(crate) struct Embedded {
     host: Arc<Host>,
     connection: Connection,
+    pub is_ahead: bool,
 }
 
 impl Embedded {
@@ -52,12 +53,18 @@ impl Embedded {
     /// The same broker, through a transport that wraps the present one.
     pub fn through(&self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) -> Self {
         let transport = wrap(self.connection.transport.clone());
-        Self { host: self.host.clone(), connection: Connection { transport } }
+        Self { host: self.host.clone(), connection: Connection { transport }, ..*self }
+    }
+
+    /// The same broker, ahead of its replica. `None` if it has none to be ahead of.
+    pub fn ahead(&self) -> Option<Self> {
+        let ahead = || self.through(|_| Arc::new(Ahead(self.host.clone())));
+        self.host.broker.lets_run_ahead().then(|| Self { is_ahead: true, ..ahead() })
     }
 
     fn direct(host: Host) -> Self {
         let host = Arc::new(host);
-        Self { connection: Connection { transport: host.clone() }, host }
+        Self { connection: Connection { transport: host.clone() }, host, is_ahead: false }
     }
 }
 

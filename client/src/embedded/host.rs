@@ -113,6 +113,15 @@ impl Transport for Host {
     }
 }
 
+/// Carries requests that may run ahead of the replica.
+pub(super) struct Ahead(pub Arc<Host>);
+
+impl Transport for Ahead {
+    fn submit(&self, request: Request) -> Reply {
+        Box::pin(self.0.broker.submit_ahead(request))
+    }
+}
+
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {

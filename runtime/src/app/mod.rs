@@ -76,6 +76,11 @@ impl App {
         let sinks = Sinks::default();
         let (its_sinks, its_monitor) = (sinks.clone(), monitor.clone());
         let mut hold = hold::Reporter::new(&control);
+        let client = control.job.client.clone();
+        let run = async move {
+            driver.run().await?;
+            Ok(client.confirmed().await?)
+        };
         let supervisor = async move {
             let result = tokio::select! {
                 biased;
@@ -83,7 +88,7 @@ impl App {
                     ErrorKind::TimedOut,
                     "the job did not stop by its deadline; its next start goes on from its last commit",
                 )),
-                result = driver.run() => result,
+                result = run => result,
                 never = hold.keep_reporting() => never,
             };
             if result.is_ok() {
@@ -128,7 +133,7 @@ impl App {
 
     /// A client of the broker that the job runs on.
     pub fn client(&self) -> &Client {
-        &self.0.control.job.client
+        &self.0.control.job.outer_client
     }
 
     /// Where Kafka clients can connect, if [`Runtime::listen`](crate::Runtime::listen) was used.
@@ -177,7 +182,13 @@ impl App {
     }
 
     pub(crate) async fn run_load(&self, load: Load) -> Result<Loaded, Error> {
-        self.while_running(load.run(&self.0.control.job, &self.0.positions)).await
+        let job = &self.0.control.job;
+        self.while_running(async {
+            let loaded = load.run(job, &self.0.positions).await?;
+            job.client.confirmed().await?;
+            Ok(loaded)
+        })
+        .await
     }
 
     /// Appends a source's records to a topic, from its stored position to its end, if it has one.
@@ -228,14 +239,15 @@ impl App {
         if let Some(cluster) = &job.cluster {
             self.settle(0).await?;
             progress::at_rest(job, cluster, finish).await?;
-            return self.settle(0).await;
+            self.settle(0).await?;
+            return Ok(job.client.confirmed().await?);
         }
         let mut reached = None;
         loop {
             // A job may feed its own input, so the ends are read again until they stand still.
             let ends = acknowledged_ends(&job.client, &self.input_partitions().await?).await?;
             if reached.as_ref() == Some(&ends) {
-                return Ok(());
+                return Ok(job.client.confirmed().await?);
             }
             self.processed(&ends).await?;
             self.settle(finish).await?;

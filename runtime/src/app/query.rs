@@ -118,6 +118,7 @@ impl<S: Queryable> Query<S> {
         restore(&mut shards, (changelog, &(0..job.shards).collect()), Restoring::unwatched())
             .await
             .map_err(Setback::into_error)?;
+        job.client.confirmed().await?;
         shards
             .run_on(|_| true, move |shard| shard.query(store, read))
             .await
@@ -173,7 +174,9 @@ impl App {
         let unbox = |(shard, answer): (_, Answer)| {
             (shard, *answer.downcast().expect("`read` made the answer"))
         };
-        Ok(answers.await.map_err(|_| Error::stopped())?.into_iter().map(unbox).collect())
+        let answers = answers.await.map_err(|_| Error::stopped())?;
+        self.0.control.job.client.confirmed().await?;
+        Ok(answers.into_iter().map(unbox).collect())
     }
 }
 

@@ -10,7 +10,7 @@ use super::parse_duration;
 #[derive(Args, Clone)]
 #[command(about = None, long_about = None, next_help_heading = "Replica options")]
 pub struct ReplicaArgs {
-    /// Keep every commit in s3://BUCKET/PREFIX or file:///PATH, and restore an empty --data-dir from it
+    /// Keep every commit in s3://BUCKET/PREFIX, gs://, az:// or file:///PATH, and restore an empty --data-dir from it
     #[arg(long, value_name = "URL")]
     replica: Option<String>,
 

@@ -37,7 +37,7 @@ impl Calls {
         let ((report, results), mut dispatchers) = (unbounded_channel(), JoinSet::new());
         let steps = job.plan.calls().iter().enumerate().map(|(index, spec)| {
             let (sender, mut requests) = unbounded_channel();
-            if job.client.replica_lags() {
+            if job.client.outruns_replica() {
                 let (pass_on, replicated) = unbounded_channel();
                 let stored = std::mem::replace(&mut requests, replicated);
                 dispatchers.spawn(await_replica(job.client.clone(), stored, pass_on));
@@ -132,8 +132,11 @@ async fn await_replica(
     pass_on: UnboundedSender<Request>,
 ) {
     let mut held = Vec::new();
-    // An error means that the broker has failed, which stops the job.
-    while stored.recv_many(&mut held, usize::MAX).await > 0 && client.replicated().await.is_ok() {
+    while stored.recv_many(&mut held, usize::MAX).await > 0 {
+        // The disk is full, or the broker has failed, which stops the job.
+        while client.replicated().await.is_err() {
+            tokio::time::sleep(crate::job::POLL_INTERVAL).await;
+        }
         held.drain(..).for_each(|request| _ = pass_on.send(request));
     }
 }

@@ -58,7 +58,10 @@ pub(crate) struct Deployment {
     pub id: String,
     pub plan: Arc<Plan>,
     pub settings: Settings,
+    /// It runs ahead of a replica, so what leaves the process must be `confirmed` first.
     pub client: Client,
+    /// For users, sinks and the console. It sees only what is confirmed.
+    pub outer_client: Client,
     pub shards: u32,
     /// In the order of the plan's inputs.
     pub inputs: Vec<JobTopic>,
@@ -102,8 +105,9 @@ impl Deployment {
         id: String,
         plan: Arc<Plan>,
         settings: Settings,
-        client: Client,
+        outer_client: Client,
     ) -> Result<Self, Error> {
+        let client = outer_client.ahead();
         let is_cluster = settings.is_cluster || client.is_remote();
         let instance = is_cluster.then(|| Instance::open(&id, &settings)).transpose()?;
         let change = Change {
@@ -197,6 +201,7 @@ impl Deployment {
             id,
             settings,
             client,
+            outer_client,
             shards,
             inputs,
             outputs,

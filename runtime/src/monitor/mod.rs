@@ -181,7 +181,7 @@ impl Monitor {
 
     pub(crate) fn deployed(&self, job: &Arc<Deployment>) {
         let mut watched = self.0.watched.lock();
-        watched.client = Some(job.client.clone());
+        watched.client = Some(job.outer_client.clone());
         watched.job = Some((job.clone(), Arc::new(job.plan.topology())));
     }
 

@@ -92,7 +92,7 @@ impl Sinks {
         };
         let link = Arc::new(Link {
             name: format!("{}.{name}", job.id).into(),
-            client: job.client.clone(),
+            client: job.outer_client.clone(),
             moves: job.settings.sink_moves.clone(),
             stored: Default::default(),
             wanted: Default::default(),

@@ -140,6 +140,8 @@ pub(crate) async fn ingest<S: Source>(
     };
     let mut loaded = Loaded::default();
     loop {
+        // The source may acknowledge what lies before the position.
+        job.client.confirmed().await?;
         position = read_patiently(&mut source, position.as_ref(), &mut batch)
             .await
             .map_err(|it| failure(&it))?;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use semel::client::testing::machine::Cloud;
 use semel::client::{Client, ReplicaConfig};
-use semel::{Call, ErrorKind, Job, Monitor, Runtime, Text};
+use semel::{Call, ErrorKind, FileSource, Job, Monitor, Runtime, Text};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
@@ -62,6 +63,56 @@ async fn a_standby_keeps_the_state_on_its_disk_and_takes_over() {
     let standby = counts(site.machine("second").standby(true).monitor(&monitor));
     let (found, ()) = tokio::join!(standby, watch);
     assert!(found == tally(&[&values[..], &values[..10]].concat()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_works_ahead_of_the_replica_but_saves_no_state_and_does_not_finish() {
+    for values in [10, 6000] {
+        let (dir, mut cloud) = (tempfile::tempdir().unwrap(), Cloud::new(1));
+        let (owner, state) = (cloud.take_over(), dir.path().join("state"));
+        // The larger input spills, and the smaller is saved at the stop.
+        let runtime = || inline(&owner.client).shards(1).state_dir(&state).state_memory(64 << 10);
+        let app = runtime().start(&counter().0).await.unwrap();
+        send(&app, &["first"]).await;
+        app.drain().await.unwrap();
+        let size = || files_in(&state).iter().map(|it| it.metadata().unwrap().len()).sum::<u64>();
+        let before = size();
+
+        owner.freeze(true);
+        let values = Vec::from_iter((0..values).map(|number| format!("{number:0200}")));
+        let patience = Duration::from_secs(1);
+        assert!(tokio::time::timeout(patience, send(&app, &refs(&values))).await.is_err());
+        assert!(app.stats().records_read > 1);
+        assert!(tokio::time::timeout(patience, app.drain()).await.is_err());
+        assert_eq!(app.shutdown_within(patience).await.unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(size(), before);
+    }
+}
+
+#[tokio::test]
+async fn a_load_and_a_stop_end_only_once_the_replica_has_their_commits() {
+    let (dir, mut cloud) = (tempfile::tempdir().unwrap(), Cloud::new(1));
+    let (owner, file) = (cloud.take_over(), dir.path().join("lines"));
+    let app = inline(&owner.client).start(&counter().0).await.unwrap();
+    let load = async |lines: &str| {
+        std::fs::write(&file, lines).unwrap();
+        app.load(&input(), FileSource::lines([&file])).await
+    };
+    load("a\n").await.unwrap();
+    owner.freeze(true);
+    let fail_over = async {
+        until(async || app.stats().records_read == 2).await;
+        let (stop, successor) = (app.shutdown(), async {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            let successor = cloud.take_over();
+            owner.freeze(false);
+            successor
+        });
+        tokio::join!(stop, successor)
+    };
+    let (loaded, (stopped, successor)) = tokio::join!(load("a\nb\n"), fail_over);
+    assert!(loaded.is_err() && stopped.is_err());
+    assert_eq!(values(&successor.client, "in").await, ["a"]);
 }
 
 #[tokio::test]

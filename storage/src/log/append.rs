@@ -13,7 +13,7 @@ const WRITE_THROUGH_BYTES: usize = 32 << 10;
 
 /// The stored form of a batch's first bytes: offset, length and leader epoch. The batch's
 /// checksum leaves them out, so the rest is stored as it came.
-pub(crate) fn stored_prefix(batch: &RecordBatch, base_offset: i64) -> [u8; 16] {
+pub fn stored_prefix(batch: &RecordBatch, base_offset: i64) -> [u8; 16] {
     let mut prefix = [0; 16];
     prefix[..8].copy_from_slice(&base_offset.to_be_bytes());
     prefix[8..12].copy_from_slice(&batch.bytes()[8..12]);

@@ -21,7 +21,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::append::stored_prefix;
+pub use self::append::stored_prefix;
 pub(crate) use self::index::check_index;
 pub(crate) use self::open_files::OpenFiles;
 pub use self::rewrite::{Rewrite, Rewritten};

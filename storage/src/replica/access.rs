@@ -49,7 +49,7 @@ pub struct Traffic {
 }
 
 impl Replica {
-    /// The replica at `s3://bucket/prefix` or `file:///path`. No request is sent yet.
+    /// The replica at a URL such as `s3://bucket/prefix`. No request is sent yet.
     pub fn at(url: &str) -> Result<Self> {
         bucket::open(url).map(Self::on)
     }

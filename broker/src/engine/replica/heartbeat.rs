@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{io, thread};
 
+use semel_storage::replica::ReplicaError;
+
 use super::Shipping;
 use crate::engine::Engine;
 
@@ -40,13 +42,26 @@ impl Engine {
             shipping.last_heartbeat_ms.store(now_ms, Ordering::Relaxed);
             self.beat(shipping);
         }
-        !self.front.lock().sent.is_empty() || shipping.fatal_error().is_some()
+        let front = self.front.lock();
+        front.has_work() || !front.sent.is_empty() || shipping.fatal_error().is_some()
     }
 
     fn beat(&self, shipping: &Shipping) {
         if self.readings().syncing_for.is_none_or(|time| time < HUNG) {
-            *shipping.heartbeat_failure.lock() =
-                shipping.uploads.beat().err().map(|it| it.to_string());
+            let failure = shipping.uploads.beat().err();
+            if let Some(loss @ ReplicaError::Lost { .. }) = &failure {
+                let _ = shipping.loss.set(loss.to_string());
+            }
+            *shipping.heartbeat_failure.lock() = failure.map(|it| it.to_string());
+        }
+        let (sent, now_ms) = (shipping.uploads.sent(), self.clock.now_ms());
+        if !shipping.bases.is_restorable() && shipping.bases.is_due(&sent, now_ms) {
+            // The first copy has failed. A base follows a commit, which an idle broker would never make.
+            let mut front = self.front.lock();
+            if front.refusal().is_none() && front.is_settled() {
+                front.state.touch();
+                self.work.notify_all();
+            }
         }
         if shipping.fatal_error().is_some() {
             self.wake_flusher();

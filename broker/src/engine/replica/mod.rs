@@ -1,8 +1,9 @@
 //! Group commit with a replica.
 //!
 //! By default a group is sent, and is written, shown and answered once it is stored. Several can be
-//! on their way. With a lag it is written and answered at once, and sent from the [`outbox`].
+//! on their way, and a job can run [`ahead`] of them. With a lag it is written and answered at once, and sent from the [`outbox`].
 
+mod ahead;
 mod bases;
 mod heartbeat;
 mod outbox;
@@ -11,6 +12,7 @@ mod queue;
 mod ship;
 mod wait;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
@@ -34,6 +36,8 @@ pub(super) struct Shipping {
     bases: BaseWriter,
     last_heartbeat_ms: AtomicI64,
     heartbeat_failure: Mutex<Option<String>>,
+    /// Set once a heartbeat has found the replica deleted.
+    loss: OnceLock<String>,
 }
 
 impl Shipping {
@@ -51,7 +55,12 @@ impl Shipping {
             replica: config.replica,
             last_heartbeat_ms: AtomicI64::new(0),
             heartbeat_failure: Mutex::new(None),
+            loss: OnceLock::new(),
         })
+    }
+
+    pub fn lags(&self) -> bool {
+        self.lag.is_some()
     }
 
     /// Does what must come before a start writes its first group, and gives the queue that follows.
@@ -88,7 +97,7 @@ impl Shipping {
     /// Why the broker must take no more writes.
     fn fatal_error(&self) -> Option<String> {
         let taken_over = self.uploads.check_owner().err().map(|error| error.to_string());
-        taken_over.or_else(|| self.bases.fatal_error())
+        taken_over.or_else(|| self.loss.get().cloned()).or_else(|| self.bases.fatal_error())
     }
 
     /// How long the flusher may sleep. `None` if only a request or an upload can bring it work.

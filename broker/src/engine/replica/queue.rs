@@ -38,6 +38,8 @@ pub(in crate::engine) struct Queue {
     written: u64,
     /// Which of them has the cleaner's last change.
     cleaning: u64,
+    /// Which of them has the last change to the topics.
+    pub(super) topics: u64,
 }
 
 impl Queue {
@@ -48,6 +50,10 @@ impl Queue {
 
     pub(super) fn has_cleaning(&self) -> bool {
         self.written < self.cleaning
+    }
+
+    pub(super) fn changes_topics(&self) -> bool {
+        self.written < self.topics
     }
 
     /// A group has reached the disk. Says whether the cleaner waits for it.

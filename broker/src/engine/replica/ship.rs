@@ -19,7 +19,7 @@ impl Engine {
         // First, which makes room for the next.
         self.land(shipping, store, release);
         if shipping.fatal_error().is_none() {
-            self.take(shipping, store);
+            self.take(shipping, store, release);
         }
         self.land(shipping, store, release);
         self.upload(shipping);
@@ -36,13 +36,14 @@ impl Engine {
         }
     }
 
-    fn take(&self, shipping: &Shipping, store: &Store) {
+    fn take(&self, shipping: &Shipping, store: &Store, release: &mut Release) {
         let (mut front, now_ms) = (self.front.lock(), self.clock.now_ms());
         let is_turn =
             |front: &Front| shipping.wait_to_take(front, now_ms).is_some_and(|it| it.is_zero());
         if !front.is_working() || !front.has_work() || !is_turn(&front) {
             return;
         }
+        release.fetches.extend(self.view.preview(front.state.take_fresh()));
         let (mut changes, replies) = (front.state.take_changes(), front.take_replies());
         let writes = !changes.group.is_empty();
         let may_save = writes && front.sent.groups.iter().all(|it| it.checkpoint.is_none());
@@ -52,6 +53,9 @@ impl Engine {
         let checkpoint = (is_base || may_save && is_due)
             .then(|| Checkpoint { saved: front.state.save(), is_base });
         front.sent.taken += u64::from(writes);
+        if !changes.topics.is_empty() {
+            front.sent.topics = front.sent.taken;
+        }
         front.room.take();
         front.flushing = true;
         drop(front);

@@ -86,7 +86,7 @@ impl Engine {
     }
 
     pub fn lags(&self) -> bool {
-        self.shipping.as_ref().is_some_and(|shipping| shipping.lag.is_some())
+        self.shipping.as_ref().is_some_and(Shipping::lags)
     }
 
     /// Ends once the replica has all that readers could see at the call.

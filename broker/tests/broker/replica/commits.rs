@@ -145,6 +145,19 @@ fn a_replica_that_is_emptied_under_its_owner_stops_the_writes() {
 }
 
 #[test]
+fn the_next_heartbeat_after_a_commit_finds_that_out() {
+    let site = Site::new();
+    let rig = site.begin();
+    site.names("").iter().for_each(|name| site.bucket.tamper(name, None));
+    site.count(&rig, 0..1);
+    site.clock.advance(2 * SECOND);
+    rig.broker.tick();
+    rig.broker.flush();
+    let error = rig.produce(0, plain(&["a"])).unwrap_err();
+    assert!(error.message.contains("objects have been deleted from the replica"), "{error}");
+}
+
+#[test]
 fn a_disk_that_fills_while_several_commits_are_on_their_way_takes_them_all_later() {
     for lag in [Duration::ZERO, SECOND] {
         for writes in 0..12 {

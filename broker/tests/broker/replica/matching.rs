@@ -41,6 +41,18 @@ fn a_large_directory_serves_during_its_first_copy_and_is_not_restored_without_it
 }
 
 #[test]
+fn an_idle_broker_tries_its_first_copy_again() {
+    let site = Site::forgetful();
+    site.bucket.block(Some("create bases"));
+    let rig = site.start_on(&existing(&site, 30)).unwrap();
+    site.bucket.block(None);
+    site.clock.advance(11 * SECOND);
+    rig.broker.tick();
+    rig.broker.flush();
+    assert_eq!(site.start().committed(0), numbers(30));
+}
+
+#[test]
 fn a_power_cut_at_any_step_of_a_first_start_or_a_restore_is_harmless() {
     for is_restore in [false, true] {
         for operations in 0.. {

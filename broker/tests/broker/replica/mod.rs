@@ -1,5 +1,6 @@
 //! A broker with a replica in a simulated object store.
 
+mod ahead;
 mod commits;
 mod damage;
 mod fencing;

@@ -229,11 +229,23 @@ impl Owner {
             }
             self.states.push(state);
         }
+        self.look_ahead();
         if rng.u8(..5) == 0 {
             self.rig.broker.clean();
         }
         self.rig.broker.flush();
         self.hear();
+    }
+
+    /// Whoever may run ahead sees every step so far.
+    fn look_ahead(&self) {
+        let mut question = self.rig.broker.submit_ahead(MetadataRequest { topics: None });
+        if self.rig.broker.lets_run_ahead() && matches!(answer(&mut question), Some(Ok(_))) {
+            let ahead = self.rig.ahead();
+            // A read fails once the disk has lost its power.
+            let Ok(seen) = Seen::on(&ahead) else { return };
+            assert!(seen == self.states.last().unwrap().model.seen(), "a reader ahead is behind");
+        }
     }
 
     fn hear(&mut self) {

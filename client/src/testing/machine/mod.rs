@@ -4,6 +4,7 @@
 mod backup;
 mod classic;
 mod clock;
+mod cloud;
 mod link;
 mod place;
 mod power;
@@ -26,6 +27,7 @@ use tokio::time::{sleep, timeout};
 pub use self::backup::Backup;
 pub use self::classic::ClassicProducer;
 use self::clock::JumpingClock;
+pub use self::cloud::{Cloud, Owner};
 pub use self::link::Process;
 pub use self::place::Place;
 pub use self::power::{Planned, Stop};

@@ -1,6 +1,7 @@
 //! Hands a closed round to the committer, and takes its outcome.
 
 use std::mem;
+use std::time::Duration;
 
 use semel_client::Offsets;
 use semel_operators::engine::Request;
@@ -12,6 +13,9 @@ use crate::driver::aside::set_aside::SetAside;
 use crate::driver::{Driver, Stats};
 use crate::monitor::meter::RoundWork;
 use crate::shard::Setback;
+
+/// Ahead of a replica no sync paces the rounds, and each adds markers and positions to the upload.
+const MIN_INTERVAL_AHEAD: Duration = Duration::from_millis(10);
 
 /// A round that is being committed.
 pub(crate) struct Sealed {
@@ -46,7 +50,8 @@ impl Driver {
         let since = Instant::now();
         self.sealed = Some(Sealed { positions, stats, requests, work, input_bytes, since });
         self.committer.start(commit, self.job.clone());
-        self.commit_at = since + self.job.settings.min_round_interval;
+        let pause = if self.job.client.is_ahead() { MIN_INTERVAL_AHEAD } else { Duration::ZERO };
+        self.commit_at = since + self.job.settings.min_round_interval.max(pause);
         // The stores now hold just what this commit makes durable, so answers read now are true then.
         self.ask().await.map(drop)
     }

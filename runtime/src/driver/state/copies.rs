@@ -49,6 +49,7 @@ impl Shards {
         let Some(local) = self.local() else { return Ok(()) };
         let budget = self.budget(&local);
         let Some(sizes) = budget::evictions(&self.slice_uses(), budget) else { return Ok(()) };
+        self.await_confirmation().await?;
         // Every save is under way before any is waited for, so that their syncs overlap.
         let spill = move |shard: &mut Shard, sizes: Vec<_>| shard.spill_slices(&sizes, &local);
         self.run(self.by_shard(&sizes), spill).await?;
@@ -109,10 +110,19 @@ impl Shards {
 
     async fn save(&mut self, chosen: Vec<bool>, is_last: bool) -> Result<(), Setback> {
         let (Some(local), now) = (self.local(), Instant::now()) else { return Ok(()) };
+        if chosen.contains(&true) {
+            self.await_confirmation().await?;
+        }
         let save = move |shard: &mut Shard, chosen: Vec<_>| {
             shard.save_slices(&chosen, &local, (now, is_last))
         };
         self.run(self.by_shard(&chosen), save).await.map(drop)
+    }
+
+    /// A copy of rounds that a failover then loses would look right once the changelog had grown again.
+    async fn await_confirmation(&mut self) -> Result<(), Setback> {
+        let client = self.job().client.clone();
+        Ok(client.confirmed().await?)
     }
 
     /// Whether local state has failed seldom enough to be worth rebuilding.

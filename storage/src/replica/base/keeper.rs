@@ -94,12 +94,7 @@ impl Keeper {
     /// had ended. That proves that the replica was still ours when its last base was there.
     pub fn write(&mut self, image: Image) -> Result<()> {
         let (replica, link) = (&self.replica, image.outline.link);
-        // Every commit would still succeed in a bucket that someone has emptied.
-        match replica.origin() {
-            Ok(Some(origin)) if origin.replica == link.replica => {}
-            Err(error @ ReplicaError::Request { .. }) => return Err(error.into()),
-            _ => return Err(ReplicaError::Lost { url: replica.url() }.into()),
-        }
+        replica.check_origin(link.replica)?;
         let mut packer =
             Packer::new(replica, &image, self.limits.pack_bytes, &mut self.last_pack_number);
         if let Some(Last { packs, is_own, .. }) = &self.last {

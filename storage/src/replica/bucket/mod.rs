@@ -5,6 +5,8 @@ mod real;
 #[cfg(feature = "replica")]
 mod redact;
 mod sim;
+#[cfg(feature = "replica")]
+mod stores;
 
 use std::fmt::Debug;
 use std::io;

@@ -1,4 +1,4 @@
-//! [`Bucket`] on S3 or in a directory, through the `object_store` crate.
+//! [`Bucket`] in a cloud's store or in a directory, through the `object_store` crate.
 
 use std::error::Error as _;
 use std::sync::{Arc, mpsc};
@@ -7,24 +7,19 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::Bucket;
 use super::redact::without_secrets;
+use super::{Bucket, stores};
 
 /// How long a request may go without progress.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// An upload shows no progress, so it gets time for its size at this speed.
 const SLOWEST_BYTES_A_SECOND: usize = 128 << 10;
-
-const USAGE: &str = "its URL must be s3://BUCKET/PREFIX or file:///PATH";
 
 pub(super) struct RealBucket {
     url: String,
@@ -36,16 +31,10 @@ pub(super) struct RealBucket {
 }
 
 impl RealBucket {
-    /// Sends no request. An error never quotes the URL, which a user may have put a key into.
+    /// Sends no request.
     pub fn open(url: &str) -> Result<Self, String> {
         let url = url.trim_end_matches('/');
-        let (store, lists_in_order) = match url.split_once("://") {
-            Some(("s3", place)) => (s3(place)?, true),
-            Some(("file", path)) if std::path::Path::new(path).is_absolute() => {
-                (directory(path)?, false)
-            }
-            _ => return Err(USAGE.into()),
-        };
+        let (store, lists_in_order) = (stores::open(url)?, !url.starts_with("file:"));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(2).thread_name("semel-replica").enable_all().build();
         let runtime = runtime.map_err(|cause| format!("cannot start its threads: {cause}"))?;
@@ -62,45 +51,6 @@ impl RealBucket {
         }
         receiver.recv().unwrap_or_else(|_| Err(io::Error::other("the request was cut short")))
     }
-}
-
-fn s3(place: &str) -> Result<Arc<dyn ObjectStore>, String> {
-    let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it);
-    if bucket.is_empty() || !bucket.chars().all(is_plain) || prefix.contains(['?', '#']) {
-        return Err(format!("{USAGE}, with keys and options in the AWS_* environment variables"));
-    }
-    let prefix = Path::parse(prefix).map_err(|_| USAGE)?;
-    // An error means that the program has chosen a provider itself.
-    #[allow(deprecated, reason = "the other provider needs a far heavier C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = AmazonS3Builder::from_env()
-        .with_bucket_name(bucket)
-        // Timeouts and retries are ours: they depend on the object, and are counted.
-        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "1day")
-        .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
-    let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint];
-    for endpoint in endpoints.iter().filter_map(|key| builder.get_config_value(key)) {
-        let parsed = reqwest::Url::parse(&endpoint).ok().filter(|it| it.has_host());
-        if parsed.is_none() || endpoint.contains(['@', '?', ' ']) {
-            return Err("AWS_ENDPOINT must be a URL without keys, such as https://host:9000".into());
-        }
-        let allows_http = AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp);
-        if endpoint.starts_with("http:")
-            && builder.get_config_value(&allows_http).is_none_or(|it| it == "false")
-        {
-            return Err(
-                "AWS_ENDPOINT is not encrypted; set AWS_ALLOW_HTTP=true to accept that".into()
-            );
-        }
-    }
-    let store = builder.build().map_err(|error| without_secrets(&error.to_string()))?;
-    Ok(Arc::new(PrefixStore::new(store, prefix)))
-}
-
-fn directory(path: &str) -> Result<Arc<dyn ObjectStore>, String> {
-    let prefix = Path::from_absolute_path(path).map_err(|error| error.to_string())?;
-    Ok(Arc::new(PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix)))
 }
 
 impl Bucket for RealBucket {

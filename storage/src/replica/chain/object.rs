@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::WINDOW;
 use crate::replica::access::seal;
 use crate::replica::error::Result;
-use crate::replica::{Link, Replica};
+use crate::replica::{Link, Replica, ReplicaError};
 
 pub const FOLDER: &str = "chain";
 const MAGIC: &[u8; 8] = b"SEMELCHN";
@@ -126,6 +126,15 @@ impl Replica {
         let header = Header::take(&mut body).filter(|header| header.number == number);
         let header = header.ok_or_else(|| self.damaged(&name, "it is another object"))?;
         Ok((header, body))
+    }
+
+    /// Fails unless this replica is still there. Every commit would succeed in a bucket that someone has emptied.
+    pub(in crate::replica) fn check_origin(&self, id: u128) -> Result<()> {
+        match self.object(0) {
+            Ok(Some((header, _))) if header.replica == id => Ok(()),
+            Err(error @ (ReplicaError::Request { .. } | ReplicaError::Cancelled)) => Err(error),
+            _ => Err(ReplicaError::Lost { url: self.url() }),
+        }
     }
 
     /// How the replica began, or `None` if there is none yet.

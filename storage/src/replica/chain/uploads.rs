@@ -146,12 +146,14 @@ impl Uploads {
     }
 
     /// Tells standbys that the owner lives, unless a commit since the last call has. It also finds
-    /// out whether an idle owner has been fenced.
+    /// out whether an idle owner has been fenced, and whether a busy one's replica has been deleted.
     pub fn beat(&self) -> Result<()> {
         let (replica, mut state) = (&self.0.replica, self.0.state.lock());
         let (next, is_idle) = (state.stored_before(), state.flights.is_empty());
         if std::mem::replace(&mut state.beaten_at, next) != next {
-            return Ok(());
+            let id = state.sent.replica;
+            drop(state);
+            return replica.check_origin(id);
         }
         let heartbeat = state.next_heartbeat(false);
         drop(state);
