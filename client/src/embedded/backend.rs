@@ -5,9 +5,10 @@ use async_trait::async_trait;
 
 use super::Transport;
 use super::connection::Connection;
-use super::host::{Ahead, Host};
+use super::host::Host;
 use super::producer::EmbeddedWriter;
 use super::reader::EmbeddedReader;
+use super::transport::Ahead;
 use crate::backend::{Administrator, Backend, Reader, Writer};
 use crate::directory::DirectoryConfig;
 use crate::error::Result;
@@ -58,7 +59,7 @@ impl Embedded {
 
     /// The same broker, ahead of its replica. `None` if it has none to be ahead of.
     pub fn ahead(&self) -> Option<Self> {
-        let ahead = || self.through(|_| Arc::new(Ahead(self.host.clone())));
+        let ahead = || self.through(|inner| Arc::new(Ahead(inner)));
         self.host.broker.lets_run_ahead().then(|| Self { is_ahead: true, ..ahead() })
     }
 

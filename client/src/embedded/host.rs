@@ -111,14 +111,9 @@ impl Transport for Host {
     fn submit(&self, request: Request) -> Reply {
         Box::pin(self.broker.submit(request))
     }
-}
 
-/// Carries requests that may run ahead of the replica.
-pub(super) struct Ahead(pub Arc<Host>);
-
-impl Transport for Ahead {
-    fn submit(&self, request: Request) -> Reply {
-        Box::pin(self.0.broker.submit_ahead(request))
+    fn submit_ahead(&self, request: Request) -> Reply {
+        Box::pin(self.broker.submit_ahead(request))
     }
 }
 

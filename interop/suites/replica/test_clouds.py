@@ -62,3 +62,12 @@ def test_an_access_signature_reaches_no_log(sandbox):
     ended = semel("check", "--replica=az://container/prefix", env=env)
     assert ended.returncode == 1 and "Connection refused" in ended.stderr
     assert "s3cret" not in ended.stderr
+
+
+@pytest.mark.parametrize(
+    "variable", ["GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT_KEY"]
+)
+def test_a_google_key_in_the_wrong_form_reaches_no_log(variable):
+    env = {variable: '"{private_key: s3cret}"', "SEMEL_LOG": "trace"}
+    ended = semel("check", "--replica=gs://bucket/prefix", env=env)
+    assert ended.returncode == 2 and variable in ended.stderr and "s3cret" not in ended.stderr

@@ -175,7 +175,9 @@ impl App {
             (shard, *answer.downcast().expect("`read` made the answer"))
         };
         let answers = answers.await.map_err(|_| Error::stopped())?;
-        self.0.control.job.client.confirmed().await?;
+        if self.0.control.progress.borrow().is_ahead {
+            self.0.control.job.client.confirmed().await?;
+        }
         Ok(answers.into_iter().map(unbox).collect())
     }
 }

@@ -54,6 +54,8 @@ pub(crate) struct Progress {
     pub waiting: Vec<Waiting>,
     pub committed: BTreeMap<TopicPartition, i64>,
     pub stats: Stats,
+    /// Whether the state may reflect commits that still wait for the replica.
+    pub is_ahead: bool,
     /// How often the job has found the disk full, and the latest such error.
     pub disk_full: Option<(u64, crate::Error)>,
 }
@@ -129,6 +131,13 @@ impl Inbox {
         // Nobody waits for this to change.
         self.progress.send_if_modified(|progress| {
             progress.waiting = waiting;
+            false
+        });
+    }
+
+    pub fn publish_ahead(&self, is_ahead: bool) {
+        self.progress.send_if_modified(|progress| {
+            progress.is_ahead = is_ahead;
             false
         });
     }

@@ -6,6 +6,7 @@ mod aside;
 mod calls;
 mod control;
 mod intake;
+mod landing;
 mod measure;
 mod placement;
 mod recovery;
@@ -39,6 +40,7 @@ use control::Inbox;
 use intake::Intake;
 use intake::firing::FirstDue;
 use intake::ticks::UPKEEP_INTERVAL;
+use landing::Landing;
 use placement::Placement;
 use round::Round;
 use round::closing::Sealed;
@@ -66,6 +68,7 @@ pub(crate) struct Driver {
     committer: Committer,
     /// The round that `committer` is busy with.
     sealed: Option<Sealed>,
+    landing: Landing,
     queries: Queries,
     /// No work is taken up before this, after a setback.
     resume_at: Instant,
@@ -103,6 +106,7 @@ impl Driver {
             round: Round::default(),
             committer: Committer::default(),
             sealed: None,
+            landing: Landing::default(),
             queries: Queries::default(),
             resume_at: Instant::now(),
             commit_at: Instant::now(),
@@ -293,6 +297,10 @@ impl Driver {
             () = self.committer.done(), if self.sealed.is_some() => {}
             () = self.inbox.stop.requested(), if hears_stop => {}
             () = self.placement.changed() => {}
+            landed = self.landing.ended(), if for_work => {
+                landed?;
+                self.inbox.publish_ahead(false);
+            }
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
             fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if for_work => fetched?,
             () = self.calls.ended(), if takes_results => {}

@@ -104,6 +104,7 @@ impl Driver {
         let has_all_shards = self.placement.running().len() == self.job.shards as usize;
         self.intake.rewind(has_all_shards && !self.job.settings.keeps_to_topics)?;
         self.resume().await?;
+        self.expect_landing();
         self.note_place();
         Ok(())
     }

@@ -96,7 +96,7 @@ async fn a_load_and_a_stop_end_only_once_the_replica_has_their_commits() {
     let app = inline(&owner.client).start(&counter().0).await.unwrap();
     let load = async |lines: &str| {
         std::fs::write(&file, lines).unwrap();
-        app.load(&input(), FileSource::lines([&file])).await
+        app.load(&input(), FileSource::text(&file)).await
     };
     load("a\n").await.unwrap();
     owner.freeze(true);
@@ -113,6 +113,35 @@ async fn a_load_and_a_stop_end_only_once_the_replica_has_their_commits() {
     let (loaded, (stopped, successor)) = tokio::join!(load("a\nb\n"), fail_over);
     assert!(loaded.is_err() && stopped.is_err());
     assert_eq!(values(&successor.client, "in").await, ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_stops_when_the_disk_fails_under_a_round_that_it_committed_ahead() {
+    let owner = Cloud::new(1).take_over();
+    let app = inline(&owner.client).start(&counter().0).await.unwrap();
+    send(&app, &["a"]).await;
+    app.drain().await.unwrap();
+    owner.freeze(true);
+    assert!(tokio::time::timeout(Duration::from_secs(1), send(&app, &["b"])).await.is_err());
+    assert_eq!(app.stats().records_read, 2);
+    owner.disk.fail_sync_after(0);
+    owner.freeze(false);
+    let stopped = tokio::time::timeout(Duration::from_secs(60), app.stopped()).await.unwrap();
+    assert!(stopped.unwrap_err().to_string().contains("takes no more writes"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_query_does_not_wait_for_writes_that_the_job_has_not_seen() {
+    let (owner, (job, counts)) = (Cloud::new(1).take_over(), counter());
+    let app = inline(&owner.client).start(&job).await.unwrap();
+    send(&app, &["a"]).await;
+    app.drain().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    owner.freeze(true);
+    let patience = Duration::from_secs(1);
+    assert!(tokio::time::timeout(patience, create(&owner.client, "other", 1)).await.is_err());
+    let entries = tokio::time::timeout(patience, app.query(&counts).entries()).await;
+    assert_eq!(entries.unwrap().unwrap(), tally(&["a"]));
 }
 
 #[tokio::test]

@@ -27,6 +27,8 @@ pub struct Cloud {
 pub struct Owner {
     /// Its client.
     pub client: Client,
+    /// Its disk.
+    pub disk: SimDisk,
     is_frozen: watch::Sender<bool>,
 }
 
@@ -53,8 +55,12 @@ impl Cloud {
         let replica = ReplicaConfig::on(Arc::new(self.bucket.clone())).small_bases(20, 4 << 10);
         let config =
             BrokerConfig::default().driver(Driver::Manual).virtual_clock().replica(replica);
-        let disk = Arc::new(SimDisk::new(self.rng.u64(..)));
-        let broker = Broker::open_with(disk, self.clock.clone(), config.seed(self.rng.u64(..)));
+        let disk = SimDisk::new(self.rng.u64(..));
+        let broker = Broker::open_with(
+            Arc::new(disk.clone()),
+            self.clock.clone(),
+            config.seed(self.rng.u64(..)),
+        );
         let broker = broker.expect("the replica is restored");
         let client = Client::new(Embedded::borrowed(broker.clone(), self.clock.clone()));
         let (is_frozen, mut frozen) = watch::channel(false);
@@ -65,7 +71,7 @@ impl Cloud {
                 tokio::time::sleep(FLUSH_INTERVAL).await;
             }
         });
-        Owner { client, is_frozen }
+        Owner { client, disk, is_frozen }
     }
 }
 

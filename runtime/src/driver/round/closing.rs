@@ -68,6 +68,7 @@ impl Driver {
         let ends = outcome?;
         tracing::debug!(records = stats.records_read, "committed a round");
         self.backoff.reset();
+        self.expect_landing();
         self.intake.confirm(&positions);
         self.job.meter.committed(&work, &stats, &positions, self.job.client.now_ms());
         self.inbox.publish(&positions, &stats);

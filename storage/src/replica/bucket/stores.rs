@@ -51,17 +51,25 @@ fn s3(bucket: &str, retries: RetryConfig) -> Opened {
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retries);
     for endpoint in [Endpoint, S3Endpoint].iter().filter_map(|key| builder.get_config_value(key)) {
         let allows_http = builder.get_config_value(&Client(ClientConfigKey::AllowHttp));
-        check_endpoint("AWS", &endpoint, allows_http)?;
+        check_endpoint(("AWS", "ENDPOINT"), &endpoint, allows_http)?;
     }
     built(builder.with_config(Client(ClientConfigKey::Timeout), NO_TIMEOUT).build())
 }
 
 fn google(bucket: &str, retries: RetryConfig) -> Opened {
+    use GoogleConfigKey::{BaseUrl, Client};
     let builder =
         GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retries);
-    built(
-        builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), NO_TIMEOUT).build(),
-    )
+    if let Some(endpoint) = builder.get_config_value(&BaseUrl) {
+        let allows_http = builder.get_config_value(&Client(ClientConfigKey::AllowHttp));
+        check_endpoint(("GOOGLE", "BASE_URL"), &endpoint, allows_http)?;
+    }
+    // Its error would quote a key that stands where a path should, or that is not a JSON object.
+    let store = builder.with_config(Client(ClientConfigKey::Timeout), NO_TIMEOUT).build().map_err(|_| {
+        "cannot use the GOOGLE_* settings: GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_SERVICE_ACCOUNT \
+         must name a readable key file, or GOOGLE_SERVICE_ACCOUNT_KEY must hold that file's JSON"
+    })?;
+    Ok(Arc::new(store))
 }
 
 fn azure(container: &str, retries: RetryConfig) -> Opened {
@@ -70,7 +78,7 @@ fn azure(container: &str, retries: RetryConfig) -> Opened {
         MicrosoftAzureBuilder::from_env().with_container_name(container).with_retry(retries);
     if let Some(endpoint) = builder.get_config_value(&Endpoint) {
         let allows_http = builder.get_config_value(&Client(ClientConfigKey::AllowHttp));
-        check_endpoint("AZURE", &endpoint, allows_http)?;
+        check_endpoint(("AZURE", "ENDPOINT"), &endpoint, allows_http)?;
     }
     built(builder.with_config(Client(ClientConfigKey::Timeout), NO_TIMEOUT).build())
 }
@@ -80,13 +88,17 @@ fn built(store: object_store::Result<impl ObjectStore>) -> Opened {
 }
 
 /// Errors quote the endpoint, so it must hold no key.
-fn check_endpoint(cloud: &str, endpoint: &str, allows_http: Option<String>) -> Result<(), String> {
+fn check_endpoint(
+    (cloud, setting): (&str, &str),
+    endpoint: &str,
+    allows_http: Option<String>,
+) -> Result<(), String> {
     let parsed = reqwest::Url::parse(endpoint).ok().filter(|it| it.has_host());
     if parsed.is_none() || endpoint.contains(['@', '?', ' ']) {
-        Err(format!("{cloud}_ENDPOINT must be a URL without keys, such as https://host:9000"))
+        Err(format!("{cloud}_{setting} must be a URL without keys, such as https://host:9000"))
     } else if endpoint.starts_with("http:") && allows_http.is_none_or(|it| it == "false") {
         Err(format!(
-            "{cloud}_ENDPOINT is not encrypted; set {cloud}_ALLOW_HTTP=true to accept that"
+            "{cloud}_{setting} is not encrypted; set {cloud}_ALLOW_HTTP=true to accept that"
         ))
     } else {
         Ok(())
