@@ -149,6 +149,8 @@ class ApacheKafka(Broker):
             "advertised.listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self.data),
+            # Or 30 s after the start, retention takes the records to which tests give early times.
+            "log.initial.task.delay.ms": "3600000",
             **(settings or {}),
         }
         self._file = self.data.with_suffix(".properties")

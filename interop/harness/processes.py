@@ -52,11 +52,11 @@ class Process:
         if (status := self._child.poll()) is not None:
             raise AssertionError(f"a process ended early with status {status}\n{self.log_tail()}")
 
-    def finish(self) -> list[str]:
+    def finish(self, timeout: float = PATIENCE_SECONDS) -> list[str]:
         """Closes standard input, waits for success, and gives the output."""
         assert self._child.stdin
         self._child.stdin.close()
-        wait_until(f"process {self.pid} to end", lambda: self._child.poll() is not None, blame=self)
+        self._await_end(timeout)
         if self._child.returncode != 0:
             raise AssertionError(f"exit status {self._child.returncode}\n{self.log_tail()}")
         return self.lines()
@@ -73,10 +73,14 @@ class Process:
 
     def failure(self) -> str:
         """Waits for it to fail with status 1, and gives its last words."""
-        wait_until(f"process {self.pid} to end", lambda: self._child.poll() is not None, blame=self)
+        self._await_end(PATIENCE_SECONDS)
         if self._child.returncode != 1:
             raise AssertionError(f"exit status {self._child.returncode}\n{self.log_tail()}")
         return self.log.read_text().splitlines()[-1]
+
+    def _await_end(self, timeout: float) -> None:
+        what = f"process {self.pid} to end"
+        wait_until(what, lambda: self._child.poll() is not None, blame=self, timeout=timeout)
 
     def kill(self) -> None:
         """Ends it with SIGKILL, if it is still running."""

@@ -15,6 +15,9 @@ from harness.oracle.cases import Case
 from harness.oracle.results import Results, parse
 from harness.processes import PATIENCE_SECONDS, Sandbox
 
+# Three engines run every case at once, which takes about 100 s on two cores.
+RUN_SECONDS = 400
+
 
 def load(brokers: str, cases: Sequence[Case]) -> None:
     inputs = {f"{it.name}.{side}": records for it in cases for side, records in it.topics().items()}
@@ -53,7 +56,7 @@ class StreamsRun:
 
     @cached_property
     def results(self) -> dict[str, Results]:
-        return parse(self._process.finish())
+        return parse(self._process.finish(RUN_SECONDS))
 
 
 class SemelRun:
@@ -71,7 +74,7 @@ class SemelRun:
 
     @cached_property
     def results(self) -> dict[str, Results]:
-        self._process.finish()
+        self._process.finish(RUN_SECONDS)
         return parse(self._file.read_text().splitlines())
 
 

@@ -132,6 +132,7 @@ impl App {
     }
 
     /// A client of the broker that the job runs on.
+    #[allow(clippy::misnamed_getters, reason = "the job's own client runs ahead of the replica")]
     pub fn client(&self) -> &Client {
         &self.0.control.job.outer_client
     }

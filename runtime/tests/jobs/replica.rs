@@ -69,13 +69,13 @@ async fn a_standby_keeps_the_state_on_its_disk_and_takes_over() {
 async fn a_job_works_ahead_of_the_replica_but_saves_no_state_and_does_not_finish() {
     for values in [10, 6000] {
         let (dir, mut cloud) = (tempfile::tempdir().unwrap(), Cloud::new(1));
-        let (owner, state) = (cloud.take_over(), dir.path().join("state"));
+        let (owner, state) = (cloud.take_over(), dir.path());
         // The larger input spills, and the smaller is saved at the stop.
-        let runtime = || inline(&owner.client).shards(1).state_dir(&state).state_memory(64 << 10);
-        let app = runtime().start(&counter().0).await.unwrap();
+        let runtime = inline(&owner.client).shards(1).state_dir(state).state_memory(64 << 10);
+        let app = runtime.start(&counter().0).await.unwrap();
         send(&app, &["first"]).await;
         app.drain().await.unwrap();
-        let size = || files_in(&state).iter().map(|it| it.metadata().unwrap().len()).sum::<u64>();
+        let size = || files_in(state).iter().map(|it| it.metadata().unwrap().len()).sum::<u64>();
         let before = size();
 
         owner.freeze(true);

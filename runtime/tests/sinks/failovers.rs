@@ -20,8 +20,10 @@ use crate::support::*;
 const SOURCE_END: u64 = 300;
 
 /// Who was told that a topic holds a number.
+type Claim = (&'static str, &'static str, u64);
+
 #[derive(Clone, Default)]
-struct Told(Arc<Mutex<BTreeSet<(&'static str, &'static str, u64)>>>);
+struct Told(Arc<Mutex<BTreeSet<Claim>>>);
 
 impl Told {
     fn note(&self, who: &'static str, topic: &'static str, numbers: impl IntoIterator<Item = u64>) {

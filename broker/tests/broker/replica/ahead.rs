@@ -23,7 +23,7 @@ fn they_read_and_commit_while_all_others_wait() {
 
     let mut sent = send(&rig, "input");
     assert!(answer(&mut waiting).unwrap().is_ok());
-    ahead.call(round(ahead.init("job"), &[(1, "output")])).unwrap();
+    ahead.call(round(ahead.init("writer"), &[(1, "output")])).unwrap();
     let mut landed = pin!(rig.broker.landed());
     rig.broker.flush();
     assert_eq!(

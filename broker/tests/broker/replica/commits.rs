@@ -90,6 +90,8 @@ fn an_idle_broker_sends_nothing_but_heartbeats() {
     let site = Site::new();
     let rig = site.begin();
     site.count(&rig, 0..3);
+    // The commits stand for this first heartbeat.
+    rig.broker.tick();
     site.bucket.take_requests();
     for _ in 0..48 {
         site.clock.advance(3600 * SECOND);
@@ -98,7 +100,7 @@ fn an_idle_broker_sends_nothing_but_heartbeats() {
         rig.call(MetadataRequest { topics: None }).unwrap();
     }
     let heartbeat = [format!("get {}", site.next_name(1)), "put heartbeat".into()];
-    assert!(site.bucket.take_requests().chunks(2).eq([&heartbeat[..]; 47]));
+    assert!(site.bucket.take_requests().chunks(2).eq([&heartbeat[..]; 48]));
 }
 
 #[test]
