@@ -67,11 +67,11 @@ async fn a_standby_keeps_the_state_on_its_disk_and_takes_over() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_works_ahead_of_the_replica_but_saves_no_state_and_does_not_finish() {
-    for values in [10, 6000] {
+    // The state spills, or is saved at the stop.
+    for memory in [64 << 10, 1 << 30] {
         let (dir, mut cloud) = (tempfile::tempdir().unwrap(), Cloud::new(1));
         let (owner, state) = (cloud.take_over(), dir.path());
-        // The larger input spills, and the smaller is saved at the stop.
-        let runtime = inline(&owner.client).shards(1).state_dir(state).state_memory(64 << 10);
+        let runtime = inline(&owner.client).shards(1).state_dir(state).state_memory(memory);
         let app = runtime.start(&counter().0).await.unwrap();
         send(&app, &["first"]).await;
         app.drain().await.unwrap();
@@ -79,7 +79,7 @@ async fn a_job_works_ahead_of_the_replica_but_saves_no_state_and_does_not_finish
         let before = size();
 
         owner.freeze(true);
-        let values = Vec::from_iter((0..values).map(|number| format!("{number:0200}")));
+        let values = Vec::from_iter((0..6000).map(|number| format!("{number:0200}")));
         let patience = Duration::from_secs(1);
         assert!(tokio::time::timeout(patience, send(&app, &refs(&values))).await.is_err());
         assert!(app.stats().records_read > 1);
