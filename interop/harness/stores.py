@@ -107,8 +107,8 @@ class Azurite:
         headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
         signed = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
         signed += [f"/{self.ACCOUNT}{path}", "restype:container"]
-        signature = hmac.digest(SECRET.encode(), "\n".join(signed).encode(), "sha256")
-        headers["Authorization"] = f"SharedKey {self.ACCOUNT}:{base64.b64encode(signature).decode()}"
+        digest = hmac.digest(SECRET.encode(), "\n".join(signed).encode(), "sha256")
+        headers["Authorization"] = f"SharedKey {self.ACCOUNT}:{base64.b64encode(digest).decode()}"
         with closing(HTTPConnection(HOST, self.port)) as connection:
             connection.request("PUT", f"{path}?restype=container", headers=headers)
             answer = connection.getresponse()
