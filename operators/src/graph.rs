@@ -51,6 +51,8 @@ pub(crate) struct Graph {
     pub lookup_inputs: BTreeMap<usize, String>,
     /// The steps that take their values as the rows of a table.
     pub row_steps: BTreeSet<usize>,
+    /// The store of each `join_as_of`, with the inputs that its versions come from.
+    pub version_inputs: BTreeMap<usize, BTreeSet<usize>>,
     pub calls: Vec<CallSpec>,
     pub shuffles: Vec<ShuffleSpec>,
     /// The tables that pass on each change at once, by their edge of latest values.
@@ -208,6 +210,7 @@ impl Graph {
             first_inputs: BTreeSet::new(),
             lookup_inputs: BTreeMap::new(),
             row_steps: BTreeSet::new(),
+            version_inputs: BTreeMap::new(),
             calls: Vec::new(),
             shuffles: Vec::new(),
             eager_tables: BTreeSet::new(),

@@ -311,6 +311,22 @@ fn read_lookups_first(graph: &mut Graph) {
             ));
         }
     }
+    check_streams_read_first(graph);
+}
+
+/// A stream that is read first would meet a table that has no rows yet.
+fn check_streams_read_first(graph: &mut Graph) {
+    let joins = || graph.meetings.iter().filter(|it| !it.tables.is_subset(&it.streams));
+    // The result of one join is the stream of the next.
+    let is_table = |input: &&usize| joins().any(|it| it.tables.contains(input));
+    let mut early = joins().flat_map(|it| it.streams.intersection(&graph.first_inputs));
+    if let Some(&input) = early.find(|input| !is_table(input)) {
+        graph.mistakes.push(format!(
+            "topic {} is read first, for a lookup or `load_first`, so `join_table` would take its \
+             records before the table has its rows: read one of the two from a copy of the topic",
+            graph.inputs[input].name
+        ));
+    }
 }
 
 /// An input that is read first meets nothing.

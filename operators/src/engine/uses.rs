@@ -16,6 +16,11 @@ pub enum InputUse {
 }
 
 impl Plan {
+    /// The inputs whose whole history a store needs, if it is that of a `join_as_of`.
+    pub fn version_inputs(&self, store: usize) -> impl Iterator<Item = usize> {
+        self.graph.version_inputs.get(&store).into_iter().flatten().copied()
+    }
+
     /// What the job makes of an input.
     pub fn use_of(&self, input: usize) -> InputUse {
         let graph = &self.graph;

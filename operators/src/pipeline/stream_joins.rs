@@ -86,6 +86,7 @@ impl<K: Key, V: State> Keyed<K, V> {
         name: &str,
         versions: Keyed<K, Option<T>>,
     ) -> Keyed<K, (V, Option<T>)> {
+        let inputs = versions.pairs.lineage.inputs.clone();
         let both = self.either(versions.rows());
         both.need_event_time(name);
         let (operator, timers) = {
@@ -95,6 +96,7 @@ impl<K: Key, V: State> Keyed<K, V> {
             let current = graph.add_part::<K, T>(name, "current", Layout::Plain);
             let changed = graph.add_part::<K, i64>(name, "changed", Layout::Plain);
             graph.place(&[records, versions], Placement::by::<K>());
+            graph.version_inputs.insert(records.index, inputs);
             let operator = AsOf {
                 records: MapState::of(records),
                 versions: MapState::of(versions),

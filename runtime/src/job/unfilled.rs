@@ -32,6 +32,14 @@ pub(super) fn mark(
         // A version without the line may have other closures, so one with it must rebuild again.
         notes.rebuilt_for =
             new_reasons(plan, &spec.name, &StoreNotes::default()).map(Into::into).collect();
+        let mut versions = plan.version_inputs(index).map(|input| &*plan.inputs()[input].name);
+        if let Some(topic) = versions.find(|it| has_run && old.is_none() && read.contains(it)) {
+            differences.push(format!(
+                "the new join `{}` would lack the versions that the job has read from topic {topic} \
+                 already, so give it a copy of that topic",
+                spec.name
+            ));
+        }
         let is_upgraded = old.is_some_and(|it| it.version < spec.version());
         match plan.derivation(index) {
             Err(why) if notes.is_unfilled => differences

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use semel::client::Client;
 use semel::client::testing::{Fault, Faults, Target};
 use semel::testing::{Input, TestDriver};
-use semel::{Clock, ErrorKind, Import, Job, OnError, StoredJob, Table, Text, Topic};
+use semel::{Clock, ErrorKind, EventTime, Import, Job, OnError, StoredJob, Table, Text, Topic};
 
 use crate::support::*;
 
@@ -46,6 +46,22 @@ fn a_row_takes_out_of_its_group_what_it_put_in() {
     assert_eq!(test.entries(&total).unwrap(), [(0, 6)]);
     test.send(&rows(), "c".into(), 2).unwrap();
     assert_eq!(test.entries(&total).unwrap(), [(0, 1), (1, 200)]);
+}
+
+#[test]
+fn a_join_as_of_is_not_added_behind_versions_that_were_read() {
+    let joining = |versions: &str| {
+        let job = summing(1, |_| 0).0;
+        let versions = job.read_changes(&Topic::<Text, i64>::text(versions));
+        let trades = job.read_keyed(&Topic::<Text, i64>::text("trades"));
+        let versions = versions.event_time(EventTime::of_record()).0;
+        _ = trades.event_time(EventTime::of_record()).0.join_as_of("priced", versions);
+        job
+    };
+    let mut test = with_rows(&summing(1, |_| 0).0, &[("a", 10)]);
+    assert_refused(&mut test, &joining("rows"), "`priced` would lack the versions");
+    test.restart_as(&joining("copied-rows")).unwrap();
+    test.restart_as(&joining("copied-rows")).unwrap();
 }
 
 #[test]

@@ -132,3 +132,19 @@ async fn a_lookup_does_not_silently_take_a_joined_table_out_of_order() {
         assert_eq!(refusal.map(|it| it.contains(expected)), (!is_loaded_first).then_some(true));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_joined_stream_is_never_read_before_its_table() {
+    for (looked_up, is_refused) in [("in", true), ("names", false)] {
+        let job = Job::new("join");
+        let [first, second] =
+            ["names", "towns"].map(|it| job.read_table(it, &topic(it)).load_first());
+        _ = job.read_keyed(&topic("in")).join_table(&first).join_table(&second).count("joined");
+        _ = job.read_lookup("copy", &topic(looked_up));
+        let refusal = inline(&filled().await).start(&job).await.err().map(|it| it.to_string());
+        assert_eq!(
+            refusal.map(|it| it.contains("topic in is read first")),
+            is_refused.then_some(true)
+        );
+    }
+}
