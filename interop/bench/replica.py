@@ -33,6 +33,7 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_mib: float
+    store_cpu_seconds: float
 
 
 class Bench:
@@ -40,7 +41,8 @@ class Bench:
         self.options, self._replicas = options, 0
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.sandbox = stack.enter_context(Sandbox(self.directory))
-        self.store = stack.enter_context(Switch(stores.Minio(self.sandbox).port, DELAY_SECONDS))
+        self.minio = stores.Minio(self.sandbox)
+        self.store = stack.enter_context(Switch(self.minio.port, DELAY_SECONDS))
         self.switch = stack.enter_context(Switch(free_port()))
         self.connection = {"bootstrap.servers": f"{HOST}:{self.switch.port}", **QUIET}
 
@@ -48,14 +50,21 @@ class Bench:
         self._replicas += 1
         return f"s3://{stores.BUCKET}/{self._replicas}"
 
+    def store_cpu_seconds(self) -> float:
+        """That of MinIO, and of the relay in this process."""
+        ticks = Path(f"/proc/{self.minio.process.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + time.process_time()
+
     def timed(self, program: str, *flags: str) -> Cost:
-        env, began = stores.environment(self.store.port), time.monotonic()
+        env = stores.environment(self.store.port) | {"SEMEL_LOG": "warn"}
         command = [programs.built(program), *flags]
+        began, store_before = time.monotonic(), self.store_cpu_seconds()
         with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as child:
             _, status, used = os.wait4(child.pid, 0)
         if status:
             raise SystemExit(f"{program} failed")
-        return Cost(time.monotonic() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+        seconds, store = time.monotonic() - began, self.store_cpu_seconds() - store_before
+        return Cost(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, store)
 
     def word_count(self, *flags: str) -> Machine:
         return Machine(self.sandbox, "word-count", self.store.port, self.switch, flags)
@@ -87,9 +96,11 @@ def transfers(count: int) -> Iterator[str]:
 def speed(bench: Bench) -> Iterator[str]:
     """Each run includes its start and its stop, so it must be long."""
     file, data = bench.directory / "input", bench.directory / "data"
-    for job, records in [("word-count", lines), ("payments", transfers)]:
+    count = bench.options.records
+    # More transfers than that would not fit in the memory for state.
+    for job, records in [("word-count", lines(count)), ("payments", transfers(count // 4))]:
         with file.open("w") as out:
-            out.writelines(records(bench.options.records))
+            out.writelines(records)
         costs: dict[str, list[Cost]] = {"": [], "0s": [], "1s": []}
         for lag in [*costs] * bench.options.runs:
             replica = [f"--replica={bench.new_url()}", f"--replica-lag={lag}"] if lag else []
@@ -99,6 +110,7 @@ def speed(bench: Bench) -> Iterator[str]:
         for lag, cost in medians.items():
             name = f"a lag of {lag}" if lag else "no replica"
             used = f"{cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_mib:.0f} MiB"
+            used += f"; the store {cost.store_cpu_seconds:.1f} s of CPU"
             yield f"{job}, {name}: {used}; speed {medians[''].seconds / cost.seconds:.2f}"
 
 
@@ -141,6 +153,7 @@ def load(bench: Bench) -> Iterator[str]:
                     word = f"r{rate}n{len(sent)}".encode()
                     sent[word] = time.monotonic()
                     producer.produce("lines", word)
+                producer.poll(0)
                 records = reader.consume(1000, timeout=0.001)
                 latencies.extend(time.monotonic() - sent[record.key()] for record in records)
 
@@ -204,7 +217,8 @@ def restore(bench: Bench) -> Iterator[str]:
     choices = random.Random(1)
     with file.open("w") as out:
         out.writelines(choices.randbytes(512).hex() + "\n" for _ in range(bench.options.mib << 10))
-    bench.timed("semel", "produce", "t", str(file), f"--data-dir={data}", f"--replica={url}")
+    bench.timed("semel", "produce", "t", str(file), f"--data-dir={data}")
+    bench.timed("semel", "topic", "create", "u", f"--data-dir={data}", f"--replica={url}")
     shutil.rmtree(data)
     reading = bench.timed("semel", "check", f"--replica={url}")
     restoring = bench.timed("semel", "restore", url, f"--data-dir={data}")
@@ -218,9 +232,9 @@ def main() -> None:
     parts = {part.__name__: part for part in [speed, load, takeover, restore]}
     parser = argparse.ArgumentParser(prog="interop/run replica", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="measure only this")
-    parser.add_argument("--records", type=int, default=20_000_000, help="the input of each job")
-    parser.add_argument("--runs", type=int, default=3, help="how often each job is timed")
-    parser.add_argument("--seconds", type=int, default=30, help="the length of each load")
+    parser.add_argument("--records", type=int, default=20_000_000, help="the lines of word count")
+    parser.add_argument("--runs", type=int, default=1, help="how often each job is timed")
+    parser.add_argument("--seconds", type=int, default=20, help="the length of each load")
     parser.add_argument("--keys", type=int, default=10_000_000, help="the standby's state")
     parser.add_argument("--mib", type=int, default=5120, help="the size of the restore")
     options = parser.parse_args()
