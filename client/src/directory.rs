@@ -33,6 +33,12 @@ impl DirectoryConfig {
         Self { replica: Some(Box::new(replica)), ..self }
     }
 
+    /// For a dry run on a directory that may be behind its replica.
+    #[doc(hidden)]
+    pub fn without_replica(self) -> Self {
+        Self { replica: None, ..self }
+    }
+
     /// Leaves every byte of the directory as it is. What is written is lost when the client closes.
     #[doc(hidden)]
     pub fn dry_run(self) -> Self {

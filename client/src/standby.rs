@@ -13,7 +13,7 @@ use crate::offsets::Offsets;
 pub struct Standby {
     /// Away on another thread during a call.
     follower: Option<replica::Standby>,
-    _start: Start,
+    start: Start,
 }
 
 impl Standby {
@@ -22,7 +22,13 @@ impl Standby {
         let start = Start::of(replica)?;
         let replica = start.0.clone().ok_or_else(|| Error::config("a standby needs a replica"))?;
         let directory = blocking(|| Directory::create(dir)).await?.map_err(storage)?;
-        Ok(Self { follower: Some(directory.with_config(broker).standby(replica)), _start: start })
+        Ok(Self { follower: Some(directory.with_config(broker).standby(replica)), start })
+    }
+
+    /// Tells, also during a call, whether the store is out of reach.
+    pub fn outage_check(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let replica = self.start.0.clone();
+        move || replica.as_ref().is_some_and(replica::ReplicaConfig::is_out_of_reach)
     }
 
     /// Gives `None` when it is time to open the directory. If it `rests`, it also returns now and then

@@ -265,15 +265,23 @@ impl Engine {
 
     /// Takes no more writes. A sync that failed may succeed if repeated, without its data.
     pub(super) fn fail(&self, cause: impl std::fmt::Display, release: &mut Release) {
-        tracing::error!(%cause, "the broker takes no more writes");
         let message = format!(
             "{cause}. The broker takes no more writes, and has kept all that it acknowledged; \
              remove the cause and restart it"
         );
+        self.fail_with(message, release);
+    }
+
+    pub(super) fn fail_with(&self, message: String, release: &mut Release) {
+        tracing::error!(cause = message, "the broker takes no more writes");
         let failure = BrokerError::new(ErrorCode::StorageError, message);
         let mut front = self.front.lock();
         release.replies.extend(front.refuse_all(&failure));
         release.abandoned.extend(front.sent.abandon());
+        if self.shipping.is_some() {
+            // Its heartbeat ends, so another process goes on, and what this one could show gets old.
+            release.fetches.extend(self.view.close(failure.clone()));
+        }
         front.failure = Some(failure);
     }
 }

@@ -28,6 +28,9 @@ impl Engine {
         let mut seeds = config.rng();
         let begin = if config.is_dry_run { Recovery::dry_run } else { Recovery::begin };
         let mut recovery = begin(disk.clone(), config.for_store(seeds.u64(..)))?;
+        if let Some(replica) = config.replica.as_deref().filter(|_| config.is_dry_run) {
+            replica::check_current(&*disk, recovery.link(), &replica.replica)?;
+        }
 
         // A fixed seed must not give the same incarnations again after a restart.
         let rng = Rng::with_seed(seeds.u64(..) ^ recovery.generation());

@@ -64,6 +64,11 @@ impl ReplicaConfig {
         self.replica.cancel();
     }
 
+    /// Whether the last few requests with this config or a clone of it have failed.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.replica.traffic().failures_in_a_row > 1
+    }
+
     /// Sets the least that a standby's directory grows by before it is replaced.
     #[doc(hidden)]
     pub fn standby_growth_bytes(mut self, bytes: u64) -> Self {

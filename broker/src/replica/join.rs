@@ -72,6 +72,31 @@ fn take_over(mut follower: Follower, lags: bool) -> Result<Link, OpenError> {
     follower.close(Some(link)).map(|()| link)
 }
 
+/// For a directory that is only read, and so cannot catch up: fails if it lacks a commit of the replica.
+pub(crate) fn check_current(
+    disk: &dyn Disk,
+    link: Option<Link>,
+    replica: &Replica,
+) -> Result<(), OpenError> {
+    let (dir, url) = (disk.root().into(), replica.url());
+    let link = match (replica.origin()?, link) {
+        (Some(origin), Some(link)) if link.replica == origin.replica => link,
+        (Some(_), _) => return Err(ReplicaError::Mismatch { dir, url, reason: OTHER_DATA }.into()),
+        (None, Some(link)) if link.is_binding() => {
+            return Err(ReplicaError::Mismatch { dir, url, reason: OTHER_PLACE }.into());
+        }
+        (None, _) => return Ok(()),
+    };
+    let mut walk = replica.walk(link);
+    while let Some(commit) = walk.next_commit()? {
+        // With a lag, a directory has its own commits before its place moves.
+        if !(link.is_ahead && commit.link.has_writer_of(&link)) {
+            return Err(ReplicaError::Behind { dir, url }.into());
+        }
+    }
+    Ok(())
+}
+
 /// For a standby. `None` if the directory may hold commits that the replica lacks.
 pub(super) fn follow_with_data(
     site: &mut Site,
@@ -151,8 +176,8 @@ const PARTED: &str = "the directory ran with a lag, and another process has take
     last commits. Move it away to keep them, and start on an empty directory";
 
 const OTHER_DATA: &str = "the replica holds other data, or the directory was restored to an \
-    earlier time, copied or salvaged. Start on an empty directory to restore the replica, or give \
-    this directory a new, empty prefix";
+    earlier time, copied or salvaged. To go on with the directory's data, give it a new, empty \
+    prefix. To go on with the replica's, start on another directory that is empty";
 
 const OTHER_PLACE: &str = "the directory has a replica, and there is none at this URL. Check the \
     URL. To begin a new replica, start from a copy that `semel backup` makes";

@@ -14,6 +14,6 @@ mod standby;
 pub use semel_storage::replica::{ReplicaError, Traffic};
 
 pub use self::config::ReplicaConfig;
-pub(crate) use self::join::{Joined, join};
+pub(crate) use self::join::{Joined, check_current, join};
 pub use self::restore::Restorable;
 pub use self::standby::{Standby, Turn};

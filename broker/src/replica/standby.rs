@@ -117,9 +117,11 @@ impl Standby {
         Ok(turn)
     }
 
-    /// A replica that does not exist has an owner that is quiet.
+    /// A replica that does not exist has an owner that is quiet. A directory with data does not wait
+    /// for it, or a standby without any could begin the replica first.
     fn await_origin(&self) -> Result<Option<Origin>, OpenError> {
-        let mut waited = Duration::ZERO;
+        let has_data = Refill::begin(self.directory.disk.clone())?.is_none();
+        let mut waited = if has_data { PATIENCE } else { Duration::ZERO };
         loop {
             match self.config.replica.origin()? {
                 None if waited < PATIENCE => self.config.replica.sleep(POLL_INTERVAL)?,

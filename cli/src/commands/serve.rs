@@ -50,9 +50,10 @@ impl Serve {
         };
         let open = async {
             if self.standby {
-                monitor.stand_by(true);
-                Standby::new(directory.clone()).await?.follow(false).await?;
-                monitor.stand_by(false);
+                let mut standby = Standby::new(directory.clone()).await?;
+                monitor.stand_by(Some(&standby));
+                standby.follow(false).await?;
+                monitor.stand_by(None);
             }
             Client::open_with(directory).await
         };

@@ -42,3 +42,14 @@ fn a_server_restores_its_directory_and_ends_when_another_takes_over() {
     assert_eq!(second.run("consume t"), "one\n");
     failed(old.finish(), 1, "another process has taken over");
 }
+
+#[test]
+fn a_directory_that_is_behind_its_replica_is_read_only_without_the_url() {
+    let semel = Semel::with("");
+    let replica = format!("--replica file://{}", semel.path("replica").display());
+    semel.produce(&format!("t --data-dir old {replica}"), "one");
+    semel.produce(&format!("t --data-dir new {replica}"), "two");
+    assert_eq!(semel.run(&format!("consume t --data-dir new {replica}")), "one\ntwo\n");
+    semel.fail(&format!("consume t --data-dir old {replica}"), 1, "lacks commits");
+    assert_eq!(semel.run("consume t --data-dir old"), "one\n");
+}

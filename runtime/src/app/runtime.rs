@@ -307,9 +307,8 @@ impl Runtime {
             }
             let (plan, settings) = (Arc::new(plan), self.settings);
             if let (true, Broker::Directory(directory)) = (stands_by, &broker) {
-                monitor.stand_by(true);
-                Box::pin(super::standby::stand_by(directory, (&id, &plan, &settings))).await?;
-                monitor.stand_by(false);
+                let job = (&*id, &plan, &settings);
+                Box::pin(super::standby::stand_by(directory, job, &monitor)).await?;
             }
             let (client, owns_broker) = broker.reach().await?;
             hosted.broker = owns_broker.then(|| client.clone());

@@ -5,22 +5,24 @@ use std::sync::Arc;
 use semel_client::{Client, DirectoryConfig, Offsets, Standby};
 use semel_operators::engine::Plan;
 
-use crate::Error;
 use crate::driver::{Shards, restore};
 use crate::job::Deployment;
 use crate::job::topics::true_ends;
 use crate::settings::Settings;
 use crate::shard::Setback;
+use crate::{Error, Monitor};
 
 /// Returns when the job may open its directory.
 pub(super) async fn stand_by(
     directory: &DirectoryConfig,
     (id, plan, settings): (&str, &Arc<Plan>, &Settings),
+    monitor: &Monitor,
 ) -> Result<(), Error> {
     let mut standby = Standby::new(directory.clone()).await.map_err(Error::of_settings)?;
+    monitor.stand_by(Some(&standby));
     let (mut last_failure, mut is_warm) = (None, false);
     while let Some(ends) = standby.follow(true).await? {
-        let client = Client::open_with(directory.clone().dry_run()).await?;
+        let client = Client::open_with(directory.clone().without_replica().dry_run()).await?;
         let job = Deployment::prepare(id.into(), plan.clone(), settings.clone(), client.clone());
         let warmed = async { warm(Arc::new(job.await?), &ends).await.map_err(Setback::into_error) };
         // The copies are a cache, and the start that follows a takeover deals with whatever is wrong.
@@ -32,9 +34,11 @@ pub(super) async fn stand_by(
         if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
             tracing::warn!(cause, "the standby cannot keep the job's state up to date");
         }
+        monitor.standby_fails(failure.clone());
         last_failure = failure;
         client.close().await?;
     }
+    monitor.stand_by(None);
     Ok(())
 }
 

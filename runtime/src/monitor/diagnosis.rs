@@ -57,7 +57,9 @@ fn summary(facts: &Facts, findings: &[Finding]) -> String {
         (Phase::Starting, _) if measured.is_some_and(|it| it.standing.is_joining) => {
             "Starting: waiting for the group to share out the shards".into()
         }
-        (Phase::Starting, _) if facts.stands_by => "Standing by: following the replica".into(),
+        (Phase::Starting, _) if facts.standby.is_some() => {
+            "Standing by: following the replica".into()
+        }
         (Phase::Starting, _) => "Starting".into(),
         (Phase::Running, _) if measured.is_some_and(|it| it.standing.running == 0) => {
             "Standing by: other instances have all the shards".into()

@@ -18,8 +18,7 @@ pub(super) struct Facts {
     pub now_ms: i64,
     pub uptime: Duration,
     pub phase: Phase,
-    /// It follows a replica that another process owns.
-    pub stands_by: bool,
+    pub standby: Option<super::replica::Following>,
     pub failure: Option<String>,
     /// None for a broker alone.
     pub job_id: Option<String>,

@@ -72,8 +72,7 @@ struct Watched {
     run: u64,
     job_id: Option<String>,
     phase: Phase,
-    /// It follows a replica that another process owns.
-    stands_by: bool,
+    standby: Option<replica::Following>,
     failure: Option<String>,
     since: Option<Instant>,
     client: Option<Client>,
@@ -104,8 +103,15 @@ impl Monitor {
 
     /// Notes whether it follows a replica that another process owns.
     #[doc(hidden)]
-    pub fn stand_by(&self, stands_by: bool) {
-        self.0.watched.lock().stands_by = stands_by;
+    pub fn stand_by(&self, standby: Option<&semel_client::Standby>) {
+        self.0.watched.lock().standby = standby.map(replica::Following::of);
+    }
+
+    /// Notes why the standby could not run the job, if it could not.
+    pub(crate) fn standby_fails(&self, failure: Option<String>) {
+        if let Some(standby) = &mut self.0.watched.lock().standby {
+            standby.failure = failure;
+        }
     }
 
     /// Where the job or broker is in its life. It asks no broker.
@@ -158,7 +164,7 @@ impl Monitor {
             now_ms: client.map_or_else(crate::job::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),
             phase: self.phase(),
-            stands_by: watched.stands_by,
+            standby: watched.standby,
             failure: watched.failure.or(readings.as_ref().and_then(|it| it.failure.clone())),
             job_id: watched.job_id,
             trend,

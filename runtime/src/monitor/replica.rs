@@ -1,5 +1,6 @@
 //! The built-in broker's replica, as metrics and in words.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::facts::Facts;
@@ -10,8 +11,44 @@ use crate::support::words::{sentence, span};
 /// An upload that ends sooner than this is ordinary.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// A standby, which follows a replica that another process owns.
+#[derive(Clone)]
+pub(super) struct Following {
+    is_cut_off: Arc<dyn Fn() -> bool + Send + Sync>,
+    /// Why it could not run the job.
+    pub failure: Option<String>,
+}
+
+impl Following {
+    pub fn of(standby: &semel_client::Standby) -> Self {
+        Self { is_cut_off: Arc::new(standby.outage_check()), failure: None }
+    }
+
+    fn finding(&self) -> Option<Finding> {
+        let (cause, remedy) = if (self.is_cut_off)() {
+            (
+                "The standby cannot reach the replica.".into(),
+                "Check the store, its keys and the network.",
+            )
+        } else {
+            let why = sentence(self.failure.as_ref()?);
+            (
+                format!("The standby could not run the job: {why}"),
+                "Fix that before you stop the owner.",
+            )
+        };
+        Some(Finding {
+            kind: Kind::Replica,
+            is_blocking: true,
+            subject: None,
+            cause,
+            remedy: remedy.into(),
+        })
+    }
+}
+
 pub(super) fn metrics(out: &mut Collector, facts: &Facts) {
-    if facts.stands_by {
+    if facts.standby.is_some() {
         out.gauge(
             ("semel_replica_standby", "1 while it follows another process's replica."),
             &[],
@@ -43,6 +80,9 @@ pub(super) fn metrics(out: &mut Collector, facts: &Facts) {
 }
 
 pub(super) fn finding(facts: &Facts) -> Option<Finding> {
+    if let Some(standby) = &facts.standby {
+        return standby.finding();
+    }
     let replica = facts.readings.as_ref()?.replica.as_ref()?;
     let url = &replica.url;
     let why = |failure: &Option<String>| match failure {

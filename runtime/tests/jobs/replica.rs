@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use semel::client::testing::machine::Cloud;
-use semel::client::{Client, ReplicaConfig};
+use semel::client::{Client, NewTopic, ReplicaConfig};
 use semel::{Call, ErrorKind, FileSource, Job, Monitor, Runtime, Text};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -142,6 +142,39 @@ async fn a_query_does_not_wait_for_writes_that_the_job_has_not_seen() {
     assert!(tokio::time::timeout(patience, create(&owner.client, "other", 1)).await.is_err());
     let entries = tokio::time::timeout(patience, app.query(&counts).entries()).await;
     assert_eq!(entries.unwrap().unwrap(), tally(&["a"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_stops_when_its_broker_fails_under_another_clients_write() {
+    let owner = Cloud::new(1).take_over();
+    let app = inline(&owner.client).start(&counter().0).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    owner.disk.fail_sync_after(0);
+    owner.client.admin().create_topic(NewTopic::new("other")).await.unwrap_err();
+    let stopped = tokio::time::timeout(Duration::from_secs(600), app.stopped()).await.unwrap();
+    assert!(stopped.unwrap_err().to_string().contains("takes no more writes"));
+}
+
+#[tokio::test]
+async fn a_standby_that_could_not_take_over_is_stuck() {
+    let (site, monitor, job) = (Site::new(), Monitor::new(), counter().0);
+    let _owner = site.machine("first").start(&job).await.unwrap();
+    let is_stuck_on = async |words: &str| {
+        let status = monitor.status().await;
+        status.is_stuck() && status.to_string().contains(words)
+    };
+    let watch = async {
+        until(async || is_stuck_on("could not run the job").await).await;
+        let [chain, away] = ["chain", "away"].map(|name| site.0.path().join("replica").join(name));
+        std::fs::rename(&chain, away).unwrap();
+        std::os::unix::fs::symlink(&chain, &chain).unwrap();
+        until(async || is_stuck_on("cannot reach the replica").await).await;
+    };
+    let standby = site.machine("second").shards(8).standby(true).monitor(&monitor);
+    tokio::select! {
+        started = standby.start(&job) => panic!("{started:?}"),
+        () = watch => {}
+    }
 }
 
 #[tokio::test]

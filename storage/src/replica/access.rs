@@ -44,6 +44,8 @@ pub struct Traffic {
     pub deletes: u64,
     /// Attempts of any kind that failed.
     pub failures: u64,
+    /// How many of the latest attempts failed.
+    pub failures_in_a_row: u64,
     /// The size of the objects that were written.
     pub written_bytes: u64,
 }
@@ -221,10 +223,11 @@ impl Replica {
     }
 
     fn judge<T>(&self, action: &'static str, name: &str, outcome: io::Result<T>) -> Result<T> {
-        outcome.map_err(|cause| {
-            self.traffic.lock().failures += 1;
-            ReplicaError::Request { action, object: self.url_of(name), cause }
-        })
+        let traffic = &mut *self.traffic.lock();
+        traffic.failures += u64::from(outcome.is_err());
+        traffic.failures_in_a_row =
+            if outcome.is_err() { traffic.failures_in_a_row + 1 } else { 0 };
+        outcome.map_err(|cause| ReplicaError::Request { action, object: self.url_of(name), cause })
     }
 
     fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {

@@ -53,6 +53,12 @@ pub enum ReplicaError {
     )]
     Required { dir: PathBuf },
     #[error(
+        "the data directory {} lacks commits that the replica at {url} has. Read a new directory \
+         that `semel restore` fills, or leave out --replica to read this one as it is",
+        dir.display()
+    )]
+    Behind { dir: PathBuf, url: String },
+    #[error(
         "objects have been deleted from the replica at {url}, so it cannot be restored; begin a \
          new one from a copy that `semel backup` makes"
     )]

@@ -147,14 +147,9 @@ impl Engine {
     }
 
     fn check_replica(&self, shipping: &Shipping, release: &mut Release) {
-        let Some(error) = shipping.fatal_error() else { return };
-        if self.front.lock().failure.is_none() {
-            self.fail(error, release);
-        }
-        // What it could still show may be out of date.
-        let failure = self.front.lock().failure.clone();
-        if let Some(failure) = failure.filter(|_| shipping.uploads.check_owner().is_err()) {
-            release.fetches.extend(self.view.close(failure));
+        let is_first = self.front.lock().failure.is_none();
+        if let Some(error) = shipping.fatal_error().filter(|_| is_first) {
+            self.fail_with(error, release);
         }
     }
 }

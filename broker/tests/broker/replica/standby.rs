@@ -60,6 +60,15 @@ fn it_waits_while_the_owner_commits_or_only_lives_and_then_takes_over() {
 }
 
 #[test]
+fn a_standby_with_data_begins_the_replica_before_an_empty_one_would() {
+    let (site, alone) = (Site::new(), Rig::new());
+    site.count(&alone, 0..3);
+    let sleeps = at_each_sleep(&site, |_| ());
+    assert_eq!(take_over(&site, &alone.disk.reboot()).committed(0), numbers(3));
+    assert_eq!(sleeps.load(Ordering::Relaxed), 0);
+}
+
+#[test]
 fn it_takes_over_at_once_from_an_owner_that_stops() {
     let site = Site::new();
     let owner = site.begin();
