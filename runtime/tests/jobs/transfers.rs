@@ -325,10 +325,12 @@ async fn a_job_that_is_at_work_is_not_exported() {
     let work = async {
         loop {
             send(&app, &["a"]).await;
-            tokio::time::sleep(TEN).await;
+            // Long enough for the export to find the ends at rest, and far shorter than all of it.
+            tokio::time::sleep(TEN * 5).await;
         }
     };
     tokio::select! {
+        biased;
         error = export_error(&slow, "counter", dir.path()) => assert!(error.contains("is running"), "{error}"),
         () = work => {}
     }
