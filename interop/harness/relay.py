@@ -27,7 +27,7 @@ class Relay:
 
     def forward_to(self, port: int) -> None:
         self._port = port
-        _in_background(lambda: self._accept(port))
+        in_background(lambda: self._accept(port))
 
     def lose_next_reply(self, api: str) -> threading.Event:
         """That connection then stays silent until the broker ends. The event is set at the loss."""
@@ -88,8 +88,8 @@ class Relay:
                 self._lost.set()
             return None if silent else frame
 
-        _in_background(lambda: _copy_frames(client, broker, passed_request))
-        _in_background(lambda: _copy_frames(broker, client, passed_reply))
+        in_background(lambda: _copy_frames(client, broker, passed_request))
+        in_background(lambda: _copy_frames(broker, client, passed_reply))
 
     def _misdirected(self, frame: bytes) -> bytes:
         topic = self._topic_to_miss
@@ -120,7 +120,7 @@ def _copy_frames(
             target.shutdown(socket.SHUT_RDWR)
 
 
-def _in_background(work: Callable[[], None]) -> None:
+def in_background(work: Callable[[], None]) -> None:
     def until_a_socket_closes() -> None:
         with suppress(OSError):
             work()

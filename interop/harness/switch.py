@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from harness.brokers import HOST, free_port
+from harness.relay import in_background
 
 
 class Switch:
@@ -17,7 +18,7 @@ class Switch:
         self.port, self._target, self._delay_seconds = free_port(), target, delay_seconds
         self._listener = socket.create_server((HOST, self.port))
         self._open: set[socket.socket] = set()
-        _in_background(self._accept)
+        in_background(self._accept)
 
     def turn_to(self, target: int) -> None:
         """Breaks the connections to the server before."""
@@ -41,8 +42,8 @@ class Switch:
                 asked.clear()
                 time.sleep(self._delay_seconds)
 
-        _in_background(lambda: self._copy(client, server, asked.set))
-        _in_background(lambda: self._copy(server, client, delay))
+        in_background(lambda: self._copy(client, server, asked.set))
+        in_background(lambda: self._copy(server, client, delay))
 
     def _copy(self, source: socket.socket, to: socket.socket, before: Callable[[], None]) -> None:
         self._open.add(source)
@@ -67,11 +68,3 @@ class Switch:
 def _cut(connection: socket.socket) -> None:
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
-
-
-def _in_background(work: Callable[[], None]) -> None:
-    def until_a_socket_closes() -> None:
-        with suppress(OSError):
-            work()
-
-    threading.Thread(target=until_a_socket_closes, daemon=True).start()
