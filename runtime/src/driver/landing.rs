@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 
 use super::Driver;
 
-/// Its error is how a job that has nothing more to commit learns that the broker has failed.
+/// Its error is how a job that has nothing more to commit learns that the disk is full.
 #[derive(Default)]
 pub(super) struct Landing(Option<BoxFuture<'static, Result<(), semel_client::Error>>>);
 
