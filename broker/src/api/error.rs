@@ -103,6 +103,16 @@ pub enum ErrorCode {
     UnknownTopicId = 100,
     /// There is no such transactional id.
     TransactionalIdNotFound = 105,
+    /// The member's epoch is not its latest. It must give up its partitions and join again.
+    FencedMemberEpoch = 110,
+    /// The static member of this name has not left.
+    UnreleasedInstanceId = 111,
+    /// The broker has no such assignor.
+    UnsupportedAssignor = 112,
+    /// The offsets come with an epoch that is not the member's latest.
+    StaleMemberEpoch = 113,
+    /// A subscription's pattern is malformed or too large.
+    InvalidRegularExpression = 128,
 }
 
 impl ErrorCode {

@@ -18,6 +18,10 @@ pub enum GroupState {
     CompletingRebalance,
     /// Every member has its share.
     Stable,
+    /// The broker has yet to assign its partitions after a change.
+    Assigning,
+    /// Its members are moving to what the broker has assigned.
+    Reconciling,
 }
 
 impl GroupState {
@@ -28,6 +32,28 @@ impl GroupState {
             Self::PreparingRebalance => "PreparingRebalance",
             Self::CompletingRebalance => "CompletingRebalance",
             Self::Stable => "Stable",
+            Self::Assigning => "Assigning",
+            Self::Reconciling => "Reconciling",
+        }
+    }
+}
+
+/// The protocol that a group uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GroupKind {
+    /// One of its members assigns, or it only has offsets.
+    #[default]
+    Classic,
+    /// The broker assigns.
+    Consumer,
+}
+
+impl GroupKind {
+    /// Kafka's name for the protocol.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
         }
     }
 }
@@ -41,6 +67,8 @@ pub struct ListGroupsRequest;
 pub struct GroupSummary {
     /// Its id.
     pub group: Arc<str>,
+    /// Its protocol.
+    pub kind: GroupKind,
     /// Where it stands.
     pub state: GroupState,
     /// What kind of group it is; empty if it only has offsets.
@@ -57,6 +85,8 @@ pub struct DescribeGroupRequest {
 /// The answer to a [`DescribeGroupRequest`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupDescription {
+    /// Its protocol.
+    pub kind: GroupKind,
     /// Where it stands.
     pub state: GroupState,
     /// How many generations it has had.

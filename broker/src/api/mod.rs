@@ -5,6 +5,7 @@
 
 mod acl;
 mod clock;
+mod consumer_group;
 mod error;
 mod fetch;
 mod group;
@@ -25,6 +26,11 @@ pub use acl::{
     DescribeAclsRequest, Operation, Pattern, Permission, ResourceKind,
 };
 pub use clock::{Clock, ManualClock, SystemClock, TokioClock};
+pub use consumer_group::{
+    CheckEpochRequest, ConsumerDescription, ConsumerGroupDescription, ConsumerHeartbeatRequest,
+    ConsumerHeartbeatResponse, DescribeConsumerGroupRequest, PartitionId, PatternQuery, Standing,
+    TopicShare,
+};
 pub use error::{BrokerError, ErrorCode};
 pub use fetch::{
     AbortedTransaction, FetchPartition, FetchRequest, FetchResponse, FetchedPartition,
@@ -36,7 +42,7 @@ pub use group::{
 };
 pub use group_admin::{
     DeleteGroupRequest, DeleteOffsetsRequest, DeleteOffsetsResponse, DescribeGroupRequest,
-    GroupDescription, GroupState, GroupSummary, ListGroupsRequest,
+    GroupDescription, GroupKind, GroupState, GroupSummary, ListGroupsRequest,
 };
 pub use history::History;
 pub use offsets::{

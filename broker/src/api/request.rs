@@ -69,6 +69,9 @@ calls! {
     SyncGroup(SyncGroupRequest) -> SyncGroupResponse;
     Heartbeat(HeartbeatRequest) -> ();
     LeaveGroup(LeaveGroupRequest) -> LeaveGroupResponse;
+    ConsumerHeartbeat(ConsumerHeartbeatRequest) -> ConsumerHeartbeatResponse;
+    CheckEpoch(CheckEpochRequest) -> ();
+    DescribeConsumerGroup(DescribeConsumerGroupRequest) -> ConsumerGroupDescription;
     ListGroups(ListGroupsRequest) -> Vec<GroupSummary>;
     DescribeGroup(DescribeGroupRequest) -> GroupDescription;
     DeleteGroup(DeleteGroupRequest) -> ();

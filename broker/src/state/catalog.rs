@@ -11,7 +11,8 @@ use super::compacted::Compacted;
 use super::partition::Remembered;
 use crate::api::{
     Acl, BrokerError, CONSUMER_OFFSETS_TOPIC, ErrorCode, History, Incarnation, MetadataRequest,
-    MetadataResponse, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata, TopicPartition,
+    MetadataResponse, PartitionId, TRANSACTION_STATE_TOPIC, TopicConfig, TopicMetadata,
+    TopicPartition,
 };
 
 /// The internal topics come first, in this order, with one partition each.
@@ -32,6 +33,9 @@ pub(super) struct Catalog {
     pub holds: BTreeMap<Arc<str>, Hold>,
     /// The directory is a backup or was salvaged, and has not been opened since.
     pub must_branch: bool,
+    /// Rises with each change to the topics or the ACLs, from 0 at each start.
+    #[serde(skip)]
+    pub version: u64,
     /// This must stay the last field.
     #[serde(with = "acls::stored", skip_serializing_if = "Acls::is_empty")]
     pub acls: Acls,
@@ -85,6 +89,16 @@ impl Catalog {
             topic.and_then(|topic| topic.logs.get(usize::try_from(partition.partition).ok()?));
         let found = log.copied().zip(topic);
         found.ok_or_else(|| unknown_partition(partition, topic.map(|topic| topic.logs.len())))
+    }
+
+    pub fn partition_id(&self, topic: &str, partition: i32) -> Option<PartitionId> {
+        let topic = self.topics.get(topic)?;
+        topic.logs.get(usize::try_from(partition).ok()?)?;
+        Some(PartitionId { topic: Incarnation(topic.incarnation), partition })
+    }
+
+    pub fn names_by_id(&self) -> BTreeMap<Incarnation, &Arc<str>> {
+        self.topics.iter().map(|(name, topic)| (Incarnation(topic.incarnation), name)).collect()
     }
 
     /// Every partition, by name.

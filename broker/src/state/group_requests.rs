@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::groups::check_group;
+use super::logs::Logs;
 use super::{State, Ticket, millis};
 use crate::api::{
-    BrokerError, DeleteOffsetsRequest, DeleteOffsetsResponse, ErrorCode, GroupDescription,
-    GroupState, GroupSummary, JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse,
-    SyncGroupRequest, TopicPartition,
+    BrokerError, ConsumerHeartbeatRequest, ConsumerHeartbeatResponse, DeleteOffsetsRequest,
+    DeleteOffsetsResponse, ErrorCode, GroupDescription, GroupKind, GroupState, GroupSummary,
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest,
+    TopicPartition,
 };
 use crate::reply::Outcome;
 
@@ -22,7 +24,8 @@ impl State {
         // Each join can log its whole group again, so joins must not outrun the disk.
         self.check_room()?;
         let (random, delay_ms) = (self.rng.u128(..), millis(self.config.group_initial_delay));
-        let joined = self.logs.groups.join(request, ticket, random, delay_ms, self.logs.now_ms);
+        let Logs { groups, catalog, now_ms, .. } = &mut self.logs;
+        let joined = groups.join(request, ticket, random, delay_ms, catalog, *now_ms);
         self.logs.write_groups();
         joined
     }
@@ -33,7 +36,7 @@ impl State {
         request: &SyncGroupRequest,
         ticket: Ticket,
     ) -> Result<(), BrokerError> {
-        let synced = self.logs.groups.sync(request, ticket, self.logs.now_ms);
+        let synced = self.logs.groups.sync(request, ticket, &self.logs.catalog, self.logs.now_ms);
         self.logs.write_groups();
         synced
     }
@@ -41,6 +44,22 @@ impl State {
     /// Answers that may go out once the changes so far are durable.
     pub fn take_answers(&mut self) -> Vec<(Ticket, Outcome)> {
         std::mem::take(&mut self.logs.groups.answers)
+    }
+
+    pub(super) fn heartbeat(&mut self, request: &HeartbeatRequest) -> Result<(), BrokerError> {
+        let heard = self.logs.groups.heartbeat(request, &self.logs.catalog, self.logs.now_ms);
+        self.logs.write_groups();
+        heard
+    }
+
+    pub(super) fn consumer_heartbeat(
+        &mut self,
+        request: ConsumerHeartbeatRequest,
+    ) -> Result<ConsumerHeartbeatResponse, BrokerError> {
+        let Logs { groups, catalog, now_ms, .. } = &mut self.logs;
+        let heard = groups.consumer_heartbeat(request, || self.rng.u128(..), catalog, *now_ms);
+        self.logs.write_groups();
+        heard
     }
 
     pub(super) fn leave_group(
@@ -56,6 +75,7 @@ impl State {
         let names = self.logs.offsets.groups().chain(self.logs.catalog.holds.keys());
         let with_offsets = names.map(|group| GroupSummary {
             group: group.clone(),
+            kind: GroupKind::Classic,
             state: GroupState::Empty,
             protocol_type: "".into(),
         });
@@ -67,7 +87,7 @@ impl State {
 
     pub(super) fn describe_group(&self, group: &Arc<str>) -> Result<GroupDescription, BrokerError> {
         self.check_group_exists(group)?;
-        Ok(self.logs.groups.describe(group).unwrap_or_default())
+        Ok(self.logs.groups.describe(group, &self.logs.catalog).unwrap_or_default())
     }
 
     pub(super) fn delete_group(&mut self, group: &Arc<str>) -> Result<(), BrokerError> {

@@ -232,6 +232,10 @@ impl Logs {
 
     /// Updates the catalog and all that hangs on it for a note, whether new or replayed.
     pub fn apply_note(&mut self, note: Note) {
+        self.catalog.version += u64::from(matches!(
+            note,
+            Note::TopicSet(..) | Note::TopicDeleted(_) | Note::AclsAdded(_) | Note::AclsRemoved(_)
+        ));
         match note {
             Note::TopicSet(name, topic) => {
                 for id in &topic.logs {

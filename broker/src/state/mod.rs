@@ -160,8 +160,14 @@ impl State {
             Request::OffsetFetch(request) => {
                 logs.offsets.fetch(request, &logs.catalog).map(Response::OffsetFetch)
             }
-            Request::Heartbeat(it) => {
-                logs.groups.heartbeat(&it, logs.now_ms).map(Response::Heartbeat)
+            Request::Heartbeat(it) => self.heartbeat(&it).map(Response::Heartbeat),
+            Request::ConsumerHeartbeat(it) => {
+                self.consumer_heartbeat(it).map(Response::ConsumerHeartbeat)
+            }
+            Request::CheckEpoch(it) => logs.groups.check_epoch(&it).map(Response::CheckEpoch),
+            Request::DescribeConsumerGroup(it) => {
+                let found = logs.groups.describe_consumers(&it.group, &logs.catalog);
+                found.map(Response::DescribeConsumerGroup)
             }
             Request::LeaveGroup(it) => self.leave_group(&it).map(Response::LeaveGroup),
             Request::ListGroups(_) => Ok(Response::ListGroups(self.list_groups())),
@@ -227,11 +233,17 @@ impl State {
 /// A slow disk holds up neither what only reads, nor a member's heartbeat or leaving.
 fn waits_for_room(request: &Request) -> bool {
     use Request::*;
+    if let ConsumerHeartbeat(it) = request {
+        // Each new subscription is logged, so these must not outrun the disk.
+        return it.epoch >= 0 && (it.topics.is_some() || it.pattern.is_some());
+    }
     !matches!(
         request,
         Metadata(_)
             | OffsetFetch(_)
             | Heartbeat(_)
+            | CheckEpoch(_)
+            | DescribeConsumerGroup(_)
             | LeaveGroup(_)
             | ListGroups(_)
             | DescribeGroup(_)

@@ -53,7 +53,8 @@ pub(super) fn check(
     groups: &Groups,
 ) -> Result<CheckedOffsets, BrokerError> {
     let GroupOffsets { group, member, offsets } = sent;
-    groups.check_commit(&group, member.as_ref(), commit)?;
+    let ids = offsets.iter().map(|(it, _)| catalog.partition_id(&it.topic, it.partition));
+    groups.check_commit(&group, member.as_ref(), ids, commit)?;
     if offsets.len() > MAX_OFFSETS_PER_COMMIT {
         let message = format!("commit at most {MAX_OFFSETS_PER_COMMIT} offsets at once");
         return Err(BrokerError::new(ErrorCode::InvalidRequest, message));

@@ -12,19 +12,20 @@ use semel_storage::store::{OwnerState, Recovery, Replayed};
 use super::State;
 use super::catalog::{OFFSETS_LOG, TRANSACTION_LOG};
 use super::coordinator::Coordinator;
-use super::groups::Groups;
+use super::groups::{Groups, SavedConsumers};
 use super::logs::Logs;
 use super::offsets::Offsets;
 use super::partition::Partition;
 use crate::BrokerConfig;
 
-type Snapshot = (BTreeMap<LogId, Partition>, Offsets, Groups, Coordinator);
+type Snapshot = (BTreeMap<LogId, Partition>, Offsets, Groups, Coordinator, SavedConsumers);
 
 impl State {
     /// The state with every change so far, taken or not.
     pub fn save(&self) -> OwnerState {
         let Logs { catalog, partitions, offsets, groups, .. } = &self.logs;
-        let snapshot = encoding::encode(&(partitions, offsets, groups, &self.coordinator));
+        let mut snapshot = encoding::encode(&(partitions, offsets, groups, &self.coordinator));
+        groups.save_consumers(&mut snapshot);
         OwnerState { catalog: encoding::encode(catalog), snapshot }
     }
 
@@ -50,9 +51,10 @@ impl State {
         let snapshot = recovery.snapshot.as_deref();
         let snapshot = snapshot.and_then(|bytes| encoding::decode::<Snapshot>(bytes).ok());
         let has_snapshot = snapshot.is_some();
-        if let Some(snapshot) = snapshot {
+        if let Some((partitions, offsets, mut groups, coordinator, consumers)) = snapshot {
+            groups.restore_consumers(consumers);
             (state.logs.partitions, state.logs.offsets, state.logs.groups, state.coordinator) =
-                snapshot;
+                (partitions, offsets, groups, coordinator);
         }
         for replayed in &recovery.replayed {
             match replayed {
@@ -80,6 +82,7 @@ impl State {
         self.create_internal_topics();
         self.coordinator.resume(&mut self.logs);
         self.logs.groups.resume(self.logs.now_ms);
+        self.logs.write_groups();
         if self.logs.catalog.must_branch {
             self.branch();
         }

@@ -20,6 +20,7 @@ pub struct ListenConfig {
     allow_unauthenticated: bool,
     pub(super) auto_create_topics: bool,
     pub(super) default_partitions: i32,
+    pub(super) group_session_timeout: Duration,
     pub(super) max_request_bytes: usize,
     pub(super) max_buffered_bytes: usize,
     pub(super) max_connections: usize,
@@ -57,6 +58,7 @@ impl ListenConfig {
             allow_unauthenticated: false,
             auto_create_topics: true,
             default_partitions: 1,
+            group_session_timeout: Duration::from_secs(45),
             max_request_bytes: 100 << 20,
             max_buffered_bytes: 256 << 20,
             max_connections: 2048,
@@ -114,6 +116,13 @@ impl ListenConfig {
         self
     }
 
+    /// Sets how long a consumer with `group.protocol=consumer` may be silent before it loses its
+    /// partitions, from 1 second to 30 minutes. The default is 45 seconds.
+    pub fn group_session_timeout(mut self, timeout: Duration) -> Self {
+        self.group_session_timeout = timeout;
+        self
+    }
+
     /// Sets the largest request, from 1 KiB to 256 MiB. The default is 100 MiB.
     pub fn max_request_bytes(mut self, bytes: usize) -> Self {
         self.max_request_bytes = bytes;
@@ -165,6 +174,10 @@ impl ListenConfig {
             (
                 (1 << 10..=256 << 20).contains(&self.max_request_bytes),
                 "max_request_bytes must be from 1 KiB to 256 MiB",
+            ),
+            (
+                (1_000..=30 * 60_000).contains(&self.group_session_timeout.as_millis()),
+                "group_session_timeout must be from 1 second to 30 minutes",
             ),
             (self.max_buffered_bytes >= 1 << 20, "max_buffered_bytes must be at least 1 MiB"),
             (self.max_connections >= 1, "max_connections must be at least 1"),

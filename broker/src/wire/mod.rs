@@ -10,6 +10,7 @@ mod connection;
 mod error;
 mod handlers;
 mod listener;
+mod patterns;
 mod protocol;
 mod resources;
 mod server;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::auth::Users;
 use super::budget::Budget;
+use super::patterns::Patterns;
 use super::validators::Validators;
 use super::{ListenConfig, ListenError};
 use crate::Broker;
@@ -15,6 +16,7 @@ pub(crate) struct Resources {
     /// `None` if clients need not log in.
     pub users: Option<Arc<Users>>,
     pub budget: Arc<Budget>,
+    pub patterns: Patterns,
     pub validators: Validators,
     /// Whether clients come over a port, and not only from this process.
     pub is_listening: AtomicBool,
@@ -30,6 +32,7 @@ impl Resources {
             broker,
             users,
             budget: Arc::new(Budget::new(config.max_buffered_bytes, config.max_request_bytes)),
+            patterns: Patterns::new(),
             validators: Validators::new(),
             config,
             is_listening: false.into(),

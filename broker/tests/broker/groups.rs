@@ -17,22 +17,22 @@ const REBALANCE: Duration = Duration::from_secs(25);
 /// Version 0 of the consumers' format, for [`TOPIC`].
 const SUBSCRIPTION: &[u8] = b"\0\0\0\0\0\x01\0\x01t\xff\xff\xff\xff";
 
-struct Parked<T>(Pin<Box<dyn Future<Output = Answer<T>>>>);
+pub struct Parked<T>(Pin<Box<dyn Future<Output = Answer<T>>>>);
 
 impl<T> Parked<T> {
-    fn waits(&mut self) -> bool {
+    pub fn waits(&mut self) -> bool {
         poll(Pin::new(&mut self.0)).is_none()
     }
 
     #[track_caller]
-    fn answer(mut self) -> Answer<T> {
+    pub fn answer(mut self) -> Answer<T> {
         poll(Pin::new(&mut self.0)).expect("it has been answered")
     }
 }
 
 impl Parked<JoinGroupResponse> {
     #[track_caller]
-    fn joined(self) -> JoinedGroup {
+    pub fn joined(self) -> JoinedGroup {
         match self.answer().unwrap() {
             JoinGroupResponse::Joined(joined) => joined,
             other => panic!("{other:?}"),
@@ -71,29 +71,29 @@ pub fn sync(member: &GroupMember, shares: &[(&GroupMember, &'static str)]) -> Sy
     SyncGroupRequest { group, member, protocol_type: None, protocol: None, assignments }
 }
 
-fn number<T>(answer: Answer<T>) -> i16 {
+pub fn number<T>(answer: Answer<T>) -> i16 {
     answer.err().map_or(0, |error| error.code.number())
 }
 
 impl Rig {
-    fn park<C: Call + 'static>(&self, request: C) -> Parked<C::Response> {
+    pub fn park<C: Call + 'static>(&self, request: C) -> Parked<C::Response> {
         Parked(Box::pin(self.broker.call(request)))
     }
 
-    fn pass(&self, time: Duration) {
+    pub fn pass(&self, time: Duration) {
         self.clock.advance(time);
         self.broker.tick();
     }
 
-    fn beat(&self, member: &GroupMember) -> i16 {
+    pub fn beat(&self, member: &GroupMember) -> i16 {
         number(self.call(HeartbeatRequest { group: GROUP.into(), member: member.clone() }))
     }
 
-    fn group(&self) -> GroupDescription {
+    pub fn group(&self) -> GroupDescription {
         self.call(DescribeGroupRequest { group: GROUP.into() }).unwrap()
     }
 
-    fn leave(&self, member: &GroupMember) -> i16 {
+    pub fn leave(&self, member: &GroupMember) -> i16 {
         let members =
             vec![LeavingMember { member_id: Some(member.member_id.clone()), instance_id: None }];
         number(
@@ -115,7 +115,7 @@ impl Rig {
     }
 
     /// The codes for offsets sent plainly, in a classic transaction and in a compound one.
-    fn commits(&self, member: Option<&GroupMember>) -> [i16; 3] {
+    pub fn commits(&self, member: Option<&GroupMember>) -> [i16; 3] {
         let offsets = || GroupOffsets { member: member.cloned(), ..offsets(1) };
         let (transactional_id, producer) = (Arc::<str>::from(ID), self.init(ID));
         let group = GROUP.into();

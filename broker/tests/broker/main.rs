@@ -4,6 +4,7 @@ mod acls;
 mod backup;
 mod cleaning;
 mod compound;
+mod consumer_groups;
 mod damage;
 mod durability;
 mod full_disk;

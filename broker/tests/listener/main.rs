@@ -1,6 +1,7 @@
 //! The Kafka listener, spoken to in raw requests: mostly without a socket, on virtual time.
 
 mod bad_input;
+mod consumer_groups;
 mod data;
 mod groups;
 mod messages;

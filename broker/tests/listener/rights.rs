@@ -16,11 +16,11 @@ use crate::support::*;
 const USERS: &str = "ann:secret\nbob:secret\nroot:secret\n";
 const DENIED: i16 = 29;
 
-fn with_admin() -> Rig {
+pub fn with_admin() -> Rig {
     Rig::with(config().users(format!("admins = root\n{USERS}")))
 }
 
-fn allow(user: &str, operation: Operation, topic: &str) -> Acl {
+pub fn allow(user: &str, operation: Operation, topic: &str) -> Acl {
     Acl {
         kind: ResourceKind::Topic,
         pattern: Pattern::Literal,
@@ -33,12 +33,12 @@ fn allow(user: &str, operation: Operation, topic: &str) -> Acl {
 }
 
 impl Rig {
-    async fn add(&self, acl: Acl) {
+    pub async fn add(&self, acl: Acl) {
         let added = self.broker.call(api::CreateAclsRequest { acls: vec![acl] }).await;
         assert_eq!(added, Ok(vec![Ok(())]));
     }
 
-    async fn connect_as(&self, user: &str) -> Connection {
+    pub async fn connect_as(&self, user: &str) -> Connection {
         let mut client = self.connect();
         log_in(&mut client, "PLAIN", user, "secret").await.unwrap();
         client

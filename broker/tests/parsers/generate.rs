@@ -138,5 +138,5 @@ served! {
     SaslHandshakeRequest, SyncGroupRequest, TxnOffsetCommitRequest, WriteTxnMarkersRequest,
     AlterPartitionReassignmentsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest,
     DescribeClientQuotasRequest, DescribeLogDirsRequest, ElectLeadersRequest,
-    ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
 }

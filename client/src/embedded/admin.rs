@@ -219,7 +219,9 @@ fn group_state(state: api::GroupState) -> GroupState {
     match state {
         api::GroupState::Empty => GroupState::Empty,
         api::GroupState::PreparingRebalance => GroupState::PreparingRebalance,
-        api::GroupState::CompletingRebalance => GroupState::CompletingRebalance,
+        api::GroupState::CompletingRebalance
+        | api::GroupState::Assigning
+        | api::GroupState::Reconciling => GroupState::CompletingRebalance,
         api::GroupState::Stable => GroupState::Stable,
     }
 }

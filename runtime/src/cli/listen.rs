@@ -1,7 +1,10 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
 use semel_client::ListenConfig;
+
+use super::parse_duration;
 
 /// Holds the text of a users file, for where secrets come through the environment.
 const USERS_VARIABLE: &str = "SEMEL_USERS";
@@ -41,8 +44,12 @@ pub struct ListenArgs {
     auto_create_topics: Option<bool>,
 
     /// The partitions of a topic whose creator does not say [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     default_partitions: Option<u32>,
+
+    /// How long a consumer with group.protocol=consumer may be silent and keep its partitions [default: 45s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    group_session_timeout: Option<Duration>,
 }
 
 impl ListenArgs {
@@ -70,6 +77,9 @@ impl ListenArgs {
         }
         if let Some(partitions) = self.default_partitions {
             config = config.default_partitions(partitions);
+        }
+        if let Some(timeout) = self.group_session_timeout {
+            config = config.group_session_timeout(timeout);
         }
         Some(config)
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Ticket;
+use super::layout::CONSUMER;
 use super::member::{Member, OVERHEAD_BYTES};
-use crate::api::{BrokerError, ErrorCode, GroupDescription, GroupMember, GroupState};
+use crate::api::{BrokerError, ErrorCode, GroupDescription, GroupKind, GroupMember, GroupState};
 use crate::reply::Outcome;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -89,7 +90,7 @@ impl Group {
     }
 
     pub fn is_of_consumers(&self) -> bool {
-        &*self.protocol_type == "consumer"
+        &*self.protocol_type == CONSUMER
     }
 
     pub fn bytes(&self) -> usize {
@@ -101,6 +102,7 @@ impl Group {
         let assigned = self.state == GroupState::Stable;
         let members = self.members.iter().map(|(id, it)| it.describe(id, &self.protocol, assigned));
         GroupDescription {
+            kind: GroupKind::Classic,
             state: self.state,
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
@@ -110,9 +112,13 @@ impl Group {
     }
 
     pub fn rebalancing(&self) -> BrokerError {
-        let message = format!("group {:?} is rebalancing; join it again", self.live.id);
-        BrokerError::new(ErrorCode::RebalanceInProgress, message)
+        rebalancing(&self.live.id)
     }
+}
+
+pub(super) fn rebalancing(group: &str) -> BrokerError {
+    let message = format!("group {group:?} is rebalancing; join it again");
+    BrokerError::new(ErrorCode::RebalanceInProgress, message)
 }
 
 pub(super) fn unknown_member(group: &str, member_id: &str) -> BrokerError {

@@ -9,13 +9,14 @@ pub(super) const MAX_GROUPS: usize = 10_000;
 pub(super) const MAX_MEMBERS: usize = 2_000;
 /// A member's subscriptions together, and again its assignment.
 pub(super) const MAX_MEMBER_BYTES: usize = 4 << 20;
-pub(super) const MAX_GROUP_BYTES: usize = 32 << 20;
-pub(super) const MAX_TOTAL_BYTES: usize = 256 << 20;
+const MAX_GROUP_BYTES: usize = 32 << 20;
+const MAX_TOTAL_BYTES: usize = 256 << 20;
 pub(super) const MAX_REBALANCE_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const SESSION_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(30 * 60);
 
-const MAX_NAME_BYTES: usize = 1024;
+pub(super) const MAX_NAME_BYTES: usize = 1024;
+pub(super) const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_PROTOCOLS: usize = 32;
 
 pub(in crate::state) fn check_group(group: &str) -> Result<(), BrokerError> {
@@ -26,14 +27,18 @@ pub(in crate::state) fn check_group(group: &str) -> Result<(), BrokerError> {
     Ok(())
 }
 
+pub(super) fn check_session_timeout(timeout: Duration) -> Result<(), BrokerError> {
+    if !SESSION_TIMEOUTS.contains(&timeout) {
+        let message = format!("the session timeout is {timeout:?}; use 100 ms to 30 minutes");
+        return Err(BrokerError::new(ErrorCode::InvalidSessionTimeout, message));
+    }
+    Ok(())
+}
+
 pub(super) fn check_join(request: &JoinGroupRequest) -> Result<(), BrokerError> {
     let JoinGroupRequest { session_timeout, protocol_type, protocols, .. } = request;
     check_group(&request.group)?;
-    if !SESSION_TIMEOUTS.contains(session_timeout) {
-        let message =
-            format!("the session timeout is {session_timeout:?}; use 100 ms to 30 minutes");
-        return Err(BrokerError::new(ErrorCode::InvalidSessionTimeout, message));
-    }
+    check_session_timeout(*session_timeout)?;
     if protocol_type.is_empty() || !(1..=MAX_PROTOCOLS).contains(&protocols.len()) {
         let message = format!("a member needs a protocol type and 1 to {MAX_PROTOCOLS} assignors");
         return Err(BrokerError::new(ErrorCode::InconsistentGroupProtocol, message));
@@ -56,6 +61,11 @@ pub(super) fn check_member_bytes(what: &str, bytes: usize) -> Result<(), BrokerE
         return Err(BrokerError::new(ErrorCode::InvalidRequest, message));
     }
     Ok(())
+}
+
+/// By how many bytes a group of this size may grow, while all groups together have `total_bytes`.
+pub(super) fn room(bytes: usize, total_bytes: usize) -> usize {
+    MAX_GROUP_BYTES.saturating_sub(bytes).min(MAX_TOTAL_BYTES.saturating_sub(total_bytes))
 }
 
 pub(super) fn out_of_room() -> BrokerError {

@@ -19,8 +19,8 @@ const MAX_LABEL_BYTES: usize = 255;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Member {
     pub instance_id: Option<Arc<str>>,
-    client_id: Arc<str>,
-    client_host: Arc<str>,
+    pub client_id: Arc<str>,
+    pub client_host: Arc<str>,
     pub session_timeout_ms: i64,
     pub rebalance_timeout_ms: i64,
     /// Each assignor with its subscription, favourite first.

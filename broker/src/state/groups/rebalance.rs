@@ -23,6 +23,13 @@ impl Group {
         self.live.join_by_ms = self.rebalance_deadline_ms();
     }
 
+    /// Tells each member that waits to join again, since another group takes this one's place.
+    pub fn dismiss(&mut self) {
+        let refusal = self.rebalancing();
+        let waiting = self.members.values_mut().filter_map(|member| member.waiting.take());
+        self.live.answers.extend(waiting.map(|ticket| (ticket, Err(refusal.clone()))));
+    }
+
     pub fn try_next_generation(&mut self) {
         if self.state == GroupState::PreparingRebalance
             && (self.live.hold_until_ms.is_none() || self.members.is_empty())

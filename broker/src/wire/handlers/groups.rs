@@ -17,13 +17,10 @@ use kafka_protocol::protocol::StrBytes;
 use super::names::{Distinct, kept, merge, once_each, text};
 use crate::api::{
     self, BrokerError, DeleteGroupRequest, DeleteOffsetsRequest, DescribeGroupRequest, ErrorCode,
-    GroupDescription, GroupState, Operation,
+    GroupDescription, GroupKind, GroupState, Operation,
 };
 use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
-
-/// Kafka's name for the only group protocol that is served.
-const GROUP_TYPE: &str = "classic";
 
 pub(crate) async fn list_groups(
     context: Context,
@@ -35,7 +32,8 @@ pub(crate) async fn list_groups(
         Err(error) => return response.with_error_code(codes::coordinator(&error)),
     };
     let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
-    let wanted = all.into_iter().filter(|group| types(GROUP_TYPE) && states(group.state.name()));
+    let wanted =
+        all.into_iter().filter(|group| types(group.kind.name()) && states(group.state.name()));
     let rights = context.rights();
     let sees_all = rights.allow_everywhere(Operation::Describe);
     let may_see =
@@ -45,7 +43,7 @@ pub(crate) async fn list_groups(
             .with_group_id(GroupId(text(&group.group)))
             .with_protocol_type(text(&group.protocol_type))
             .with_group_state(group.state.name().into())
-            .with_group_type(GROUP_TYPE.into())
+            .with_group_type(group.kind.name().into())
     });
     response.with_groups(groups.collect())
 }
@@ -65,6 +63,7 @@ pub(crate) async fn describe_groups(
         let needed = [(Operation::Describe, Resource::Group(&id))];
         let found =
             context.call_if_allowed(&needed, DescribeGroupRequest { group: kept(&id) }).await;
+        let found = found.and_then(if_classic);
         let mut group = found.map_or_else(|error| missing(error, context.version), described);
         if request.include_authorized_operations && group.error_code == 0 {
             group.authorized_operations = context.rights().as_bits(Resource::Group(&id));
@@ -72,6 +71,15 @@ pub(crate) async fn describe_groups(
         groups.push(group.with_group_id(id));
     }
     DescribeGroupsResponse::default().with_groups(groups)
+}
+
+/// Clients take this refusal as the sign to ask with ConsumerGroupDescribe.
+fn if_classic(group: GroupDescription) -> Result<GroupDescription, BrokerError> {
+    let message = "the group uses the consumer protocol; describe it with ConsumerGroupDescribe";
+    match group.kind {
+        GroupKind::Classic => Ok(group),
+        GroupKind::Consumer => Err(BrokerError::new(ErrorCode::GroupIdNotFound, message)),
+    }
 }
 
 fn described(group: GroupDescription) -> DescribedGroup {

@@ -3,6 +3,7 @@
 
 pub(super) mod acls;
 pub(super) mod cluster;
+pub(super) mod consumer_groups;
 pub(super) mod delete_topics;
 pub(super) mod fetch;
 pub(super) mod groups;

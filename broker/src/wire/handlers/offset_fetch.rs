@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -10,7 +11,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::names::{Distinct, kept, once_each, text};
-use crate::api::{self, BrokerError, CommittedOffset, Operation, TopicPartition};
+use crate::api::{self, BrokerError, CommittedOffset, GroupMember, Operation, TopicPartition};
 use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
 
@@ -55,14 +56,14 @@ pub(crate) async fn fetch(context: Context, request: OffsetFetchRequest) -> Offs
         ));
     }
     let mut groups = Vec::new();
-    // A member's id and epoch, from version 9, mean nothing in a classic group.
     for (group, _) in once_each(request.groups, |it| it.group_id.clone()) {
+        let is_current = check_epoch(&context, &group).await;
         let named =
             group.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)));
         let found =
             read(&context, &group.group_id, named.map(Distinct::new).as_ref(), stable).await;
         let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
-        groups.push(match found {
+        groups.push(match is_current.and(found) {
             Ok(found) => answer.with_topics(topics!(
                 found,
                 OffsetFetchResponseTopics,
@@ -72,6 +73,19 @@ pub(crate) async fn fetch(context: Context, request: OffsetFetchRequest) -> Offs
         });
     }
     response.with_groups(groups)
+}
+
+/// From version 9 on, a member of the consumer protocol says who it is.
+async fn check_epoch(context: &Context, sent: &OffsetFetchRequestGroup) -> Result<(), BrokerError> {
+    let member_id = kept(sent.member_id.as_deref().unwrap_or_default());
+    if member_id.is_empty() && sent.member_epoch < 0 {
+        return Ok(());
+    }
+    let member = GroupMember { member_id, generation: sent.member_epoch, instance_id: None };
+    let request = api::CheckEpochRequest { group: kept(&sent.group_id), member };
+    context
+        .call_if_allowed(&[(Operation::Describe, Resource::Group(&sent.group_id))], request)
+        .await
 }
 
 /// With no partitions named, it gives those of the topics that the client may see.

@@ -159,3 +159,19 @@ fn its_directory_follows_live_data_and_catches_up_after_any_pause() {
     assert!(logs.map(|(_, bytes)| bytes.len()).sum::<usize>() < 100 * 900);
     assert!(take_over(&site, &stale).table().ends_with(&format!("499:k={:0900}", 499)));
 }
+
+#[test]
+fn a_group_of_the_consumer_protocol_goes_on_at_the_next_owner() {
+    let site = Site::forgetful();
+    let (old, disk) = (site.begin(), SimDisk::new(1));
+    let (mut a, mut b) = old.mid_move();
+    // The rest reaches the standby as commits, after a base that has the group.
+    site.count(&old, 0..10);
+    let mut c = crate::consumer_groups::support::Consumer::new("c");
+    assert_eq!((c.beat(&old), c.leave(&old, -1)), (vec![], 0));
+    let before = old.consumers().unwrap();
+    at_each_sleep(&site, |_| {});
+    let new = take_over(&site, &disk);
+    assert_eq!(new.consumers(), Ok(before));
+    assert_eq!((b.beat(&new), a.comply(&new), b.beat(&new)), (vec![], vec![0], vec![1]));
+}

@@ -1,0 +1,85 @@
+//! Matching the patterns that consumers subscribe with.
+//!
+//! Matching takes time in proportion to the pattern and the names together, which can be seconds.
+//! So it runs beside the requests, and gives up in the end.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use regex::bytes::{Regex, RegexBuilder};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use crate::api::{BrokerError, ErrorCode};
+
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+const MAX_TIME: Duration = Duration::from_secs(5);
+const TURNS: usize = 2;
+
+pub(crate) struct Patterns(Arc<Semaphore>);
+
+impl Patterns {
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(TURNS)))
+    }
+
+    /// The names that match from their first character to their last.
+    pub async fn matching(
+        &self,
+        pattern: Arc<str>,
+        names: Vec<Arc<str>>,
+    ) -> Result<BTreeSet<Arc<str>>, BrokerError> {
+        let turn = self.0.clone().acquire_owned().await;
+        let matching = spawn_blocking(move || {
+            // Held here, since the work goes on even if the client leaves.
+            let _turn = turn;
+            let (start, regex, mut found) = (Instant::now(), compile(&pattern)?, BTreeSet::new());
+            for name in names {
+                if start.elapsed() > MAX_TIME {
+                    return Err(invalid(format!("it takes more than {MAX_TIME:?}; simplify it")));
+                }
+                found.extend(regex.is_match(name.as_bytes()).then_some(name));
+            }
+            Ok(found)
+        });
+        matching.await.unwrap_or_else(|_| {
+            Err(BrokerError::new(ErrorCode::BrokerNotAvailable, "the broker is stopping"))
+        })
+    }
+}
+
+fn compile(pattern: &str) -> Result<Regex, BrokerError> {
+    // Topics' names are ASCII.
+    let build = |text: &str| {
+        let built = RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_BYTES).build();
+        built.map_err(|error| invalid(error.to_string().lines().last().unwrap_or_default().into()))
+    };
+    let pattern = without_quotes(pattern);
+    // Alone first, or `a)|(b` would pass.
+    build(&pattern)?;
+    build(&format!("^(?:{pattern})$"))
+}
+
+/// Escapes the text in each `\Q…\E`, which Kafka's RE2 knows and Java's `Pattern.quote` writes.
+fn without_quotes(mut rest: &str) -> String {
+    let mut out = String::new();
+    while let Some((before, after)) = rest.split_once('\\') {
+        out += before;
+        if let Some(quoted) = after.strip_prefix('Q') {
+            let (text, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            out += &regex::escape(text);
+            rest = after;
+        } else {
+            let (escaped, after) = after.split_at(after.ceil_char_boundary(1));
+            out.extend(["\\", escaped]);
+            rest = after;
+        }
+    }
+    out + rest
+}
+
+fn invalid(reason: String) -> BrokerError {
+    let message = format!("the subscription's pattern cannot be used: {reason}");
+    BrokerError::new(ErrorCode::InvalidRegularExpression, message)
+}
