@@ -108,6 +108,7 @@ SINGLE_NODE = {
     "controller.listener.names": "CONTROLLER",
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "5000",
+    "group.consumer.assignment.interval.ms": "0",
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "100",
     "log.cleaner.dedupe.buffer.size": str(8 << 20),

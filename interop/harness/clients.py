@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
 
 from harness import programs
 from harness.credentials import Credentials
@@ -42,8 +43,15 @@ class Client:
     def member(self, topic: str, name: str, protocol: str, events: Path) -> Process:
         return self._start("member", topic, name, protocol, output=events)
 
-    def transformer(self, topic: str, name: str, output: str, events: Path) -> Process:
-        return self._start("transform", topic, name, output, output=events)
+    def transformer(
+        self, topic: str, name: str, output: str, protocol: str, events: Path
+    ) -> Process:
+        return self._start("transform", topic, name, output, protocol, output=events)
+
+    def with_static_members(self, instance: str, pattern: str) -> Self:
+        """Makes each member that it starts the same static one, which subscribes by a pattern."""
+        self._env |= {"INTEROP_INSTANCE": instance, "INTEROP_PATTERN": pattern}
+        return self
 
     def produce(self, topic: str, lines: str, codec: str = "none") -> None:
         """Returns once every line is acknowledged."""

@@ -234,8 +234,10 @@ impl State {
 fn waits_for_room(request: &Request) -> bool {
     use Request::*;
     if let ConsumerHeartbeat(it) = request {
-        // Each new subscription is logged, so these must not outrun the disk.
-        return it.epoch >= 0 && (it.topics.is_some() || it.pattern.is_some());
+        // Any of these can log the whole member again, so they must not outrun the disk.
+        let has_texts = it.pattern.is_some() || it.assignor.is_some() || it.rack_id.is_some();
+        return it.epoch >= 0
+            && (has_texts || it.topics.is_some() || it.rebalance_timeout.is_some());
     }
     !matches!(
         request,

@@ -3,10 +3,11 @@
 //! Matching takes time in proportion to the pattern and the names together, which can be seconds.
 //! So it runs beside the requests, and gives up in the end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use regex::bytes::{Regex, RegexBuilder};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -16,12 +17,26 @@ use crate::api::{BrokerError, ErrorCode};
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_TIME: Duration = Duration::from_secs(5);
 const TURNS: usize = 2;
+/// After a change to the topics, all members of a group ask the same question.
+const MAX_REMEMBERED: usize = 16;
 
-pub(crate) struct Patterns(Arc<Semaphore>);
+type Names = BTreeSet<Arc<str>>;
+
+pub(crate) struct Patterns {
+    turns: Arc<Semaphore>,
+    /// The newest comes first.
+    remembered: Mutex<VecDeque<Matched>>,
+}
+
+struct Matched {
+    pattern: Arc<str>,
+    names: Vec<Arc<str>>,
+    found: Names,
+}
 
 impl Patterns {
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(TURNS)))
+        Self { turns: Arc::new(Semaphore::new(TURNS)), remembered: Mutex::default() }
     }
 
     /// The names that match from their first character to their last.
@@ -29,24 +44,36 @@ impl Patterns {
         &self,
         pattern: Arc<str>,
         names: Vec<Arc<str>>,
-    ) -> Result<BTreeSet<Arc<str>>, BrokerError> {
-        let turn = self.0.clone().acquire_owned().await;
+    ) -> Result<Names, BrokerError> {
+        let turn = self.turns.clone().acquire_owned().await;
+        let is_same = |it: &&Matched| it.pattern == pattern && it.names == names;
+        if let Some(earlier) = self.remembered.lock().iter().find(is_same) {
+            return Ok(earlier.found.clone());
+        }
         let matching = spawn_blocking(move || {
             // Held here, since the work goes on even if the client leaves.
             let _turn = turn;
-            let (start, regex, mut found) = (Instant::now(), compile(&pattern)?, BTreeSet::new());
-            for name in names {
-                if start.elapsed() > MAX_TIME {
-                    return Err(invalid(format!("it takes more than {MAX_TIME:?}; simplify it")));
-                }
-                found.extend(regex.is_match(name.as_bytes()).then_some(name));
-            }
-            Ok(found)
+            find(&pattern, &names).map(|found| Matched { pattern, names, found })
         });
-        matching.await.unwrap_or_else(|_| {
-            Err(BrokerError::new(ErrorCode::BrokerNotAvailable, "the broker is stopping"))
-        })
+        let stopping =
+            |_| BrokerError::new(ErrorCode::BrokerNotAvailable, "the broker is stopping");
+        let matched = matching.await.map_err(stopping)??;
+        let (found, mut remembered) = (matched.found.clone(), self.remembered.lock());
+        remembered.push_front(matched);
+        remembered.truncate(MAX_REMEMBERED);
+        Ok(found)
     }
+}
+
+fn find(pattern: &str, names: &[Arc<str>]) -> Result<Names, BrokerError> {
+    let (start, regex, mut found) = (Instant::now(), compile(pattern)?, Names::new());
+    for name in names {
+        if start.elapsed() > MAX_TIME {
+            return Err(invalid(format!("it takes more than {MAX_TIME:?}; simplify it")));
+        }
+        found.extend(regex.is_match(name.as_bytes()).then(|| name.clone()));
+    }
+    Ok(found)
 }
 
 fn compile(pattern: &str) -> Result<Regex, BrokerError> {

@@ -18,12 +18,24 @@ const (
 var balancers = map[string]kgo.GroupBalancer{
 	"eager":       kgo.RangeBalancer(),
 	"cooperative": kgo.CooperativeStickyBalancer(),
+	"consumer":    kgo.CooperativeStickyBalancer(),
 }
 
 func inGroup(options []kgo.Opt, topic, protocol string) []kgo.Opt {
+	if protocol == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	if instance := os.Getenv("INTEROP_INSTANCE"); instance != "" {
+		options = append(options, kgo.InstanceID(instance))
+	}
+	if pattern := os.Getenv("INTEROP_PATTERN"); pattern != "" {
+		options = append(options, kgo.ConsumeTopics(pattern), kgo.ConsumeRegex())
+	} else {
+		options = append(options, kgo.ConsumeTopics(topic))
+	}
 	return append(options,
 		kgo.ConsumerGroup(topic),
-		kgo.ConsumeTopics(topic),
+		kgo.MetadataMinAge(200*time.Millisecond),
 		kgo.Balancers(balancers[protocol]),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(200*time.Millisecond),
@@ -69,8 +81,11 @@ func member(options []kgo.Opt, topic, name, protocol string) {
 	}
 }
 
-func transform(options []kgo.Opt, topic, name, output string) {
-	session := must(kgo.NewGroupTransactSession(append(inGroup(options, topic, "cooperative"),
+func transform(options []kgo.Opt, topic, name, output, protocol string) {
+	if protocol == "classic" {
+		protocol = "cooperative"
+	}
+	session := must(kgo.NewGroupTransactSession(append(inGroup(options, topic, protocol),
 		kgo.TransactionalID(topic+"-"+name),
 		kgo.DefaultProduceTopic(output),
 	)...))

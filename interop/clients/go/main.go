@@ -26,7 +26,7 @@ func main() {
 	case "member":
 		member(options, topic, args[0], args[1])
 	case "transform":
-		transform(options, topic, args[0], args[1])
+		transform(options, topic, args[0], args[1], args[2])
 	default:
 		log.Fatalf("there is no job named %q", job)
 	}

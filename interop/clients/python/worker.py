@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 POLL_SECONDS = 0.1
 RECORDS_PER_TRANSACTION = 20
 ABORT_EVERY = 3
-ASSIGNORS = {"eager": "range", "cooperative": "cooperative-sticky"}
+ASSIGNORS = {"classic": "range", "eager": "range", "cooperative": "cooperative-sticky"}
 
 Settings = dict[str, Any]
 
@@ -35,10 +35,18 @@ def consumer_of(settings: Settings, topic: str, extra: Settings) -> Consumer:
         "isolation.level": "read_committed",
         "auto.offset.reset": "earliest",
         "enable.auto.commit": False,
-        "heartbeat.interval.ms": 200,
         "fetch.wait.max.ms": 20,
     }
     return Consumer(settings | reading | extra)
+
+
+def in_group(protocol: str) -> Settings:
+    settings: Settings = {"group.protocol": protocol}
+    if assignor := ASSIGNORS.get(protocol):
+        settings = {"partition.assignment.strategy": assignor, "heartbeat.interval.ms": 200}
+    if instance := os.environ.get("INTEROP_INSTANCE"):
+        settings["group.instance.id"] = instance
+    return settings
 
 
 def say(*words: object) -> None:
@@ -95,8 +103,9 @@ def member(settings: Settings, topic: str, name: str, protocol: str) -> None:
             consumer.commit(offsets=positions, asynchronous=False)
         say("revoked", name, *(at.partition for at in partitions))
 
-    consumer = consumer_of(settings, topic, {"partition.assignment.strategy": ASSIGNORS[protocol]})
-    consumer.subscribe([topic], on_assign=assigned, on_revoke=revoked)
+    consumer = consumer_of(settings, topic, in_group(protocol))
+    wanted = os.environ.get("INTEROP_PATTERN", topic)
+    consumer.subscribe([wanted], on_assign=assigned, on_revoke=revoked)
     running = watch_input()
     while running.is_alive():
         if (message := consumer.poll(POLL_SECONDS)) is not None:
@@ -107,13 +116,15 @@ def member(settings: Settings, topic: str, name: str, protocol: str) -> None:
 class Transform:
     """The consume-transform-produce loop."""
 
-    def __init__(self, settings: Settings, topic: str, name: str, output: str) -> None:
+    def __init__(
+        self, settings: Settings, topic: str, name: str, output: str, protocol: str
+    ) -> None:
         self.topic, self.name, self.output = topic, name, output
         # Once it has bootstrapped again, librdkafka 2.16 waits for ever to send offsets to a
         # coordinator that it has dropped. It does the same on Apache Kafka.
         steady = {"metadata.recovery.strategy": "none"}
         self.producer = Producer(settings | steady | {"transactional.id": f"{topic}-{name}"})
-        self.consumer = consumer_of(settings, topic, {"partition.assignment.strategy": "range"})
+        self.consumer = consumer_of(settings, topic, in_group(protocol))
         self.taken: list[Message] = []
         self.membership = self.consumer.consumer_group_metadata()
 
@@ -130,9 +141,10 @@ class Transform:
                 self.taken.clear()
         self.consumer.close()
 
-    def rebalanced(self, consumer: Consumer, _: list[TopicPartition]) -> None:
+    def rebalanced(self, consumer: Consumer, moved: list[TopicPartition]) -> None:
         """Records go with the generation that read them, so that the broker can fence them."""
-        self.taken.clear()
+        numbers = {at.partition for at in moved}
+        self.taken = [it for it in self.taken if it.partition() not in numbers]
         self.membership = consumer.consumer_group_metadata()
 
     def take(self) -> None:
@@ -181,8 +193,8 @@ def retry(call: Callable[[], None]) -> None:
                 raise
 
 
-def transform(settings: Settings, topic: str, name: str, output: str) -> None:
-    Transform(settings, topic, name, output).run()
+def transform(settings: Settings, topic: str, name: str, output: str, protocol: str) -> None:
+    Transform(settings, topic, name, output, protocol).run()
 
 
 if __name__ == "__main__":

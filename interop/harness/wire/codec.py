@@ -112,7 +112,8 @@ def _decode_one(field: Field, reader: Reader) -> Any:
     if field.type == "uuid":
         return reader.take(16)
     if field.type == "struct":
-        return _decode_struct(field, reader)
+        is_null = field.nullable and not field.is_array and reader.unpack("b")[0] < 0
+        return None if is_null else _decode_struct(field, reader)
     length = _read_length(field, reader, "h" if field.type == "string" else "i")
     if length is None:
         return None

@@ -18,6 +18,8 @@ VERSIONS = {
     "AlterConfigs": 2,
     "AlterPartitionReassignments": 1,
     "ApiVersions": 3,
+    "ConsumerGroupDescribe": 1,
+    "ConsumerGroupHeartbeat": 1,
     "CreateAcls": 3,
     "CreatePartitions": 3,
     "CreateTopics": 5,

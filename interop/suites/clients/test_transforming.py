@@ -10,11 +10,15 @@ from harness.wire.topic import Topic
 
 PARTITIONS = 4
 # A crash follows each of these requests, and takes its answer with it.
-CRASH_POINTS = ["Produce", "TxnOffsetCommit", "EndTxn", "EndTxn"]
+CRASH_POINTS = {
+    "classic": ["Produce", "TxnOffsetCommit", "EndTxn", "EndTxn"],
+    "consumer": ["ConsumerGroupHeartbeat", "TxnOffsetCommit"],
+}
 
 
+@pytest.mark.parametrize("protocol", CRASH_POINTS)
 @pytest.mark.parametrize("library", WORKERS)
-def test_each_record_takes_effect_once(library, broker, relay, sandbox, name):
+def test_each_record_takes_effect_once(library, protocol, broker, relay, sandbox, name):
     client, output = Client(library, sandbox, relay.address), f"{name}-output"
     broker.create_topic(name, PARTITIONS)
     broker.create_topic(output, PARTITIONS)
@@ -45,11 +49,11 @@ def test_each_record_takes_effect_once(library, broker, relay, sandbox, name):
 
         wait_until(what, is_done, *workers, interval=0.005)
 
-    workers = [client.transformer(name, "first", output, events)]
+    workers = [client.transformer(name, "first", output, protocol, events)]
     work_until("a commit", committed)
-    workers.append(client.transformer(name, "second", output, events))
+    workers.append(client.transformer(name, "second", output, protocol, events))
     work_until("the second worker to commit", lambda: committed("second"))
-    for api in CRASH_POINTS:
+    for api in CRASH_POINTS[protocol]:
         work_until(f"an answer to {api}", relay.lose_next_reply(api).is_set)
         relay.crash_and_restart(broker)
         goal = committed() + 100

@@ -87,6 +87,11 @@ def requests(topic, topic_id, producer):
         ("SyncGroup", stranger | {"protocol_type": "raw", "protocol_name": "first"}),
         ("Heartbeat", stranger),
         ("LeaveGroup", stranger | {"members": [stranger]}),
+        (
+            "ConsumerGroupHeartbeat",
+            stranger | {"member_epoch": 1, "subscribed_topic_names": [name]},
+        ),
+        ("ConsumerGroupDescribe", {"group_ids": [name], **bits}),
         ("ListGroups", {}),
         ("DescribeGroups", {"groups": [name], **bits}),
         ("ListTransactions", {}),

@@ -7,6 +7,7 @@ import pytest
 
 from harness.brokers import Semel
 from harness.wire import batches
+from harness.wire.consumer import Consumer
 from harness.wire.errors import Error
 from harness.wire.group import Member
 from harness.wire.producer import Producer
@@ -31,6 +32,11 @@ def test_a_batch_behind_a_first_that_may_be_split(connection, name, idempotent, 
 def test_a_commit_by_a_member_of_a_group_that_does_not_exist(connection, topic, member, expected):
     connection.versions["OffsetCommit"] = 9
     answer = replace(member, id="gone", generation=3).commit(topic, 1)
+    assert answer == expected(semel=Error.UNKNOWN_MEMBER_ID, kafka=Error.GROUP_ID_NOT_FOUND)
+
+
+def test_a_heartbeat_to_a_consumer_group_that_does_not_exist(connection, member, expected):
+    answer = Consumer(connection, member.group, id="gone", generation=3).beat()
     assert answer == expected(semel=Error.UNKNOWN_MEMBER_ID, kafka=Error.GROUP_ID_NOT_FOUND)
 
 

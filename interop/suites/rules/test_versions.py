@@ -7,6 +7,7 @@ import pytest
 from harness import programs
 from harness.wire import acls, schema
 from harness.wire.connection import error_of
+from harness.wire.consumer import Consumer
 from harness.wire.errors import Error
 from harness.wire.group import Member
 from harness.wire.producer import Producer
@@ -65,6 +66,7 @@ def test_every_version_works(connection, name, step):
     use_records(topic)
     use_transactions(topic)
     use_groups(topic)
+    use_consumer_groups(topic)
     use_acls(topic)
     administer(topic)
     assert connection.used == documented().keys() - USED_BY_OTHER_SUITES
@@ -108,6 +110,13 @@ def use_groups(topic):
     assert error_of(connection.call("OffsetDelete", group_id=name, topics=topics)) == Error.NONE
     assert member.position(topic) == (-1, "")
     assert error_of(connection.call("DeleteGroups", groups_names=[name])) == Error.NONE
+
+
+def use_consumer_groups(topic):
+    consumer = Consumer(topic.connection, f"{topic.name}-consumers", id="only").subscribe(topic)
+    consumer.wait_for({0})
+    assert [it.member_id for it in consumer.describe().members] == [consumer.id]
+    assert consumer.beat(member_epoch=-1) == Error.NONE
 
 
 def use_acls(topic):

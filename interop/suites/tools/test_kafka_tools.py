@@ -55,7 +55,8 @@ def test_offsets_and_deleting_records(tools, connection, sandbox, name):
     assert tools.check("get-offsets", f"--topic={name}", "--time=earliest") == f"{name}:0:2"
 
 
-def test_consumer_groups(tools, broker, connection, sandbox, name):
+@pytest.mark.parametrize("protocol", ["eager", "consumer"])
+def test_consumer_groups(protocol, tools, broker, connection, sandbox, name):
     topic, group = Topic(connection, name).create(), f"--group={name}"
     offsets = Member(connection, name).find_coordinator()
     topic.append("a", "b", "c")
@@ -68,9 +69,10 @@ def test_consumer_groups(tools, broker, connection, sandbox, name):
     assert offsets.position(topic) == (3, "")
 
     client = Client("franz-go", sandbox, broker.address)
-    member = client.member(name, "only", "eager", sandbox.directory / "events")
+    member = client.member(name, "only", protocol, sandbox.directory / "events")
     wait_until("an assignment", lambda: ownership(member.lines()), member)
-    assert name in tools.check("consumer-groups", "--list").split()
+    kind = {"eager": "classic", "consumer": "consumer"}[protocol]
+    assert name in tools.check("consumer-groups", "--list", f"--type={kind}").split()
     [row] = tools.table("consumer-groups", "--describe", group, "--members")
     assert (row["CLIENT-ID"], row["#PARTITIONS"]) == ("kgo", "1")
     assert "Stable" in tools.check("consumer-groups", "--describe", group, "--state")

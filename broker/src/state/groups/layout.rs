@@ -13,6 +13,9 @@ use crate::state::catalog::Catalog;
 /// The protocol type of the groups that use these layouts.
 pub(super) const CONSUMER: &str = "consumer";
 
+/// These need no data in an assignment, though librdkafka copies that of the subscription into it.
+const STANDARD_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+
 pub(super) struct ClassicSubscription {
     pub topics: BTreeSet<Arc<str>>,
     /// What a cooperative member goes on reading while it joins.
@@ -30,13 +33,17 @@ pub(super) fn read_subscription(mut rest: &[u8], catalog: &Catalog) -> Option<Cl
 }
 
 /// `None` also if it has data of its assignor's own, which the broker could not keep up to date.
-pub(super) fn read_assignment(bytes: &[u8], catalog: &Catalog) -> Option<BTreeSet<PartitionId>> {
+pub(super) fn read_assignment(
+    bytes: &[u8],
+    assignor: &str,
+    catalog: &Catalog,
+) -> Option<BTreeSet<PartitionId>> {
     if bytes.is_empty() {
         return Some(BTreeSet::new());
     }
     let mut rest = bytes.get(2..)?;
     let assigned = partitions(&mut rest, catalog)?;
-    (count(&mut rest)? == 0).then_some(assigned)
+    (count(&mut rest)? == 0 || STANDARD_ASSIGNORS.contains(&assignor)).then_some(assigned)
 }
 
 pub(super) fn write_assignment(shares: &[TopicShare]) -> Vec<u8> {

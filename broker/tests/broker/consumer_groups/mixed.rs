@@ -92,9 +92,11 @@ fn a_static_member_can_come_back_with_the_other_protocol() {
 #[test]
 fn a_group_whose_members_the_broker_could_not_lead_keeps_its_protocol() {
     let connect = JoinGroupRequest { protocol_type: "connect".into(), ..classic_join(None, &[]) };
+    let mut streams = classic_join(None, &[]);
+    streams.protocols[0].0 = "stream".into();
     let with_user_data = Bytes::from_static(b"\0\0\0\0\0\0\0\0\0\x01x");
     for (join, assignment) in
-        [(connect.clone(), classic_assignment(&[0])), (classic_join(None, &[]), with_user_data)]
+        [(connect.clone(), classic_assignment(&[0])), (streams, with_user_data)]
     {
         let (rig, mut new) = (Rig::new(), Consumer::new("new"));
         let old = lead(&rig, join, assignment);

@@ -27,9 +27,8 @@ impl ConsumerGroup {
         for (id, member) in &classic.members {
             let sent = member.protocols.first().filter(|_| classic.is_of_consumers());
             let sent = sent.and_then(|(_, bytes)| layout::read_subscription(bytes, catalog));
-            let (sent, assigned) = sent
-                .zip(layout::read_assignment(&member.assignment, catalog))
-                .ok_or_else(refusal)?;
+            let assigned = layout::read_assignment(&member.assignment, &classic.protocol, catalog);
+            let (sent, assigned) = sent.zip(assigned).ok_or_else(refusal)?;
             let profile = Profile::of_classic(member, sent.topics);
             group.members.insert(id.clone(), Consumer { profile, epoch, ..Consumer::default() });
             // A cooperative member reads on through a rebalance, in which it has no assignment.

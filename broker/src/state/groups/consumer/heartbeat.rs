@@ -169,6 +169,7 @@ impl ConsumerGroup {
 
     fn depart(&mut self, id: &Arc<str>, epoch: i32) {
         match self.members.get_mut(id).filter(|_| epoch == Request::PAUSE) {
+            Some(member) if member.is_paused => {}
             Some(member) => {
                 (member.is_paused, member.live.heard_at_ms) = (true, self.live.now_ms);
                 member.release_surplus(&mut self.live.held);
@@ -186,12 +187,15 @@ fn profile(
     version: u64,
 ) -> Result<(Profile, Option<u64>), PatternQuery> {
     let mut profile = old.map_or_else(
-        || Profile { instance_id: request.instance_id.clone(), ..Profile::default() },
+        || Profile {
+            instance_id: request.instance_id.clone(),
+            client_id: label(&request.client_id).into(),
+            client_host: label(&request.client_host).into(),
+            ..Profile::default()
+        },
         |it| it.profile.clone(),
     );
     profile.rack_id = request.rack_id.as_deref().map(|it| label(it).into()).or(profile.rack_id);
-    profile.client_id = label(&request.client_id).into();
-    profile.client_host = label(&request.client_host).into();
     profile.session_timeout_ms = request.session_timeout.as_millis() as i64;
     if let Some(timeout) = request.rebalance_timeout {
         profile.rebalance_timeout_ms = timeout.min(MAX_REBALANCE_TIMEOUT).as_millis() as i64;

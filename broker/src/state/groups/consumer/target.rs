@@ -30,6 +30,8 @@ impl ConsumerGroup {
         let old_bytes = old.map_or(0, |it| it.live.profile_bytes);
         let is_same = old.is_some_and(|it| it.profile == profile);
         let resubscribes = old.is_none_or(|it| it.profile.subscription != profile.subscription);
+        // So that the group, if it becomes classic, goes on from the highest epoch of all.
+        let turns_classic = old.is_some_and(|it| !it.is_classic()) && !profile.protocols.is_empty();
         let bytes = if is_same { old_bytes } else { profile.bytes() };
         if !is_same {
             check_member_bytes("subscriptions", bytes)?;
@@ -54,7 +56,7 @@ impl ConsumerGroup {
             (member.profile, member.live.profile_bytes) = (profile, bytes);
             self.live.unlogged.insert(id.clone());
         }
-        if resubscribes || self.head.is_stale {
+        if resubscribes || turns_classic || self.head.is_stale {
             self.retarget();
         }
         Ok(())

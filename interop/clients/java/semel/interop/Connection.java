@@ -18,7 +18,9 @@ record Connection(String brokers) {
         settings.put("isolation.level", "read_committed");
         settings.put("auto.offset.reset", "earliest");
         settings.put("enable.auto.commit", false);
-        settings.put("heartbeat.interval.ms", 200);
+        if (!extra.containsKey("group.protocol")) {
+            settings.put("heartbeat.interval.ms", 200);
+        }
         return new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
     }
 

@@ -7,6 +7,7 @@ import java.io.OutputStream;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Future;
@@ -16,6 +17,7 @@ import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.RangeAssignor;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 
@@ -25,6 +27,7 @@ public final class Worker {
     private static final int RECORDS_PER_TRANSACTION = 20;
     private static final int ABORT_EVERY = 3;
     private static final Map<String, String> ASSIGNORS = Map.of(
+        "classic", RangeAssignor.class.getName(),
         "eager", RangeAssignor.class.getName(),
         "cooperative", CooperativeStickyAssignor.class.getName());
 
@@ -43,7 +46,7 @@ public final class Worker {
             case "produce" -> worker.produce(args[3]);
             case "read" -> worker.read();
             case "member" -> worker.member(args[3], args[4]);
-            case "transform" -> worker.transform(args[3], args[4]);
+            case "transform" -> worker.transform(args[3], args[4], args[5]);
             default -> throw new IllegalArgumentException("there is no job named " + args[0]);
         }
     }
@@ -80,7 +83,7 @@ public final class Worker {
 
     private void member(String name, String protocol) {
         try (var consumer = connection.consumer(inGroup(protocol))) {
-            consumer.subscribe(List.of(topic), new ConsumerRebalanceListener() {
+            var listener = new ConsumerRebalanceListener() {
                 @Override
                 public void onPartitionsAssigned(Collection<TopicPartition> gained) {
                     say("assigned", name, numbers(gained));
@@ -91,16 +94,22 @@ public final class Worker {
                     consumer.commitSync();
                     say("revoked", name, numbers(revoked));
                 }
-            });
+            };
+            String pattern = System.getenv("INTEROP_PATTERN");
+            if (pattern == null) {
+                consumer.subscribe(List.of(topic), listener);
+            } else {
+                consumer.subscribe(new SubscriptionPattern(pattern), listener);
+            }
             for (Future<Long> end = endOfInput(); !end.isDone();) {
                 consumer.poll(POLL).forEach(record -> say("record", record.key(), record.value()));
             }
         }
     }
 
-    private void transform(String name, String output) {
+    private void transform(String name, String output, String protocol) {
         try (var producer = connection.producer(Map.of("transactional.id", topic + "-" + name));
-            var consumer = connection.consumer(inGroup("eager"))) {
+            var consumer = connection.consumer(inGroup(protocol))) {
             producer.initTransactions();
             consumer.subscribe(List.of(topic));
             int count = 0;
@@ -134,10 +143,15 @@ public final class Worker {
     }
 
     private Map<String, Object> inGroup(String protocol) {
-        return Map.of(
-            "group.id", topic,
-            "partition.assignment.strategy", ASSIGNORS.get(protocol),
-            "max.poll.records", RECORDS_PER_TRANSACTION);
+        Map<String, Object> settings =
+            new HashMap<>(Map.of("group.id", topic, "max.poll.records", RECORDS_PER_TRANSACTION));
+        if (protocol.equals("consumer")) {
+            settings.put("group.protocol", protocol);
+        } else {
+            settings.put("partition.assignment.strategy", ASSIGNORS.get(protocol));
+        }
+        settings.compute("group.instance.id", (key, none) -> System.getenv("INTEROP_INSTANCE"));
+        return settings;
     }
 
     /** Is done once standard input is closed, which tells a program to stop. */
