@@ -6,6 +6,7 @@ use semel_broker::api::*;
 use semel_broker::maintenance::{Finding, Loss};
 use semel_storage::disk::{Disk, SimDisk};
 
+use crate::consumer_groups::support::{Consumer, SESSION};
 use crate::support::*;
 
 type Files = Vec<(String, Vec<u8>)>;
@@ -189,4 +190,25 @@ fn a_directory_that_is_in_use_or_empty_is_not_salvaged() {
     assert!(matches!(directory(empty.clone()).salvage(), Err(OpenError::Empty { .. })));
     assert!(matches!(directory(empty.clone()).check(), Err(OpenError::Empty { .. })));
     assert_eq!(empty.files(), []);
+}
+
+#[test]
+fn a_lost_record_of_a_group_leaves_no_partition_with_two_owners_or_none() {
+    let rig = Rig::new();
+    let (mut a, mut b) = (Consumer::new("a"), Consumer::new("b"));
+    assert_eq!((a.beat(&rig), a.leave(&rig, -1), b.beat(&rig)), (vec![0, 1], 0, vec![0, 1]));
+    rig.broker.close().unwrap();
+    let files = rig.disk.files();
+    let path = segment(&files, "__consumer_offsets");
+    let size = files.iter().find(|it| it.0 == path).unwrap().1.len();
+    for at in (0..size).step_by(40) {
+        let disk = flipped(&files, &path, at);
+        spoil_caches(&disk);
+        directory(disk.clone()).salvage().unwrap();
+        let rig = open(&disk.reboot(), &config()).unwrap();
+        let members = rig.consumers().unwrap().members;
+        assert!(members.iter().filter(|it| !it.assignment.is_empty()).count() <= 1, "byte {at}");
+        rig.pass(SESSION);
+        assert_eq!(Consumer::new("c").beat(&rig), [0, 1], "byte {at}");
+    }
 }

@@ -9,6 +9,7 @@ use semel_storage::disk::SimDisk;
 use semel_storage::replica::BucketFaults;
 
 use super::support::*;
+use crate::consumer_groups::support::Consumer;
 
 /// How many of its sleeps a standby waits for a quiet owner.
 const PATIENCE: usize = 16;
@@ -167,7 +168,7 @@ fn a_group_of_the_consumer_protocol_goes_on_at_the_next_owner() {
     let (mut a, mut b) = old.mid_move();
     // The rest reaches the standby as commits, after a base that has the group.
     site.count(&old, 0..10);
-    let mut c = crate::consumer_groups::support::Consumer::new("c");
+    let mut c = Consumer::new("c");
     assert_eq!((c.beat(&old), c.leave(&old, -1)), (vec![], 0));
     let before = old.consumers().unwrap();
     at_each_sleep(&site, |_| {});
