@@ -3,6 +3,7 @@
 mod commands;
 mod kafka;
 mod output;
+mod registry;
 mod target;
 
 use std::process::ExitCode;

@@ -29,6 +29,9 @@ mod manual {
     struct Operators;
     #[doc = include_str!("../../docs/recovery.md")]
     struct Recovery;
+    #[cfg(feature = "registry")]
+    #[doc = include_str!("../../docs/registry.md")]
+    struct Registry;
     #[doc = include_str!("../../docs/reliability.md")]
     struct Reliability;
     #[doc = include_str!("../../docs/serving.md")]

@@ -3,6 +3,11 @@
 use std::time::Duration;
 
 use semel::{Context, Job, MapState, OnError, Operator, StepError, Text, Topic};
+#[cfg(feature = "registry")]
+use semel::{
+    codec::Utf8,
+    registry::{AnyFormat, Avro, Registry},
+};
 use serde::{Deserialize, Serialize};
 
 /// The account that stands for the outside world. Only it may go below zero.
@@ -65,6 +70,18 @@ pub fn transfers() -> Topic<(), Transfer> {
     Topic::json("transfers")
 }
 
+/// The same topic, read in whichever schema each record names.
+#[cfg(feature = "registry")]
+pub fn registered_transfers(registry: &Registry) -> Topic<(), Transfer> {
+    Topic::new("transfers", Utf8, AnyFormat::new(registry))
+}
+
+/// The same topic, for writing Avro to it.
+#[cfg(feature = "registry")]
+pub fn avro_transfers(registry: &Registry) -> Topic<(), Transfer> {
+    Topic::new("transfers", Utf8, Avro::new(registry, include_str!("transfer.avsc")))
+}
+
 /// The topic of entries, keyed by book.
 pub fn ledger() -> Topic<Text, Entry> {
     Topic::json("ledger")
@@ -72,6 +89,11 @@ pub fn ledger() -> Topic<Text, Entry> {
 
 /// The job, and its balances.
 pub fn job() -> (Job, Balances) {
+    job_reading(&transfers())
+}
+
+/// As [`job`], with another codec for the transfers.
+pub fn job_reading(transfers: &Topic<(), Transfer>) -> (Job, Balances) {
     let job = Job::new("payments").on_error(OnError::DeadLetter);
     let balances = job.map_state("balances");
     let seen = job.map_state("seen");
@@ -79,7 +101,7 @@ pub fn job() -> (Job, Balances) {
         day(now_ms).saturating_sub(seen_on) <= DAYS_KEPT
     });
     let (entries, rejections) = job
-        .read(&transfers())
+        .read(transfers)
         .key_by(|transfer| transfer.book.clone())
         .process(Books { balances, seen })
         .named("books")

@@ -27,6 +27,8 @@ pub struct StepError(Box<Inner>);
 
 struct Inner {
     cause: Cause,
+    /// Nothing has failed: an answer that the step needs is on its way.
+    is_waiting: bool,
     source: Box<dyn Error + Send + Sync>,
 }
 
@@ -57,7 +59,16 @@ impl StepError {
         cause: Cause,
         source: impl Into<Box<dyn Error + Send + Sync>>,
     ) -> Self {
-        Self(Box::new(Inner { cause, source: source.into() }))
+        Self(Box::new(Inner { cause, is_waiting: false, source: source.into() }))
+    }
+
+    #[cold]
+    pub(crate) fn waiting(message: String) -> Self {
+        Self(Box::new(Inner { cause: Cause::Transient, is_waiting: true, source: message.into() }))
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.is_waiting
     }
 
     pub(crate) fn cause(&self) -> Cause {

@@ -1,5 +1,6 @@
 //! A job's steps, edges, stores and topics, as the pipeline API collects them.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -17,7 +18,7 @@ use crate::steps::{Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, ValueType};
 use crate::time::MAX_SPAN;
 use crate::timers::{IDENTITY_AT, TimerStores};
-use crate::topic::TopicSpec;
+use crate::topic::{Preparation, TopicSpec};
 use crate::{Key, OnError, Queryable};
 
 /// Leaves room for the job's name in a topic name of 249 characters.
@@ -37,6 +38,10 @@ pub(crate) struct Graph {
     pub exposed: Vec<Exposed>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
+    /// For each step that writes, its topic's name and what must come first.
+    pub preparations: Vec<(String, Preparation)>,
+    /// The schema registries of the topics' codecs.
+    pub registries: Vec<Arc<dyn Any + Send + Sync>>,
     /// The outputs that a table feeds with what it holds when each round closes.
     pub sampled_outputs: BTreeSet<usize>,
     /// The outputs that several shards feed record by record or timer by timer.
@@ -203,6 +208,8 @@ impl Graph {
             exposed: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            preparations: Vec::new(),
+            registries: Vec::new(),
             sampled_outputs: BTreeSet::new(),
             interleaved_outputs: BTreeSet::new(),
             timed_inputs: BTreeMap::new(),

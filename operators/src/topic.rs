@@ -1,5 +1,6 @@
 //! A topic's name joined to the types and codecs of its records.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -108,6 +109,29 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         &self.spec
     }
 
+    /// Gets the codecs ready to write; see [`Codec::prepare`].
+    #[doc(hidden)]
+    pub fn prepare(&self, with_keys: bool) -> Result<(), StepError> {
+        attempt(|| {
+            if with_keys {
+                self.key.prepare(self.name(), true)?;
+            }
+            self.value.prepare(self.name(), false)
+        })
+    }
+
+    /// [`prepare`](Self::prepare), without the topic's types.
+    #[doc(hidden)]
+    pub fn preparation(&self, with_keys: bool) -> Preparation {
+        let topic = self.clone();
+        Arc::new(move || topic.prepare(with_keys))
+    }
+
+    /// The schema registries of the key's codec and the value's.
+    pub(crate) fn registries(&self) -> [Option<Arc<dyn Any + Send + Sync>>; 2] {
+        [self.key.registry(), self.value.registry()]
+    }
+
     /// No value means a tombstone.
     #[doc(hidden)]
     #[inline]
@@ -204,6 +228,9 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         Decoder { topic: self.name(), is_key, bytes, id: record.id, inputs }
     }
 }
+
+/// Gets a topic's codecs ready to write.
+pub type Preparation = Arc<dyn Fn() -> Result<(), StepError> + Send + Sync>;
 
 /// The header with which a load says why it could not read a row of a file.
 pub const UNREADABLE: &str = "semel.unreadable";

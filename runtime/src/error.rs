@@ -55,11 +55,20 @@ struct Inner {
     origin: Option<(String, u32, i64)>,
     owner: Option<String>,
     client: Option<semel_client::Error>,
+    is_waiting: bool,
 }
 
 impl Inner {
     fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, message, step: None, origin: None, owner: None, client: None }
+        Self {
+            kind,
+            message,
+            step: None,
+            origin: None,
+            owner: None,
+            client: None,
+            is_waiting: false,
+        }
     }
 }
 
@@ -82,6 +91,19 @@ impl Error {
             origin: origin.map(|at| (at.topic.into(), at.partition, at.offset)),
             ..Inner::new(ErrorKind::Step, message)
         }))
+    }
+
+    /// Notes whether the step's error behind this new one only asks for a moment's patience.
+    pub(crate) fn caused_by(mut self, cause: &semel_operators::StepError) -> Self {
+        if let Some(inner) = Arc::get_mut(&mut self.0) {
+            inner.is_waiting = semel_operators::engine::is_waiting(cause);
+        }
+        self
+    }
+
+    /// Nothing has failed: an answer that a codec needs is on its way.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.is_waiting
     }
 
     pub(crate) fn not_owner(shard: u32, owner: Option<String>) -> Self {

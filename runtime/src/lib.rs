@@ -38,6 +38,7 @@
 //! | `listen` | yes | `Runtime::listen`: serves the built-in broker to Kafka clients | |
 //! | `tls` | | TLS for that listener | |
 //! | `kafka` | | `Runtime::kafka` and `Client::kafka` | `make`, `pkg-config`, the headers of OpenSSL and zlib |
+//! | `avro`, `protobuf`, `json-schema` | | the `registry` module: codecs for a schema registry. Each turns on the feature `registry`. | |
 //! | `postgres`, `sqlite` | | sinks for those databases | |
 //! | `replica` | | `Runtime::replica`: keeps the built-in broker's data in an object store, or in a second directory | |
 //! | `sled` | | a second store for state on disk | |
@@ -50,6 +51,8 @@ pub mod cli;
 pub mod client;
 #[doc(hidden)]
 pub mod internal;
+#[cfg(feature = "registry")]
+pub mod registry;
 pub mod sink;
 #[cfg(feature = "testing")]
 pub mod testing;

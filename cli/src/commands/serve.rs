@@ -31,6 +31,9 @@ pub struct Serve {
 
     #[command(flatten)]
     http: HttpArgs,
+
+    #[command(flatten)]
+    registry: semel::cli::RegistryArgs,
 }
 
 impl Serve {
@@ -44,6 +47,7 @@ impl Serve {
         directory = self.replica.config().into_iter().fold(directory, DirectoryConfig::replica);
         // First, so that it answers for a broker that is still recovering.
         let monitor = Monitor::new();
+        crate::registry::show_in_console(&self.registry, &monitor)?;
         let _console = match self.http.config() {
             Some(config) => Some(monitor.serve(config).await?),
             None => None,

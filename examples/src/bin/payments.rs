@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind::ValueValidation;
 use clap::{CommandFactory, Parser};
-use semel::FileSource;
-use semel::cli::{FileArgs, FormatArgs, JobArgs, Program, escaped};
-use semel_examples::payments;
+use semel::cli::{FileArgs, FormatArgs, JobArgs, Program, RegistryArgs, escaped};
+use semel::{FileSource, Topic};
+use semel_examples::payments::{self, Transfer};
 
 /// Applies each transfer in the topic `transfers` exactly once, and writes `ledger` and `rejected`.
 ///
@@ -35,24 +35,45 @@ struct Args {
     format: FormatArgs,
 
     #[command(flatten)]
+    registry: RegistryArgs,
+
+    #[command(flatten)]
     job: JobArgs,
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let (job, balances) = payments::job();
+    let [read, loaded] = transfers(&args.registry)
+        .unwrap_or_else(|mistake| Args::command().error(ValueValidation, mistake).exit());
+    let (job, balances) = payments::job_reading(&read);
     let files = args
         .files
         .iter()
         .map(|path| args.format.apply(args.reading.apply(FileSource::records(path))));
     let program = with_databases(args.job.program(&job), &args)
         .unwrap_or_else(|mistake| Args::command().error(ValueValidation, mistake).exit());
-    program.load(&payments::transfers(), files).run_and_report(async |app, out| {
+    program.load(&loaded, files).run_and_report(async |app, out| {
         for ((book, account), balance) in app.query(&balances).entries().await? {
             writeln!(out, "{}\t{}\t{balance}", escaped(&book), escaped(&account))?;
         }
         Ok(())
     })
+}
+
+/// The topic as the job reads it, and as files are loaded into it.
+fn transfers(args: &RegistryArgs) -> Result<[Topic<(), Transfer>; 2], String> {
+    #[cfg(feature = "registry")]
+    if let Some(registry) = args.registry().map_err(|error| error.to_string())? {
+        return Ok([
+            payments::registered_transfers(&registry),
+            payments::avro_transfers(&registry),
+        ]);
+    }
+    #[cfg(not(feature = "registry"))]
+    if args.is_given() {
+        return Err(not_built_with("registry"));
+    }
+    Ok([payments::transfers(), payments::transfers()])
 }
 
 /// Adds a sink for each database that the flags name.
@@ -78,7 +99,7 @@ fn with_databases(program: Program, args: &Args) -> Result<Program, String> {
     }
 }
 
-#[cfg(not(all(feature = "postgres", feature = "sqlite")))]
+#[cfg(not(all(feature = "postgres", feature = "registry", feature = "sqlite")))]
 fn not_built_with(feature: &str) -> String {
     format!("this build has no --{feature}: build it with `--features semel-examples/{feature}`")
 }

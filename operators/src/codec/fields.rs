@@ -52,7 +52,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
 }
 
 /// `None`, if `T` is an `Option`.
-pub(super) fn none<T: DeserializeOwned>() -> Option<T> {
+pub fn none<T: DeserializeOwned>() -> Option<T> {
     T::deserialize(Absent).ok()
 }
 

@@ -25,17 +25,19 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError> {
-        let bytes = match input.bytes() {
-            Ok(bytes) => bytes,
-            Err(null) => return none().ok_or(null),
-        };
-        // Serde would fill the fields by their order, which the array's writer may not share.
-        if bytes.trim_ascii_start().starts_with(b"[") && struct_fields::<T>().is_some() {
-            return Err("it is an array where an object is expected".into());
-        }
-        // One pass over the whole record is quicker than one for each string in it.
-        Ok(serde_json::from_str(str::from_utf8(bytes)?)?)
+        input.bytes().map_or_else(|null| none().ok_or(null), read_json)
     }
+}
+
+/// Reads a value as the codec does.
+#[inline]
+pub fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StepError> {
+    // Serde would fill the fields by their order, which the array's writer may not share.
+    if bytes.trim_ascii_start().starts_with(b"[") && struct_fields::<T>().is_some() {
+        return Err("it is an array where an object is expected".into());
+    }
+    // One pass over the whole record is quicker than one for each string in it.
+    Ok(serde_json::from_str(str::from_utf8(bytes)?)?)
 }
 
 /// Appends a value as JSON, or fails if JSON cannot hold it.

@@ -9,18 +9,26 @@ pub(crate) mod json;
 mod tests;
 mod utf8;
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 pub use binary::Raw;
 pub use compact::Bincode;
 #[doc(hidden)]
-pub use fields::struct_fields;
+pub use fields::{none, struct_fields};
 pub use json::Json;
+#[doc(hidden)]
+pub use json::read_json;
 
 pub use utf8::Utf8;
 
 use crate::StepError;
 use crate::record::{Header, InputId, Inputs};
+
+/// The headers that can name a key's and a value's schema in a registry.
+#[doc(hidden)]
+pub const SCHEMA_HEADERS: [&str; 2] = ["__key_schema_id", "__value_schema_id"];
 
 /// Encodes and decodes the keys or the values of a topic.
 ///
@@ -54,6 +62,18 @@ pub trait Codec<T>: Send + Sync + 'static {
 
     /// Reads a value.
     fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError>;
+
+    /// Gets ready to write to a topic. It must not block, and is called until it stops asking to try again.
+    #[doc(hidden)]
+    fn prepare(&self, _topic: &str, _is_key: bool) -> Result<(), StepError> {
+        Ok(())
+    }
+
+    /// The schema registry that it uses.
+    #[doc(hidden)]
+    fn registry(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        None
+    }
 }
 
 /// Where a codec writes one key or value.
@@ -66,9 +86,9 @@ pub struct Encoder<'a> {
     pub(crate) headers: &'a mut Vec<(String, Option<Vec<u8>>)>,
 }
 
-impl Encoder<'_> {
+impl<'a> Encoder<'a> {
     /// The topic that the record goes to.
-    pub fn topic(&self) -> &str {
+    pub fn topic(&self) -> &'a str {
         self.topic
     }
 
@@ -156,6 +176,14 @@ impl<T, C: Codec<T>> Codec<Option<T>> for Nullable<C> {
 
     fn decode(&self, input: &Decoder<'_>) -> Result<Option<T>, StepError> {
         (!input.is_null()).then(|| self.0.decode(input)).transpose()
+    }
+
+    fn prepare(&self, topic: &str, is_key: bool) -> Result<(), StepError> {
+        self.0.prepare(topic, is_key)
+    }
+
+    fn registry(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.0.registry()
     }
 }
 

@@ -42,7 +42,7 @@ pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, SliceStats, StoreId, StoreSlice, StoreSpec, WriteEntry,
 };
 pub use crate::time::Alarms;
-pub use crate::topic::{EncodedRecord, InputRecord, TopicSpec, UNREADABLE};
+pub use crate::topic::{EncodedRecord, InputRecord, Preparation, TopicSpec, UNREADABLE};
 
 /// Whose fault an error is.
 pub fn cause(error: &crate::StepError) -> Cause {
@@ -52,4 +52,14 @@ pub fn cause(error: &crate::StepError) -> Cause {
 /// An error with the given cause.
 pub fn error(cause: Cause, source: impl Into<BoxError>) -> crate::StepError {
     crate::StepError::with_cause(cause, source)
+}
+
+/// Asks to be tried again soon, since an answer is on its way.
+pub fn waiting(message: String) -> crate::StepError {
+    crate::StepError::waiting(message)
+}
+
+/// Whether an error was made by [`waiting`].
+pub fn is_waiting(error: &crate::StepError) -> bool {
+    error.is_waiting()
 }

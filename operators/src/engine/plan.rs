@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::pass::{Exchange, InOrder};
 use crate::steps::Parcel;
 use crate::store::{StoreId, StoreSpec};
 use crate::time::Alarms;
-use crate::topic::TopicSpec;
+use crate::topic::{Preparation, TopicSpec};
 use crate::{Job, OnError};
 
 /// What a process knows of event time while nothing is between its steps.
@@ -80,6 +81,16 @@ impl Plan {
             reaches,
         };
         plan.check_rebuilds().map(|()| plan)
+    }
+
+    /// For each step that writes, its topic's name and what must succeed before the job runs.
+    pub fn preparations(&self) -> &[(String, Preparation)] {
+        &self.graph.preparations
+    }
+
+    /// The first schema registry that a codec uses.
+    pub fn registry(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.graph.registries.first().cloned()
     }
 
     /// The renames, drops and rebuilds that the job declares.

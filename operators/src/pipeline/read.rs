@@ -8,14 +8,14 @@ use crate::graph::{Graph, Node, topic_index};
 use crate::lineage::Lineage;
 use crate::record::Inputs;
 use crate::steps::Read;
-use crate::topic::{InputRecord, TopicSpec};
+use crate::topic::InputRecord;
 use crate::{Key, State, StepError, Topic};
 
 impl Job {
     /// The values of a topic's committed records. Keys are not decoded.
     pub fn read<K: 'static, V: Send + 'static>(&self, topic: &Topic<K, V>) -> Stream<V> {
         let codecs = topic.clone();
-        self.source(topic.spec(), move |record, inputs| codecs.decode_value(record, inputs))
+        self.source(topic, move |record, inputs| codecs.decode_value(record, inputs))
     }
 
     /// The keys and values of a topic's committed records.
@@ -24,7 +24,7 @@ impl Job {
         topic: &Topic<K, V>,
     ) -> Keyed<K, V> {
         let codecs = topic.clone();
-        let pairs = self.source(topic.spec(), move |record, inputs| {
+        let pairs = self.source(topic, move |record, inputs| {
             Ok((codecs.decode_key(record, inputs)?, codecs.decode_value(record, inputs)?))
         });
         pairs.into_keyed()
@@ -36,8 +36,7 @@ impl Job {
         topic: &Topic<K, V>,
     ) -> Keyed<K, Option<V>> {
         let codecs = topic.clone();
-        self.source(topic.spec(), move |record, inputs| codecs.decode_change(record, inputs))
-            .into_keyed()
+        self.source(topic, move |record, inputs| codecs.decode_change(record, inputs)).into_keyed()
     }
 
     /// The latest value of each of a topic's keys, in the store `name`. A null value deletes its key.
@@ -52,12 +51,14 @@ impl Job {
         Lookup::new(name, self.read_changes(topic))
     }
 
-    fn source<T: Send + 'static>(
+    fn source<K: 'static, V: 'static, T: Send + 'static>(
         &self,
-        topic: &TopicSpec,
+        topic: &Topic<K, V>,
         decode: impl Fn(&InputRecord<'_>, &dyn Inputs) -> Result<T, StepError> + Send + Sync + 'static,
     ) -> Stream<T> {
         let mut graph = self.graph.lock();
+        graph.registries.extend(topic.registries().into_iter().flatten());
+        let topic = topic.spec();
         let (output, decode) = (graph.add_edge(), Arc::new(decode));
         let build = move |_: &Graph| Read { output, decode: decode.clone() };
         let input = topic_index(&mut graph.inputs, topic);

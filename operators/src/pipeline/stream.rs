@@ -288,11 +288,15 @@ impl<T: Send + 'static> Stream<T> {
         } else if self.wave > 0 {
             graph.interleaved_outputs.insert(topic_index);
         }
+        graph.preparations.push((topic.name().into(), topic.preparation(true)));
+        let has_schema = topic.registries().map(|it| it.is_some());
+        graph.registries.extend(topic.registries().into_iter().flatten());
         let topic = topic.clone();
         let node = Node::new(format!("write {}", topic.name()), self.wave, move |_| Write {
             input,
             topic: topic.clone(),
             topic_index,
+            has_schema,
             key_and_value,
             decorate: decorate.clone(),
             record: Default::default(),

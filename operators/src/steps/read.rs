@@ -24,11 +24,17 @@ where
 
     fn read(&mut self, records: &[InputRecord<'_>], run: &mut Run<'_>) -> Result<(), Failure> {
         let out = run.edges.buffer(self.output);
-        for record in records {
+        for (index, record) in records.iter().enumerate() {
             let meta = Meta::untimed(record.id, record.timestamp_ms);
             match attempt(|| (self.decode)(record, run.inputs)) {
                 Ok(value) => out.push(Item { meta, value }),
-                Err(error) => run.failures.report(record.id, error)?,
+                Err(error) => {
+                    // So the codec asks for all that the batch needs, and one replay is enough.
+                    for later in records[index + 1..].iter().take_while(|_| error.is_waiting()) {
+                        let _ = attempt(|| (self.decode)(later, run.inputs));
+                    }
+                    run.failures.report(record.id, error)?;
+                }
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::{Failure, Run, Step};
+use crate::codec::SCHEMA_HEADERS;
 use crate::edges::Input;
 use crate::error::attempt;
 use crate::record::Meta;
@@ -25,6 +26,7 @@ pub trait Outputs {
 pub struct Outgoing<'a> {
     source: Metadata<'a>,
     record: &'a mut EncodedRecord,
+    has_schema: [bool; 2],
 }
 
 impl<'a> Outgoing<'a> {
@@ -43,10 +45,15 @@ impl<'a> Outgoing<'a> {
         self.record.headers.push((name.into(), None));
     }
 
-    /// Adds the headers of the input record behind this one.
+    /// Adds the headers of the input record behind this one. One that names the input's schema is left out
+    /// if the output has a schema of its own.
     pub fn forward_headers(&mut self) {
         let owned = |(name, value): (&str, Option<&[u8]>)| (name.into(), value.map(Vec::from));
-        self.record.headers.extend(self.source.headers().into_iter().map(owned));
+        let mut headers = self.source.headers();
+        for (name, _) in SCHEMA_HEADERS.iter().zip(self.has_schema).filter(|it| it.1) {
+            headers.retain(|header| header.0 != *name);
+        }
+        self.record.headers.extend(headers.into_iter().map(owned));
     }
 }
 
@@ -57,6 +64,8 @@ pub(crate) struct Write<T, K, V, F> {
     pub input: Input<T>,
     pub topic: Topic<K, V>,
     pub topic_index: usize,
+    /// Whether the key's codec, and the value's, name a schema in a registry.
+    pub has_schema: [bool; 2],
     /// No value means a tombstone.
     pub key_and_value: F,
     pub decorate: Option<Arc<Decorate<T>>>,
@@ -78,7 +87,8 @@ where
                 if let Some(decorate) = &self.decorate {
                     let source = Metadata { meta: item.meta, inputs: run.inputs };
                     attempt(|| {
-                        decorate(&item.value, &mut Outgoing { source, record: &mut self.record });
+                        let (record, has_schema) = (&mut self.record, self.has_schema);
+                        decorate(&item.value, &mut Outgoing { source, record, has_schema });
                         Ok(())
                     })?;
                 }

@@ -4,6 +4,7 @@ mod disk;
 mod exposed;
 mod hold;
 pub(crate) mod hosted;
+mod prepare;
 mod query;
 pub(crate) mod records;
 pub(crate) mod runtime;
@@ -185,6 +186,7 @@ impl App {
     pub(crate) async fn run_load(&self, load: Load) -> Result<Loaded, Error> {
         let job = &self.0.control.job;
         self.while_running(async {
+            prepare::prepared(self.monitor(), load.topic(), &*load.preparation).await?;
             let loaded = load.run(job, &self.0.positions).await?;
             job.client.confirmed().await?;
             Ok(loaded)
@@ -200,8 +202,11 @@ impl App {
         topic: &Topic<S::Key, S::Value>,
         source: S,
     ) -> Result<Loaded, Error> {
-        let ingesting = source::ingest(&self.0.control.job, &self.0.positions, topic, source);
-        self.while_running(ingesting).await
+        self.while_running(async {
+            prepare::prepared(self.monitor(), topic.name(), || topic.prepare(true)).await?;
+            source::ingest(&self.0.control.job, &self.0.positions, topic, source).await
+        })
+        .await
     }
 
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the

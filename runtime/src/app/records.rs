@@ -7,6 +7,7 @@ use semel_operators::{StepError, Topic};
 use super::App;
 use crate::job::topics::{JobTopic, read_batches, unreadable};
 use crate::shard::RoundInputs;
+use crate::support::POLL_INTERVAL;
 use crate::{Error, ErrorKind};
 
 impl App {
@@ -17,16 +18,19 @@ impl App {
         topic: &Topic<K, V>,
     ) -> Result<Vec<(K, V)>, Error> {
         self.while_running(async {
-            let mut records = Vec::new();
-            if let Some(found) = JobTopic::find(self.client(), topic.name()).await? {
-                let decode =
-                    |record: &InputRecord<'_>, inputs: &RoundInputs| topic.decode(record, inputs);
-                read_batches(self.client(), &found, |batch| {
-                    decode_into(&mut records, batch, decode)
-                })
-                .await?;
+            let Some(found) = JobTopic::find(self.client(), topic.name()).await? else {
+                return Ok(Vec::new());
+            };
+            let decode =
+                |record: &InputRecord<'_>, inputs: &RoundInputs| topic.decode(record, inputs);
+            loop {
+                let mut records = Vec::new();
+                let add = |batch| decode_into(&mut records, batch, decode);
+                match read_batches(self.client(), &found, add).await {
+                    Err(error) if error.is_waiting() => tokio::time::sleep(POLL_INTERVAL).await,
+                    read => return read.map(|()| records),
+                }
             }
-            Ok(records)
         })
         .await
     }
@@ -47,6 +51,7 @@ pub(crate) fn decode_into<T>(
                 ErrorKind::Step,
                 format!("cannot read {}: {error}", origin.unwrap_or_default()),
             )
+            .caused_by(&error)
         })?);
     }
     Ok(())

@@ -305,6 +305,11 @@ impl Runtime {
             if let Some(config) = self.http {
                 hosted.http = Some(monitor.serve(config).await?);
             }
+            plan.registry().into_iter().for_each(|registry| monitor.use_registry(registry));
+            // Before the broker is touched, so a version that is refused does not stop the one that runs.
+            for (topic, prepare) in plan.preparations() {
+                super::prepare::prepared(&monitor, topic, &**prepare).await?;
+            }
             let (plan, settings) = (Arc::new(plan), self.settings);
             if let (true, Broker::Directory(directory)) = (stands_by, &broker) {
                 let job = (&*id, &plan, &settings);

@@ -5,6 +5,7 @@ use semel_operators::Topic;
 use semel_operators::engine::EncodedRecord;
 
 use super::App;
+use super::prepare::prepared;
 use crate::Error;
 use crate::job::topics::{encode, to_record};
 
@@ -52,6 +53,7 @@ impl App {
         records: impl IntoIterator<Item = (K, Option<V>)>,
     ) -> Result<Receipt, Error> {
         self.while_running(async {
+            prepared(self.monitor(), topic.name(), || topic.prepare(true)).await?;
             let connect = || self.client().producer(ProducerConfig::new());
             let producer = self.0.producer.get_or_try_init(connect).await?;
             let (mut encoded, mut deliveries) = (EncodedRecord::default(), Vec::new());

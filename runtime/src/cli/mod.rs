@@ -26,6 +26,7 @@ mod logs;
 #[doc(hidden)]
 pub mod process;
 mod program;
+mod registry;
 mod replica;
 mod size;
 
@@ -44,5 +45,6 @@ pub use kafka::{PASSWORD_VARIABLE, broker_address};
 pub use listen::ListenArgs;
 pub use process::stop_signal;
 pub use program::Program;
+pub use registry::RegistryArgs;
 #[doc(hidden)]
 pub use replica::ReplicaArgs;

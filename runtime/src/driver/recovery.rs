@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind};
 
 pub(super) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(5));
 
+/// The longest pause for a codec whose answer is on its way.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
 pub(super) fn is_fenced_producer(error: &Error) -> bool {
     error.kind() == ErrorKind::Fenced && error.client_error().is_some()
 }
@@ -34,7 +37,11 @@ impl Driver {
             if self.throttle.lose_round() {
                 self.backoff.reset();
             }
-            self.resume_at = Instant::now() + self.backoff.next_pause();
+            let mut pause = self.backoff.next_pause();
+            if setback.error().is_waiting() {
+                pause = pause.min(LONGEST_WAIT);
+            }
+            self.resume_at = Instant::now() + pause;
 
             if setback.error().kind() == ErrorKind::DiskFull {
                 self.inbox.publish_disk_full(setback.error());
@@ -45,7 +52,10 @@ impl Driver {
 
             let recovered = match setback {
                 Setback::Replay(error) if self.committer.is_ready() => {
-                    tracing::warn!(cause, %error, "aborted a round; replaying it");
+                    match error.is_waiting() {
+                        true => tracing::debug!(cause, %error, "aborted a round; replaying it"),
+                        false => tracing::warn!(cause, %error, "aborted a round; replaying it"),
+                    }
                     // A replay asks the broker if partitions have moved, and may be refused at once.
                     if has_tried {
                         sleep_until(self.resume_at).await;

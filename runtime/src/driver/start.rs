@@ -28,7 +28,12 @@ pub(crate) async fn when_ready<F: Future<Output = Result<Arc<Deployment>, Error>
         }
         let outcome = Box::pin(take_step(&job, &mut handover)).await;
         job.cluster.iter().for_each(|cluster| cluster.instance.release());
+        // A rebuild may meet schemas that the registry has yet to give.
+        let needs_schema = job.plan.registry().is_some()
+            && matches!(&outcome, Err(Setback::Replay(it)) if it.kind() == crate::ErrorKind::Step);
         match outcome.map_err(Setback::into_error) {
+            Err(error) if error.is_waiting() => {}
+            Err(error) if needs_schema => tracing::warn!(%error, "the rebuild has to wait"),
             Ok(true) => continue,
             Ok(false) => {}
             Err(error) if job.cluster.is_some() && is_fenced_producer(&error) => {}

@@ -26,7 +26,7 @@ pub(super) fn status(facts: &Facts) -> Status {
         // A broker that waits for its replica cannot be asked either.
         let waits = findings.iter().any(|it| it.kind == Kind::Replica && it.is_blocking);
         findings.extend(disk_full(facts).or_else(|| broker(facts).filter(|_| !waits)));
-        findings.extend(holds(facts));
+        findings.extend(registry(facts).into_iter().chain(holds(facts)));
     }
     if let Some(job) = facts.job.as_ref().filter(|_| facts.probed.is_some()) {
         let is_full = findings.iter().any(|finding| finding.kind == Kind::DiskFull);
@@ -81,6 +81,7 @@ fn headline(finding: &Finding) -> String {
         Kind::Broker => "waiting for the broker".into(),
         Kind::DiskFull => "the disk is full".into(),
         Kind::Replica => "waiting for the replica".into(),
+        Kind::Registry => "waiting for the schema registry".into(),
         Kind::OpenTransaction => format!("an open transaction holds back `{subject}`"),
         Kind::IdlePartition => format!("windows wait for an idle partition of `{subject}`"),
         Kind::Sink => format!("sink `{subject}` cannot store its records"),
@@ -107,6 +108,11 @@ fn failure(facts: &Facts) -> Option<Finding> {
     let remedy = "Nothing committed is lost. Fix the cause and start it again.";
     let cause = format!("The error: {}", sentence(facts.failure.as_ref()?));
     Some(blocking(Kind::Failed, None, cause, remedy))
+}
+
+fn registry(facts: &Facts) -> Option<Finding> {
+    let cause = format!("It {}", sentence(facts.unprepared.as_ref()?));
+    Some(blocking(Kind::Registry, None, cause, "Work goes on by itself once the registry answers."))
 }
 
 fn disk_full(facts: &Facts) -> Option<Finding> {

@@ -20,6 +20,8 @@ pub(super) struct Facts {
     pub phase: Phase,
     pub standby: Option<super::replica::Following>,
     pub failure: Option<String>,
+    /// Why a codec is not ready to write.
+    pub unprepared: Option<Arc<String>>,
     /// None for a broker alone.
     pub job_id: Option<String>,
     pub job: Option<JobFacts>,

@@ -19,8 +19,9 @@ mod probe;
 mod replica;
 mod status;
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -62,6 +63,10 @@ pub struct Monitor(Arc<Watch>);
 struct Watch {
     watched: Mutex<Watched>,
     disk: disk::Gauge,
+    /// The schema registry with which the console reads records.
+    registry: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
+    /// Why a codec is not ready to write, for as long as its caller waits.
+    unprepared: Mutex<Weak<String>>,
     /// Held while the broker is asked, so that many watchers share one look.
     prober: tokio::sync::Mutex<Prober>,
 }
@@ -114,6 +119,19 @@ impl Monitor {
         }
     }
 
+    /// Lets the console show a schema registry's records as JSON.
+    #[doc(hidden)]
+    pub fn use_registry(&self, registry: Arc<dyn Any + Send + Sync>) {
+        *self.0.registry.lock() = Some(registry);
+    }
+
+    /// The status gives this cause until the result is dropped.
+    pub(crate) fn show_unprepared(&self, cause: String) -> Arc<String> {
+        let cause = Arc::new(cause);
+        *self.0.unprepared.lock() = Arc::downgrade(&cause);
+        cause
+    }
+
     /// Where the job or broker is in its life. It asks no broker.
     fn phase(&self) -> Phase {
         let watched = self.0.watched.lock();
@@ -159,7 +177,9 @@ impl Monitor {
         let trend = prober.trend.clone();
         drop(prober);
         let state_dir = job.as_ref().and_then(JobFacts::state_dir);
+        let unprepared = self.0.unprepared.lock().upgrade();
         Facts {
+            unprepared,
             disk: self.0.disk.read(client, state_dir).await,
             now_ms: client.map_or_else(crate::job::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),

@@ -64,6 +64,8 @@ pub(super) enum Kind {
     DiskFull,
     /// Commits wait for the replica, or it is not kept as it should be.
     Replica,
+    /// A writer waits to register its schema.
+    Registry,
     OpenTransaction,
     IdlePartition,
     Sink,
@@ -80,11 +82,12 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub const BLOCKING: [Self; 10] = [
+    pub const BLOCKING: [Self; 11] = [
         Self::Failed,
         Self::Broker,
         Self::DiskFull,
         Self::Replica,
+        Self::Registry,
         Self::OpenTransaction,
         Self::IdlePartition,
         Self::Sink,
@@ -99,6 +102,7 @@ impl Kind {
             Self::Broker => "broker",
             Self::DiskFull => "disk_full",
             Self::Replica => "replica",
+            Self::Registry => "registry",
             Self::OpenTransaction => "open_transaction",
             Self::IdlePartition => "idle_partition",
             Self::Sink => "sink",

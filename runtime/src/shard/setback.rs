@@ -57,7 +57,8 @@ impl Setback {
         Failure { step, input, error }: Failure,
     ) -> Self {
         let origin = input.and_then(|id| inputs.origin(id));
-        Self::of(engine::cause(&error), Error::in_step(job.plan.step_name(step), origin, &error))
+        let failure = Error::in_step(job.plan.step_name(step), origin, &error).caused_by(&error);
+        Self::of(engine::cause(&error), failure)
     }
 
     pub(super) fn of(cause: Cause, error: Error) -> Self {

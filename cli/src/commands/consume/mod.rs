@@ -1,5 +1,6 @@
 //! `semel consume`.
 
+mod decode;
 mod printer;
 mod render;
 
@@ -7,13 +8,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use semel::cli::RegistryArgs;
 use semel::cli::process::{Failure, say, stop_signal};
 use tokio::time::Instant;
 
+use self::decode::Decoder;
 use self::printer::Printer;
 use self::render::Style;
 use crate::kafka::{self, Cluster, Fetched, Isolation, Partition, Position, topics};
 use crate::output::counted;
+use crate::registry::Reader;
 use crate::target::{IfMissing, Target};
 
 /// How long a broker may hold a fetch. The leaders are asked in step, so a record may wait this long
@@ -45,12 +49,16 @@ pub struct Consume {
     style: Style,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    registry: RegistryArgs,
 }
 
 impl Consume {
     pub async fn run(mut self) -> Result<(), Failure> {
         self.target = self.target.unchanged_if(true);
-        let mut printer = Printer::new(self.style.for_stdout(), self.limit);
+        let decoder =
+            Reader::new(&self.registry)?.map(|it| Decoder::new(it, self.style.has_keys()));
+        let mut printer = Printer::new(self.style.for_stdout(), decoder, self.limit);
         let work = async |cluster: &Cluster| {
             let signal = stop_signal()?;
             let read = tokio::select! {
@@ -59,7 +67,9 @@ impl Consume {
                 read = self.read(cluster, &mut printer) => Some(read),
             };
             match read {
-                Some(read) => read,
+                Some(read) => {
+                    read.and_then(|()| printer.decoder.iter().try_for_each(Decoder::finish))
+                }
                 None => Ok(printer.finish_line().await?),
             }
         };

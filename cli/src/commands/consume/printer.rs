@@ -7,6 +7,7 @@ use semel::cli::process::Failure;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
+use super::decode::Decoder;
 use super::render::Style;
 use crate::kafka::{Fetched, Partition};
 use crate::output::print;
@@ -17,13 +18,14 @@ const STOP_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Printer {
     style: Style,
+    pub decoder: Option<Decoder>,
     records_left: u64,
     writing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Printer {
-    pub fn new(style: Style, limit: Option<u64>) -> Self {
-        Self { style, records_left: limit.unwrap_or(u64::MAX), writing: None }
+    pub fn new(style: Style, decoder: Option<Decoder>, limit: Option<u64>) -> Self {
+        Self { style, decoder, records_left: limit.unwrap_or(u64::MAX), writing: None }
     }
 
     pub fn is_done(&self) -> bool {
@@ -36,10 +38,20 @@ impl Printer {
             if self.is_done() || visited.is_err() {
                 break;
             }
+            let mut decoded = match &mut self.decoder {
+                Some(it) => it.decode(partition, (fetched, batch), self.records_left).await?,
+                None => Vec::new(),
+            }
+            .into_iter();
             visited = fetched.visit(batch, |record| {
                 if !self.is_done() {
                     self.records_left -= 1;
-                    self.style.render(&mut lines, partition, &record);
+                    self.style.render(
+                        &mut lines,
+                        partition,
+                        &record,
+                        &decoded.next().unwrap_or_default(),
+                    );
                 }
             });
             if lines.len() >= WRITE_BYTES {

@@ -9,6 +9,7 @@ use semel::internal::is_hidden;
 use semel_storage::batch::RecordRef;
 use serde::Serialize;
 
+use super::decode::Decoded;
 use crate::kafka::Partition;
 use crate::output::write_json_line;
 
@@ -31,15 +32,30 @@ impl Style {
         Self { raw: self.raw && !io::stdout().is_terminal(), ..self }
     }
 
-    pub fn render(self, out: &mut Vec<u8>, partition: &Partition, record: &RecordRef) {
+    pub fn has_keys(self) -> bool {
+        self.json || self.keys
+    }
+
+    pub fn render(
+        self,
+        out: &mut Vec<u8>,
+        partition: &Partition,
+        record: &RecordRef,
+        decoded: &Decoded,
+    ) {
         if self.json {
-            return write_json_line(out, &Whole::new(partition, record));
+            return write_json_line(out, &Whole::new(partition, record, decoded));
         }
         if self.keys {
-            self.field(out, record.key, is_hidden);
+            self.field(out, decoded[0].as_deref().or(record.key), is_hidden);
             out.push(b'\t');
         }
-        self.field(out, record.value, |it| is_hidden(it) && it != '\t');
+        match &decoded[1] {
+            Some(json) if !self.raw => escape_json(out, json),
+            json => {
+                self.field(out, json.as_deref().or(record.value), |it| is_hidden(it) && it != '\t')
+            }
+        }
         out.push(b'\n');
     }
 
@@ -59,6 +75,17 @@ impl Style {
                 }
             }
             out.extend(chunk.invalid().escape_ascii());
+        }
+    }
+}
+
+/// Escapes what a terminal would hide in JSON's own way, so that the line stays JSON.
+fn escape_json(out: &mut Vec<u8>, json: &[u8]) {
+    for character in String::from_utf8_lossy(json).chars() {
+        match is_hidden(character) {
+            true => (character.encode_utf16(&mut [0; 2]).iter())
+                .for_each(|unit| out.extend(format!("\\u{unit:04x}").bytes())),
+            false => out.extend(character.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
 }
@@ -85,18 +112,23 @@ struct Header<'a> {
 enum Data<'a> {
     Text(&'a str),
     Binary { base64: String },
+    Decoded(serde_json::Value),
 }
 
 impl<'a> Whole<'a> {
-    fn new(partition: &'a Partition, record: &RecordRef<'a>) -> Self {
+    fn new(partition: &'a Partition, record: &RecordRef<'a>, decoded: &'a Decoded) -> Self {
+        let data = |json: &Option<Vec<u8>>, bytes: Option<&'a [u8]>| {
+            let json = json.as_ref().and_then(|it| serde_json::from_slice(it).ok());
+            json.map(Data::Decoded).or(bytes.map(Data::new))
+        };
         let header = |(key, value): (_, Option<_>)| Header { key, value: value.map(Data::new) };
         Self {
             topic: &partition.topic,
             partition: partition.index,
             offset: record.offset,
             timestamp: record.timestamp,
-            key: record.key.map(Data::new),
-            value: record.value.map(Data::new),
+            key: data(&decoded[0], record.key),
+            value: data(&decoded[1], record.value),
             // The fetch has refused a record whose headers cannot be read.
             headers: record.headers().flatten().map(header).collect(),
         }

@@ -11,8 +11,8 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::FutureExt;
-use semel::cli::FormatArgs;
 use semel::cli::process::{Failure, say, stop_signal};
+use semel::cli::{FormatArgs, RegistryArgs};
 use semel::internal::{Column, UntypedFile};
 use semel::{Encoding, FileFormat, FileSource};
 use semel_storage::batch::Compression;
@@ -25,6 +25,7 @@ use self::packer::{Layout, Packer};
 use crate::kafka::topics::{self, Topic};
 use crate::kafka::{self, Cluster, Producer};
 use crate::output::{Format, Report, counted};
+use crate::registry::{Encoders, Schemas};
 use crate::target::{IfMissing, Target, duration};
 
 /// Kafka's default for `max.message.bytes`.
@@ -66,6 +67,10 @@ pub struct Produce {
     target: Target,
     #[command(flatten)]
     reading: FormatArgs,
+    #[command(flatten)]
+    registry: RegistryArgs,
+    #[command(flatten)]
+    schemas: Schemas,
 }
 
 fn codec() -> impl TypedValueParser<Value = Compression> {
@@ -111,6 +116,9 @@ impl Produce {
     pub async fn run(mut self) -> Result<(), Failure> {
         self.target = self.target.with_cleaning();
         let files = self.sources()?;
+        let encoders =
+            Encoders::new(&self.registry, &self.schemas, &self.topic, self.layout.has_keys());
+        self.layout.encoders = encoders.await?.map(std::sync::Arc::new);
         let records =
             self.target.with(IfMissing::Create, async |it| self.load(it, files).await).await?;
         self.format.print(&Written { topic: self.topic, records })

@@ -1,6 +1,8 @@
 //! Turns lines into records, and the records into batches that fit their topic.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use clap::Args;
 use semel::cli::process::Failure;
@@ -11,6 +13,7 @@ use super::input::Input;
 use crate::commands::{key_and_value, now_ms};
 use crate::kafka::topics::Topic;
 use crate::kafka::{self, Partition};
+use crate::registry::Encoders;
 
 const BATCH_BYTES: usize = 1 << 20;
 /// Packing pauses at this size, until all is written.
@@ -34,13 +37,16 @@ pub struct Layout {
     /// Leave out lines of nothing but white space
     #[arg(long)]
     skip_blank: bool,
+    /// Set if the lines are JSON for a registry's schemas.
+    #[arg(skip)]
+    pub encoders: Option<Arc<Encoders>>,
 }
 
 type Header<'a> = (&'a str, Option<&'a [u8]>);
 
 pub struct Record<'a> {
-    key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
+    key: Option<Cow<'a, [u8]>>,
+    value: Option<Cow<'a, [u8]>>,
     /// In a batch of its own.
     size: usize,
 }
@@ -55,7 +61,8 @@ impl Layout {
     }
 
     pub fn headers(&self) -> Vec<Header<'_>> {
-        self.header.iter().map(|(key, value)| (&**key, Some(value.as_bytes()))).collect()
+        let ids = self.encoders.iter().flat_map(|it| [it.header(true), it.header(false)]).flatten();
+        self.header.iter().map(|(key, value)| (&**key, Some(value.as_bytes()))).chain(ids).collect()
     }
 
     /// A line's record, unless the line is left out.
@@ -70,8 +77,13 @@ impl Layout {
         }
         let (key, value) = self.split(line)?;
         let is_tombstone = self.tombstone.as_ref().is_some_and(|it| it.as_bytes() == value);
-        let value = (!is_tombstone).then_some(value);
-        match BatchBuilder::size_alone(key, value, headers) {
+        let encode = |text: &'a [u8], is_key| match &self.encoders {
+            Some(encoders) => encoders.encode(text, is_key).map(Cow::Owned),
+            None => Ok(Cow::Borrowed(text)),
+        };
+        let key = key.map(|key| encode(key, true)).transpose()?;
+        let value = (!is_tombstone).then(|| encode(value, false)).transpose()?;
+        match BatchBuilder::size_alone(key.as_deref(), value.as_deref(), headers) {
             size if size <= limit => Ok(Some(Record { key, value, size })),
             _ => Err(format!(
                 "does not fit the topic's max.message.bytes of {limit}; split it, or raise that"
@@ -131,6 +143,7 @@ impl<'a> Packer<'a> {
         else {
             return Ok(0);
         };
+        let (key, value) = (key.as_deref(), value.as_deref());
         let place =
             key.map_or(0, |key| partition_for_key(key, self.partitions.len() as u32)) as usize;
         // Compression can make a batch larger, by a little.

@@ -7,6 +7,7 @@ mod connection;
 mod overview;
 mod records;
 mod routes;
+mod schemas;
 mod state;
 mod wire;
 

@@ -6,8 +6,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use semel_client::{Client, Consumer, Fate, Isolation, RecordRef, TopicPartition};
+use semel_operators::engine::is_waiting;
 use serde_json::{Value, json};
 
+use super::schemas::Schemas;
 use super::wire::Request;
 use crate::job::letter::first_waiting;
 use crate::job::topics::committed_from_start;
@@ -21,8 +23,14 @@ const MAX_SHOWN_HEADERS: usize = 32;
 const FETCH_BYTES: usize = 256 << 10;
 /// How often it looks further back for a page that markers or compaction have left short.
 const MAX_LOOKS: u32 = 6;
+/// How often it reads a page again for schemas that are on their way, and the pause between.
+const SCHEMA_WAITS: (u32, Duration) = (30, Duration::from_millis(100));
 
-pub(super) async fn page(client: &Client, request: &Request) -> Result<Value, Error> {
+pub(super) async fn page(
+    client: &Client,
+    schemas: &Schemas,
+    request: &Request,
+) -> Result<Value, Error> {
     let name = request.parameter("topic").unwrap_or_default();
     let topic = client.admin().describe_topic(&name).await?;
     let number = number(request, "partition")?.unwrap_or(0);
@@ -34,7 +42,17 @@ pub(super) async fn page(client: &Client, request: &Request) -> Result<Value, Er
     let extent @ Extent { start, stable, end } = extent.unwrap_or_default();
     let before = self::number(request, "before")?.unwrap_or(end).min(end).max(start);
 
-    let (records, from) = last_records(client, &at, start..before).await?;
+    let mut waits = 0;
+    let (records, from) = loop {
+        let (records, from) = last_records(client, schemas, &at, start..before).await?;
+        let is_early =
+            |record: &Value| ["key", "value"].iter().any(|it| record[it]["isEarly"] == true);
+        if waits == SCHEMA_WAITS.0 || !records.iter().any(|it| is_early(&it.1)) {
+            break (records, from);
+        }
+        waits += 1;
+        tokio::time::sleep(SCHEMA_WAITS.1).await;
+    };
     let judge = Judge::new(client, &at, extent, from..before).await?;
     let records = records.into_iter().rev().map(|(offset, mut record)| {
         record["fate"] = judge.fate(offset).into();
@@ -59,6 +77,7 @@ fn number<T: FromStr>(request: &Request, name: &str) -> Result<Option<T>, Error>
 /// The last records of a range whatever their fate, oldest first, and the offset from which they are all.
 async fn last_records(
     client: &Client,
+    schemas: &Schemas,
     at: &TopicPartition,
     range: Range<i64>,
 ) -> Result<(VecDeque<(i64, Value)>, i64), Error> {
@@ -75,7 +94,7 @@ async fn last_records(
             if found.len() == room {
                 found.pop_front();
             }
-            found.push_back((record.offset, shown(record)));
+            found.push_back((record.offset, shown(record, schemas)));
         })
         .await?;
         from = if found.len() == room { found[0].0 } else { stretch.start };
@@ -151,15 +170,26 @@ impl Judge {
     }
 }
 
-fn shown(record: &RecordRef<'_>) -> Value {
+fn shown(record: &RecordRef<'_>, schemas: &Schemas) -> Value {
+    let all = Vec::from_iter(record.headers().map_while(Result::ok));
+    let decoded = |bytes: Option<&[u8]>, is_key| match bytes
+        .map_or(Ok(None), |bytes| schemas.to_json(bytes, &all, is_key))
+    {
+        Ok(json) => field(json.as_deref().or(bytes)),
+        Err(error) => {
+            let mut field = field(bytes);
+            field["problem"] = format!("{:.300}", error.to_string()).into();
+            field["isEarly"] = is_waiting(&error).into();
+            field
+        }
+    };
     // The last are those that say why a dead letter is one.
-    let count = record.headers().map_while(Result::ok).count();
-    let left_out = count.saturating_sub(MAX_SHOWN_HEADERS);
-    let headers = record.headers().map_while(Result::ok).skip(left_out);
+    let left_out = all.len().saturating_sub(MAX_SHOWN_HEADERS);
+    let headers = all[left_out..].iter().copied();
     let headers = headers.map(|(name, value)| json!([field(Some(name.as_bytes())), field(value)]));
     json!({
         "offset": record.offset, "timestampMs": record.timestamp,
-        "key": field(record.key), "value": field(record.value),
+        "key": decoded(record.key, true), "value": decoded(record.value, false),
         "headers": Value::from_iter(headers), "moreHeaders": left_out,
     })
 }

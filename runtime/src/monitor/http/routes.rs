@@ -2,6 +2,7 @@
 
 use semel_client::ErrorKind as ClientErrorKind;
 
+use super::schemas::Schemas;
 use super::wire::{Request, Response};
 use super::{Site, browse, overview, records, state};
 use crate::monitor::meter::Phase;
@@ -79,7 +80,7 @@ async fn guarded(site: &Site, request: &Request) -> Result<Response, Error> {
             match path {
                 "/api/topics" => browse::topics(&client).await?,
                 "/api/groups" => browse::groups(&client).await?,
-                _ => records::page(&client, request).await?,
+                _ => records::page(&client, &Schemas::of(monitor), request).await?,
             }
         }
         _ => {

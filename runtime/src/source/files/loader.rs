@@ -33,6 +33,7 @@ pub(crate) struct Load {
     pub(super) path: PathBuf,
     pub(super) options: Arc<Options>,
     pub(super) typed: Option<Arc<dyn Typed>>,
+    pub preparation: semel_operators::engine::Preparation,
 }
 
 enum Message {
@@ -47,6 +48,10 @@ impl Load {
     #[cfg(feature = "cli")]
     pub fn check(&self) -> Result<(), Error> {
         paths::checked(&self.path, self.follows()).map(drop)
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.topic.name
     }
 
     pub fn follows(&self) -> bool {

@@ -124,7 +124,11 @@ impl<V: 'static> FileSource<V> {
     pub(crate) fn bind<K: 'static>(self, topic: &Topic<K, V>) -> Load {
         let typed =
             self.parsers.map(|it| Arc::new(TypedTopic(topic.clone(), it)) as Arc<dyn Typed>);
-        Load { topic: topic.spec().clone(), path: self.path, options: self.options.into(), typed }
+        // Without a type, the file's bytes are written as they are.
+        let preparation =
+            if typed.is_some() { topic.preparation(false) } else { Arc::new(|| Ok(())) };
+        let (topic, options) = (topic.spec().clone(), self.options.into());
+        Load { topic, path: self.path, options, typed, preparation }
     }
 }
 

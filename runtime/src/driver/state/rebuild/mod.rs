@@ -94,6 +94,8 @@ impl<'a> Rebuild<'a> {
             tracing::info!(target: PROGRESS, "rebuilding the table `{}`", self.name(table));
             let filled = fill::fill(new, table, &self.how_far(table, &read).await?).await;
             filled.map_err(|it| match it.error().kind() {
+                // The start tries again once the schema registry has answered.
+                _ if matches!(it, Setback::Replay(_)) && self.job.plan.registry().is_some() => it,
                 ErrorKind::Step => self.refusal(table, it.into_error().to_string()),
                 _ => it,
             })?;

@@ -79,7 +79,7 @@
 
 /** @typedef {{topic: string, partition: number, offset: number, lag: number}} Place */
 /** @typedef {{name: string, state: string | null, members: number | null, places: Place[]}} Group */
-/** @typedef {{text: string, moreBytes: number} | null} Field */
+/** @typedef {{text: string, moreBytes: number, problem?: string} | null} Field */
 /** @typedef {"committed" | "aborted" | "open" | "held" | "undecided"} Fate */
 
 /**

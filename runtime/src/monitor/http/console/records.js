@@ -40,6 +40,7 @@ function content(field) {
   return [
     html("pre", "", field.text),
     field.moreBytes > 0 && html("i", "dim", `and ${size(field.moreBytes)} more`),
+    field.problem !== undefined && html("i", "dim", `Not decoded: ${field.problem}`),
   ];
 }
 

@@ -1,0 +1,146 @@
+//! Avro. `apache-avro` parses the schemas and handles the bytes; the rest maps its values to serde's.
+
+mod binary;
+mod fit;
+mod logical;
+mod plan;
+mod shape;
+mod typed;
+mod view;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use semel_operators::StepError;
+use semel_operators::codec::{Codec, Decoder, Encoder, none};
+use semel_operators::engine::write_json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_value::Value;
+
+use self::binary::Binary;
+use self::fit::Notation;
+use self::plan::Plan;
+use self::shape::{Shape, Shapes};
+use self::view::View;
+use crate::declared::{Compiled, Declared};
+use crate::frame::Frame;
+use crate::memo::Readers;
+use crate::schema::{Format, Source};
+use crate::{Registry, Schema};
+
+/// Avro, for any serde type. It writes with its own schema, and resolves each record's schema against
+/// that. An `Option` is `None` for a tombstone.
+///
+/// Decimals, dates, times and UUIDs reach the type as text, which `jiff`, `chrono`, `uuid` and decimal
+/// types read. An integer gets a time in the unit of this codec's schema.
+#[derive(Clone)]
+pub struct Avro(Arc<(Declared<Writer>, Readers<Reader>)>);
+
+impl Avro {
+    /// A codec whose type has this schema.
+    pub fn new(registry: &Registry, schema: impl Into<Schema>) -> Self {
+        Self(Arc::new((Declared::new(registry, schema.into(), None), Readers::default())))
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Avro {
+    fn encode(&self, value: &T, out: &mut Encoder<'_>) -> Result<(), StepError> {
+        let (own, value) = (&self.0.0, serde_value::to_value(value)?);
+        if value == Value::Option(None) {
+            out.set_null();
+            return Ok(());
+        }
+        own.mark(out)?;
+        Ok(own.compiled()?.write(&value, Notation::Typed, out.buffer())?)
+    }
+
+    fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError> {
+        if let Err(null) = input.bytes() {
+            return none().ok_or(null);
+        }
+        let (own, readers) = &*self.0;
+        let (shapes, frame) = (&own.compiled()?.shapes, Frame::of(input)?);
+        let compile = |source: &Source| Reader::resolving(source, Some(shapes));
+        readers.read(&own.registry, frame.id, compile, |reader| reader.read(frame.payload))
+    }
+
+    fn prepare(&self, topic: &str, is_key: bool) -> Result<(), StepError> {
+        self.0.0.prepare(topic, is_key)
+    }
+
+    fn registry(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.0.0.registry.erased()
+    }
+}
+
+impl fmt::Debug for Avro {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Avro").field(&self.0.0.registry).finish()
+    }
+}
+
+pub(crate) struct Reader {
+    binary: Binary,
+    plan: Plan,
+}
+
+impl Reader {
+    pub fn new(source: &Source) -> Result<Self, String> {
+        Self::resolving(source, None)
+    }
+
+    fn resolving(source: &Source, reader: Option<&Shapes>) -> Result<Self, String> {
+        source.expect(Format::Avro)?;
+        let writer = Shapes::parse(source).map_err(|it| format!("it is not valid Avro: {it}"))?;
+        Ok(Self { binary: Binary::new(&writer)?, plan: Plan::new(&writer, reader) })
+    }
+
+    #[inline]
+    pub fn read<T: DeserializeOwned>(&self, payload: &[u8]) -> Result<T, String> {
+        T::deserialize(View::new(&self.plan, &self.binary.read(payload)?))
+            .map_err(|it| it.to_string())
+    }
+
+    pub fn to_json(&self, payload: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        write_json(&View::new(&self.plan, &self.binary.read(payload)?), out)
+            .map_err(|it| it.to_string())
+    }
+}
+
+pub(crate) struct Writer {
+    shapes: Shapes,
+    binary: Binary,
+}
+
+impl Writer {
+    fn write(&self, value: &Value, notation: Notation, out: &mut Vec<u8>) -> Result<(), String> {
+        self.binary.write(&self.shapes, fit::value(&self.shapes, value, notation)?, out)
+    }
+
+    pub fn write_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        let value = serde_json::from_slice(json).map_err(|it| format!("it is not JSON: {it}"))?;
+        self.write(&value, Notation::Json, out)
+    }
+}
+
+impl Compiled for Writer {
+    const FORMAT: Format = Format::Avro;
+
+    fn compile(source: &Source, _: Option<&str>) -> Result<Self, String> {
+        let shapes = Shapes::parse(source)?;
+        // A schema that is not registered yet is ours to fix. Others' defaults are checked when used.
+        for node in shapes.nodes.iter().filter(|_| source.id.is_none()) {
+            if let Shape::Record(fields) = &node.shape {
+                let mut fields = fields.iter().filter(|it| it.default.is_some());
+                fields.try_for_each(|field| fit::default(&shapes, field).map(drop))?;
+            }
+        }
+        Ok(Self { binary: Binary::new(&shapes)?, shapes })
+    }
+
+    fn record_name(&self) -> Option<&str> {
+        self.shapes.nodes[self.shapes.root].name.as_ref().map(|it| &*it.full)
+    }
+}
