@@ -15,6 +15,7 @@ mod schedule;
 mod shards;
 mod start;
 mod state;
+mod wholeness;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -206,6 +207,9 @@ impl Driver {
 
     async fn look(&mut self, may_work: bool) -> Result<Outlook, Setback> {
         if self.is_settled() {
+            if self.is_whole() {
+                self.job.cuts.settle();
+            }
             self.answer_queries().await?;
             if self.shards.tend_at().is_some_and(|at| at <= Instant::now()) {
                 self.shards.tend().await?;

@@ -105,6 +105,7 @@ impl Driver {
     pub(super) async fn replay(&mut self) -> Result<(), Setback> {
         self.calls = Calls::new(self.job.clone());
         self.intake.confirm(&self.placement.apply(&mut self.shards).await?);
+        self.forget_cuts();
         self.shards.undo().await?;
         let own = Some(self.placement.running());
         if !self.intake.is_assigned(own) {

@@ -3,6 +3,7 @@
 pub(crate) mod change;
 pub(crate) mod cluster;
 mod creation;
+pub(crate) mod cuts;
 mod guards;
 mod handover;
 mod holds;
@@ -86,6 +87,7 @@ pub(crate) struct Deployment {
     /// Set if a running version must hand over before it runs. The error is for when that does not.
     pub replaces: Option<Error>,
     pub meter: Meter,
+    pub cuts: Arc<cuts::Cuts>,
     recorded: Mutex<Recorded>,
     /// The built-in broker's version of its topics when the inputs were last found to be the same.
     inputs_checked_at: AtomicU64,
@@ -197,6 +199,7 @@ impl Deployment {
             }),
             inputs_checked_at: AtomicU64::new(u64::MAX),
             meter: Meter::default(),
+            cuts: Arc::default(),
             plan,
             id,
             settings,

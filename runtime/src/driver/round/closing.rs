@@ -24,6 +24,7 @@ pub(crate) struct Sealed {
     requests: Vec<Request>,
     work: RoundWork,
     input_bytes: usize,
+    is_whole: bool,
     since: Instant,
 }
 
@@ -47,8 +48,10 @@ impl Driver {
         let is_busy = self.is_busy(due.is_some());
         self.placement.vouch(&mut commit, &self.intake, (&alarms, is_busy))?;
 
-        let since = Instant::now();
-        self.sealed = Some(Sealed { positions, stats, requests, work, input_bytes, since });
+        let (since, is_whole) = (Instant::now(), self.is_whole());
+        self.sealed =
+            Some(Sealed { positions, stats, requests, work, input_bytes, is_whole, since });
+        self.job.cuts.open(commit.outputs.iter().map(|(partition, _)| partition));
         self.committer.start(commit, self.job.clone());
         let pause = if self.job.client.is_ahead() { MIN_INTERVAL_AHEAD } else { Duration::ZERO };
         self.commit_at = since + self.job.settings.min_round_interval.max(pause);
@@ -58,7 +61,7 @@ impl Driver {
 
     /// Waits for the commit that is under way, if any, and acts on its outcome.
     pub(crate) async fn finish_commit(&mut self) -> Result<(), Setback> {
-        let Some(Sealed { positions, stats, requests, work, input_bytes, since }) =
+        let Some(Sealed { positions, stats, requests, work, input_bytes, is_whole, since }) =
             self.sealed.take()
         else {
             return Ok(());
@@ -67,6 +70,10 @@ impl Driver {
         self.throttle.note_commit(input_bytes, since.elapsed());
         let ends = outcome?;
         tracing::debug!(records = stats.records_read, "committed a round");
+        self.job.cuts.committed(&ends);
+        if is_whole {
+            self.job.cuts.settle();
+        }
         self.backoff.reset();
         self.expect_landing();
         self.intake.confirm(&positions);
