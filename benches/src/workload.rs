@@ -68,3 +68,23 @@ pub fn opaque(count: usize) -> String {
         |at: usize| if at.is_multiple_of(RECORD_BYTES + 1) { '\n' } else { rng.alphanumeric() };
     (1..=count * (RECORD_BYTES + 1)).map(character).collect()
 }
+
+/// Changes to 10,000 customers and 200,000 orders, each as its topic, key and value. An order's value starts
+/// with its customer. After the customers' first rows one change in a hundred is a customer's, and one in ten
+/// gives an order to another.
+pub fn orders_and_customers(count: usize) -> String {
+    const CUSTOMERS: usize = 10_000;
+    let (mut rng, mut text) = (fastrand::Rng::with_seed(4), String::new());
+    for line in 0..count {
+        if line < CUSTOMERS || rng.u8(..100) == 0 {
+            let customer = if line < CUSTOMERS { line } else { rng.usize(..CUSTOMERS) };
+            writeln!(text, "customers c{customer} name{line}")
+        } else {
+            let order = rng.usize(..20 * CUSTOMERS);
+            let customer = if rng.u8(..10) == 0 { rng.usize(..) } else { order } % CUSTOMERS;
+            writeln!(text, "orders o{order} c{customer},{}", rng.u32(1..100_000))
+        }
+        .expect("a string takes any text");
+    }
+    text
+}

@@ -18,12 +18,14 @@ const SAMPLE_STRIDE: usize = 31;
 pub struct Allowance {
     limit: Option<usize>,
     made: AtomicUsize,
+    /// What joins on a foreign key have made of changes to their right rows.
+    fanned_out: AtomicUsize,
 }
 
 impl Allowance {
     /// Without a limit it only counts.
     pub fn new(limit: Option<usize>) -> Self {
-        Self { limit, made: AtomicUsize::new(0) }
+        Self { limit, ..Self::default() }
     }
 
     /// What the pass has made so far.
@@ -83,6 +85,16 @@ impl Tally {
         let bytes = measure(value).unwrap_or(0).saturating_mul(SAMPLE_STRIDE);
         // One large value among small ones must not end the pass.
         self.add(self.allowance.limit.map_or(bytes, |limit| bytes.min(limit / 3)))
+    }
+
+    /// What all shards have [fanned out](Self::fan_out) in this pass.
+    pub(crate) fn fanned_out(&self) -> usize {
+        self.allowance.fanned_out.load(Ordering::Relaxed)
+    }
+
+    /// Counts bytes that a step has made, and that it would have left for later if there were too many.
+    pub(crate) fn fan_out(&mut self, bytes: usize) {
+        self.allowance.fanned_out.fetch_add(bytes, Ordering::Relaxed);
     }
 
     fn report(&mut self) {

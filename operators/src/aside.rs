@@ -187,6 +187,11 @@ pub enum Point {
         /// Its [digest](crate::engine::Request::digest).
         digest: u64,
     },
+    /// As [`Row`](Self::Row), for a table that passes on its old rows too.
+    Rebuilt {
+        /// The row before and after the rebuild, as the changelog has them.
+        rows: [Option<Vec<u8>>; 2],
+    },
 }
 
 /// What a dead letter holds when what came before the failure has committed, and cannot be undone.

@@ -62,6 +62,8 @@ pub(crate) struct Graph {
     pub shuffles: Vec<ShuffleSpec>,
     /// The tables that pass on each change at once, by their edge of latest values.
     pub eager_tables: BTreeSet<usize>,
+    /// The steps whose timers stand for the rest of a change to a table.
+    pub fan_outs: BTreeSet<usize>,
     /// Steps that run after all others.
     pub last_nodes: Vec<Node>,
     pub changes: DeclaredChanges,
@@ -80,11 +82,13 @@ pub struct Timing {
 }
 
 /// The inputs behind a step whose results depend on which record it gets first.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Meeting {
     pub streams: BTreeSet<usize>,
     /// Empty unless it is a join with a table.
     pub tables: BTreeSet<usize>,
+    /// The name of the step, if that table must be read first.
+    pub needs_tables_first: Option<String>,
 }
 
 /// A step that moves values between shards.
@@ -148,7 +152,7 @@ pub(crate) struct Node {
     /// Whether it reads or writes a store.
     pub uses_state: bool,
     /// If it is a table, the edges on which it passes on its rows.
-    pub changes: Option<[usize; 2]>,
+    pub changes: Option<[usize; 3]>,
     /// If only the values of one edge go on through it, that edge.
     pub carries: Option<usize>,
     /// Whether its results depend on the order of its records and its event timers.
@@ -221,6 +225,7 @@ impl Graph {
             calls: Vec::new(),
             shuffles: Vec::new(),
             eager_tables: BTreeSet::new(),
+            fan_outs: BTreeSet::new(),
             last_nodes: Vec::new(),
             changes: DeclaredChanges::default(),
             mistakes: Vec::new(),
@@ -248,6 +253,11 @@ impl Graph {
 
     pub fn is_eager<K, V>(&self, table: TableEdges<K, V>) -> bool {
         self.eager_tables.contains(&table.latest.index)
+    }
+
+    /// The same for several tables, by their edges of latest values.
+    pub fn are_eager(&self, tables: &BTreeSet<usize>) -> bool {
+        tables.is_subset(&self.eager_tables)
     }
 
     pub fn is_read<T>(&self, edge: Edge<T>) -> bool {

@@ -19,10 +19,12 @@ mod key;
 mod key_shape;
 mod lineage;
 mod operator;
+mod order;
 mod pack;
 mod pass;
 mod pipeline;
 mod placement;
+mod raw;
 mod record;
 mod state;
 mod steps;
@@ -38,10 +40,11 @@ pub use context::{Context, SideOutput};
 pub use error::{OnError, StepError};
 pub use key::{AsKey, Key};
 pub use operator::Operator;
+pub use order::Order;
 pub use pipeline::{
     Fixed, Job, JoinWindow, Keyed, Lookup, Merging, Regrouped, Stream, Table, Windowed,
 };
-pub use record::{Either, Emitter, Header, Metadata, Origin};
+pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
 pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;

@@ -12,6 +12,8 @@ pub(crate) struct Lineage {
     pub local: Bounds,
     /// The tables that feed it only when a round closes, by their edge of latest values.
     pub late_tables: BTreeSet<usize>,
+    /// Whether a join on a foreign key feeds it, which cannot keep pace with a stream.
+    pub fans_out: bool,
     /// Why no watermark bounds its timestamps, if none does.
     pub untimed: Option<&'static str>,
 }
@@ -53,6 +55,7 @@ impl Lineage {
             bounds: self.bounds.union(&other.bounds),
             local: self.local.union(&other.local),
             late_tables: &self.late_tables | &other.late_tables,
+            fans_out: self.fans_out || other.fans_out,
             untimed: self.untimed.or(other.untimed),
         }
     }

@@ -26,6 +26,8 @@ pub struct Times {
     pub firing: Option<Firing>,
     /// What becomes of each timer that fires, and of each row that changes.
     pub divert: Divert,
+    /// About how much joins on a foreign key may make of changed right rows. The rest is left for timers.
+    pub fan_out_bytes: usize,
     /// How values cross the shuffles.
     pub exchange: Exchange,
     /// Set if only the steps that make this table run.

@@ -163,6 +163,15 @@ pub enum Either<L, R> {
     Right(R),
 }
 
+/// What has become of a row; see [`Table::changes_with_old`](crate::Table::changes_with_old).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Change<V> {
+    /// The row before, unless it is new.
+    pub old: Option<V>,
+    /// The row after, unless it was deleted.
+    pub new: Option<V>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Item<T> {
     pub meta: Meta,

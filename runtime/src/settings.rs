@@ -136,6 +136,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// How much state a round may change. That cannot be evicted, so it gets only a part of the memory for state.
+    pub fn max_dirty_bytes(&self) -> usize {
+        self.max_round_bytes.min(self.state_memory / 4)
+    }
+
     pub fn check(&self) -> Result<(), Error> {
         let problem = if self.shards.is_some_and(|shards| !(1..=MAX_SHARDS).contains(&shards)) {
             format!("the number of shards must be from 1 to {MAX_SHARDS}")

@@ -30,14 +30,16 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Of a word's counts only the last matters, since systems differ in how many they write.
+/// Of a table's rows for a key only the last matters, since systems differ in how many they write.
 pub async fn of_output(client: &Client, workload: Workload) -> Digest {
     let mut digest = Digest::default();
     for topic in workload.outputs() {
         let mut latest = HashMap::new();
         read(client, topic, |key, value| match workload {
             Workload::PassThrough => digest.add(topic, value),
-            Workload::WordCount => drop(latest.insert(key.to_vec(), value.to_vec())),
+            Workload::WordCount | Workload::ForeignKey => {
+                drop(latest.insert(key.to_vec(), value.to_vec()))
+            }
             _ => digest.add(topic, serde_json::from_slice::<Value>(value).unwrap()),
         })
         .await;

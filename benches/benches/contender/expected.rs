@@ -24,6 +24,11 @@ impl<'a> Transfer<'a> {
     }
 }
 
+/// The topic, key and value of a change to a table.
+pub fn change(line: &str) -> [&str; 3] {
+    Vec::from_iter(line.split(' ')).try_into().unwrap()
+}
+
 pub fn of(workload: Workload, lines: &[&str]) -> Digest {
     let (mut digest, topic) = (Digest::default(), workload.outputs()[0]);
     match workload {
@@ -38,6 +43,16 @@ pub fn of(workload: Workload, lines: &[&str]) -> Digest {
             }
         }
         Workload::Payments => payments(lines, &mut digest),
+        Workload::ForeignKey => {
+            let changes = lines.iter().map(|line| change(line));
+            let rows: HashMap<_, _> = changes.map(|[_, key, value]| (key, value)).collect();
+            for (key, order) in &rows {
+                if let Some((customer, _)) = order.split_once(',') {
+                    let row = format!("{order},{}", rows[customer]);
+                    digest.add(topic, (key.as_bytes(), row.as_bytes()));
+                }
+            }
+        }
         Workload::Nexmark(query) => {
             let events = lines.iter().map(|line| serde_json::from_str(line).unwrap());
             let db = sql::load(&events.collect::<Vec<_>>()).unwrap();

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use clap::{Args, Parser};
 use semel::cli::JobArgs;
-use semel::client::{Client, KafkaConfig, NewTopic, ProducerConfig, ProducerRecord};
+use semel::client::{Client, KafkaConfig, NewTopic, ProducerConfig};
 use semel_benches::{rig, workload};
 
 use workloads::Workload;
@@ -72,26 +72,24 @@ impl Broker {
 }
 
 async fn load(client: &Client, workload: Workload, lines: &[&str], partitions: u32) {
-    reset(client, workload, None, partitions).await;
+    reset(client, workload, &[], partitions).await;
     let producer = client.producer(ProducerConfig::new()).await.unwrap();
     for (number, line) in lines.iter().enumerate() {
-        let partition = workload.place(number, line) % partitions;
-        let record = ProducerRecord::new(workload.input()).partition(partition).value(line);
-        producer.send(record).await.unwrap();
+        producer.send(workload.record(number, line, partitions)).await.unwrap();
     }
     producer.close().await.unwrap();
 }
 
 /// Leaves only the workload's topics, all of them empty but `kept`.
-async fn reset(client: &Client, workload: Workload, kept: Option<&str>, partitions: u32) {
+async fn reset(client: &Client, workload: Workload, kept: &[&str], partitions: u32) {
     let admin = client.admin();
     for topic in admin.list_topics().await.unwrap() {
-        if !topic.name.starts_with("__") && Some(&*topic.name) != kept {
+        if !topic.name.starts_with("__") && !kept.contains(&&*topic.name) {
             admin.delete_topic(&topic.name).await.unwrap();
         }
     }
-    for name in workload.outputs().into_iter().chain([workload.input()]) {
-        if Some(name) != kept {
+    for name in workload.outputs().into_iter().chain(workload.inputs().iter().copied()) {
+        if !kept.contains(&name) {
             admin.create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
         }
     }
@@ -129,9 +127,9 @@ fn main() {
         Command::Check { workload, broker } => rig::tokio().block_on(async {
             let client = broker.connect().await;
             println!("{}", digest::of_output(&client, workload).await);
-            let input = client.admin().describe_topic(workload.input()).await.unwrap();
+            let input = client.admin().describe_topic(workload.inputs()[0]).await.unwrap();
             let partitions = input.topic_partitions().len() as u32;
-            reset(&client, workload, Some(workload.input()), partitions).await;
+            reset(&client, workload, workload.inputs(), partitions).await;
             client.close().await.unwrap();
         }),
         Command::Disk { records, directory } => limits::disk(records, &directory),

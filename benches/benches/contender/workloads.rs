@@ -2,18 +2,20 @@
 
 use std::str::FromStr;
 
-use semel::{Bytes, Job, Topic};
+use semel::client::ProducerRecord;
+use semel::{Bytes, Job, Text, Topic};
 use semel_benches::nexmark::{self, QUERIES, Query};
 use semel_benches::workload;
 use semel_examples::{payments, word_count};
 
-use crate::expected::Transfer;
+use crate::expected::{Transfer, change};
 
 #[derive(Clone, Copy)]
 pub enum Workload {
     PassThrough,
     WordCount,
     Payments,
+    ForeignKey,
     Nexmark(Query),
 }
 
@@ -26,18 +28,20 @@ impl FromStr for Workload {
             "pass-through" => Ok(Self::PassThrough),
             "word-count" => Ok(Self::WordCount),
             "payments" => Ok(Self::Payments),
+            "foreign-key" => Ok(Self::ForeignKey),
             _ => query.map(Self::Nexmark).ok_or("it is no example and no Nexmark query"),
         }
     }
 }
 
 impl Workload {
-    pub fn input(self) -> &'static str {
+    pub fn inputs(self) -> &'static [&'static str] {
         match self {
-            Self::PassThrough => "in",
-            Self::WordCount => "lines",
-            Self::Payments => "transfers",
-            Self::Nexmark(_) => nexmark::EVENTS,
+            Self::PassThrough => &["in"],
+            Self::WordCount => &["lines"],
+            Self::Payments => &["transfers"],
+            Self::ForeignKey => &["orders", "customers"],
+            Self::Nexmark(_) => &[nexmark::EVENTS],
         }
     }
 
@@ -46,6 +50,7 @@ impl Workload {
             Self::PassThrough => vec!["out"],
             Self::WordCount => vec!["word-counts"],
             Self::Payments => vec!["ledger", "rejected"],
+            Self::ForeignKey => vec!["joined"],
             Self::Nexmark(query) => vec![query.name],
         }
     }
@@ -59,18 +64,24 @@ impl Workload {
             Self::PassThrough => workload::opaque(records),
             Self::WordCount => workload::words_among(vocabulary, records),
             Self::Payments => workload::transfers(records),
+            Self::ForeignKey => workload::orders_and_customers(records),
             Self::Nexmark(_) => {
                 nexmark::json_lines(nexmark::events(nexmark::config()).take(records))
             }
         }
     }
 
-    /// Picks a record's partition. A book's transfers share one, so that only one ledger is right.
-    pub fn place(self, number: usize, line: &str) -> u32 {
-        match self {
+    /// A book's transfers share a partition, so that only one ledger is right.
+    pub fn record(self, number: usize, line: &str, partitions: u32) -> ProducerRecord<'_> {
+        let place = match self {
+            Self::ForeignKey => {
+                let [topic, key, value] = change(line);
+                return ProducerRecord::new(topic).key(key).value(value);
+            }
             Self::Payments => Transfer::parse(line).book[1..].parse().unwrap(),
             _ => number as u32,
-        }
+        };
+        ProducerRecord::new(self.inputs()[0]).partition(place % partitions).value(line)
     }
 
     pub fn job(self) -> Job {
@@ -82,6 +93,15 @@ impl Workload {
             }
             Self::WordCount => word_count::job().0,
             Self::Payments => payments::job().0,
+            Self::ForeignKey => {
+                let job = Job::new("foreign-key");
+                let table = |name| job.read_table(name, &Topic::<Text, Text>::text(name));
+                let customer = |_: &Text, order: &Text| Some(order.split_once(',')?.0.into());
+                let joined = table("orders").join_on("joined", &table("customers"), customer);
+                let text = |row: Option<_>| row.map(|(order, name)| format!("{order},{name}"));
+                joined.changes().map_values(text).write(&Topic::text("joined"));
+                job
+            }
             Self::Nexmark(query) => query.job(),
         }
     }

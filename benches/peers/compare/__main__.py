@@ -11,10 +11,10 @@ from harness.processes import Sandbox
 
 from compare import chart, report
 from compare.parts import LATENCY, LATENCY_OF_TWO, Comparison, Results
-from compare.peers import JOBS, NEXMARK
+from compare.peers import FOREIGN_KEY, JOBS, NEXMARK
 from compare.rig import CACHE, Rig
 
-PARTS = (*JOBS, *NEXMARK, LATENCY, LATENCY_OF_TWO, "transactions", "growth")
+PARTS = (*JOBS, FOREIGN_KEY, *NEXMARK, LATENCY, LATENCY_OF_TWO, "transactions", "growth")
 
 
 def main() -> None:

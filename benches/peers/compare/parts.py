@@ -18,7 +18,7 @@ AT_LEAST_ONCE, ONE_THREAD, DISK = "Semel, at least once", "Semel, 1 thread", "ra
 LATENCY, LATENCY_OF_TWO = "latency", "latency-of-two"
 
 RECORDS = {"word-count": 1_000_000, "payments": 1_000_000, "pass-through": 5_000_000}
-RECORDS |= dict.fromkeys(peers.NEXMARK, 1_000_000)
+RECORDS |= dict.fromkeys((*peers.NEXMARK, peers.FOREIGN_KEY), 1_000_000)
 # Semel's runs are short, so more of them are cheap, and needed for small differences.
 SEMEL_RUNS_PER_ROUND = 3
 LATENCY_SECONDS, LATENCY_WARM_UP_SECONDS = 10, 20

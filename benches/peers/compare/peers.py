@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 STREAMS, FLINK = "Kafka Streams", "Flink"
 JOBS = ("word-count", "payments", "pass-through")
+FOREIGN_KEY = "foreign-key"
 NEXMARK = ("q3", "q5", "q7", "q8", "q11")
 
 # The heap and the collector that Kafka's start script chooses. Kafka does not sync.
@@ -45,13 +46,13 @@ LARGE_BATCHES = {
 STREAMS_SHIPPED = Setup(
     STREAMS,
     "as shipped",
-    JOBS,
+    (*JOBS, FOREIGN_KEY),
     {"processing.guarantee": "exactly_once_v2", "num.stream.threads": "2"},
 )
 STREAMS_TUNED = Setup(
     STREAMS,
     "tuned",
-    JOBS,
+    (*JOBS, FOREIGN_KEY),
     STREAMS_SHIPPED.settings
     | LARGE_BATCHES
     | {"statestore.cache.max.bytes": str(256 << 20), "commit.interval.ms": "500"},

@@ -14,7 +14,7 @@ from compare.parts import (
     ONE_THREAD,
     Results,
 )
-from compare.peers import FLINK, JOBS, NEXMARK, STREAMS
+from compare.peers import FLINK, FOREIGN_KEY, JOBS, NEXMARK, STREAMS
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ def targets(results: Results) -> list[Target]:
         Target("word count: speed over Flink", lead(words, FLINK), 5),
         Target("payments: speed over Kafka Streams", lead(payments, STREAMS), 10),
         Target("payments: speed over Flink", lead(payments, FLINK), 3),
+        Target("foreign-key join: speed over Kafka Streams", lead(FOREIGN_KEY, STREAMS), 10),
         Target("pass-through: speed over Kafka Streams", lead(copy, STREAMS), 5),
         Target("pass-through: share of the raw disk's speed", share(copy, BUILT_IN, DISK), 0.7),
         Target("word count on Kafka: speed over Kafka Streams", lead(words, STREAMS, ON_KAFKA), 3),
@@ -126,7 +127,7 @@ def tables(results: Results) -> str:
     speed = {"rate": "records/s", "cpu": "CPU s", "mib": "peak MiB"}
     all_tables = [
         target_table(results),
-        figure_table(results, [*JOBS, *NEXMARK, "growth"], speed),
+        figure_table(results, [*JOBS, FOREIGN_KEY, *NEXMARK, "growth"], speed),
         figure_table(results, [LATENCY, LATENCY_OF_TWO], {"p50": "median ms", "p99": "p99 ms"}),
         figure_table(results, ["transactions"], {"rate": "a second"}),
     ]

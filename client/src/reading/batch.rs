@@ -54,6 +54,15 @@ impl FetchedBatch {
         Ok(first.map(|(start, first_offset)| Self { start, first_offset, ..self }))
     }
 
+    /// Its records before `offset`, which must be after the first, and any others.
+    #[doc(hidden)]
+    pub fn split_at(self, offset: i64) -> Result<(Self, Option<Self>)> {
+        let rest = if offset < self.next_offset { self.clone().starting_at(offset)? } else { None };
+        let Some(rest) = rest else { return Ok((self, None)) };
+        let (records, next_offset) = (self.records.before(rest.start), rest.first_offset);
+        Ok((Self { records, next_offset, ..self }, Some(rest)))
+    }
+
     /// The partition that it came from.
     #[inline]
     pub fn partition(&self) -> &TopicPartition {

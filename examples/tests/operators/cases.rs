@@ -137,6 +137,33 @@ pub async fn tables_join_and_regroup(rig: &Rig) -> Result<(), Error> {
     app.stop().await
 }
 
+pub async fn tables_join_on_a_foreign_key_and_rank(rig: &Rig) -> Result<(), Error> {
+    let (job, homes, sizes) = (rig.job(), rig.topic::<Text>("homes"), rig.topic::<u32>("sizes"));
+    let (people, cities) = (job.read_table("homes", &homes), job.read_table("sizes", &sizes));
+    let city = |_: &Text, city: &Text| Some(city.clone()).filter(|it| !it.is_empty());
+    let left = people.left_join_on("left", &cities, city);
+    let inner = people.join_on("inner", &cities, city);
+    let all = || inner.group_by(|name, &(_, size)| ((), (name.clone(), size)));
+    let (top, least) = (all().top_n("top", 2, |it| it.1), all().min("least", |it| it.1));
+
+    let app = rig.start(&job).await?;
+    app.put(&homes, ["ann", "bob", "cy", "dee"].map(|name| (name, "Oslo".into()))).await?;
+    app.put(&sizes, [("Oslo", 7), ("Rome", 28), ("Bern", 1)]).await?;
+    app.drain().await?;
+    let moves = [("ann", "Bern"), ("ann", ""), ("bob", "Nowhere"), ("cy", "Bern"), ("dee", "Rome")];
+    app.put(&homes, moves.map(|(name, city)| (name, city.into()))).await?;
+    app.put(&sizes, [("Oslo", 8), ("Bern", 2)]).await?;
+    app.drain().await?;
+    let found = app.query(&left).entries().await?.into_iter().map(|(_, (_, size))| size);
+    assert_eq!(Vec::from_iter(found), [None, None, Some(2), Some(28)]);
+    let first = vec![("dee".into(), 28), ("cy".into(), 2)];
+    assert_eq!(app.query(&top).entries().await?, [((), first)]);
+    app.delete(&sizes, "Bern".into()).await?;
+    app.drain().await?;
+    assert_eq!(app.query(&least).entries().await?, [((), 28)]);
+    app.stop().await
+}
+
 /// Sets a timer for that many milliseconds from now, or cancels it.
 struct Alarm;
 

@@ -35,6 +35,7 @@ suite! {
         streams_join_by_time,
         streams_join_tables,
         tables_join_and_regroup,
+        tables_join_on_a_foreign_key_and_rank,
         timers_fire_unless_cancelled,
         calls_keep_each_keys_order,
         failures_become_dead_letters_and_change_nothing,

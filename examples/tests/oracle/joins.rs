@@ -56,6 +56,14 @@ pub fn table_table(case: &Case, job: &Job) {
     case.report("outer", left.outer_join("outer-join", &right).changes());
 }
 
+/// Some rows name no row, and some one that never exists.
+pub fn foreign_key(case: &Case, job: &Job) {
+    let (left, right) = (case.table(job, "left"), case.table(job, "right"));
+    let named = |_: &Name, row: &i64| (row % 5 > 0).then(|| Some(format!("k{}", row % 67).into()));
+    case.report("inner", left.join_on("inner-join", &right, named).changes());
+    case.report("left", left.left_join_on("left-join", &right, named).changes());
+}
+
 /// Semel has only the left form of these joins. A filter gives the inner one.
 fn with_inner(case: &Case, pairs: Keyed<Name, (Value, Option<i64>)>) {
     case.report("inner", amounts(pairs.clone().filter(|_, (_, row)| row.is_some())));

@@ -101,6 +101,7 @@ fn jobs(case: &Case) -> Vec<Job> {
         "stream-derived" => joins::stream_derived(case, &job),
         "stream-global" => joins::stream_global(case, &job),
         "stream-versioned" => joins::stream_versioned(case, &job),
+        "foreign-key" => joins::foreign_key(case, &job),
         "table-table" => joins::table_table(case, &job),
         "aggregates" => tables::aggregates(case, &job),
         "tables" => tables::tables(case, &job),

@@ -16,6 +16,7 @@ STREAMS = {
 }
 TABLES = {
     "table-table": ["inner", "left", "outer"],
+    "foreign-key": ["inner", "left"],
     "aggregates": AGGREGATES,
     "tables": ["read", "filtered", "converted"],
     "regrouped": ["count", "sum", "fold"],

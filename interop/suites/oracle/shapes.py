@@ -21,6 +21,7 @@ INPUT_COUNTS = {
     "stream-global": 2,
     "stream-versioned": 2,
     "table-table": 2,
+    "foreign-key": 2,
     "tables": 2,
 }
 

@@ -13,7 +13,8 @@ CHANGES = Traffic(count=600, keys=60, delay_ms=200, null_values=0.25)
 
 
 @pytest.mark.parametrize(
-    "case", [case_of(it, "deletes", CHANGES, seed=10) for it in ("tables", "table-table")]
+    "case",
+    [case_of(it, "deletes", CHANGES, seed=10) for it in ("tables", "table-table", "foreign-key")],
 )
 def test_tables_end_with_the_same_rows(case: Case, ours: Results, theirs: Results) -> None:
     for changes in case.inputs.values():

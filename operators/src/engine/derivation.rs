@@ -27,6 +27,8 @@ pub struct Derivation {
     pub is_read: bool,
     /// Whether any step takes its value after every record.
     pub tells_each: bool,
+    /// Whether any step takes its old rows too.
+    pub tells_old: bool,
     /// Whether it keeps each key's latest row, so that a record which comes twice does no harm.
     pub keeps_rows: bool,
     steps: Vec<bool>,
@@ -80,15 +82,26 @@ impl Plan {
         };
         let is_its = |name: &str| name.split('.').next() == Some(&*spec.name);
         let stores = (0..self.stores.len()).filter(|&it| is_its(&self.stores[it].name)).collect();
-        let [latest, each] = graph.nodes[step].changes.unwrap_or_default();
-        let [tells_latest, tells_each] = [latest, each].map(|edge| graph.edges[edge].readers > 0);
-        if let Some(timed) = self.timed_step_after(each) {
+        let [latest, each, with_old] = graph.nodes[step].changes.unwrap_or_default();
+        let [tells_latest, tells_each, tells_old] =
+            [latest, each, with_old].map(|edge| graph.edges[edge].readers > 0);
+        if let Some(timed) = [each, with_old].into_iter().find_map(|it| self.timed_step_after(it)) {
             let name = self.step_name(timed);
             return Err(format!("`{name}` would take its new rows for events of today"));
         }
-        let is_read = tells_latest || tells_each;
+        let is_read = tells_latest || tells_each || tells_old;
         let keeps_rows = matches!(&*spec.kind, "table" | "lookup table");
-        Ok(Derivation { behind, step, store, stores, is_read, tells_each, keeps_rows, steps })
+        Ok(Derivation {
+            behind,
+            step,
+            store,
+            stores,
+            is_read,
+            tells_each,
+            tells_old,
+            keeps_rows,
+            steps,
+        })
     }
 
     /// The first step with event timers that the values of an edge reach.

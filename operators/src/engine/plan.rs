@@ -195,6 +195,14 @@ impl Plan {
         self.graph.nodes[step].is_prompt
     }
 
+    /// Whether a table has yet to follow a change, by the alarms of the waiting steps.
+    pub fn is_fanning_out(&self, alarms: impl FnOnce() -> Vec<Alarms>) -> bool {
+        let fan_outs = &self.graph.fan_outs;
+        !fan_outs.is_empty()
+            && (self.waiting_steps.iter().zip(alarms()))
+                .any(|(step, alarms)| fan_outs.contains(step) && alarms.wall_ms < i64::MAX)
+    }
+
     /// The inputs whose watermarks a waiting step follows, if it has event time.
     pub fn clocks(&self, step: usize) -> Option<&BTreeSet<usize>> {
         self.timed_lineage(step).map(|lineage| &lineage.bounds.clocks)
@@ -321,6 +329,14 @@ fn read_lookups_first(graph: &mut Graph) {
                 graph.inputs[*input].name
             ));
         }
+    }
+    for meeting in graph.meetings.iter().filter(|it| !it.tables.is_subset(&graph.first_inputs)) {
+        graph.mistakes.extend(meeting.needs_tables_first.iter().map(|step| {
+            format!(
+                "{step} has a table that comes from a join on a foreign key, which cannot go back to \
+                 the rows of a record's time: call `load_first` on it, to join with its newest rows"
+            )
+        }));
     }
     check_streams_read_first(graph);
 }

@@ -156,13 +156,15 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         may_combine: impl Fn(OnError) -> bool + Send + Sync + 'static,
         update: impl Fn(&mut Option<S>, A) -> Result<(), StepError> + Send + Sync + 'static,
     ) -> Table<K, S> {
-        let amount = Arc::new(amount);
+        let (amount, every_update) = (Arc::new(amount), self.every_update);
         let (node, outputs) = {
             let mut graph = self.pairs.job.graph.lock();
             (graph.nodes.len(), Table::<K, S>::edges(&mut graph))
         };
         let amounts = self.then(name.into(), move |graph: &Graph, input, output| {
-            let tells_each = graph.is_read(outputs.each) || graph.is_read(outputs.replaced);
+            let tells_each = graph.is_read(outputs.each)
+                || graph.is_read(outputs.replaced)
+                || (every_update && graph.is_read(outputs.with_old));
             let combines =
                 !tells_each && !graph.is_eager(outputs) && may_combine(graph.on_error(node));
             Combine::new(input, output, amount.clone(), combines)

@@ -318,7 +318,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
     pub(super) fn meet(&self) {
         let lineage = &self.pairs.lineage;
         if lineage.inputs.len() > 1 && lineage.untimed.is_some() && lineage.late_tables.is_empty() {
-            let meeting = Meeting { streams: lineage.inputs.clone(), tables: Default::default() };
+            let meeting = Meeting { streams: lineage.inputs.clone(), ..Meeting::default() };
             self.pairs.job.graph.lock().meetings.push(meeting);
         }
     }

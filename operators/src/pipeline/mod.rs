@@ -2,9 +2,11 @@
 
 mod aggregates;
 mod event_time;
+mod foreign_joins;
 mod job;
 mod keyed;
 mod lookup;
+mod ranked;
 mod read;
 mod regrouped;
 mod stream;

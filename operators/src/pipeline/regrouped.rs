@@ -17,8 +17,8 @@ use crate::{Key, Number, Payload, State, StepError, ValueState};
 #[must_use = "a group does nothing until it is aggregated"]
 pub struct Regrouped<G, V> {
     /// Each changed row's encoded key, and its group and value unless it was deleted.
-    rows: Stream<(KeyBytes, Option<(G, V)>)>,
-    source: StoreId,
+    pub(super) rows: Stream<(KeyBytes, Option<(G, V)>)>,
+    pub(super) source: StoreId,
 }
 
 /// The changes to groups, on their shards. `None` leaves a group without rows.
@@ -102,30 +102,40 @@ impl<G: Key, V: Payload> Regrouped<G, V> {
         })
     }
 
-    /// Brings a part of each row's value to its group's shard, and keeps count of each group's rows.
-    fn groups<U: Payload>(
+    /// What the changes to rows do to their groups, with a part of each row. Also gives the step that says so.
+    pub(super) fn moves<U: Payload>(
         self,
         name: &str,
-        part: impl Fn(V) -> U + Send + Sync + 'static,
-    ) -> Groups<G, Move<U>> {
+        part: impl Fn(&[u8], V) -> U + Send + Sync + 'static,
+    ) -> (Stream<(G, Move<U>)>, usize) {
         let (Self { rows, source }, part) = (self, Arc::new(part));
-        let (contributions, sizes) = {
+        let contributions = {
             let mut graph = rows.job.graph.lock();
             let store = graph.add_part::<(), Contribution>(name, "rows", Layout::Plain);
             let shape = graph.stores[source.index].key_shape.clone();
             graph.place(&[store], Placement::ByKey { shape: shape.clone(), after: 0 });
             let spec = &mut graph.stores[store.index];
             (spec.key_shape, spec.values) = (shape, Contribution::value_type::<G, U>());
-            (
-                store,
-                ValueState::<G, u64>::of(graph.add_part::<G, u64>(name, "sizes", Layout::Plain)),
-            )
+            store
         };
         let moves = rows.then(name.into(), move |_, input, output| {
             Contribute::new(input, output, contributions, part.clone())
         });
-        let first_node = moves.node;
-        let moves = moves.using_state().into_keyed().shuffled("process").with_shuffle(|shuffle| {
+        let node = moves.node;
+        (moves.using_state(), node)
+    }
+
+    /// Brings a part of each row's value to its group's shard, and keeps count of each group's rows.
+    fn groups<U: Payload>(
+        self,
+        name: &str,
+        part: impl Fn(V) -> U + Send + Sync + 'static,
+    ) -> Groups<G, Move<U>> {
+        let source = self.source;
+        let (moves, first_node) = self.moves(name, move |_, value| part(value));
+        let sizes = moves.job.graph.lock().add_part::<G, u64>(name, "sizes", Layout::Plain);
+        let sizes = ValueState::<G, u64>::of(sizes);
+        let moves = moves.into_keyed().shuffled("process").with_shuffle(|shuffle| {
             shuffle.needs_all = true;
             // It names a job's repartition topics, which must stay those of format 1.
             shuffle.identity = shuffle_identity::<G, Move<V>>("shuffle for process");

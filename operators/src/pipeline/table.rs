@@ -7,7 +7,7 @@ use crate::graph::Graph;
 use crate::state::{Queryable, Sealed};
 use crate::steps::{Aggregate, TableEdges};
 use crate::store::{Layout, StoreId};
-use crate::{Key, OnError, Payload, State, StepError, Topic};
+use crate::{Change, Key, OnError, Payload, State, StepError, Topic};
 
 /// A value for each key, kept in a store: an aggregate, or a topic's latest records.
 ///
@@ -36,6 +36,21 @@ impl<K: Key, V: State> Table<K, V> {
             self.at_once(self.outputs.each)
         } else {
             self.at_close(self.outputs.latest)
+        }
+    }
+
+    /// As [`changes`](Self::changes), each with the row that it replaces.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # let prices = Job::new("example").read_table("prices", &Topic::<Text, i64>::text("prices"));
+    /// let rises = prices.changes_with_old().filter_map_values(|it| Some(it.new? - it.old?));
+    /// ```
+    pub fn changes_with_old(&self) -> Keyed<K, Change<V>> {
+        if self.every_update {
+            self.at_once(self.outputs.with_old)
+        } else {
+            self.at_close(self.outputs.with_old)
         }
     }
 
@@ -94,9 +109,17 @@ impl<K: Key, V: State> Table<K, V> {
         Self::with_edges(values, (name, kind), outputs, update)
     }
 
+    /// The table of each key's latest row, of rows that are on their shards.
+    pub(super) fn replacing(rows: Keyed<K, Option<V>>, name: &str, kind: &str) -> Self {
+        Self::new(rows, name, kind, |kept, row| {
+            *kept = row;
+            Ok(())
+        })
+    }
+
     pub(super) fn edges(graph: &mut Graph) -> TableEdges<K, V> {
-        let (latest, each) = (graph.add_edge(), graph.add_edge());
-        TableEdges { latest, each, replaced: graph.add_edge(), history: graph.add_edge() }
+        let (latest, each, with_old) = (graph.add_edge(), graph.add_edge(), graph.add_edge());
+        TableEdges { latest, each, with_old, replaced: graph.add_edge(), history: graph.add_edge() }
     }
 
     pub(super) fn with_edges<U: Payload>(
@@ -109,11 +132,18 @@ impl<K: Key, V: State> Table<K, V> {
         values.pairs.job.graph.lock().expose::<Self>(store);
         let (update, every_update) = (Arc::new(update), values.every_update);
         let step = values.shuffled(name).then(name.into(), move |graph, input, _| {
-            Aggregate::new(input, outputs, store, update.clone(), graph.is_eager(outputs))
+            Aggregate::new(
+                input,
+                outputs,
+                store,
+                update.clone(),
+                graph.is_eager(outputs),
+                every_update,
+            )
         });
         let step = step.using_state().with_node(|node| {
             node.anchor = Some(store.index);
-            node.changes = Some([outputs.latest.index, outputs.each.index]);
+            node.changes = Some([outputs.latest.index, outputs.each.index, outputs.with_old.index]);
         });
         Self { first_node: step.node, step, outputs, store, every_update }
     }

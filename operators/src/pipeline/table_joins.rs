@@ -37,7 +37,8 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         table.step.job.graph.lock().eager_tables.extend(&table.step.lineage.late_tables);
         let (streams, tables) =
             (self.pairs.lineage.inputs.clone(), table.step.lineage.inputs.clone());
-        table.step.job.graph.lock().meetings.push(Meeting { streams, tables });
+        let needs_tables_first = table.step.lineage.fans_out.then(|| name.clone());
+        table.step.job.graph.lock().meetings.push(Meeting { streams, tables, needs_tables_first });
         let replaced = table.at_once(table.outputs.replaced).map_values(Row::of);
         let (records, replaced) = self.aligned(replaced, &name);
         for shuffle in &mut table.step.job.graph.lock().shuffles {

@@ -2,8 +2,8 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
 use super::{Expiring, Queryable, handle};
-use crate::error::misuse;
 use crate::key::shard_of;
+use crate::raw::stored_key;
 use crate::store::{KeyBytes, Slice, StoreId, after_prefix, successor};
 use crate::{AsKey, Context, Key, State};
 
@@ -142,12 +142,8 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
             Bound::Excluded(end) => Some(end),
             Bound::Unbounded => after_prefix(key),
         };
-        slice.range_of(&start, end.as_deref(), part).map(move |(key, value)| {
-            match M::decode(&mut &key[prefix_len..]) {
-                Some(entry) => (entry, value),
-                None => misuse(format!("a stored key is not a `{}`", std::any::type_name::<M>())),
-            }
-        })
+        let entries = slice.range_of(&start, end.as_deref(), part);
+        entries.map(move |(key, value)| (stored_key(&mut &key[prefix_len..]), value))
     }
 
     /// Deletes all entries.

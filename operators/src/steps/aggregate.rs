@@ -7,7 +7,7 @@ use crate::error::attempt;
 use crate::pass::Divert;
 use crate::record::{InputId, Item, Meta};
 use crate::store::StoreId;
-use crate::{Key, OnError, State, StepError};
+use crate::{Change, Key, OnError, State, StepError};
 
 /// The ways in which a table tells of its changes. Only those that are read are filled.
 pub(crate) struct TableEdges<K, V> {
@@ -15,6 +15,8 @@ pub(crate) struct TableEdges<K, V> {
     pub latest: Edge<(K, Option<V>)>,
     /// For each record, the value after it.
     pub each: Edge<(K, Option<V>)>,
+    /// As `each` after `every_update`, and else as `latest`, with the value before.
+    pub with_old: Edge<(K, Change<V>)>,
     /// For each record, the value before it.
     pub replaced: Edge<(K, Option<V>)>,
     /// The same, but only while it passes on each change at once.
@@ -36,6 +38,7 @@ pub(crate) struct Aggregate<K, V, A, F> {
     update: Arc<F>,
     /// Whether it fills the edges for a round's close after each record.
     eager: bool,
+    every_update: bool,
     /// The keys that the round changed, at the rank that the store gives them.
     changed: Vec<(Meta, K)>,
     key: Vec<u8>,
@@ -48,8 +51,22 @@ impl<K, V, A, F> Aggregate<K, V, A, F> {
         store: StoreId,
         update: Arc<F>,
         eager: bool,
+        every_update: bool,
     ) -> Self {
-        Self { input, outputs, store, update, eager, changed: Vec::new(), key: Vec::new() }
+        Self {
+            input,
+            outputs,
+            store,
+            update,
+            eager,
+            every_update,
+            changed: Vec::new(),
+            key: Vec::new(),
+        }
+    }
+
+    fn tells_old_at_once(&self) -> bool {
+        self.eager || self.every_update
     }
 }
 
@@ -61,12 +78,15 @@ where
     F: Fn(&mut Option<A>, V) -> Result<(), StepError> + Send + Sync,
 {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
-        let TableEdges { latest, each, replaced, history } = self.outputs;
+        let TableEdges { latest, each, with_old, replaced, history } = self.outputs;
         let mut batch = run.edges.take(self.input);
         let (has_latest, has_each) = (run.edges.is_read(latest), run.edges.is_read(each));
         let diverts = run.times.divert == Divert::Rows && (has_latest || has_each);
         let has_latest = has_latest && !diverts;
-        let (tells_at_close, tells_latest) = (!self.eager && has_latest, self.eager && has_latest);
+        let has_old = run.edges.is_read(with_old);
+        let (tells_latest, tells_old) =
+            (self.eager && has_latest, has_old && self.tells_old_at_once());
+        let tells_at_close = (has_latest && !tells_latest) || (has_old && !tells_old);
         let (tells_each, tells_replaced) = (has_each && !diverts, run.edges.is_read(replaced));
         let survives = run.failures.on_error == OnError::DeadLetter;
         let tells_history = self.eager && run.edges.is_read(history);
@@ -77,7 +97,7 @@ where
             self.key.clear();
             key.encode(&mut self.key);
             let (aggregate, rank) = slice.edit(&self.key);
-            let tells_before = tells_replaced || tells_history;
+            let tells_before = tells_replaced || tells_history || tells_old;
             let before = if tells_before { aggregate.clone() } else { None };
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
                 run.failures.report(meta.input, error)?;
@@ -102,6 +122,10 @@ where
                     .buffer(latest)
                     .push(Item { meta, value: (key.clone(), aggregate.clone()) });
             }
+            if tells_old && (before.is_some() || aggregate.is_some()) {
+                let change = Change { old: before.clone(), new: aggregate.clone() };
+                run.edges.buffer(with_old).push(Item { meta, value: (key.clone(), change) });
+            }
             if tells_history {
                 run.edges.buffer(history).push(Item { meta, value: (key.clone(), before.clone()) });
             }
@@ -124,6 +148,18 @@ where
     fn take_back(&mut self, held: &Held, input: InputId, run: &mut Run<'_>) -> Result<(), Failure> {
         let key = held.key::<K>().inspect_err(|error| run.failures.refuse_letter(input, error));
         let Ok(key) = key else { return Ok(()) };
+        if let Point::Rebuilt { rows } = &held.point {
+            let slice = run.stores.slice::<A>(self.store);
+            match rows.each_ref().map(|row| row.as_ref().map(|it| slice.decode(it)).transpose()) {
+                [Ok(old), Ok(new)] => {
+                    let value = (key.clone(), Change { old, new });
+                    run.edges
+                        .buffer(self.outputs.with_old)
+                        .push(Item { meta: held.meta(input), value });
+                }
+                [Err(error), _] | [_, Err(error)] => run.failures.refuse_letter(input, &error),
+            }
+        }
         let row = run.stores.slice::<A>(self.store).get(&held.key).cloned();
         for edge in [self.outputs.latest, self.outputs.each] {
             if run.edges.is_read(edge) {
@@ -139,12 +175,23 @@ where
     }
 
     fn close(&mut self, run: &mut Run<'_>) {
-        let out = run.edges.buffer(self.outputs.latest);
+        let TableEdges { latest, with_old, .. } = self.outputs;
+        let tells_latest =
+            !self.eager && run.edges.is_read(latest) && run.times.divert != Divert::Rows;
+        let tells_old = !self.tells_old_at_once() && run.edges.is_read(with_old);
         let changes = self.changed.drain(..).zip(run.stores.slice::<A>(self.store).changes());
-        for ((meta, key), (_, before, now)) in changes {
-            if before.is_some() || now.is_some() {
-                out.push(Item { meta, value: (key, now.clone()) });
+        let mut out = std::mem::take(run.edges.buffer(latest));
+        for ((meta, key), (_, old, new)) in
+            changes.filter(|(_, it)| it.1.is_some() || it.2.is_some())
+        {
+            if tells_old {
+                let change = Change { old: old.clone(), new: new.clone() };
+                run.edges.buffer(with_old).push(Item { meta, value: (key.clone(), change) });
+            }
+            if tells_latest {
+                out.push(Item { meta, value: (key, new.clone()) });
             }
         }
+        *run.edges.buffer(latest) = out;
     }
 }

@@ -1,14 +1,14 @@
 //! Remembers what each row of a table has put into its group, so that it takes out just that.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
 use super::{Failure, Run, Step};
 use crate::edges::{Edge, Input};
 use crate::error::{Cause, attempt};
+use crate::raw::Raw;
 use crate::record::Item;
 use crate::store::{KeyBytes, StoreId, ValueType};
 use crate::{Key, Payload, StepError, pack};
@@ -34,12 +34,13 @@ impl<V> Move<V> {
 }
 
 /// A row's encoded group, and then its packed value there. Neither type need be [`State`](crate::State).
-#[derive(Clone)]
-pub(crate) struct Contribution(KeyBytes);
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Contribution(Raw);
 
 impl Contribution {
     fn decode<G: Key, U: Payload>(&self) -> Result<(G, U), StepError> {
-        let mut bytes = &self.0[..];
+        let mut bytes = &self.0.0[..];
         let group = G::decode(&mut bytes).ok_or("its group is of another type")?;
         Ok((group, pack::read(bytes, &pack::keep_all)?))
     }
@@ -55,42 +56,18 @@ impl Contribution {
     }
 }
 
-impl Serialize for Contribution {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for Contribution {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Bytes;
-        impl de::Visitor<'_> for Bytes {
-            type Value = Contribution;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("bytes")
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Contribution, E> {
-                Ok(Contribution(bytes.into()))
-            }
-        }
-        deserializer.deserialize_bytes(Bytes)
-    }
-}
-
 /// Turns each row's encoded key, group and value into moves.
 pub(crate) struct Contribute<G, V, U, F> {
     input: Input<(KeyBytes, Option<(G, V)>)>,
     output: Edge<(G, Move<U>)>,
     store: StoreId,
-    /// The part of a value that the group needs.
+    /// What the group needs of a row's encoded key and its value.
     part: Arc<F>,
     encoded: Vec<u8>,
     parts: PhantomData<fn() -> U>,
 }
 
-impl<G: Key, V, U: Payload, F: Fn(V) -> U> Contribute<G, V, U, F> {
+impl<G: Key, V, U: Payload, F: Fn(&[u8], V) -> U> Contribute<G, V, U, F> {
     pub fn new(
         input: Input<(KeyBytes, Option<(G, V)>)>,
         output: Edge<(G, Move<U>)>,
@@ -101,8 +78,13 @@ impl<G: Key, V, U: Payload, F: Fn(V) -> U> Contribute<G, V, U, F> {
     }
 
     /// With `must_check`, fails if the row could not be taken out of its group again.
-    fn encode(&mut self, (group, value): (G, V), must_check: bool) -> Result<(G, U), StepError> {
-        let part = (self.part)(value);
+    fn encode(
+        &mut self,
+        key: &[u8],
+        (group, value): (G, V),
+        must_check: bool,
+    ) -> Result<(G, U), StepError> {
+        let part = (self.part)(key, value);
         self.encoded.clear();
         group.encode(&mut self.encoded);
         let group_len = self.encoded.len();
@@ -114,13 +96,15 @@ impl<G: Key, V, U: Payload, F: Fn(V) -> U> Contribute<G, V, U, F> {
     }
 }
 
-impl<G: Key, V: 'static, U: Payload, F: Fn(V) -> U + Send + Sync> Step for Contribute<G, V, U, F> {
+impl<G: Key, V: 'static, U: Payload, F: Fn(&[u8], V) -> U + Send + Sync> Step
+    for Contribute<G, V, U, F>
+{
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let (mut batch, step) = (run.edges.take(self.input), run.failures.step);
         let (out, rows) = (run.edges.buffer(self.output), run.stores.claim(self.store, step));
         for (index, Item { meta, value: (key, row) }) in batch.drain(..).enumerate() {
             let moved = attempt(|| {
-                let new = row.map(|row| self.encode(row, index == 0)).transpose()?;
+                let new = row.map(|row| self.encode(&key, row, index == 0)).transpose()?;
                 let old = rows.get(&key).map(Contribution::decode::<G, U>).transpose();
                 let unreadable =
                     |error| format!("a row's part in its group cannot be read: {error}");
@@ -133,7 +117,7 @@ impl<G: Key, V: 'static, U: Payload, F: Fn(V) -> U + Send + Sync> Step for Contr
                     continue;
                 }
             };
-            rows.put(&key, new.as_ref().map(|_| Contribution(self.encoded[..].into())));
+            rows.put(&key, new.as_ref().map(|_| Contribution(Raw(self.encoded[..].into()))));
             let mut emit = |group, moved| out.push(Item { meta, value: (group, moved) });
             match (old, new) {
                 (Some((left, old)), Some((group, new))) if left == group => {

@@ -184,7 +184,7 @@ impl Format {
 }
 
 /// About how much heap a value owns.
-pub(super) fn heap_bytes<V: State>(value: &V) -> usize {
+pub(crate) fn heap_bytes<V: State>(value: &V) -> usize {
     attempt(|| pack::write(value, std::io::sink())).unwrap_or(0)
 }
 

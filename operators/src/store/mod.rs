@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use entry::KeyBytes;
 pub use format::State;
-pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, ValueType};
+pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, ValueType, heap_bytes};
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::{Bucket, Slice, widen};
 pub(crate) use sweep::Swept;

@@ -205,6 +205,11 @@ impl<V: State> Slice<V> {
         self.held == Held::All && self.entries.len() <= count
     }
 
+    /// Reads a value in the form that the changelog has.
+    pub fn decode(&self, bytes: &[u8]) -> Result<V, StepError> {
+        self.format.decode(bytes)
+    }
+
     /// Whether the open round changed a key.
     pub fn is_changed(&self, key: &[u8]) -> bool {
         let slot = self.find(self.hash(key), key);

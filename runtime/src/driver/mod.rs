@@ -193,7 +193,11 @@ impl Driver {
         let settings = &self.job.settings;
         let round = if !self.has_open_round() {
             schedule::Round::Empty
-        } else if self.round.is_full(settings, &self.shards) || self.throttle.is_round_full() {
+        } else if self.throttle.is_round_full() {
+            schedule::Round::Full
+        } else if self.may_finish_transaction(now) {
+            schedule::Round::Unfinished
+        } else if self.round.is_full(settings, &self.shards, 1) {
             schedule::Round::Full
         } else if self.round.is_overdue(settings, now) {
             schedule::Round::Overdue
@@ -207,7 +211,7 @@ impl Driver {
 
     async fn look(&mut self, may_work: bool) -> Result<Outlook, Setback> {
         if self.is_settled() {
-            if self.is_whole() {
+            if self.check_whole() {
                 self.job.cuts.settle();
             }
             self.answer_queries().await?;
@@ -221,6 +225,7 @@ impl Driver {
             self.intake.check_drained(self.is_settled()).await?;
             self.placement.look(&mut self.intake, &alarms).await?;
             if !self.intake.shuffles.is_draining() {
+                self.intake.advance_limits(|source| self.calls.blocks(source))?;
                 has_finished = self.intake.finish(self.inbox.settling.stages_to_finish());
                 self.intake.tick(&alarms).await?;
             }
@@ -261,7 +266,9 @@ impl Driver {
 
     async fn ask(&mut self) -> Result<bool, Setback> {
         self.queries.take_from(&mut self.inbox.questions);
-        if self.intake.has_expired_entries(|| self.shards.alarms()) {
+        if !self.intake.backlog.is_between_transactions()
+            || self.intake.has_outdated_entries(|| self.shards.alarms())
+        {
             return Ok(false);
         }
         let coming = self.placement.coming();
@@ -307,6 +314,7 @@ impl Driver {
             }
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
             fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if for_work => fetched?,
+            () = self.job.arrivals.changed(), if for_work => {}
             () = self.calls.ended(), if takes_results => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);

@@ -30,6 +30,8 @@ pub(super) enum Commit {
 pub(super) enum Round {
     Empty,
     Open,
+    /// It is inside a source's transaction, and goes on while there is work.
+    Unfinished,
     /// It has had its time, and goes on only while it cannot commit.
     Overdue,
     Full,
@@ -82,7 +84,11 @@ impl Snapshot {
     }
 
     pub fn next(&self) -> Action {
-        let must_end = self.intent != Intent::Run || self.round == Round::Full;
+        let must_end = match self.round {
+            Round::Full => true,
+            Round::Unfinished => false,
+            _ => self.intent != Intent::Run,
+        };
         let is_committing = self.commit != Commit::Confirmed;
         let may_commit = !is_committing && (must_end || !self.is_too_soon);
         let wants_work = !(must_end || self.is_backing_off || (self.has_segments && is_committing));
@@ -106,7 +112,7 @@ impl Snapshot {
 mod tests {
     use super::Commit::{Confirmed, Ended, UnderWay};
     use super::Intent::{Move, Run, Stop};
-    use super::Round::{Empty, Full, Open, Overdue};
+    use super::Round::{Empty, Full, Open, Overdue, Unfinished};
     use super::Work::{Events, Input, Nothing};
     use super::*;
 
@@ -142,6 +148,8 @@ mod tests {
             (Confirmed, Open, Stop, Some(Events), "backing off", Action::Commit),
             (Confirmed, Overdue, Run, Some(Input), "", Action::Commit),
             (Confirmed, Overdue, Run, Some(Input), "too soon", Action::Read { may_commit: false }),
+            (Confirmed, Unfinished, Stop, Some(Input), "", Action::Read { may_commit: true }),
+            (Confirmed, Unfinished, Stop, Some(Nothing), "", Action::Commit),
             (Confirmed, Full, Run, Some(Input), "too soon", Action::Commit),
             (UnderWay, Empty, Run, Some(Nothing), "", Action::Wait { for_work: true }),
             (UnderWay, Empty, Run, Some(Input), "segments", Action::Wait { for_work: false }),

@@ -1,5 +1,6 @@
 //! What a job has on its broker: its topics and its manifest.
 
+pub(crate) mod arrivals;
 pub(crate) mod change;
 pub(crate) mod cluster;
 mod creation;
@@ -87,6 +88,7 @@ pub(crate) struct Deployment {
     /// Set if a running version must hand over before it runs. The error is for when that does not.
     pub replaces: Option<Error>,
     pub meter: Meter,
+    pub arrivals: arrivals::Arrivals,
     pub cuts: Arc<cuts::Cuts>,
     recorded: Mutex<Recorded>,
     /// The built-in broker's version of its topics when the inputs were last found to be the same.
@@ -199,6 +201,7 @@ impl Deployment {
             }),
             inputs_checked_at: AtomicU64::new(u64::MAX),
             meter: Meter::default(),
+            arrivals: Default::default(),
             cuts: Arc::default(),
             plan,
             id,

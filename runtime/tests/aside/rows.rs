@@ -134,3 +134,28 @@ async fn it_stays_a_dead_letter_if_the_log_can_no_longer_tell() {
     app.drain().await.unwrap();
     assert_eq!((app.query(&rows).get("k").await.unwrap(), app.stats().dead_letters), (Some(2), 2));
 }
+
+#[test]
+fn a_row_that_fails_late_in_a_large_fan_out_is_set_aside_alone() {
+    for shuffles in Shuffles::BOTH {
+        let (job, bug, out) = (tolerant_job(), Bug::default(), numbers("out"));
+        let (lines, prices) = (numbers("lines"), numbers("prices"));
+        let rows = job.read_table("lines", &lines);
+        let priced =
+            rows.join_on("priced", &job.read_table("prices", &prices), |_, _| Some("tea".into()));
+        let check = bug.clone();
+        let amount = move |(count, price)| check.check(count == 150).map(|()| count * price);
+        priced.updates().try_map_values(amount).write(&out);
+        let configure = move |runtime| shuffles.configure(runtime).max_round_bytes(8 << 10);
+        let mut test = TestDriver::start_with(&job, configure).unwrap();
+        test.send_all(&lines, (100..200).map(|count| (count.to_string().into(), count))).unwrap();
+        test.send(&prices, "tea".into(), 2).unwrap();
+        assert_eq!(failed(&mut test), ["[150,2]"]);
+
+        bug.fix();
+        test.resend_dead_letters().unwrap();
+        let mut amounts = test.read_values(&out).unwrap();
+        amounts.sort();
+        assert_eq!(amounts, Vec::from_iter((200..400).step_by(2)));
+    }
+}

@@ -15,4 +15,5 @@ mod spilled;
 mod tables;
 mod time_joins;
 mod timers;
+mod views;
 mod windows;

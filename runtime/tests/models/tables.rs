@@ -9,27 +9,27 @@ use semel::{Clock, Job, State, Table, Text, Topic};
 use crate::cases::*;
 use crate::events::*;
 
-type Rows<V> = BTreeMap<Key, V>;
+pub type Rows<V> = BTreeMap<Key, V>;
 
-fn rows(source: &Source) -> Rows<u32> {
+pub fn rows(source: &Source) -> Rows<u32> {
     let latest: Rows<_> = source.sent.iter().map(|event| (event.key, event.value())).collect();
     latest.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
 /// A table, and the copy that a reader of its topic would have.
-struct Mirror<V> {
-    table: Table<Key, V>,
+pub struct Mirror<V> {
+    pub table: Table<Key, V>,
     topic: Topic<Key, V>,
     copy: Rows<V>,
 }
 
 impl<V: State + Debug + PartialEq> Mirror<V> {
-    fn of(table: Table<Key, V>, name: &str) -> Self {
+    pub fn of(table: Table<Key, V>, name: &str) -> Self {
         table.write(&results(name));
         Self { table, topic: results(name), copy: Rows::new() }
     }
 
-    fn check(&mut self, run: &mut Run, model: impl IntoIterator<Item = (Key, V)>) {
+    pub fn check(&mut self, run: &mut Run, model: impl IntoIterator<Item = (Key, V)>) {
         let (name, model) = (self.topic.name(), Vec::from_iter(model));
         for change in run.test.read_records(&self.topic).unwrap() {
             match change.value {
@@ -42,7 +42,7 @@ impl<V: State + Debug + PartialEq> Mirror<V> {
     }
 }
 
-fn group(id: u32) -> Key {
+pub fn group(id: u32) -> Key {
     id.checked_rem(7).filter(|&group| group > 0)
 }
 

@@ -37,6 +37,11 @@ impl Records {
         self.bytes.len()
     }
 
+    /// The records before a position.
+    pub fn before(&self, position: usize) -> Self {
+        Self { bytes: self.bytes.slice(..position), ..*self }
+    }
+
     /// The size of the largest record, less its length field. A malformed one ends the search.
     pub fn largest_record_bytes(&self) -> usize {
         let mut rest = &self.bytes[..];

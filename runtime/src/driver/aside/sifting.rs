@@ -251,7 +251,7 @@ impl Driver {
     async fn sift_timers(&mut self, clocks: &Clocks) -> Result<bool, Setback> {
         let max = self.throttle.max_events();
         let mut limit = max;
-        while !self.round.has_made_enough(&self.job.settings, &self.shards) {
+        while !self.round.has_made_enough(&self.job.settings, &self.shards, 1) {
             let times = self.times_at(clocks);
             let Some(due) = self.shards.first_due(&times) else { return Ok(true) };
             let has_fired = match limit {
@@ -298,13 +298,13 @@ impl Driver {
     }
 
     /// Fires one timer, and says whether that worked. If not, its values are set aside and each goes on
-    /// alone. Failing that, the timer itself is set aside.
+    /// alone. Failing that, the timer itself is set aside, or the row that it gives to a table.
     async fn fire_alone(&mut self, due: &FirstDue, times: Times) -> Result<bool, Setback> {
         let Err(failures) = self.try_segment(due.alone(times.clone())).await? else {
             return Ok(true);
         };
         let failure = first(failures);
-        for divert in [Divert::Values, Divert::Timer] {
+        for divert in [Divert::Values, Divert::Timer, Divert::Rows] {
             let pass = due.alone(Times { divert, ..times.clone() });
             let Ok(diverted) = self.try_segment(pass).await? else { continue };
             let mut values = Vec::new();

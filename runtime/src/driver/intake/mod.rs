@@ -36,6 +36,8 @@ pub(super) struct Intake {
     /// Where the committed rounds have left each of our partitions, with its watermarks.
     committed: Offsets,
     pub ticks: Ticks,
+    /// Set until a round has passed on the rest of a change to a table.
+    pub waits_for_joins: bool,
     started_ms: i64,
 }
 
@@ -53,7 +55,8 @@ impl Intake {
         Ok(Self {
             consumer: job.client.consumer(committed_from_start()).await?,
             started_ms: job.client.now_ms(),
-            backlog: Backlog::starting_at(job.clone(), layout.clone(), &committed),
+            backlog: Backlog::starting_at(job.clone(), layout.clone(), &committed, false),
+            waits_for_joins: false,
             watermarks: Watermarks::of(job.clone(), layout.clone(), &committed),
             shuffles: Shuffles::new(job.clone(), &layout, &committed, false),
             moved: BTreeSet::new(),
@@ -116,7 +119,11 @@ impl Intake {
     /// An abort does not move a consumer, so each partition is sought back and the backlog dropped.
     pub fn rewind(&mut self, has_all_shards: bool) -> Result<(), Error> {
         let (job, layout) = (&self.job, &self.layout);
-        self.backlog = Backlog::starting_at(job.clone(), layout.clone(), &self.committed);
+        if !self.backlog.has_limits() {
+            job.arrivals.advance_fully();
+        }
+        self.backlog =
+            Backlog::starting_at(job.clone(), layout.clone(), &self.committed, has_all_shards);
         self.watermarks = Watermarks::of(job.clone(), layout.clone(), &self.committed);
         self.shuffles = Shuffles::new(job.clone(), layout, &self.committed, has_all_shards);
         self.moved.clear();
@@ -156,9 +163,21 @@ impl Intake {
         self.backlog.check_ends(&self.consumer).await
     }
 
+    /// Lets the job go on to its sources' next transactions, if it is ready for them.
+    pub fn advance_limits(&mut self, is_blocked: impl Fn(usize) -> bool) -> Result<(), Error> {
+        if self.backlog.may_advance_limits(|| self.open_slots(is_blocked)) && !self.waits_for_joins
+        {
+            self.backlog.advance_limits()?;
+        }
+        Ok(())
+    }
+
     /// Which slots the next pass may read.
     pub fn open_slots(&self, is_blocked: impl Fn(usize) -> bool) -> Vec<bool> {
         let (job, slots) = (&self.job, &self.layout.slots);
+        if self.waits_for_joins {
+            return vec![false; slots.len()];
+        }
         if self.shuffles.is_draining() {
             // No call ends once it retires, so none can be waited for.
             let is_open = |source| {
@@ -191,7 +210,7 @@ impl Intake {
         budget: usize,
         max_wait: Duration,
     ) -> Result<(), Error> {
-        Ok(self.backlog.fetch(&mut self.consumer, (open, budget), max_wait).await?)
+        self.backlog.fetch(&mut self.consumer, (open, budget), max_wait).await
     }
 
     /// The offsets and watermarks that the open round commits.
@@ -222,11 +241,14 @@ impl Intake {
         let (now_ms, wall_ms) = (self.job.client.now_ms(), self.ticks.wall_ms);
         let steps = self.job.plan.waiting_steps().iter().copied();
         let prompt = steps.filter(|&step| self.job.plan.is_prompt(step)).collect();
-        Times { now_ms, wall_ms, watermarks, held, prompt, in_order, exchange, ..Times::default() }
+        let fan_out_bytes = self.job.settings.max_dirty_bytes() / 2;
+        let rest = Times { fan_out_bytes, ..Times::default() };
+        Times { now_ms, wall_ms, watermarks, held, prompt, in_order, exchange, ..rest }
     }
 
-    /// Whether the stores still have entries that expired while the job was down.
-    pub fn has_expired_entries(&self, alarms: impl FnOnce() -> Vec<Alarms>) -> bool {
+    /// Whether the stores still have entries that expired while the job was down, or rows that a join has yet to
+    /// bring up to date.
+    pub fn has_outdated_entries(&self, alarms: impl FnOnce() -> Vec<Alarms>) -> bool {
         let (plan, steps) = (&self.job.plan, self.job.plan.waiting_steps());
         // The clock may have been set back since.
         let before_ms = self.started_ms.min(self.job.client.now_ms());

@@ -48,7 +48,7 @@ impl Driver {
         let is_busy = self.is_busy(due.is_some());
         self.placement.vouch(&mut commit, &self.intake, (&alarms, is_busy))?;
 
-        let (since, is_whole) = (Instant::now(), self.is_whole());
+        let (since, is_whole) = (Instant::now(), self.check_whole());
         self.sealed =
             Some(Sealed { positions, stats, requests, work, input_bytes, is_whole, since });
         self.job.cuts.open(commit.outputs.iter().map(|(partition, _)| partition));

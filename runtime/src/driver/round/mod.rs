@@ -60,16 +60,16 @@ impl Round {
         self.started.get_or_insert_with(Instant::now);
     }
 
-    pub fn is_full(&self, settings: &Settings, shards: &Shards) -> bool {
-        self.input_bytes >= settings.max_round_bytes || self.has_made_enough(settings, shards)
+    /// Whether it has reached `times` one of its limits.
+    pub fn is_full(&self, settings: &Settings, shards: &Shards, times: usize) -> bool {
+        self.input_bytes / times >= settings.max_round_bytes
+            || self.has_made_enough(settings, shards, times)
     }
 
-    pub fn has_made_enough(&self, settings: &Settings, shards: &Shards) -> bool {
-        // Changed state cannot be evicted, so it gets only a part of the memory for state.
-        let max_dirty_bytes = settings.max_round_bytes.min(settings.state_memory / 4);
+    pub fn has_made_enough(&self, settings: &Settings, shards: &Shards, times: usize) -> bool {
         let open_bytes = self.open.as_ref().map_or(0, |open| open.made.bytes);
-        self.kept.bytes + open_bytes >= settings.max_round_bytes
-            || self.kept.sealed_bytes + shards.dirty_bytes() >= max_dirty_bytes
+        (self.kept.bytes + open_bytes) / times >= settings.max_round_bytes
+            || (self.kept.sealed_bytes + shards.dirty_bytes()) / times >= settings.max_dirty_bytes()
     }
 
     pub fn is_overdue(&self, settings: &Settings, now: Instant) -> bool {

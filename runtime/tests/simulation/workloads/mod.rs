@@ -6,6 +6,7 @@ mod joins;
 mod operations;
 mod repeats;
 mod tables;
+mod views;
 mod windows;
 
 use std::ops::Range;
@@ -37,6 +38,7 @@ pub fn run(seeds: Range<u64>) -> Result<Report, Failure> {
             let simulation = operations::simulation(events, block / 10, dir.path());
             simulation.thorough().clusters(40).seeds(seeds).run()
         }
+        9 => views::simulation(events).thorough().clusters(70).seeds(seeds).run(),
         _ => chains::simulation(events).thorough().clusters(30).seeds(seeds).run(),
     }
 }

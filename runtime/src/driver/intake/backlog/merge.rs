@@ -64,7 +64,7 @@ impl Backlog {
             let ends = consumer.end_offsets(&Vec::from_iter(partitions)).await?;
             for (queue, slot) in self.queues.iter_mut().zip(&self.layout.slots) {
                 queue.known_end = ends.get(&slot.partition).unwrap_or(0);
-                queue.more_in_log |= queue.fetched < queue.known_end;
+                queue.more_in_log |= queue.fetched < queue.known_end && queue.beyond.is_none();
             }
             self.has_unchecked = false;
         }

@@ -1,5 +1,6 @@
 //! Input that has been fetched and has not joined a round yet.
 
+mod limit;
 mod merge;
 
 use std::cmp::Reverse;
@@ -12,6 +13,7 @@ use semel_client::{Consumer, FetchedBatch, Offsets};
 
 use semel_operators::engine::Merging;
 
+use self::limit::Beyond;
 use crate::Error;
 use crate::job::topics::unreadable;
 use crate::job::{Deployment, Layout};
@@ -26,6 +28,8 @@ pub(crate) struct Backlog {
     batches_fetched: u64,
     /// Whether batches that are to be merged have come since the ends of their partitions were looked up.
     has_unchecked: bool,
+    /// How many topics of sources have their limits. An instance without every shard sets none.
+    limited_topics: Option<usize>,
 }
 
 #[derive(Default)]
@@ -44,6 +48,8 @@ struct Queue {
     paused: bool,
     /// The timestamp of the batch that was last at the front.
     last_timestamp: i64,
+    /// Set if a source writes to it. The other fields then know nothing of what is here.
+    beyond: Option<Beyond>,
 }
 
 struct Waiting {
@@ -65,6 +71,13 @@ impl Queue {
         self.batches.is_empty() && self.more_in_log
     }
 
+    fn push(&mut self, batch: FetchedBatch, arrival: &mut u64) {
+        let start = batch.start();
+        *arrival += 1;
+        self.bytes += batch.end() - start;
+        self.batches.push_back(Waiting { batch, start, arrival: *arrival });
+    }
+
     /// Takes the first batch's records up to a position, after which the partition stands at `next_offset`.
     fn take_until(&mut self, slot: usize, (end, next_offset): (usize, i64)) -> Piece {
         let Waiting { batch, start, .. } = self.batches.front_mut().expect("it has records");
@@ -78,7 +91,12 @@ impl Queue {
 }
 
 impl Backlog {
-    pub fn starting_at(job: Arc<Deployment>, layout: Arc<Layout>, positions: &Offsets) -> Self {
+    pub fn starting_at(
+        job: Arc<Deployment>,
+        layout: Arc<Layout>,
+        positions: &Offsets,
+        has_all_shards: bool,
+    ) -> Self {
         let queues = layout.slots.iter().map(|slot| {
             let position = positions.get(&slot.partition).unwrap_or(0);
             // Another instance's partition is never fetched.
@@ -86,7 +104,15 @@ impl Backlog {
                 (!slot.is_own, job.plan.merging(slot.source).filter(|_| slot.is_own));
             Queue { taken: position, fetched: position, paused, merging, ..Queue::default() }
         });
-        Self { queues: queues.collect(), job, layout, batches_fetched: 0, has_unchecked: false }
+        let (queues, limited_topics) = (queues.collect(), has_all_shards.then_some(0));
+        let mut backlog =
+            Self { queues, job, layout, batches_fetched: 0, has_unchecked: false, limited_topics };
+        backlog.find_limits();
+        backlog
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.limited_topics.is_some()
     }
 
     /// The offset of the next record that a round would read.
@@ -121,6 +147,7 @@ impl Backlog {
         self.take_all(slot);
         let queue = &mut self.queues[slot];
         (queue.taken, queue.fetched, queue.more_in_log) = (offset, offset, true);
+        queue.beyond.iter_mut().for_each(|beyond| beyond.go_back(offset));
     }
 
     /// Our slots that rounds have not read up to these ends.
@@ -159,10 +186,10 @@ impl Backlog {
         consumer: &mut Consumer,
         (open, budget): (&[bool], usize),
         max_wait: Duration,
-    ) -> Result<(), semel_client::Error> {
+    ) -> Result<(), Error> {
         for ((queue, slot), &is_open) in self.queues.iter_mut().zip(&self.layout.slots).zip(open) {
-            let is_full =
-                !slot.is_own || (!queue.batches.is_empty() && (!is_open || queue.bytes >= budget));
+            let bytes = queue.bytes + queue.beyond.as_ref().map_or(0, |it| it.bytes);
+            let is_full = !slot.is_own || (bytes > 0 && (!is_open || bytes >= budget));
             let partition = std::slice::from_ref(&slot.partition);
             match (std::mem::replace(&mut queue.paused, is_full), is_full) {
                 (false, true) => consumer.pause(partition)?,
@@ -174,18 +201,26 @@ impl Backlog {
             tokio::time::sleep(max_wait).await;
             return Ok(());
         }
-        for batch in consumer.poll_batches(max_wait).await? {
+        let batches = consumer.poll_batches(max_wait).await?;
+        self.find_limits();
+        for batch in batches {
             let slot = self.job.source_index(batch.partition()).and_then(|source| {
                 self.layout.of_source(source).nth(batch.partition().partition() as usize)
             });
             let slot = slot.expect("only sources are fetched");
-            let (queue, start) = (&mut self.queues[slot], batch.start());
-            self.batches_fetched += 1;
+            let queue = &mut self.queues[slot];
             self.has_unchecked |= queue.merging.is_some();
-            queue.bytes += batch.end() - start;
-            queue.batches.push_back(Waiting { batch, start, arrival: self.batches_fetched });
+            match &mut queue.beyond {
+                Some(beyond) => beyond.push(batch),
+                None => queue.push(batch, &mut self.batches_fetched),
+            }
         }
         for (queue, slot) in self.queues.iter_mut().zip(&self.layout.slots) {
+            if let Some(beyond) = &mut queue.beyond {
+                beyond.fetched = consumer.position(&slot.partition).unwrap_or(beyond.fetched);
+                queue.release(&mut self.batches_fetched)?;
+                continue;
+            }
             queue.fetched = consumer.position(&slot.partition).unwrap_or(queue.fetched);
             queue.more_in_log =
                 consumer.has_backlog_in(&slot.partition) || queue.fetched < queue.known_end;

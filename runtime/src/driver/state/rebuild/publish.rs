@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use semel_client::Producer;
-use semel_operators::engine::Derivation;
+use semel_operators::engine::{Derivation, Point};
 
 use super::fill::{next_start, page, row};
 use crate::driver::shards::Shards;
@@ -15,8 +15,8 @@ use crate::shard::Setback;
 /// A transaction ends after the page that brings it to this size.
 const TRANSACTION_BYTES: usize = 4 << 20;
 
-/// A key, and its new value unless it has gone.
-type Change = (Vec<u8>, Option<Vec<u8>>);
+/// A key, and its old and its new value.
+type Change = (Vec<u8>, [Option<Vec<u8>>; 2]);
 
 /// Returns how many of the table's rows have changed. With `passes_all`, all count as changed.
 pub(super) async fn differences(
@@ -56,10 +56,12 @@ async fn compare(
     let (new, old) = (page(new, slice, start.clone()).await?, page(old, slice, start).await?);
     let next = next_start(&new).into_iter().chain(next_start(&old)).min();
     let mut old = BTreeMap::from_iter(old);
-    let differing =
-        new.into_iter().filter(|(key, value)| old.remove(key).as_ref() != Some(value) || takes_all);
-    let mut changes = Vec::from_iter(differing.map(|(key, value)| (key, Some(value))));
-    changes.extend(old.into_keys().map(|key| (key, None)));
+    let mut changes = Vec::new();
+    for (key, new) in new {
+        let rows = [old.remove(&key), Some(new)];
+        changes.extend((takes_all || rows[0] != rows[1]).then_some((key, rows)));
+    }
+    changes.extend(old.into_iter().map(|(key, old)| (key, [Some(old), None])));
     changes.retain(|(key, _)| next.as_ref().is_none_or(|next| key < next));
     Ok((changes, next))
 }
@@ -75,10 +77,13 @@ fn records(
     let returned = job.returned.as_ref().filter(|_| store == table.store && table.is_read);
     let mut entries = (changelog.partitions[shard as usize].clone(), changelog.new_buffer());
     let mut rows = returned.map(|topic| (topic.partitions[0].clone(), topic.new_buffer()));
-    for (key, value) in changes {
-        entries.1.push(now_ms, Some(&key), value.as_deref(), &[])?;
+    for (key, values) in changes {
+        entries.1.push(now_ms, Some(&key), values[1].as_deref(), &[])?;
         if let Some((_, buffer)) = &mut rows {
-            let (record, held) = row(table.step, key, now_ms);
+            let (record, mut held) = row(table.step, key, now_ms);
+            if table.tells_old {
+                held.point = Point::Rebuilt { rows: values };
+            }
             let (step, held) =
                 (job.plan.step_name(table.step).into(), Some(encode_held(job, held)));
             Story { origin: None, step, error: "rebuilt".into(), held }.push(

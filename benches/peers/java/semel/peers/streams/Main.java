@@ -1,5 +1,6 @@
 package semel.peers.streams;
 
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
@@ -48,7 +49,7 @@ public final class Main {
         }
         try (streams; var admin = Admin.create(Map.of("bootstrap.servers", order.brokers()))) {
             for (String topic : sources(topology)) {
-                boolean isInternal = topic.endsWith("-repartition");
+                boolean isInternal = isInternal(topic);
                 String name = isInternal ? order.id() + "-" + topic : topic;
                 while (!hasCommitted(admin, order.id(), name, isInternal ? TRAILING_MARKERS : 0)) {
                     Thread.sleep(POLL_MS);
@@ -58,12 +59,17 @@ public final class Main {
         }
     }
 
-    /** Upstream first. */
+    private static boolean isInternal(String topic) {
+        return topic.endsWith("-repartition") || topic.endsWith("-topic");
+    }
+
+    /** Upstream first. A foreign-key join's registrations sort before its responses. */
     private static List<String> sources(Topology topology) {
         return topology.describe().subtopologies().stream()
             .flatMap(part -> part.nodes().stream())
             .filter(TopologyDescription.Source.class::isInstance)
             .flatMap(node -> ((TopologyDescription.Source) node).topicSet().stream())
+            .sorted(Comparator.comparing(Main::isInternal).thenComparing(topic -> topic))
             .toList();
     }
 

@@ -2,6 +2,7 @@ package semel.peers.streams;
 
 import org.apache.kafka.common.serialization.Serde;
 import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.common.utils.Bytes;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.kstream.Consumed;
@@ -10,6 +11,7 @@ import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.Repartitioned;
 import org.apache.kafka.streams.state.KeyValueBytesStoreSupplier;
+import org.apache.kafka.streams.state.KeyValueStore;
 import org.apache.kafka.streams.state.Stores;
 import semel.peers.Books;
 import semel.peers.Order;
@@ -33,6 +35,7 @@ final class Topologies {
             case "pass-through" -> topologies.passThrough();
             case "word-count" -> topologies.wordCount();
             case "payments" -> topologies.payments();
+            case "foreign-key" -> topologies.foreignKey();
             default -> throw new IllegalArgumentException("no workload " + order.workload());
         }
         return topologies.builder.build();
@@ -64,6 +67,21 @@ final class Topologies {
             .repartition(Repartitioned.with(TEXT, BYTES))
             .process(Bookkeeper::new, "seen", "balances")
             .to((book, row, context) -> row.topic(), Produced.with(TEXT, rows));
+    }
+
+    private void foreignKey() {
+        var orders = builder.table("orders", table("orders"));
+        orders.join(
+                builder.table("customers", table("customers")),
+                (String row) -> row.substring(0, row.indexOf(',')),
+                (row, name) -> row + "," + name,
+                table("joined"))
+            .toStream()
+            .to("joined", Produced.with(TEXT, TEXT));
+    }
+
+    private Materialized<String, String, KeyValueStore<Bytes, byte[]>> table(String name) {
+        return Materialized.<String, String>as(store(name)).withKeySerde(TEXT).withValueSerde(TEXT);
     }
 
     private KeyValueBytesStoreSupplier store(String name) {

@@ -70,6 +70,17 @@ final class JoinTopologies {
         it.report("left", stream.leftJoin(versions, Values::pair, waiting));
     }
 
+    static void foreignKey(Case it) {
+        KTable<String, Long> left = it.table("left");
+        KTable<String, Long> right = it.table("right");
+        it.report("inner", left.join(right, JoinTopologies::named, Values::pair).toStream());
+        it.report("left", left.leftJoin(right, JoinTopologies::named, Values::pair).toStream());
+    }
+
+    private static String named(Long row) {
+        return row % 5 > 0 ? "k" + row % 67 : null;
+    }
+
     static void tableTable(Case it) {
         KTable<String, Long> left = it.table("left");
         KTable<String, Long> right = it.table("right");

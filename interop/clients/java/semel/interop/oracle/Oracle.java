@@ -59,6 +59,7 @@ public final class Oracle {
             case "stream-global" -> JoinTopologies.streamGlobal(it);
             case "stream-versioned" -> JoinTopologies.streamVersioned(it);
             case "table-table" -> JoinTopologies.tableTable(it);
+            case "foreign-key" -> JoinTopologies.foreignKey(it);
             case "aggregates" -> TableTopologies.aggregates(it);
             case "tables" -> TableTopologies.tables(it);
             case "regrouped" -> TableTopologies.regrouped(it);
