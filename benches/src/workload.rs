@@ -88,3 +88,26 @@ pub fn orders_and_customers(count: usize) -> String {
     }
     text
 }
+
+/// Usage by a million customers in four zones, evenly spread over March and April 2026. One event in a hundred
+/// repeats an id, and one in a hundred is up to 20 days late.
+pub fn usage(count: usize) -> String {
+    const ZONES: [&str; 4] = ["Europe/Berlin", "America/New_York", "Asia/Tokyo", "UTC"];
+    const DAY: usize = 86_400;
+    let (mut rng, mut text) = (fastrand::Rng::with_seed(5), String::new());
+    for line in 0..count {
+        let id = if rng.u8(..100) == 0 { rng.usize(..=line) } else { line };
+        let behind = if rng.u8(..100) == 0 { rng.usize(..20 * DAY) } else { 0 };
+        let at = (line * 61 * DAY / count).saturating_sub(behind);
+        let (month, day) = if at / DAY < 31 { (3, at / DAY + 1) } else { (4, at / DAY - 30) };
+        let (hour, minute, second) = (at / 3600 % 24, at / 60 % 60, at % 60);
+        let (customer, units) = (rng.usize(..1_000_000), rng.u32(1..100));
+        let zone = ZONES[customer % ZONES.len()];
+        writeln!(
+            text,
+            r#"{{"id":"e{id}","customer":"c{customer}","zone":"{zone}","at":"2026-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z","units":{units}}}"#
+        )
+        .expect("a string takes any text");
+    }
+    text
+}

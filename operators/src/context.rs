@@ -266,4 +266,14 @@ impl KeyedStores<'_> {
         self.key.truncate(self.key_len);
         (slice, self.key)
     }
+
+    /// The same for a table that any step may read.
+    #[inline]
+    pub fn share<V: State>(&mut self, store: StoreId) -> (&mut Slice<V>, &mut Vec<u8>) {
+        if store.job != self.stores.job() {
+            misuse("it reads a table of another job".into());
+        }
+        self.key.truncate(self.key_len);
+        (self.stores.slice(store), self.key)
+    }
 }

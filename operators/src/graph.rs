@@ -1,6 +1,6 @@
 //! A job's steps, edges, stores and topics, as the pipeline API collects them.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -19,7 +19,7 @@ use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, Va
 use crate::time::MAX_SPAN;
 use crate::timers::{IDENTITY_AT, TimerStores};
 use crate::topic::{Preparation, TopicSpec};
-use crate::{Key, OnError, Queryable};
+use crate::{Key, MapState, OnError, OpenWindows, Queryable};
 
 /// Leaves room for the job's name in a topic name of 249 characters.
 const MAX_STORE_NAME_BYTES: usize = 90;
@@ -58,6 +58,14 @@ pub(crate) struct Graph {
     pub row_steps: BTreeSet<usize>,
     /// The store of each `join_as_of`, with the inputs that its versions come from.
     pub version_inputs: BTreeMap<usize, BTreeSet<usize>>,
+    /// Those of them that have only versions.
+    pub dated_inputs: BTreeSet<usize>,
+    /// The stores of fixed windows, each with the types of its keys and values.
+    pub windows: Vec<(usize, TypeId)>,
+    /// For each [`Setting`], its mistake until a step has used it.
+    pub unused_settings: Vec<Option<String>>,
+    /// Edges that it would be a mistake to read.
+    pub needless_readers: Vec<(usize, String)>,
     pub calls: Vec<CallSpec>,
     pub shuffles: Vec<ShuffleSpec>,
     /// The tables that pass on each change at once, by their edge of latest values.
@@ -70,6 +78,10 @@ pub(crate) struct Graph {
     /// Reported when the job starts, which keeps `Result` out of the pipeline API.
     pub mistakes: Vec<String>,
 }
+
+/// Something that a stream is told for the sake of a later step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setting(usize);
 
 /// How an input's watermarks move.
 #[derive(Clone, Copy, Debug)]
@@ -222,6 +234,10 @@ impl Graph {
             lookup_inputs: BTreeMap::new(),
             row_steps: BTreeSet::new(),
             version_inputs: BTreeMap::new(),
+            dated_inputs: BTreeSet::new(),
+            windows: Vec::new(),
+            unused_settings: Vec::new(),
+            needless_readers: Vec::new(),
             calls: Vec::new(),
             shuffles: Vec::new(),
             eager_tables: BTreeSet::new(),
@@ -288,6 +304,27 @@ impl Graph {
     pub fn expose<Q: Queryable>(&mut self, store: StoreId) -> StoreId {
         self.exposed.push(Exposed::of::<Q>(store));
         store
+    }
+
+    /// Declares a store of fixed windows, by their keys and starts.
+    pub fn add_windows<K: Key, A: State>(&mut self, name: &str, kind: &str) -> MapState<K, i64, A> {
+        let store = self.add_store::<(K, i64), A>(name, kind, Layout::Plain);
+        self.place(&[store], Placement::by::<K>());
+        self.windows.push((store.index, TypeId::of::<(K, A)>()));
+        MapState::of(self.expose::<OpenWindows<K, A>>(store))
+    }
+
+    /// Notes a setting, which is a mistake unless it is [used](Self::use_setting) by one of `steps`.
+    #[track_caller]
+    pub fn add_setting(&mut self, method: &str, steps: &str) -> Setting {
+        let mistake = format!("{} has no effect: put it just before {steps}", located(method));
+        self.unused_settings.push(Some(mistake));
+        Setting(self.unused_settings.len() - 1)
+    }
+
+    /// Says whether there is one.
+    pub fn use_setting(&mut self, setting: Option<Setting>) -> bool {
+        setting.and_then(|it| self.unused_settings.get_mut(it.0)).map(Option::take).is_some()
     }
 
     /// Declares a further store of the step whose first is `name`.

@@ -11,33 +11,11 @@ use crate::Text;
 /// The encoding is stored, so it must never change. It is independent of any topic's codec. Encoded
 /// keys sort as the keys do, and none is a prefix of another.
 ///
-/// Integers, `bool`, `char`, text, bytes, `Option` and tuples of up to four keys are keys. Make your
-/// own type one by passing the calls on to those:
-///
-/// ```
-/// # use semel_operators::{Key, Text};
-/// #[derive(Clone, PartialEq, Eq, Hash)]
-/// struct Account {
-///     branch: u32,
-///     name: Text,
-/// }
-///
-/// impl Key for Account {
-///     fn encode(&self, out: &mut Vec<u8>) {
-///         self.branch.encode(out);
-///         self.name.encode(out);
-///     }
-///     fn decode(input: &mut &[u8]) -> Option<Self> {
-///         Some(Self { branch: Key::decode(input)?, name: Key::decode(input)? })
-///     }
-///     fn shape() -> String {
-///         <(u32, Text)>::shape()
-///     }
-/// }
-/// ```
+/// Integers, `bool`, `char`, text, bytes, `Option` and tuples of up to four keys are keys.
+/// [`key!`](crate::key!) makes a struct one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the key of state",
-    note = "key by text, an integer or a tuple of those, or implement `Key`"
+    note = "key by text, an integer or a tuple of those, or by a struct with `semel::key!`"
 )]
 pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     /// Appends the key. Equal keys must give equal bytes, and different keys different ones.
@@ -49,6 +27,51 @@ pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     /// Names the encoding. A job refuses to start on state whose keys had another shape. State can move
     /// to another number of shards only if this is the shape of built-in keys that encode the same way.
     fn shape() -> String;
+}
+
+/// Makes a struct a [`Key`], given all its fields. It then sorts, and is stored, as a tuple of them in that order.
+///
+/// ```
+/// # use semel_operators::{Text, key};
+/// #[derive(Clone, PartialEq, Eq, Hash)]
+/// struct Account {
+///     branch: u32,
+///     name: Text,
+/// }
+/// key!(Account { branch, name });
+///
+/// #[derive(Clone, PartialEq, Eq, Hash)]
+/// struct OrderId(u64);
+/// key!(OrderId { 0 });
+/// ```
+#[macro_export]
+macro_rules! key {
+    ($name:ty { $($field:tt),+ $(,)? }) => {
+        impl $crate::Key for $name {
+            fn encode(&self, out: &mut ::std::vec::Vec<u8>) {
+                $($crate::Key::encode(&self.$field, out);)+
+            }
+            fn decode(input: &mut &[u8]) -> ::std::option::Option<Self> {
+                ::std::option::Option::Some(Self { $($field: $crate::Key::decode(input)?),+ })
+            }
+            fn shape() -> ::std::string::String {
+                $crate::engine::shape_of_fields(&[$($crate::engine::shape_of(|it: &Self| &it.$field)),+])
+            }
+        }
+    };
+}
+
+/// The shape of a struct's field.
+pub fn shape_of<S, K: Key>(_field: fn(&S) -> &K) -> String {
+    K::shape()
+}
+
+/// That of a tuple, or of the one field.
+pub fn shape_of_fields(fields: &[String]) -> String {
+    match fields {
+        [only] => only.clone(),
+        _ => format!("({})", fields.join(", ")),
+    }
 }
 
 /// Something that can stand for a key of type `K` in a look-up, such as `str` for [`Text`].
@@ -249,6 +272,23 @@ mod tests {
         assert_eq!(encoded(&(-2i16, 258u32)), [0x7f, 0xfe, 0, 0, 1, 2]);
         assert_eq!(encoded(&(Some(true), None::<u8>, 'A', ())), [1, 1, 0, 0, 0, 0, 65]);
         assert_eq!(<(Option<String>, Bytes, i64)>::shape(), "(text?, bytes, i64)");
+    }
+
+    #[test]
+    fn a_struct_is_stored_as_the_tuple_of_its_fields() {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        struct Id(u16);
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        struct Account {
+            name: Text,
+            id: Id,
+        }
+        key!(Id { 0 });
+        key!(Account { id, name });
+        let account = Account { name: "ann".into(), id: Id(7) };
+        assert_eq!(encoded(&account), encoded(&(7u16, Text::from("ann"))));
+        assert_eq!(Account::decode(&mut &encoded(&account)[..]), Some(account));
+        assert_eq!(Account::shape(), "(u16, text)");
     }
 
     #[test]

@@ -9,6 +9,7 @@ pub mod engine;
 mod allowance;
 mod aside;
 mod builtin;
+mod calendar;
 mod call;
 mod context;
 mod edges;
@@ -34,7 +35,8 @@ mod time;
 mod timers;
 mod topic;
 
-pub use builtin::Window;
+pub use builtin::{Revision, Window};
+pub use calendar::{Period, local_date};
 pub use call::{Attempt, Call};
 pub use context::{Context, SideOutput};
 pub use error::{OnError, StepError};
@@ -42,10 +44,12 @@ pub use key::{AsKey, Key};
 pub use operator::Operator;
 pub use order::Order;
 pub use pipeline::{
-    Fixed, Job, JoinWindow, Keyed, Lookup, Merging, Regrouped, Stream, Table, Windowed,
+    Correctable, Fixed, Job, JoinWindow, Keyed, Merging, Regrouped, Stream, Table, Windowed,
 };
 pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
-pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
+pub use state::{
+    Expiring, ListState, Lookup, MapState, OpenWindows, Queryable, ValueState, Versions, Walk,
+};
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;
 pub use text::Text;

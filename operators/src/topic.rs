@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::StepError;
-use crate::codec::{Bincode, Codec, Decoder, Encoder, Json, Raw, Utf8};
+use crate::codec::{Bincode, Codec, Decoder, Encoder, Json, JsonInput, Raw, Utf8};
 use crate::error::attempt;
 use crate::record::{Header, InputId, Inputs};
 
@@ -73,6 +73,15 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         Json: Codec<V>,
     {
         Self::new(name, Utf8, Json)
+    }
+
+    /// As [`json`](Self::json), for a topic that the program only reads. Its values need not be `Serialize`.
+    pub fn json_input(name: impl AsRef<str>) -> Self
+    where
+        Utf8: Codec<K>,
+        JsonInput: Codec<V>,
+    {
+        Self::new(name, Utf8, JsonInput)
     }
 
     /// Keys as text, values as bincode.

@@ -72,10 +72,11 @@ mod support;
 pub use bytes::Bytes;
 #[doc(inline)]
 pub use semel_operators::{
-    AsKey, Attempt, Call, Change, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed,
-    Header, Job, JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number,
-    OnError, Operator, Order, Origin, Outgoing, Payload, Queryable, Regrouped, SideOutput, State,
-    StepError, Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
+    AsKey, Attempt, Call, Change, Clock, Context, Correctable, Either, Emitter, EventTime,
+    Expiring, Fixed, Header, Job, JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging,
+    Metadata, Number, OnError, OpenWindows, Operator, Order, Origin, Outgoing, Payload, Period,
+    Queryable, Regrouped, Revision, SideOutput, State, StepError, Stream, Table, Text, Timer,
+    Topic, ValueState, Versions, Walk, Window, Windowed, codec, key, local_date,
 };
 
 pub use app::runtime::Runtime;

@@ -10,8 +10,9 @@ fn main() -> ExitCode {
     let text = match (args.next().as_deref(), args.next().and_then(|count| count.parse().ok())) {
         (Some("words"), Some(count)) => workload::words(count),
         (Some("transfers"), Some(count)) => workload::transfers(count),
+        (Some("usage"), Some(count)) => workload::usage(count),
         _ => {
-            eprintln!("usage: workload words|transfers LINES");
+            eprintln!("usage: workload words|transfers|usage LINES");
             return ExitCode::from(2);
         }
     };

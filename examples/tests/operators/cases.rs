@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use semel::{
     Attempt, Call, Clock, Context, Error, EventTime, Job, JoinWindow, Keyed, OnError, Operator,
-    StepError, Stream, Text, Timer, Topic, Window,
+    Period, StepError, Stream, Text, Timer, Topic, Window,
 };
 
 pub use crate::outside::*;
@@ -58,6 +58,41 @@ pub async fn windows_close_once(rig: &Rig) -> Result<(), Error> {
     app.expect(&hopping, of(&[(-10, 2), (0, 2), (10, 1), (20, 1)], &[(-10, 1), (0, 1)])).await?;
     app.expect(&sliding, of(&[(-8, 1), (-2, 2), (3, 1), (14, 1)], &[(-5, 1)])).await?;
     app.expect(&sessions, of(&[(2, 2), (24, 1)], &[(5, 1)])).await?;
+    app.stop().await
+}
+
+pub async fn days_are_priced_by_versions_and_corrected(rig: &Rig) -> Result<(), Error> {
+    const HOUR_MS: i64 = 3_600_000;
+    // Hours are counted from the midnight in Tokyo that is two to three days ago.
+    let first_ms = (epoch() + 9 * HOUR_MS) / (24 * HOUR_MS) * (24 * HOUR_MS) - (48 + 9) * HOUR_MS;
+    let (job, at) = (rig.job(), move |hours: i64| first_ms + hours * HOUR_MS);
+    let (prices, rules) = (rig.topic::<(i64, u32)>("prices"), rig.topic::<u32>("rules"));
+    let (hours, bills) = (rig.topic::<i64>("hours").partitions(1), rig.topic("bills"));
+    let versions = job.read_versions("prices", &prices, move |price| at(price.0));
+    let extras = job.read_lookup("rules", &rules);
+    let timed = job.read_keyed(&hours).timed(move |&hour| at(hour), Duration::ZERO);
+    let priced = timed.look_up_as_of(&versions, |_, _| "tea".into());
+    let charged = priced.process_keyed_with(move |(_, price), cx| {
+        let extra: u32 = extras.iter(cx).map(|(_, cents)| cents).sum();
+        cx.emit(price.map_or(0, |it| it.1) + extra);
+        Ok(())
+    });
+    let days =
+        charged.calendar(Period::Day, |_| "Asia/Tokyo").correctable(Duration::from_secs(7200));
+    let sums = days.sum("bills", |&cents| cents);
+    sums.map_values(move |(day, it)| ((day.start_ms - first_ms) / HOUR_MS, it.number, it.value))
+        .write(&bills);
+    let open = job.open_windows::<Text, u32>("bills");
+
+    let app = rig.start(&job).await?;
+    app.put(&prices, [("tea", (90_000, 7)), ("tea", (10, 200)), ("tea", (0, 100))]).await?;
+    app.put(&rules, [("tip", 1), ("tax", 2)]).await?;
+    app.drain().await?;
+    app.put(&hours, [("a", 9), ("a", 23), ("a", 25), ("a", 1), ("d", 10), ("a", 26), ("a", 2)])
+        .await?;
+    app.drain().await?;
+    app.expect(&bills, [("a", (0, 0, 306)), ("a", (0, 1, 409)), ("d", (0, 0, 203))]).await?;
+    assert_eq!(app.query(&open).entries().await?, [(("a".into(), at(24)), 406)]);
     app.stop().await
 }
 

@@ -36,6 +36,7 @@ suite! {
         streams_join_tables,
         tables_join_and_regroup,
         tables_join_on_a_foreign_key_and_rank,
+        days_are_priced_by_versions_and_corrected,
         timers_fire_unless_cancelled,
         calls_keep_each_keys_order,
         failures_become_dead_letters_and_change_nothing,

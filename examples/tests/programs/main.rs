@@ -2,6 +2,7 @@
 
 mod full_disk;
 mod kills;
+mod metering;
 mod models;
 mod payments;
 mod running;

@@ -7,6 +7,7 @@ use semel::client::{Client, ConsumerConfig, ConsumerRecord, Isolation};
 
 pub const WORD_COUNT: &str = env!("CARGO_BIN_EXE_word-count");
 pub const SESSIONS: &str = env!("CARGO_BIN_EXE_sessions");
+pub const METERING: &str = env!("CARGO_BIN_EXE_metering");
 pub const PAYMENTS: &str = env!("CARGO_BIN_EXE_payments");
 
 /// A program in a working directory of its own, with its data in `data` there.

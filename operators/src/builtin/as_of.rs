@@ -1,9 +1,13 @@
 use super::{Buffer, Deferred, drain, push};
 use crate::store::Row;
+use crate::time::MAX_TIME_MS;
 use crate::{Clock, Context, Either, Key, MapState, Operator, State, StepError, Timer, ValueState};
 
-/// How late a record or a version may be. The time of a change is kept for as long, even of a deletion.
-const MAX_BEHIND_MS: i64 = 24 * 3600 * 1000;
+const DAY_MS: i64 = 24 * 3600 * 1000;
+/// How late a record may be.
+const MAX_BEHIND_MS: i64 = DAY_MS;
+/// How long a deletion keeps an older version from coming back.
+const DELETIONS_KEPT_MS: i64 = 400 * DAY_MS;
 /// The name of the timer that ends that.
 const FORGET: &str = "forget";
 
@@ -28,10 +32,14 @@ impl<K: Key, V: State, T: State> AsOf<K, V, T> {
     fn apply(&self, time_ms: i64, row: Row<T>, cx: &mut Context<'_, K, Joined<K, V, T>>) {
         match row.into_option() {
             Some(row) => self.current.set(cx, row),
-            None => _ = self.current.remove(cx),
-        }
-        if self.changed.get(cx).is_none() {
-            cx.wake_as(Clock::Event, FORGET, time_ms + MAX_BEHIND_MS);
+            None => {
+                self.current.remove(cx);
+                cx.wake_as(
+                    Clock::Event,
+                    FORGET,
+                    cx.timestamp_ms().min(MAX_TIME_MS) + DELETIONS_KEPT_MS,
+                );
+            }
         }
         self.changed.set(cx, time_ms);
     }
@@ -70,7 +78,10 @@ impl<K: Key, V: State, T: State> Operator for AsOf<K, V, T> {
     ) -> Result<(), StepError> {
         let (time_ms, passed_ms) = (cx.event_ms(), cx.passed_ms());
         if passed_ms > i64::MIN {
-            let is_taken = time_ms + MAX_BEHIND_MS >= passed_ms;
+            let is_taken = match input {
+                Either::Left(_) => time_ms + MAX_BEHIND_MS >= passed_ms,
+                Either::Right(_) => passed_ms < i64::MAX,
+            };
             // Records from a late version's time on may have been joined without it.
             if !is_taken || matches!(input, Either::Right(_)) {
                 cx.note_late();
@@ -98,8 +109,8 @@ impl<K: Key, V: State, T: State> Operator for AsOf<K, V, T> {
             self.apply(now_ms, row, cx);
         }
         drain(self.records, cx, now_ms, |value, cx| self.join(now_ms, value, cx));
-        if timer.name == FORGET {
-            match self.changed.get(cx).map(|changed_ms| changed_ms + MAX_BEHIND_MS) {
+        if timer.name == FORGET && self.current.get(cx).is_none() {
+            match self.changed.get(cx).map(|changed_ms| changed_ms + DELETIONS_KEPT_MS) {
                 Some(forget_ms) if forget_ms > now_ms => {
                     cx.wake_as(Clock::Event, FORGET, forget_ms)
                 }

@@ -1,3 +1,4 @@
+use super::Hop;
 use super::window::{Fold, Window, WindowResult};
 use crate::{Clock, Context, Key, MapState, Operator, State, StepError, Timer};
 
@@ -6,8 +7,7 @@ pub(crate) struct Hopping<K, V, A> {
     /// Each open window's value, by its start.
     pub open: MapState<K, i64, A>,
     pub fold: Fold<V, A>,
-    pub size_ms: i64,
-    pub hop_ms: i64,
+    pub hop: Hop,
     pub every_update: bool,
 }
 
@@ -17,15 +17,12 @@ impl<K: Key, V: Send + 'static, A: State> Operator for Hopping<K, V, A> {
     type Output = WindowResult<K, A>;
 
     fn process(&self, value: V, cx: &mut Context<'_, K, Self::Output>) -> Result<(), StepError> {
-        let time_ms = cx.event_ms();
-        let first_ms = ((time_ms - self.size_ms).div_euclid(self.hop_ms) + 1) * self.hop_ms;
-        for start_ms in (first_ms..=time_ms).step_by(self.hop_ms as usize) {
-            let window = Window { start_ms, end_ms: start_ms + self.size_ms };
+        for window in self.hop.windows(cx.event_ms()) {
             if window.end_ms <= cx.passed_ms() {
                 cx.note_late();
                 continue;
             }
-            let folded = self.open.slot(cx, &start_ms);
+            let folded = self.open.slot(cx, &window.start_ms);
             let is_new = folded.is_none();
             (self.fold.add)(folded, &value)?;
             if self.every_update {
@@ -43,7 +40,8 @@ impl<K: Key, V: Send + 'static, A: State> Operator for Hopping<K, V, A> {
         timer: Timer<'_>,
         cx: &mut Context<'_, K, Self::Output>,
     ) -> Result<(), StepError> {
-        let window = Window { start_ms: timer.at_ms + 1 - self.size_ms, end_ms: timer.at_ms + 1 };
+        let window =
+            Window { start_ms: timer.at_ms + 1 - self.hop.size_ms, end_ms: timer.at_ms + 1 };
         window.emit(self.open.take(cx, &window.start_ms).filter(|_| !self.every_update), cx);
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! The windows and the joins by time. Each is an [`Operator`](crate::Operator) over keyed state and timers.
 
 mod as_of;
+mod bounds;
+mod correctable;
 mod deduplicate;
 mod deferred;
 mod hopping;
@@ -11,13 +13,15 @@ mod window;
 mod window_join;
 
 pub(crate) use as_of::AsOf;
+pub(crate) use bounds::{Bounds, Hop};
+pub(crate) use correctable::{Corrections, FixedWindows};
 pub(crate) use deduplicate::{DeduplicateByEvent, DeduplicateByWall};
 pub(crate) use deferred::Deferred;
 pub(crate) use hopping::Hopping;
 pub(crate) use sessions::Sessions;
 pub(crate) use sliding::Sliding;
 pub(crate) use window::Fold;
-pub use window::Window;
+pub use window::{Revision, Window};
 pub(crate) use window_join::{Side, Standing, WindowJoin};
 
 use crate::{Context, Key, MapState, State};

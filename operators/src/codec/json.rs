@@ -29,6 +29,26 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 }
 
+/// [`Json`] for a topic that is only read, so its type need not be `Serialize`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JsonInput;
+
+const READ_ONLY: &str = "its codec only reads; use `Topic::json` for a topic that is written";
+
+impl<T: DeserializeOwned> Codec<T> for JsonInput {
+    fn encode(&self, _: &T, _: &mut Encoder<'_>) -> Result<(), StepError> {
+        Err(READ_ONLY.into())
+    }
+
+    fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError> {
+        input.bytes().map_or_else(|null| none().ok_or(null), read_json)
+    }
+
+    fn prepare(&self, _: &str, _: bool) -> Result<(), StepError> {
+        Err(READ_ONLY.into())
+    }
+}
+
 /// Reads a value as the codec does.
 #[inline]
 pub fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StepError> {

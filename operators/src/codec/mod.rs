@@ -17,9 +17,9 @@ pub use binary::Raw;
 pub use compact::Bincode;
 #[doc(hidden)]
 pub use fields::{none, struct_fields};
-pub use json::Json;
 #[doc(hidden)]
 pub use json::read_json;
+pub use json::{Json, JsonInput};
 
 pub use utf8::Utf8;
 

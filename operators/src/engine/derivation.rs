@@ -35,6 +35,11 @@ pub struct Derivation {
 }
 
 impl Derivation {
+    /// Whether it is right again once it has read the latest record of each key.
+    pub fn needs_only_latest(&self, plan: &Plan) -> bool {
+        self.keeps_rows && plan.stores[self.store].kind != "versioned table"
+    }
+
     /// Whether a step runs when the table is rebuilt.
     pub fn has_step(&self, step: usize) -> bool {
         self.steps[step]
@@ -90,7 +95,7 @@ impl Plan {
             return Err(format!("`{name}` would take its new rows for events of today"));
         }
         let is_read = tells_latest || tells_each || tells_old;
-        let keeps_rows = matches!(&*spec.kind, "table" | "lookup table");
+        let keeps_rows = matches!(&*spec.kind, "table" | "lookup table" | "versioned table");
         Ok(Derivation {
             behind,
             step,

@@ -31,7 +31,7 @@ pub use crate::call::{Answer, CallPolicy, CallSpec, Completion, Request};
 pub use crate::codec::json::write_json;
 pub use crate::error::Cause;
 pub use crate::graph::{DeclaredChanges, ShuffleSpec, Timing};
-pub use crate::key::shard_of;
+pub use crate::key::{shape_of, shape_of_fields, shard_of};
 pub use crate::pack::TypePrint;
 pub use crate::pass::{Divert, Exchange, Firing, InOrder, Times};
 pub use crate::placement::{Placement, Placer};

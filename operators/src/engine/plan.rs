@@ -55,6 +55,7 @@ impl Plan {
         }
         apply_changes(&mut graph);
         read_lookups_first(&mut graph);
+        check_settings(&mut graph);
         if !graph.mistakes.is_empty() {
             return Err(graph.mistakes.join("; "));
         }
@@ -178,6 +179,11 @@ impl Plan {
     /// Whether an input is read before those that are not.
     pub fn is_read_first(&self, input: usize) -> bool {
         self.graph.first_inputs.contains(&input)
+    }
+
+    /// Whether any input is.
+    pub fn reads_some_first(&self) -> bool {
+        !self.graph.first_inputs.is_empty()
     }
 
     /// The steps that make asynchronous calls.
@@ -315,6 +321,13 @@ impl Plan {
     pub fn step_name(&self, step: usize) -> &str {
         &self.graph.nodes[step].name
     }
+}
+
+/// A setting that does nothing is most likely in the wrong place.
+fn check_settings(Graph { unused_settings, needless_readers, edges, mistakes, .. }: &mut Graph) {
+    mistakes.extend(unused_settings.drain(..).flatten());
+    let read = needless_readers.drain(..).filter(|(edge, _)| edges[*edge].readers > 0);
+    mistakes.extend(read.map(|(_, mistake)| mistake));
 }
 
 /// That takes a topic out of the order which a join with its table relies on.

@@ -156,7 +156,7 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         may_combine: impl Fn(OnError) -> bool + Send + Sync + 'static,
         update: impl Fn(&mut Option<S>, A) -> Result<(), StepError> + Send + Sync + 'static,
     ) -> Table<K, S> {
-        let (amount, every_update) = (Arc::new(amount), self.every_update);
+        let (amount, every_update) = (Arc::new(amount), self.every_update.is_some());
         let (node, outputs) = {
             let mut graph = self.pairs.job.graph.lock();
             (graph.nodes.len(), Table::<K, S>::edges(&mut graph))

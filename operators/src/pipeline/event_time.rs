@@ -1,6 +1,7 @@
 //! Gives a stream its event time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Keyed, Stream};
 use crate::EventTime;
@@ -27,6 +28,24 @@ impl<T: Send + 'static> Stream<T> {
     #[track_caller]
     pub fn event_time(self, time: EventTime<T>) -> (Self, Self) {
         self.stamp(time, |value| value)
+    }
+
+    /// The usual form of [`event_time`](Self::event_time): the time is in the value, and late values count where
+    /// they can.
+    ///
+    /// ```
+    /// # use semel_operators::{Job, Text, Topic};
+    /// # use std::time::Duration;
+    /// # let clicks = Job::new("example").read(&Topic::<(), (Text, i64)>::json("clicks"));
+    /// let clicks = clicks.timed(|click| click.1, Duration::from_secs(5));
+    /// ```
+    #[track_caller]
+    pub fn timed(
+        self,
+        time_ms: impl Fn(&T) -> i64 + Send + Sync + 'static,
+        lateness: Duration,
+    ) -> Self {
+        self.event_time(EventTime::of(time_ms).lateness(lateness)).0
     }
 
     #[track_caller]
@@ -59,13 +78,18 @@ impl<T: Send + 'static> Stream<T> {
         }
         let max_future_ms = time.max_future.as_millis().try_into().unwrap_or(i64::MAX);
         let late = graph.add_edge();
+        if drops_late {
+            let mistake = format!("`drop_late` has no effect in {name}, whose late stream is used");
+            graph.needless_readers.push((late.index, mistake));
+        }
         drop(graph);
 
         let extract =
             Arc::new(move |item: &T, record_ms| (time.extract)(value_of(item), record_ms));
-        let stamped = self.then(name, move |_, input, on_time| {
-            let extract = extract.clone();
-            Stamp { input, on_time, late, extract, lateness_ms, max_future_ms }
+        let own = inputs.clone();
+        let stamped = self.then(name, move |graph, input, on_time| {
+            let (extract, has_versions) = (extract.clone(), own.is_subset(&graph.dated_inputs));
+            Stamp { input, on_time, late, extract, lateness_ms, max_future_ms, has_versions }
         });
         let timed = Lineage::timed_by(inputs);
         let lineage = Arc::new(timed.without_time("late records are behind the watermark"));
@@ -81,5 +105,15 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
         let (pairs, rekey) = self.unkeyed();
         let (on_time, late) = pairs.stamp(time, |(_, value)| value);
         (rekey(on_time), late.into_keyed())
+    }
+
+    /// As [`Stream::timed`].
+    #[track_caller]
+    pub fn timed(
+        self,
+        time_ms: impl Fn(&V) -> i64 + Send + Sync + 'static,
+        lateness: Duration,
+    ) -> Self {
+        self.event_time(EventTime::of(time_ms).lateness(lateness)).0
     }
 }

@@ -1,3 +1,4 @@
+use std::any::{TypeId, type_name};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -12,7 +13,9 @@ use crate::state::Cell;
 use crate::steps::{Expire, Keep, Sweep};
 use crate::store::{Layout, StoreId, Upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
-use crate::{Expiring, Key, ListState, MapState, OnError, SideOutput, State, ValueState};
+use crate::{
+    Expiring, Key, ListState, MapState, OnError, OpenWindows, SideOutput, State, ValueState,
+};
 
 /// The description of a pipeline. A runtime starts it.
 ///
@@ -72,18 +75,36 @@ impl Job {
         ListState::of(graph.expose::<ListState<K, V>>(store))
     }
 
+    /// The windows that the aggregate `name` has open or correctable, to query them. They must be tumbling,
+    /// hopping or calendar windows, with keys `K` and values `A`.
+    pub fn open_windows<K: Key, A: State>(&self, name: &str) -> OpenWindows<K, A> {
+        let mut graph = self.graph.lock();
+        let is_it = |&(index, types): &(usize, _)| {
+            *graph.stores[index].name == *name && types == TypeId::of::<(K, A)>()
+        };
+        let found = graph.windows.iter().copied().find(is_it);
+        if found.is_none() {
+            let (key, value) = (type_name::<K>(), type_name::<A>());
+            graph.mistakes.push(format!(
+                "`open_windows` must come after an aggregate `{name}` of tumbling, hopping or calendar \
+                 windows, with keys `{key}` and values `{value}`"
+            ));
+        }
+        OpenWindows::of(StoreId { job: graph.id, index: found.map_or(usize::MAX, |it| it.0) })
+    }
+
     /// Declares a further output for one [`Operator`](crate::Operator); see [`Stream::side`](crate::Stream::side).
     pub fn side_output<T: Send + 'static>(&self) -> SideOutput<T> {
         let mut graph = self.graph.lock();
         SideOutput { job: graph.id, edge: graph.add_edge() }
     }
 
-    /// Deletes each entry of value or map state once it has not been written for `time_to_live` by the
+    /// Deletes each entry of value, map or list state once it has not been written for `time_to_live` by the
     /// machine's time, even if input is waiting. Reading does not renew an entry, and entries from before
     /// the job said this stay until they are next written. A changed `time_to_live` applies to all others.
     ///
     /// Each entry gets a deadline and a timer. For many small entries, [`sweep`](Self::sweep) costs less.
-    pub fn expire<S: Expiring>(&self, state: &S, time_to_live: Duration) {
+    pub fn expire<S: Expiring + 'static>(&self, state: &S, time_to_live: Duration) {
         let (mut graph, store) = (self.graph.lock(), state.store());
         let Some(name) = tended(&mut graph, store, "expire") else { return };
         let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
@@ -93,7 +114,7 @@ impl Job {
             graph.place(&[deadlines], Placement::ByKey { shape: shape.clone(), after: 0 });
             graph.place(&[timers.queue], Placement::ByKey { shape, after: IDENTITY_AT });
         }
-        let node = Node::new(format!("expire {name}"), 0, move |_| Expire::<S::Value> {
+        let node = Node::new(format!("expire {name}"), 0, move |_| Expire::<S> {
             store,
             times: deadlines,
             timers: Timers::new(timers),
@@ -127,6 +148,9 @@ impl Job {
     ) {
         let (mut graph, store) = (self.graph.lock(), state.store());
         let Some(name) = tended(&mut graph, store, "sweep") else { return };
+        if S::IS_LIST {
+            graph.mistakes.push(format!("the list `{name}` cannot be swept: use `expire`"));
+        }
         let period_ms = graph.millis("the period of a sweep", period, 1);
         let (timers, keep): (_, Keep<_>) = (graph.add_wakeups::<S::Key>(&name), Arc::new(keep));
         graph.place(&[timers.queue], Placement::Scratch);

@@ -8,15 +8,15 @@ use crate::builtin::{DeduplicateByEvent, DeduplicateByWall, Deferred};
 use crate::call::CallSpec;
 use crate::context::{Extras, Verdict};
 use crate::edges::{Edge, Input};
-use crate::graph::{Graph, Meeting, located};
+use crate::graph::{Graph, Meeting, Setting, located};
 use crate::operator::FnOperator;
 use crate::placement::Placement;
-use crate::steps::{Calls, OutputCodec, Pending, Process, Shuffle, Step};
+use crate::steps::{Calls, OutputCodec, Pending, Process, Shuffle, Step, Zip};
 use crate::store::Layout;
 use crate::timers::{TimerStores, Timers};
 use crate::{
-    Call, Clock, Context, Either, Key, OnError, Operator, Outgoing, Payload, State, StepError,
-    Topic, ValueState,
+    Call, Clock, Context, Either, Key, OnError, Operator, Outgoing, Payload, SideOutput, State,
+    StepError, Topic, ValueState,
 };
 
 const MAX_CONCURRENCY: usize = 1 << 16;
@@ -28,72 +28,11 @@ pub struct Keyed<K, V> {
     pub(super) pairs: Stream<(K, V)>,
     /// Whether every pair is on its key's shard already.
     pub(super) on_own_shard: bool,
-    pub(super) every_update: bool,
-    pub(super) timers: Option<TimerStores>,
+    pub(super) every_update: Option<Setting>,
+    pub(super) timers: Option<(TimerStores, Setting)>,
 }
 
 impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
-    /// Replaces each value and keeps its key.
-    #[track_caller]
-    pub fn map_values<U: Send + 'static>(
-        self,
-        map: impl Fn(V) -> U + Send + Sync + 'static,
-    ) -> Keyed<K, U> {
-        let (pairs, rekey) = self.unkeyed();
-        rekey(pairs.map(move |(key, value)| (key, map(value))))
-    }
-
-    /// As [`map_values`](Self::map_values), or fails.
-    #[track_caller]
-    pub fn try_map_values<U: Send + 'static, E: Into<StepError>>(
-        self,
-        map: impl Fn(V) -> Result<U, E> + Send + Sync + 'static,
-    ) -> Keyed<K, U> {
-        let (pairs, rekey) = self.unkeyed();
-        rekey(pairs.try_map(move |(key, value)| map(value).map(|mapped| (key, mapped))))
-    }
-
-    /// As [`map_values`](Self::map_values), with a look at the key.
-    ///
-    /// ```
-    /// # use semel_operators::{Job, Text, Topic};
-    /// # let spent = Job::new("example").read_keyed(&Topic::<Text, i64>::text("spent"));
-    /// let alerts = spent.map_with_key(|card, cents| format!("{card} has spent {cents}"));
-    /// ```
-    #[track_caller]
-    pub fn map_with_key<U: Send + 'static>(
-        self,
-        map: impl Fn(&K, V) -> U + Send + Sync + 'static,
-    ) -> Keyed<K, U> {
-        let (pairs, rekey) = self.unkeyed();
-        rekey(pairs.map(move |(key, value)| {
-            let mapped = map(&key, value);
-            (key, mapped)
-        }))
-    }
-
-    /// Looks at each pair, for logging. It sees those of aborted rounds too.
-    #[track_caller]
-    pub fn inspect(self, look: impl Fn(&K, &V) + Send + Sync + 'static) -> Self {
-        Self { pairs: self.pairs.inspect(move |(key, value)| look(key, value)), ..self }
-    }
-
-    /// Keeps the pairs for which `keep` is true.
-    #[track_caller]
-    pub fn filter(self, keep: impl Fn(&K, &V) -> bool + Send + Sync + 'static) -> Self {
-        Self { pairs: self.pairs.filter(move |(key, value)| keep(key, value)), ..self }
-    }
-
-    /// Replaces each value and keeps its key, or drops the pair.
-    #[track_caller]
-    pub fn filter_map_values<U: Send + 'static>(
-        self,
-        map: impl Fn(V) -> Option<U> + Send + Sync + 'static,
-    ) -> Keyed<K, U> {
-        let (pairs, rekey) = self.unkeyed();
-        rekey(pairs.filter_map(move |(key, value)| Some((key, map(value)?))))
-    }
-
     /// The stream of values, without their keys.
     #[track_caller]
     pub fn values(self) -> Stream<V> {
@@ -134,8 +73,24 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
 
     /// Makes the aggregate that follows pass on its value after every record, rather than the latest
     /// value of each changed key once in a round, or a window's final value.
+    #[track_caller]
     pub fn every_update(self) -> Self {
-        Self { every_update: true, ..self }
+        let mut graph = self.pairs.job.graph.lock();
+        graph.use_setting(self.every_update);
+        let every_update = Some(graph.add_setting("every_update", "an aggregate or `into_table`"));
+        drop(graph);
+        Self { every_update, ..self }
+    }
+
+    /// Whether the aggregate that is being added passes on every update.
+    pub(super) fn use_every_update(&self) -> bool {
+        self.pairs.job.graph.lock().use_setting(self.every_update)
+    }
+
+    /// As [`Stream::side`], after [`process_keyed`](Self::process_keyed).
+    #[track_caller]
+    pub fn side<U: Send + 'static>(&self, side: SideOutput<U>) -> Stream<U> {
+        self.pairs.side(side)
     }
 
     /// Pairs that are on their keys' shards.
@@ -168,6 +123,9 @@ impl<K: Key, V: Payload> Keyed<K, V> {
     /// with event time, in the rough order of that.
     #[track_caller]
     pub fn merge(self, other: Self) -> Self {
+        if self.every_update.is_some() {
+            other.use_every_update();
+        }
         if !self.on_own_shard && !other.on_own_shard {
             return Self { pairs: self.pairs.merge(other.pairs), ..self };
         }
@@ -185,11 +143,13 @@ impl<K: Key, V: Payload> Keyed<K, V> {
     }
 
     /// Lets the operator that follows [set timers](Context::set_timer), which are kept in the store `name`.
+    #[track_caller]
     pub fn with_timers(self, name: &str) -> Self {
         let timers = {
             let mut graph = self.pairs.job.graph.lock();
             let times = Some(graph.add_store::<K, i64>(name, "set of timers", Layout::Plain));
-            Some(TimerStores { times, ..graph.add_wakeups::<K>(name) })
+            let stores = TimerStores { times, ..graph.add_wakeups::<K>(name) };
+            Some((stores, graph.add_setting("with_timers", "`process`")))
         };
         Self { timers, ..self }
     }
@@ -197,9 +157,44 @@ impl<K: Key, V: Payload> Keyed<K, V> {
     /// Runs an [`Operator`] on each record.
     #[track_caller]
     pub fn process<O: Operator<Key = K, Input = V>>(self, operator: O) -> Stream<O::Output> {
+        self.run_own(operator, None)
+    }
+
+    /// As [`process`](Self::process), and what the operator emits keeps the key that it had at the time. An
+    /// aggregate that follows needs no further shuffle.
+    #[track_caller]
+    pub fn process_keyed<O: Operator<Key = K, Input = V>>(
+        self,
+        operator: O,
+    ) -> Keyed<K, O::Output> {
+        let keys = self.pairs.job.graph.lock().add_edge();
+        let emitted = self.run_own(operator, Some(keys));
+        let node = emitted.node;
+        let keys = emitted.job.graph.lock().add_reader(keys, node);
+        let pairs =
+            emitted.then(located("keys"), move |_, values, output| Zip { keys, values, output });
+        Keyed::settled(pairs.standing_for(node))
+    }
+
+    /// As [`process_keyed`](Self::process_keyed), with a closure.
+    #[track_caller]
+    pub fn process_keyed_with<U: Send + 'static>(
+        self,
+        process: impl Fn(V, &mut Context<'_, K, U>) -> Result<(), StepError> + Send + Sync + 'static,
+    ) -> Keyed<K, U> {
+        self.process_keyed(FnOperator(process, PhantomData))
+    }
+
+    #[track_caller]
+    fn run_own<O: Operator<Key = K, Input = V>>(
+        self,
+        operator: O,
+        keys: Option<Edge<K>>,
+    ) -> Stream<O::Output> {
         self.meet();
-        let needs_order = self.timers.is_some();
-        self.run(located("process"), operator, None)
+        let (timers, setting) = self.timers.unzip();
+        let needs_order = self.pairs.job.graph.lock().use_setting(setting);
+        self.run(located("process"), operator, (timers, keys), None)
             .with_node(|node| node.needs_order = needs_order)
     }
 
@@ -309,8 +304,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         operator: impl Operator<Key = K, Input = V, Output = (K, U)>,
     ) -> Keyed<K, U> {
         let codec = OutputCodec { encode: |(_, value)| packed(value), decode: |held| held.pair() };
-        let keyed = Self { timers: Some(timers), ..self };
-        Keyed::settled(keyed.run(name.into(), operator, Some(Arc::new(codec))))
+        Keyed::settled(self.run(name.into(), operator, (Some(timers), None), Some(Arc::new(codec))))
     }
 
     /// Notes that the step that follows depends on the order in which its topics' records meet. With event
@@ -327,9 +321,10 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         self,
         name: String,
         operator: O,
+        (timers, keys): (Option<TimerStores>, Option<Edge<K>>),
         output_codec: Option<Arc<OutputCodec<O::Output>>>,
     ) -> Stream<O::Output> {
-        let (timers, operator) = (self.timers, Arc::new(operator));
+        let operator = Arc::new(operator);
         let pairs = self.shuffled(&name);
         let (untimed, node) = (pairs.lineage.untimed, pairs.job.graph.lock().nodes.len());
         let emitted = pairs.then(name, move |graph, input, output| {
@@ -339,6 +334,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
             Process {
                 input,
                 output,
+                keys,
                 operator: operator.clone(),
                 extras: Extras { timers, untimed, sides, verdict, found_late },
                 key: Vec::new(),
@@ -405,7 +401,7 @@ impl<K: Clone + 'static, V: Clone + 'static> Clone for Keyed<K, V> {
 impl<K, V> Stream<(K, V)> {
     /// Takes the first of each pair as the key.
     pub fn into_keyed(self) -> Keyed<K, V> {
-        Keyed { pairs: self, on_own_shard: false, every_update: false, timers: None }
+        Keyed { pairs: self, on_own_shard: false, every_update: None, timers: None }
     }
 }
 

@@ -1,10 +1,12 @@
 //! The typed API that describes a job. Nothing here runs a record.
 
 mod aggregates;
+mod correctable;
 mod event_time;
 mod foreign_joins;
 mod job;
 mod keyed;
+mod keyed_steps;
 mod lookup;
 mod ranked;
 mod read;
@@ -16,9 +18,9 @@ mod table_joins;
 mod unkeyed;
 mod windowed;
 
+pub use correctable::Correctable;
 pub use job::Job;
 pub use keyed::Keyed;
-pub use lookup::Lookup;
 pub use regrouped::Regrouped;
 pub use stream::Stream;
 pub use stream_joins::JoinWindow;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::job::Job;
-use super::{Keyed, Lookup, Stream, Table};
+use super::{Keyed, Stream, Table};
 use crate::graph::{Graph, Node, topic_index};
 use crate::lineage::Lineage;
 use crate::record::Inputs;
@@ -42,13 +42,6 @@ impl Job {
     /// The latest value of each of a topic's keys, in the store `name`. A null value deletes its key.
     pub fn read_table<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Table<K, V> {
         self.read_changes(topic).into_table(name)
-    }
-
-    /// As [`read_table`](Self::read_table), with a whole copy on every shard, so that any stream can
-    /// [look things up](Stream::look_up) without a shuffle. It is for small tables, and is
-    /// [loaded first](Table::load_first).
-    pub fn read_lookup<K: Key, V: State>(&self, name: &str, topic: &Topic<K, V>) -> Lookup<K, V> {
-        Lookup::new(name, self.read_changes(topic))
     }
 
     fn source<K: 'static, V: 'static, T: Send + 'static>(

@@ -240,6 +240,12 @@ impl<T: Send + 'static> Stream<T> {
         self
     }
 
+    /// Has names and policies that follow go to an earlier step.
+    pub(super) fn standing_for(self, node: usize) -> Self {
+        self.job.graph.lock().edges[self.edge.index].writer = Some(self.node);
+        Self { node, ..self }
+    }
+
     /// Another output of the step that made this stream.
     pub(super) fn beside<U>(&self, edge: Edge<U>) -> Stream<U> {
         let (job, lineage) = (self.job.clone(), self.lineage.clone());

@@ -80,13 +80,16 @@ impl<K: Key, V: State> Keyed<K, V> {
     /// [`Job::read_changes`](crate::Job::read_changes) gives. A version holds from its own time on; of two
     /// with one time, the one read last. A record waits in the store `name` until the watermarks of both
     /// sides have passed it, so a side that seldom changes needs an
-    /// [idle timeout](crate::EventTime::idle_timeout).
+    /// [idle timeout](crate::EventTime::idle_timeout). For a small table,
+    /// [`Job::read_versions`](crate::Job::read_versions) needs neither.
     pub fn join_as_of<T: State>(
         self,
         name: &str,
         versions: Keyed<K, Option<T>>,
     ) -> Keyed<K, (V, Option<T>)> {
         let inputs = versions.pairs.lineage.inputs.clone();
+        let dated = &inputs - &self.pairs.lineage.inputs;
+        self.pairs.job.graph.lock().dated_inputs.extend(dated);
         let both = self.either(versions.rows());
         both.need_event_time(name);
         let (operator, timers) = {

@@ -130,7 +130,7 @@ impl<K: Key, V: State> Table<K, V> {
     ) -> Self {
         let store = values.pairs.job.graph.lock().add_store::<K, V>(name, kind, Layout::Plain);
         values.pairs.job.graph.lock().expose::<Self>(store);
-        let (update, every_update) = (Arc::new(update), values.every_update);
+        let (update, every_update) = (Arc::new(update), values.use_every_update());
         let step = values.shuffled(name).then(name.into(), move |graph, input, _| {
             Aggregate::new(
                 input,

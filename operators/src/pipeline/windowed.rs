@@ -1,12 +1,13 @@
+use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Keyed;
-use crate::builtin::{Deferred, Fold, Hopping, Sessions, Sliding, Window};
+use crate::builtin::{Bounds, Deferred, Fold, Hop, Hopping, Sessions, Sliding, Window};
 use crate::placement::Placement;
-use crate::steps::add_to;
 use crate::store::Layout;
-use crate::{Key, MapState, Number, Payload, State, StepError, ValueState};
+use crate::{Key, MapState, Number, Payload, Period, State, ValueState};
 
 /// Each record updates every hopping window that it is in.
 const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
@@ -23,15 +24,14 @@ const MAX_WINDOWS_PER_RECORD: i64 = 10_000;
 /// let (views, _late) = views.event_time(EventTime::of_record());
 /// views.tumbling(Duration::from_secs(60)).count("views").write(&Topic::json("views-per-minute"));
 /// ```
-#[derive(Debug)]
 #[must_use = "a window does nothing until it is aggregated"]
 pub struct Windowed<K, V, Kind = Fixed> {
-    keyed: Keyed<K, V>,
-    shape: Shape,
+    pub(super) keyed: Keyed<K, V>,
+    pub(super) shape: Shape<K>,
     kind: PhantomData<Kind>,
 }
 
-/// Marks windows whose bounds are known beforehand: tumbling and hopping.
+/// Marks windows whose bounds are known beforehand: tumbling, hopping and calendar.
 #[derive(Debug)]
 pub enum Fixed {}
 
@@ -39,9 +39,14 @@ pub enum Fixed {}
 #[derive(Debug)]
 pub enum Merging {}
 
-#[derive(Clone, Copy, Debug)]
-enum Shape {
-    Hopping { size_ms: i64, hop_ms: i64 },
+impl<K, V, Kind> fmt::Debug for Windowed<K, V, Kind> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Windowed").field(&self.keyed.pairs).finish()
+    }
+}
+
+pub(super) enum Shape<K> {
+    Fixed(Bounds<K>),
     Sliding { size_ms: i64 },
     Sessions { gap_ms: i64 },
 }
@@ -62,7 +67,36 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
             graph.mistakes.push(format!("windows of {size:?} cannot hop by {hop:?}: {rule}"));
         }
         drop(graph);
-        self.windowed(Shape::Hopping { size_ms, hop_ms })
+        self.windowed(Shape::Fixed(Bounds::Hopping(Hop { size_ms, hop_ms })))
+    }
+
+    /// Days, weeks, months, quarters or years, in the time zone that `zone` gives for each key: a name such as
+    /// `Europe/Berlin`, `UTC`, or an offset such as `+01:00`. A record whose zone is unknown fails the step.
+    ///
+    /// ```
+    /// # use semel_operators::{EventTime, Job, Period, Text, Topic};
+    /// # let sales = Job::new("example").read(&Topic::<(), (Text, Text)>::json("shops-and-zones"));
+    /// # let (sales, _) = sales.event_time(EventTime::of_record());
+    /// let days = sales.key_by(Clone::clone).calendar(Period::Day, |(_shop, zone)| zone).count("sales");
+    /// ```
+    pub fn calendar(
+        self,
+        period: Period,
+        zone: impl Fn(&K) -> &str + Send + Sync + 'static,
+    ) -> Windowed<K, V> {
+        let window = move |key: &K, time_ms| period.window(zone(key), time_ms);
+        self.windowed(Shape::Fixed(Bounds::Calendar(period, Arc::new(window))))
+    }
+
+    /// Checks that windows can follow. Gives whether they pass on every update, and their kind of aggregate.
+    pub(super) fn begin_windows(&self, name: &str, kind: &str) -> (bool, String)
+    where
+        V: Payload,
+    {
+        self.need_event_time(name);
+        // An open window is passed on only in the way that it was opened for.
+        let every_update = self.use_every_update();
+        (every_update, if every_update { format!("running {kind}") } else { kind.into() })
     }
 
     /// A window for each different set of a key's records that are at most `size` apart: one that ends at
@@ -80,7 +114,7 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
         self.windowed(Shape::Sessions { gap_ms })
     }
 
-    fn windowed<Kind>(self, shape: Shape) -> Windowed<K, V, Kind> {
+    fn windowed<Kind>(self, shape: Shape<K>) -> Windowed<K, V, Kind> {
         Windowed { keyed: self, shape, kind: PhantomData }
     }
 }
@@ -88,13 +122,14 @@ impl<K: Key, V: Send + 'static> Keyed<K, V> {
 impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
     /// Passes on a window's value after each of its records, and nothing when it closes. A session's
     /// update replaces those for the sessions that lie within it.
+    #[track_caller]
     pub fn every_update(self) -> Self {
         Self { keyed: self.keyed.every_update(), ..self }
     }
 
     /// Counts the records of each window, in the store `name`.
     pub fn count(self, name: &str) -> Keyed<K, (Window, u64)> {
-        self.map_values(name, drop).add_up(name, "count", |()| 1u64)
+        self.map_values(name, drop).aggregate(name, "count", Fold::sum(|()| 1u64))
     }
 
     /// Adds up an amount from each record of a window, in the store `name`.
@@ -103,11 +138,15 @@ impl<K: Key, V: Send + 'static, Kind> Windowed<K, V, Kind> {
         name: &str,
         amount: impl Fn(&V) -> N + Send + Sync + 'static,
     ) -> Keyed<K, (Window, N)> {
-        self.map_values(name, move |value| amount(&value)).add_up(name, "sum", |&amount| amount)
+        self.map_values(name, move |value| amount(&value)).aggregate(
+            name,
+            "sum",
+            Fold::sum(|&amount| amount),
+        )
     }
 
     /// Keeps only what an aggregate needs, so that no more than that is shuffled.
-    fn map_values<U: Send + 'static>(
+    pub(super) fn map_values<U: Send + 'static>(
         self,
         name: &str,
         map: impl Fn(V) -> U + Send + Sync + 'static,
@@ -130,48 +169,7 @@ impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
     where
         V: State,
     {
-        let merge = std::sync::Arc::new(move |kept: &mut Option<V>, value| {
-            match kept {
-                Some(kept) => merge(kept, value),
-                None => *kept = Some(value),
-            }
-            Ok(())
-        });
-        let add = merge.clone();
-        let fold =
-            Fold::new(move |kept, value: &V| add(kept, value.clone()), move |a, b| merge(a, b));
-        self.aggregate(name, "reduce", fold)
-    }
-
-    fn add_up<N: Number>(
-        self,
-        name: &str,
-        kind: &str,
-        amount: impl Fn(&V) -> N + Send + Sync + 'static,
-    ) -> Keyed<K, (Window, N)> {
-        let add = move |sum: &mut Option<N>, value: &V| add_to(sum, amount(value).widen());
-        self.aggregate(name, kind, Fold::new(add, |sum, other: N| add_to(sum, other.widen())))
-    }
-
-    fn fold_with<A: State>(
-        self,
-        name: &str,
-        initial: A,
-        add: impl Fn(&mut A, &V) + Send + Sync + 'static,
-        merge: impl Fn(&mut A, A) -> Result<(), StepError> + Send + Sync + 'static,
-    ) -> Keyed<K, (Window, A)> {
-        let add = move |folded: &mut Option<A>, value: &V| {
-            add(folded.get_or_insert_with(|| initial.clone()), value);
-            Ok(())
-        };
-        let merge = move |folded: &mut Option<A>, later| match folded {
-            Some(folded) => merge(folded, later),
-            None => {
-                *folded = Some(later);
-                Ok(())
-            }
-        };
-        self.aggregate(name, "fold", Fold::new(add, merge))
+        self.aggregate(name, "reduce", Fold::reduce(merge))
     }
 
     fn aggregate<A: State>(
@@ -181,15 +179,15 @@ impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
         fold: Fold<V, A>,
     ) -> Keyed<K, (Window, A)> {
         let Self { keyed, shape, .. } = self;
-        keyed.need_event_time(name);
-        let (every_update, job) = (keyed.every_update, keyed.pairs.job.clone());
-        // An open window is passed on only in the way that it was opened for.
-        let kind = if every_update { format!("running {kind}") } else { kind.into() };
+        if let Shape::Fixed(bounds @ Bounds::Calendar(..)) = shape {
+            return keyed.fixed_windows((name, kind), (bounds, None), fold, |it| it.value);
+        }
+        let ((every_update, kind), job) =
+            (keyed.begin_windows(name, kind), keyed.pairs.job.clone());
         let mut graph = job.graph.lock();
-        let store = match shape {
-            Shape::Hopping { size_ms, hop_ms } => {
-                let kind = format!("{kind} over windows of {size_ms} ms every {hop_ms} ms");
-                graph.add_store::<(K, i64), A>(name, &kind, Layout::Plain)
+        let store = match &shape {
+            Shape::Fixed(bounds) => {
+                graph.add_windows::<K, A>(name, &format!("{kind} over {bounds}")).store
             }
             Shape::Sliding { size_ms } => {
                 let kind = format!("{kind} over sliding windows of {size_ms} ms");
@@ -205,13 +203,10 @@ impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
         drop(graph);
         let deferred = || Deferred::declare(&mut job.graph.lock(), name);
         match shape {
-            Shape::Hopping { size_ms, hop_ms } => {
+            Shape::Fixed(Bounds::Calendar(..)) => unreachable!("they are dealt with above"),
+            Shape::Fixed(Bounds::Hopping(hop)) => {
                 let open = MapState::of(store);
-                keyed.run_builtin(
-                    name,
-                    timers,
-                    Hopping { open, fold, size_ms, hop_ms, every_update },
-                )
+                keyed.run_builtin(name, timers, Hopping { open, fold, hop, every_update })
             }
             Shape::Sliding { size_ms } => {
                 let (parts, deferred) = (MapState::of(store), deferred());
@@ -237,7 +232,7 @@ impl<K: Key, V: Payload> Windowed<K, V, Fixed> {
         initial: A,
         add: impl Fn(&mut A, &V) + Send + Sync + 'static,
     ) -> Keyed<K, (Window, A)> {
-        self.fold_with(name, initial, add, |_, _| Err("fixed windows do not merge".into()))
+        self.aggregate(name, "fold", Fold::unmerged(initial, add))
     }
 }
 
@@ -251,9 +246,10 @@ impl<K: Key, V: Payload> Windowed<K, V, Merging> {
         add: impl Fn(&mut A, &V) + Send + Sync + 'static,
         merge: impl Fn(&mut A, A) + Send + Sync + 'static,
     ) -> Keyed<K, (Window, A)> {
-        self.fold_with(name, initial, add, move |earlier, later| {
+        let merge = move |earlier: &mut A, later| {
             merge(earlier, later);
             Ok(())
-        })
+        };
+        self.aggregate(name, "fold", Fold::starting_with(initial, add, merge))
     }
 }

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Queryable, StoreReader, handle};
+use super::{Expiring, Queryable, StoreReader, handle};
 use crate::store::{self, KeyBytes, MIN_WIPED, Slice, StoreId};
 use crate::{Context, Key, State};
 
@@ -112,6 +112,13 @@ impl<K: Key, V: State> ListState<K, V> {
         value
     }
 
+    /// A copy of the value at a position, counted from the oldest.
+    pub fn get<Out>(&self, cx: &mut Context<'_, K, Out>, position: u64) -> Option<V> {
+        let mut list = self.open(cx);
+        let index = list.bounds().nth(position.try_into().ok()?)?;
+        list.get(index)
+    }
+
     /// The number of values.
     pub fn len<Out>(&self, cx: &mut Context<'_, K, Out>) -> u64 {
         let bounds = self.open(cx).bounds();
@@ -134,6 +141,26 @@ impl<K: Key, V: State> ListState<K, V> {
     /// Removes all values.
     pub fn clear<Out>(&self, cx: &mut Context<'_, K, Out>) {
         self.open(cx).clear();
+    }
+}
+
+impl<K: Key, V: State> Expiring for ListState<K, V> {
+    const IS_LIST: bool = true;
+
+    type Entry = Cell<V>;
+
+    /// A value takes the older ones with it. The bounds go with the last value.
+    fn delete(store: StoreReader<'_>, key: &[u8]) {
+        let slice = store.stores.slice::<Cell<V>>(store.id);
+        let (Some(Cell::Value(_)), Some((key, index))) =
+            (slice.get(key), key.split_last_chunk::<8>())
+        else {
+            return;
+        };
+        let mut list = List { slice, key: &mut key.to_vec() };
+        let (bounds, kept) = (list.bounds(), u64::from_be_bytes(*index) + 1);
+        (bounds.start..kept).for_each(|index| list.delete(index));
+        list.set_bounds(kept..bounds.end);
     }
 }
 

@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
-use super::{Expiring, Queryable, handle};
+use super::{Expiring, Queryable, Walk, handle};
 use crate::key::shard_of;
 use crate::raw::stored_key;
 use crate::store::{KeyBytes, Slice, StoreId, after_prefix, successor};
@@ -97,7 +97,7 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         slice.put(key, None)
     }
 
-    /// Copies of the entries, in the order of their keys.
+    /// Copies of the entries, in the order of their keys. To use `cx` meanwhile, [`walk`](Self::walk) instead.
     ///
     /// The first use makes the store keep its keys sorted, which slows its inserts from then on.
     pub fn iter<'c, Out>(
@@ -114,6 +114,11 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         range: R,
     ) -> impl Iterator<Item = (M, V)> + use<'c, K, M, V, Out, R> {
         self.range_of(cx, range, V::clone)
+    }
+
+    /// Steps through the entries whose keys are in `range`, and leaves the context free between steps.
+    pub fn walk(&self, range: impl RangeBounds<M>) -> Walk<M, V> {
+        Walk::new(self.store, true, range)
     }
 
     /// As [`range`](Self::range), copying only a part of each value.
@@ -153,7 +158,9 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
     }
 }
 
-impl<K: Key, M: Key, V: State> Expiring for MapState<K, M, V> {}
+impl<K: Key, M: Key, V: State> Expiring for MapState<K, M, V> {
+    type Entry = V;
+}
 
 impl<K: Key, M: Key, V: State> Queryable for MapState<K, M, V> {
     type Key = (K, M);

@@ -2,14 +2,20 @@
 
 mod exposed;
 mod list;
+mod lookup;
 mod map;
 mod value;
+mod walk;
+mod windows;
 
 pub use exposed::{Exposed, JsonValue};
 pub(crate) use list::Cell;
 pub use list::ListState;
+pub use lookup::{Lookup, Versions};
 pub use map::MapState;
 pub use value::ValueState;
+pub use walk::Walk;
+pub use windows::OpenWindows;
 
 use crate::store::{StoreId, Stores};
 use crate::{Key, State};
@@ -43,8 +49,21 @@ pub trait Queryable: Sealed {
     }
 }
 
-/// State whose entries can [expire](crate::Job::expire) or be [swept](crate::Job::sweep): value and map state.
-pub trait Expiring: Queryable {}
+/// State whose entries can [expire](crate::Job::expire): value, map and list state.
+pub trait Expiring: Queryable {
+    /// Whether a query's value is made of several entries.
+    #[doc(hidden)]
+    const IS_LIST: bool = false;
+
+    /// What the store holds under each of its own keys.
+    #[doc(hidden)]
+    type Entry: State;
+
+    #[doc(hidden)]
+    fn delete(store: StoreReader<'_>, key: &[u8]) {
+        store.stores.slice::<Self::Entry>(store.id).put(key, None);
+    }
+}
 
 pub trait Sealed {}
 
@@ -59,7 +78,7 @@ macro_rules! handle {
     ($(#[$doc:meta])* $name:ident<$($type:ident),*>) => {
         $(#[$doc])*
         pub struct $name<$($type),*> {
-            store: $crate::store::StoreId,
+            pub(crate) store: $crate::store::StoreId,
             types: std::marker::PhantomData<fn() -> ($($type,)*)>,
         }
 

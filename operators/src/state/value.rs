@@ -52,7 +52,9 @@ impl<K: Key, V: State> ValueState<K, V> {
     }
 }
 
-impl<K: Key, V: State> Expiring for ValueState<K, V> {}
+impl<K: Key, V: State> Expiring for ValueState<K, V> {
+    type Entry = V;
+}
 
 impl<K: Key, V: State> Queryable for ValueState<K, V> {
     type Key = K;

@@ -8,7 +8,7 @@ use super::{Failure, Run, Step};
 use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::record::{InputId, Item, Meta};
-use crate::store::{Row, StoreId};
+use crate::store::{Row, Slice, StoreId};
 use crate::{Either, Key, State};
 
 type Joined<K, V, T> = (K, (V, Option<T>));
@@ -132,30 +132,33 @@ impl<K: Key, L: State, R: State> Step for JoinTables<K, L, R> {
 }
 
 /// Pairs each value with an entry of a table that every shard has in full.
-pub(crate) struct LookUp<T, K, V, F> {
+pub(crate) struct LookUp<T, K, S, V, F> {
     pub input: Input<T>,
     pub output: Edge<(T, Option<V>)>,
     pub table: StoreId,
     pub key_of: Arc<F>,
+    /// Takes the encoded key and the time of the value.
+    pub find: fn(&mut Slice<S>, &mut Vec<u8>, i64) -> Option<V>,
     pub key: PhantomData<fn() -> K>,
 }
 
-impl<T, K, V, F> Step for LookUp<T, K, V, F>
+impl<T, K, S, V, F> Step for LookUp<T, K, S, V, F>
 where
     T: 'static,
     K: Key,
+    S: State,
     V: State,
     F: Fn(&T) -> K + Send + Sync,
 {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let (mut batch, mut encoded) = (run.edges.take(self.input), Vec::new());
-        let (out, table) = (run.edges.buffer(self.output), run.stores.slice::<V>(self.table));
+        let (out, table) = (run.edges.buffer(self.output), run.stores.slice::<S>(self.table));
         for Item { meta, value } in batch.drain(..) {
             encoded.clear();
             match attempt(|| Ok((self.key_of)(&value))) {
                 Ok(key) => {
                     key.encode(&mut encoded);
-                    let row = table.get(&encoded).cloned();
+                    let row = (self.find)(table, &mut encoded, meta.timestamp_ms);
                     run.failures.require(meta.input, run.tally.add_owned(&row))?;
                     out.push(Item { meta, value: (value, row) });
                 }

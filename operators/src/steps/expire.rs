@@ -1,10 +1,11 @@
 use std::marker::PhantomData;
 
 use super::{Failure, Run, Step};
+use crate::state::StoreReader;
 use crate::store::{KeyBytes, StoreId, Stores};
 use crate::time::Alarms;
 use crate::timers::{Access, Timers};
-use crate::{Clock, State};
+use crate::{Clock, Expiring};
 
 /// The part of the queue that is ordered by the times of writes. It has nothing to do with event time.
 const WRITES: Clock = Clock::Event;
@@ -16,7 +17,7 @@ const DEADLINES: Clock = Clock::Wall;
 ///
 /// It stores when each entry was written, so another time to live applies at once. A write only moves that
 /// time. The entry's timer finds that out when it fires, and is set again.
-pub(crate) struct Expire<V> {
+pub(crate) struct Expire<S> {
     pub store: StoreId,
     /// The complement of each time of writing, which is negative; or from format 1, a deadline.
     pub times: StoreId,
@@ -24,10 +25,10 @@ pub(crate) struct Expire<V> {
     pub time_to_live_ms: i64,
     /// No entry with a deadline was written after this.
     pub resumed_ms: i64,
-    pub values: PhantomData<fn() -> V>,
+    pub values: PhantomData<fn() -> S>,
 }
 
-impl<V: State> Expire<V> {
+impl<S: Expiring> Expire<S> {
     fn set_timer(&mut self, stores: &mut Stores, part: Clock, at_ms: i64, key: &[u8]) {
         self.timers.add(&mut Access { stores, record: None }, part, at_ms, key, 0);
     }
@@ -42,7 +43,7 @@ impl<V: State> Expire<V> {
                 Some(&stored) if part == DEADLINES && stored >= 0 => stored,
                 _ => continue,
             };
-            let values = stores.slice::<V>(self.store);
+            let values = stores.slice::<S::Entry>(self.store);
             if values.is_changed(key) {
                 // Closing the round gives an entry without a time a new one, and a timer.
                 stores.slice::<i64>(self.times).put(key, None);
@@ -50,21 +51,21 @@ impl<V: State> Expire<V> {
                 self.set_timer(stores, part, at_ms, key);
             } else {
                 values.savepoint(None);
-                values.put(key, None);
+                S::delete(StoreReader { stores, id: self.store }, key);
                 stores.slice::<i64>(self.times).put(key, None);
             }
         }
     }
 }
 
-impl<V: State> Step for Expire<V> {
+impl<S: Expiring> Step for Expire<S> {
     fn run(&mut self, _: &mut Run<'_>) -> Result<(), Failure> {
         Ok(())
     }
 
     fn close(&mut self, run: &mut Run<'_>) {
         let now_ms = run.times.now_ms.max(0);
-        let changes: Vec<_> = (run.stores.slice::<V>(self.store).changes())
+        let changes: Vec<_> = (run.stores.slice::<S::Entry>(self.store).changes())
             .map(|(key, _, now)| (KeyBytes::from_slice(key), now.is_some()))
             .collect();
         for (key, exists) in changes {

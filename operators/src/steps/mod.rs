@@ -18,6 +18,7 @@ mod stamp;
 mod sweep;
 mod transform;
 mod write;
+mod zip;
 
 use std::any::Any;
 
@@ -37,11 +38,12 @@ pub(crate) use shuffle::Shuffle;
 pub use shuffle::{Parcel, Payload, WritePair};
 pub(crate) use split::Split;
 pub use stamp::Partition;
-pub(crate) use stamp::Stamp;
+pub(crate) use stamp::{Stamp, check_version_time};
 pub(crate) use sweep::{Keep, Sweep};
 pub(crate) use transform::Transform;
 pub(crate) use write::{Decorate, Write};
 pub use write::{Outgoing, Outputs};
+pub(crate) use zip::Zip;
 
 pub(crate) use crate::aside::Failure;
 

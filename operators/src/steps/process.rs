@@ -26,6 +26,8 @@ pub(crate) struct OutputCodec<T> {
 pub(crate) struct Process<O: Operator> {
     pub input: Input<(O::Key, O::Input)>,
     pub output: Edge<O::Output>,
+    /// Takes the key of each output.
+    pub keys: Option<Edge<O::Key>>,
     pub operator: Arc<O>,
     pub extras: Extras,
     pub key: Vec<u8>,
@@ -85,6 +87,12 @@ impl<O: Operator> Process<O> {
             Ok(result) if self.extras.verdict != Verdict::Refused => {
                 if !self.extras.found_late.is_empty() {
                     self.note_found_late(run);
+                }
+                if let Some(keys) = self.keys {
+                    let copies = items[emitted..]
+                        .iter()
+                        .map(|it| Item { meta: it.meta, value: key.clone() });
+                    run.edges.buffer(keys).extend(copies);
                 }
                 let counted = self.count(&items[emitted..], run);
                 return run.failures.require(meta.input, counted).map(|()| Some(result));

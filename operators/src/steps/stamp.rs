@@ -11,6 +11,11 @@ use crate::time::MAX_TIME_MS;
 /// As seconds these are the years 2004 to 2100. As milliseconds they are five weeks of early 1970.
 const SECONDS: RangeInclusive<i64> = 1_100_000_000..=4_100_000_000;
 
+/// A record's timestamp before this, in 1973, is not the time at which it was written.
+const REAL_MS: i64 = 100_000_000_000;
+/// A version that is further ahead of its record's timestamp says nothing about how far its writer has come.
+const MAX_SKEW_MS: i64 = 3_600_000;
+
 /// The input partition that a batch is from.
 #[derive(Debug)]
 pub struct Partition {
@@ -38,6 +43,8 @@ pub(crate) struct Stamp<T, F> {
     pub extract: Arc<F>,
     pub lateness_ms: i64,
     pub max_future_ms: i64,
+    /// Whether the values are versions of rows, which may be published long before they take effect.
+    pub has_versions: bool,
 }
 
 impl<T, F> Stamp<T, F> {
@@ -58,11 +65,15 @@ impl<T: 'static, F: Fn(&T, i64) -> i64 + Send + Sync> Step for Stamp<T, F> {
         // All values of one record get the watermark from before it.
         let mut record = (InputId::EVENT_TIMER, i64::MIN);
         for mut item in batch.drain(..) {
-            let extracted = attempt(|| match (self.extract)(&item.value, item.meta.timestamp_ms) {
+            let written_ms = item.meta.timestamp_ms;
+            let is_announced =
+                |time_ms| self.has_versions && (REAL_MS..time_ms).contains(&written_ms);
+            let extracted = attempt(|| match (self.extract)(&item.value, written_ms) {
                 time if self.looks_like_seconds(time, *watermark_ms) => {
                     Err(in_unit(time, "seconds"))
                 }
                 time_ms if (0..=latest_ms).contains(&time_ms) => Ok(time_ms),
+                time_ms if self.has_versions && time_ms > 0 => check_version_time(time_ms),
                 time_ms => Err(implausible(time_ms, now_ms)),
             });
             let time_ms = match extracted {
@@ -84,13 +95,31 @@ impl<T: 'static, F: Fn(&T, i64) -> i64 + Send + Sync> Step for Stamp<T, F> {
             if splits && time_ms < *watermark_ms {
                 run.edges.buffer(self.late).push(item);
             } else {
-                *watermark_ms = (time_ms - self.lateness_ms).max(*watermark_ms);
+                // A version for the future must not make those that follow it late.
+                let reached_ms = match time_ms {
+                    _ if !is_announced(time_ms) => time_ms.min(latest_ms),
+                    _ if !is_announced(time_ms - MAX_SKEW_MS) => written_ms,
+                    _ => i64::MIN,
+                };
+                *watermark_ms = reached_ms.saturating_sub(self.lateness_ms).max(*watermark_ms);
                 on_time.push(item);
             }
         }
         *run.edges.buffer(self.on_time) = on_time;
         run.edges.recycle(self.input, batch);
         Ok(())
+    }
+}
+
+/// The time from which a version is in force, which may be far ahead, unless it is in the wrong unit.
+pub(crate) fn check_version_time(time_ms: i64) -> Result<i64, StepError> {
+    match time_ms {
+        _ if SECONDS.contains(&time_ms) => Err(in_unit(time_ms, "seconds")),
+        ..=MAX_TIME_MS => Ok(time_ms),
+        _ => {
+            Err(format!("its time, {time_ms}, is after the year 9999 if it is in milliseconds")
+                .into())
+        }
     }
 }
 

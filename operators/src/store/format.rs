@@ -29,7 +29,7 @@ impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> State for 
 
 /// A stored value that is either the user's or the step's own.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Cell<Own, V> {
+pub enum Cell<Own, V> {
     #[serde(rename = "o")]
     Own(Own),
     #[serde(rename = "v")]

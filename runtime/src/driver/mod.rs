@@ -229,6 +229,7 @@ impl Driver {
                 has_finished = self.intake.finish(self.inbox.settling.stages_to_finish());
                 self.intake.tick(&alarms).await?;
             }
+            self.intake.check_ends().await?;
         }
         let times = self.intake.times(&alarms, self.calls.held_steps());
         let open = self.intake.open_slots(|source| self.calls.blocks(source));

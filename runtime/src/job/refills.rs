@@ -66,7 +66,7 @@ async fn is_whole(client: &Client, stored: &Manifest, topic: &JobTopic) -> Resul
 fn inputs_of_rows(plan: &Plan) -> BTreeSet<usize> {
     let tables = (0..plan.stores().len()).filter_map(|store| plan.derivation(store).ok());
     let topics = tables.filter_map(|table| match table.behind {
-        Behind::Topic(input) if table.keeps_rows => Some(input),
+        Behind::Topic(input) if table.needs_only_latest(plan) => Some(input),
         _ => None,
     });
     topics.collect()

@@ -62,7 +62,8 @@ pub(super) fn mark(
                         let was_stream = stored.use_of(topic) == Some(InputUse::Stream);
                         let is_added =
                             old.is_none() && read.contains(topic) && (has_run || was_stream);
-                        table.keeps_rows && (is_added || noted.awaits_refill(topic))
+                        (table.keeps_rows && is_added)
+                            || (table.needs_only_latest(plan) && noted.awaits_refill(topic))
                     }
                 };
             }

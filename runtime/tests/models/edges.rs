@@ -197,7 +197,7 @@ fn a_left_join_takes_no_partner_after_a_records_last_time_even_if_it_had_one() {
 }
 
 #[test]
-fn a_join_as_of_takes_records_and_versions_that_are_at_most_a_day_late() {
+fn a_join_as_of_takes_records_that_are_at_most_a_day_late_and_versions_however_late() {
     const DAY_MS: i64 = 24 * 3600 * 1000;
     let (job, out) = (Job::new("job"), results("out"));
     let (versions, _) = job.read_changes(&topic("versions")).event_time(EventTime::of_record());
@@ -215,7 +215,7 @@ fn a_join_as_of_takes_records_and_versions_that_are_at_most_a_day_late() {
     late.sort();
     assert_eq!(
         found,
-        [(Some(0), (10, Some(1))), (Some(1), (now, Some(10))), (Some(2), (now, None))]
+        [(Some(0), (10, Some(1))), (Some(1), (now, Some(10))), (Some(2), (now, Some(9)))]
     );
     let expected = [("records", 3, 1), ("versions", 2, 0), ("versions", 3, 1)];
     assert_eq!(

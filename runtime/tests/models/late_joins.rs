@@ -214,7 +214,7 @@ fn a_join_as_of_event_time() {
         assert_same_in_any_order("joined", run.test.read(&out).unwrap(), model);
         assert_kept(&mut run, kept);
         let live_rows = histories.values().filter_map(|history| history.last()?.value()).count();
-        assert_eq!(run.test.stored_entries().unwrap(), live_rows);
+        assert_eq!(run.test.stored_entries().unwrap(), 2 * live_rows, "each row and its time");
     });
     fates.assert_include(&[
         "record counts",

@@ -1,11 +1,13 @@
 //! The operators against naive models, over random disorder, deletes and null keys.
 
 mod backlog;
+mod billing;
 mod cases;
 mod chains;
 mod deduplication;
 mod edges;
 mod events;
+mod keyed;
 mod late;
 mod late_joins;
 mod late_windows;

@@ -121,6 +121,6 @@ fn a_join_as_of_event_time() {
         });
         assert_same_in_any_order("joined", found, model.collect());
         let live_rows = versions.keys().filter_map(|key| value_at(key, i64::MAX)).count();
-        assert_eq!(run.test.stored_entries().unwrap(), live_rows);
+        assert_eq!(run.test.stored_entries().unwrap(), 2 * live_rows, "each row and its time");
     });
 }

@@ -65,7 +65,6 @@ impl Driver {
         may_commit: bool,
     ) -> Result<(), Setback> {
         let budget = self.sizer.budget();
-        self.intake.check_ends().await?;
         let taken = budget.min(self.throttle.input_budget());
         let mut pass = self.round.admit((&mut self.intake, open), taken, &self.shards, times)?;
         // Timers that this input makes due belong in its round.

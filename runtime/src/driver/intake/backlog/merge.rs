@@ -55,12 +55,15 @@ impl Backlog {
         (0..self.queues.len()).filter(|&slot| self.is_merged(slot))
     }
 
-    /// Learns how far the merged partitions reach, if records have been fetched since it last did. A fetch
-    /// may leave out a partition that had an older record by then.
+    /// Learns how far the partitions reach that are merged or read first, if records have been fetched since it
+    /// last did. A fetch may leave out a partition that had an older record by then.
     pub async fn check_ends(&mut self, consumer: &Consumer) -> Result<(), Error> {
         if self.has_unchecked {
-            let partitions =
-                self.merged_slots().map(|slot| self.layout.slots[slot].partition.clone());
+            let is_first =
+                |slot: usize| self.job.plan.is_read_first(self.layout.slots[slot].source);
+            let slots =
+                self.layout.own_indexes().filter(|&slot| self.is_merged(slot) || is_first(slot));
+            let partitions = slots.map(|slot| self.layout.slots[slot].partition.clone());
             let ends = consumer.end_offsets(&Vec::from_iter(partitions)).await?;
             for (queue, slot) in self.queues.iter_mut().zip(&self.layout.slots) {
                 queue.known_end = ends.get(&slot.partition).unwrap_or(0);

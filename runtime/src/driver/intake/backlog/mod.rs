@@ -26,7 +26,7 @@ pub(crate) struct Backlog {
     layout: Arc<Layout>,
     queues: Vec<Queue>,
     batches_fetched: u64,
-    /// Whether batches that are to be merged have come since the ends of their partitions were looked up.
+    /// Whether batches have come that must not overtake others, since the ends of those were looked up.
     has_unchecked: bool,
     /// How many topics of sources have their limits. An instance without every shard sets none.
     limited_topics: Option<usize>,
@@ -43,7 +43,7 @@ struct Queue {
     more_in_log: bool,
     /// Set if it is ours, and its records are merged with others by their timestamps.
     merging: Option<Merging>,
-    /// For such a partition, where it was last seen to end.
+    /// For such a partition or one that is read first, where it was last seen to end.
     known_end: i64,
     paused: bool,
     /// The timestamp of the batch that was last at the front.
@@ -209,7 +209,7 @@ impl Backlog {
             });
             let slot = slot.expect("only sources are fetched");
             let queue = &mut self.queues[slot];
-            self.has_unchecked |= queue.merging.is_some();
+            self.has_unchecked |= queue.merging.is_some() || self.job.plan.reads_some_first();
             match &mut queue.beyond {
                 Some(beyond) => beyond.push(batch),
                 None => queue.push(batch, &mut self.batches_fetched),

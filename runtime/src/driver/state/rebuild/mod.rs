@@ -126,7 +126,8 @@ impl<'a> Rebuild<'a> {
     fn refilled_from(&self, table: &Derivation) -> Option<&JobTopic> {
         let Behind::Topic(input) = table.behind else { return None };
         let (topic, notes) = (&self.job.inputs[input], self.wanted.notes.as_ref()?);
-        (table.keeps_rows && notes.awaits_refill(topic.name())).then_some(topic)
+        (table.needs_only_latest(&self.job.plan) && notes.awaits_refill(topic.name()))
+            .then_some(topic)
     }
 
     /// A refill reads on past the job, since compaction has taken old rows for newer ones that are unread.
