@@ -3,6 +3,7 @@
 //! Members join, one of them computes the assignment, and all of them sync to get their share.
 //! The broker passes subscriptions and assignments along without interpreting them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,9 @@ pub struct JoinGroupRequest {
     pub protocol_type: Arc<str>,
     /// The assignors that the member knows, favourite first, each with its subscription.
     pub protocols: Vec<(Arc<str>, Bytes)>,
+    /// Its favourite's subscription has a topic that its user may not describe. A group in which
+    /// the broker assigns refuses it.
+    pub names_hidden_topic: bool,
 }
 
 /// The answer to a [`JoinGroupRequest`].
@@ -100,6 +104,8 @@ pub struct SyncGroupResponse {
     pub protocol: Arc<str>,
     /// The member's share, which is empty if the leader left it out.
     pub assignment: Bytes,
+    /// If the broker has assigned, the member's topics, which its user must be allowed to describe.
+    pub topics: Arc<BTreeSet<Arc<str>>>,
 }
 
 /// Keeps a member's session alive. `RebalanceInProgress` tells it to join again.

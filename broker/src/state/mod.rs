@@ -34,7 +34,7 @@ pub(crate) use self::cleaning::{Subject, Swap};
 pub(crate) use self::compacted::{Expired, Progress};
 use self::coordinator::Coordinator;
 use self::groups::Commit;
-pub(crate) use self::groups::Ticket;
+pub(crate) use self::groups::{Ticket, subscribed_topics};
 use self::logs::Logs;
 pub(crate) use self::logs::{Changes, Fresh, TopicChange};
 pub(crate) use self::partition::AbortedIndex;

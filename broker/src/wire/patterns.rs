@@ -45,10 +45,13 @@ impl Patterns {
         pattern: Arc<str>,
         names: Vec<Arc<str>>,
     ) -> Result<Names, BrokerError> {
+        if let Some(found) = self.recall(&pattern, &names) {
+            return Ok(found);
+        }
         let turn = self.turns.clone().acquire_owned().await;
-        let is_same = |it: &&Matched| it.pattern == pattern && it.names == names;
-        if let Some(earlier) = self.remembered.lock().iter().find(is_same) {
-            return Ok(earlier.found.clone());
+        // Another member of the group may have had its turn meanwhile.
+        if let Some(found) = self.recall(&pattern, &names) {
+            return Ok(found);
         }
         let matching = spawn_blocking(move || {
             // Held here, since the work goes on even if the client leaves.
@@ -62,6 +65,11 @@ impl Patterns {
         remembered.push_front(matched);
         remembered.truncate(MAX_REMEMBERED);
         Ok(found)
+    }
+
+    fn recall(&self, pattern: &str, names: &[Arc<str>]) -> Option<Names> {
+        let is_same = |it: &&Matched| *it.pattern == *pattern && it.names == names;
+        self.remembered.lock().iter().find(is_same).map(|it| it.found.clone())
     }
 }
 
@@ -109,4 +117,22 @@ fn without_quotes(mut rest: &str) -> String {
 fn invalid(reason: String) -> BrokerError {
     let message = format!("the subscription's pattern cannot be used: {reason}");
     BrokerError::new(ErrorCode::InvalidRegularExpression, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_known_answer_does_not_wait_behind_slow_patterns() {
+        let (patterns, names) = (Patterns::new(), vec![Arc::from("a1"), Arc::from("b1")]);
+        let at_once =
+            |it: &str| timeout(Duration::ZERO, patterns.matching(it.into(), names.clone()));
+        patterns.matching("a.".into(), names.clone()).await.unwrap();
+        let _taken = patterns.turns.acquire_many(TURNS as u32).await;
+        assert_eq!(at_once("a.").await, Ok(Ok([names[0].clone()].into())));
+        assert!(at_once("b.").await.is_err());
+    }
 }

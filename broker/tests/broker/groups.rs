@@ -46,6 +46,7 @@ pub fn newcomer(instance_id: Option<&str>) -> JoinGroupRequest {
         member_id: None,
         instance_id: instance_id.map(Arc::from),
         require_member_id: false,
+        names_hidden_topic: false,
         client_id: "client".into(),
         client_host: "here".into(),
         session_timeout: SESSION,

@@ -10,6 +10,7 @@ use semel_broker::api::{self, Acl, AclFilter, ResourceKind, TopicConfig};
 use semel_broker::wire::Server;
 use tokio::time::sleep;
 
+use crate::groups;
 use crate::messages::*;
 use crate::rights::{allow, with_admin};
 use crate::support::*;
@@ -111,6 +112,33 @@ async fn a_user_learns_of_no_topic_that_it_may_not_describe() {
     assert_eq!((hidden.error_code, hidden.members.len()), (29, 0));
     ann.beat(beat(epoch)).await;
     assert_eq!(root.targets().await, ["open"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_broker_assigns_a_classic_member_no_topic_that_it_may_not_describe() {
+    let rig = with_admin();
+    let (mut ann, mut root) = (rig.connect_as("ann").await, rig.connect_as("root").await);
+    rig.add(Acl { kind: ResourceKind::Group, ..allow("ann", Read, GROUP) }).await;
+    // A classic group does not look into subscriptions.
+    let first = ann.call(3, groups::join(None)).await;
+    assert_eq!((first.error_code, ann.call(3, groups::sync(&first, "")).await.error_code), (0, 0));
+    root.beat(by_name()).await;
+    assert_eq!(ann.call(3, groups::sync(&first, "")).await.error_code, 27);
+    let again = groups::join(None).with_member_id(first.member_id);
+    for join in [again.clone(), groups::join(None)] {
+        assert_eq!(ann.call(3, join).await.error_code, 29);
+    }
+
+    rig.add(allow("ann", Describe, TOPIC)).await;
+    let joined = ann.call(3, again).await;
+    assert_eq!(
+        (joined.error_code, ann.call(3, groups::sync(&joined, "")).await.error_code),
+        (0, 0)
+    );
+    let filters = vec![AclFilter { name: Some(TOPIC.into()), ..AclFilter::default() }];
+    rig.broker.call(api::DeleteAclsRequest { filters }).await.unwrap();
+    let hidden = ann.call(3, groups::sync(&joined, "")).await;
+    assert_eq!((hidden.error_code, hidden.assignment.len()), (29, 0));
 }
 
 #[tokio::test(start_paused = true)]

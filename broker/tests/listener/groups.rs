@@ -23,7 +23,7 @@ use crate::support::*;
 /// Version 0 of the consumers' format, for [`TOPIC`].
 const SUBSCRIPTION: Bytes = Bytes::from_static(b"\0\0\0\0\0\x01\0\x01t\xff\xff\xff\xff");
 
-fn join(instance_id: Option<&str>) -> JoinGroupRequest {
+pub fn join(instance_id: Option<&str>) -> JoinGroupRequest {
     let protocol = JoinGroupRequestProtocol::default().with_name(text("range"));
     JoinGroupRequest::default()
         .with_group_id(text(GROUP))
@@ -34,7 +34,7 @@ fn join(instance_id: Option<&str>) -> JoinGroupRequest {
         .with_protocols(vec![protocol.with_metadata(SUBSCRIPTION)])
 }
 
-fn sync(joined: &JoinGroupResponse, share: &'static str) -> SyncGroupRequest {
+pub fn sync(joined: &JoinGroupResponse, share: &'static str) -> SyncGroupRequest {
     let own = SyncGroupRequestAssignment::default().with_member_id(joined.member_id.clone());
     SyncGroupRequest::default()
         .with_group_id(text(GROUP))

@@ -84,3 +84,16 @@ impl ListenArgs {
         Some(config)
     }
 }
+
+#[test]
+fn a_default_count_of_partitions_must_be_one_that_kafka_can_express() {
+    use clap::{Command, FromArgMatches};
+
+    let parse = |count| {
+        let command = ListenArgs::augment_args(Command::new("job"));
+        let matches = command.try_get_matches_from(["job", "--default-partitions", count]).ok()?;
+        ListenArgs::from_arg_matches(&matches).unwrap().default_partitions
+    };
+    let parsed = ["6", "2147483647", "0", "2147483648"].map(parse);
+    assert_eq!(parsed, [Some(6), Some(2_147_483_647), None, None]);
+}

@@ -38,12 +38,13 @@ impl Groups {
         }
         // The group is made aside, so that a join that is refused leaves no trace.
         let classic = self.groups.get(id);
-        let converted = classic.map(|it| ConsumerGroup::from_classic(it, catalog)).transpose()?;
-        let mut group = converted.unwrap_or_default();
+        let others = self.bytes - classic.map_or(0, |it| it.live.bytes);
+        let converted = classic.map(|it| ConsumerGroup::from_classic(it, catalog, room(0, others)));
+        let mut group = converted.transpose()?.unwrap_or_default();
         (group.live.id, group.live.now_ms) = (id.clone(), now_ms);
         group.resume();
         group.renew_epochs();
-        let (others, bytes) = (self.bytes - classic.map_or(0, |it| it.live.bytes), group.bytes());
+        let bytes = group.bytes();
         let room =
             Some(room(bytes, others + bytes)).filter(|it| *it > 0).ok_or_else(out_of_room)?;
         let response = group.heartbeat(&request, catalog, room)?;

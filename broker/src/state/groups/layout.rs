@@ -7,14 +7,20 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
+use self::Unreadable::Foreign;
+use super::limits::MAX_MEMBER_BYTES;
 use crate::api::{PartitionId, TopicShare};
 use crate::state::catalog::Catalog;
 
 /// The protocol type of the groups that use these layouts.
 pub(super) const CONSUMER: &str = "consumer";
 
-/// These need no data in an assignment, though librdkafka copies that of the subscription into it.
+/// The broker can stand in for these alone. They need no data in an assignment, though librdkafka
+/// copies that of the subscription into it.
 const STANDARD_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+
+/// The least that a topic's name or a partition costs a group in memory.
+const ENTRY_BYTES: usize = 48;
 
 pub(super) struct ClassicSubscription {
     pub topics: BTreeSet<Arc<str>>,
@@ -22,28 +28,79 @@ pub(super) struct ClassicSubscription {
     pub owned: BTreeSet<PartitionId>,
 }
 
-pub(super) fn read_subscription(mut rest: &[u8], catalog: &Catalog) -> Option<ClassicSubscription> {
-    let version = rest.try_get_i16().ok()?;
-    let topics = (0..count(&mut rest)?).map(|_| name(&mut rest).map(Arc::from));
-    let topics = topics.collect::<Option<_>>()?;
-    let user_data_bytes = count(&mut rest)?;
-    rest = rest.get(user_data_bytes..)?;
-    let owned = if version >= 1 { partitions(&mut rest, catalog)? } else { BTreeSet::new() };
-    Some(ClassicSubscription { topics, owned })
+pub(super) enum Unreadable {
+    /// It is not what a consumer with a standard assignor sends.
+    Foreign,
+    TooLong,
 }
 
-/// `None` also if it has data of its assignor's own, which the broker could not keep up to date.
-pub(super) fn read_assignment(
-    bytes: &[u8],
-    assignor: &str,
-    catalog: &Catalog,
-) -> Option<BTreeSet<PartitionId>> {
-    if bytes.is_empty() {
-        return Some(BTreeSet::new());
+/// Reads while other requests wait, so it stops at more topics and partitions than could be kept.
+pub(super) struct Parser<'a> {
+    catalog: &'a Catalog,
+    entries_left: usize,
+}
+
+impl<'a> Parser<'a> {
+    /// All that it reads must fit in `room` bytes of a group's memory.
+    pub fn new(catalog: &'a Catalog, room: usize) -> Self {
+        Self { catalog, entries_left: room / ENTRY_BYTES }
     }
-    let mut rest = bytes.get(2..)?;
-    let assigned = partitions(&mut rest, catalog)?;
-    (count(&mut rest)? == 0 || STANDARD_ASSIGNORS.contains(&assignor)).then_some(assigned)
+
+    pub fn subscription(
+        &mut self,
+        assignor: &str,
+        bytes: &[u8],
+    ) -> Result<ClassicSubscription, Unreadable> {
+        let mut rest = Some(bytes).filter(|_| is_standard(assignor)).ok_or(Foreign)?;
+        let version = rest.try_get_i16().map_err(|_| Foreign)?;
+        let topics = (0..self.entries(&mut rest)?).map(|_| name(&mut rest).map(Arc::from));
+        let topics = topics.collect::<Option<_>>().ok_or(Foreign)?;
+        rest = count(&mut rest).and_then(|user_data| rest.get(user_data..)).ok_or(Foreign)?;
+        let owned = if version >= 1 { self.partitions(&mut rest)? } else { BTreeSet::new() };
+        Ok(ClassicSubscription { topics, owned })
+    }
+
+    pub fn assignment(
+        &mut self,
+        assignor: &str,
+        bytes: &[u8],
+    ) -> Result<BTreeSet<PartitionId>, Unreadable> {
+        if bytes.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let mut rest = bytes.get(2..).filter(|_| is_standard(assignor)).ok_or(Foreign)?;
+        self.partitions(&mut rest)
+    }
+
+    /// Leaves out those that do not exist.
+    fn partitions(&mut self, rest: &mut &[u8]) -> Result<BTreeSet<PartitionId>, Unreadable> {
+        let mut found = BTreeSet::new();
+        for _ in 0..self.entries(rest)? {
+            let topic = name(rest).ok_or(Foreign)?;
+            for _ in 0..self.entries(rest)? {
+                let number = rest.try_get_i32().map_err(|_| Foreign)?;
+                found.extend(self.catalog.partition_id(topic, number));
+            }
+        }
+        Ok(found)
+    }
+
+    fn entries(&mut self, rest: &mut &[u8]) -> Result<usize, Unreadable> {
+        let entries = count(rest).filter(|it| *it <= rest.len()).ok_or(Foreign)?;
+        self.entries_left = self.entries_left.checked_sub(entries).ok_or(Unreadable::TooLong)?;
+        Ok(entries)
+    }
+}
+
+fn is_standard(assignor: &str) -> bool {
+    STANDARD_ASSIGNORS.contains(&assignor)
+}
+
+/// The topics of a subscription, as far as a joining member's would be read.
+pub(crate) fn subscribed_topics(bytes: &[u8]) -> impl Iterator<Item = &str> {
+    let mut rest = bytes.get(2..).unwrap_or_default();
+    let topics = count(&mut rest).unwrap_or(0).min(MAX_MEMBER_BYTES / ENTRY_BYTES);
+    (0..topics).map_while(move |_| name(&mut rest))
 }
 
 pub(super) fn write_assignment(shares: &[TopicShare]) -> Vec<u8> {
@@ -67,16 +124,4 @@ fn count(rest: &mut &[u8]) -> Option<usize> {
 fn name<'a>(rest: &mut &'a [u8]) -> Option<&'a str> {
     let length = rest.try_get_u16().ok()?;
     str::from_utf8(rest.split_off(..usize::from(length))?).ok()
-}
-
-/// Leaves out those that do not exist.
-fn partitions(rest: &mut &[u8], catalog: &Catalog) -> Option<BTreeSet<PartitionId>> {
-    let mut found = BTreeSet::new();
-    for _ in 0..count(rest)? {
-        let topic = name(rest)?;
-        for _ in 0..count(rest)? {
-            found.extend(catalog.partition_id(topic, rest.try_get_i32().ok()?));
-        }
-    }
-    Some(found)
 }

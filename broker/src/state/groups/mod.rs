@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use self::consumer::ConsumerGroup;
 use self::group::{Group, unknown_member};
 use self::join::Join;
+pub(crate) use self::layout::subscribed_topics;
 pub(super) use self::limits::check_group;
 use self::limits::{MAX_GROUPS, check_join, out_of_room, room};
 pub(super) use self::snapshot::SavedConsumers;

@@ -46,6 +46,7 @@ impl Group {
                 let Some(ticket) = member.waiting.take() else { continue };
                 member.heard_at_ms = now_ms;
                 let response = SyncGroupResponse {
+                    topics: Default::default(),
                     protocol_type: self.protocol_type.clone(),
                     protocol: self.protocol.clone(),
                     assignment: Bytes::copy_from_slice(&member.assignment),

@@ -15,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::names::{kept, text};
 use crate::api::{self, GroupMember, JoinedGroup, LeavingMember, Operation};
+use crate::state::subscribed_topics;
 use crate::wire::auth::Resource;
 use crate::wire::protocol::{Context, codes};
 
@@ -22,6 +23,11 @@ pub(crate) async fn join_group(context: Context, request: JoinGroupRequest) -> J
     let version = context.version;
     let rebalance_timeout_ms =
         if version == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms };
+    let (rights, favourite) = (context.rights(), request.protocols.first());
+    let names_hidden_topic = favourite.is_some_and(|it| {
+        let is_hidden = |name| !rights.allow(Operation::Describe, Resource::Topic(name));
+        subscribed_topics(&it.metadata).any(is_hidden)
+    });
     let protocols = request.protocols.into_iter().map(|it| (kept(&it.name), it.metadata));
     let joining = context.call_if_allowed(
         &to_be_in(&request.group_id),
@@ -36,6 +42,7 @@ pub(crate) async fn join_group(context: Context, request: JoinGroupRequest) -> J
             rebalance_timeout: millis(rebalance_timeout_ms),
             protocol_type: kept(&request.protocol_type),
             protocols: protocols.collect(),
+            names_hidden_topic,
         },
     );
     let refusal = |code, member_id| {
@@ -88,7 +95,12 @@ pub(crate) async fn sync_group(context: Context, request: SyncGroupRequest) -> S
             assignments: shares.collect(),
         },
     );
-    match syncing.await {
+    let if_visible = |synced: api::SyncGroupResponse| {
+        let rights = context.rights();
+        let check = |name: &Arc<str>| rights.check(Operation::Describe, Resource::Topic(name));
+        synced.topics.iter().try_for_each(check).map(|()| synced)
+    };
+    match syncing.await.and_then(if_visible) {
         Ok(synced) => SyncGroupResponse::default()
             .with_protocol_type(Some(text(&synced.protocol_type)))
             .with_protocol_name(Some(text(&synced.protocol)))

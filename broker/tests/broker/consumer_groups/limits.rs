@@ -45,3 +45,14 @@ fn a_full_group_refuses_a_member_until_another_has_left() {
     assert_eq!(rig.group().members.len(), 8);
     assert_eq!((Consumer::new("0").leave(&rig, -1), join(8)), (0, 0));
 }
+
+#[test]
+fn a_member_whose_pattern_waits_for_its_turn_is_not_silent() {
+    let (rig, mut member) = (Rig::new(), Consumer::new("a"));
+    member.beat(&rig);
+    rig.pass(SESSION - SECOND);
+    let request = ConsumerHeartbeatRequest { pattern: Some("t.*".into()), ..member.bare() };
+    assert!(matches!(rig.call(request), Ok(ConsumerHeartbeatResponse::MatchFirst(_))));
+    rig.pass(SESSION - SECOND);
+    assert_eq!(member.beat(&rig), [0, 1]);
+}

@@ -107,3 +107,47 @@ fn a_group_whose_members_the_broker_could_not_lead_keeps_its_protocol() {
         assert!(rig.park(connect.clone()).joined().member.generation > new.epoch);
     }
 }
+
+#[test]
+fn a_classic_member_cannot_commit_what_it_released_in_its_second_step() {
+    let (rig, mut a, mut b) = (Rig::new(), Consumer::new("a"), Consumer::new("b"));
+    rig.grow(6);
+    let all = Vec::from_iter(0..6);
+    let mut old = lead(&rig, classic_join(None, &[]), classic_assignment(&all));
+    a.beat(&rig);
+    let half = rejoin(&rig, &mut old, &all);
+    b.beat(&rig);
+    // This releases three partitions, reaches the group's epoch, and learns of one more to release.
+    let third = rejoin(&rig, &mut old, &half);
+    let (early, moved) = (old.clone(), *half.iter().find(|it| !third.contains(it)).unwrap());
+    assert_eq!(rejoin(&rig, &mut old, &third), third);
+    assert!(rig.settle([&mut a, &mut b]).concat().contains(&moved));
+    assert_eq!(rig.commit_as(&early, partition(moved)), 22);
+    assert_eq!((rig.commit_as(&early, partition(third[0])), rig.beat(&old)), (0, 0));
+}
+
+#[test]
+fn a_custom_assignor_never_shares_a_group_with_the_consumer_protocol() {
+    let (rig, mut new) = (Rig::new(), Consumer::new("new"));
+    let mut streams = classic_join(None, &[]);
+    streams.protocols[0].0 = "stream".into();
+    // In the middle of a rebalance, no assignment shows what kind of member it is.
+    let old = rig.park(streams.clone()).joined().member;
+    assert_eq!((code(rig.send(new.full())), rig.leave(&old)), (69, 0));
+    assert_eq!((new.beat(&rig), code(rig.call(streams))), (vec![0, 1], 23));
+}
+
+#[test]
+fn lists_that_no_group_could_keep_are_not_read() {
+    let naming = |topics: usize| {
+        let (count, names) = ((topics as i32).to_be_bytes(), b"\0\x01t".repeat(topics));
+        let subscription = [b"\0\0", &count[..], &names, b"\xff\xff\xff\xff"].concat();
+        let protocols = vec![("range".into(), subscription.into())];
+        JoinGroupRequest { protocols, ..classic_join(None, &[]) }
+    };
+    let (rig, mut new) = (Rig::new(), Consumer::new("new"));
+    let old = rig.park(naming(800_000)).joined().member;
+    assert_eq!((code(rig.send(new.full())), rig.leave(&old)), (81, 0));
+    assert_eq!((new.beat(&rig), code(rig.call(naming(100_000)))), (vec![0, 1], 81));
+    rig.call(naming(1_000)).unwrap();
+}

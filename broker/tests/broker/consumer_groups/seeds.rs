@@ -176,6 +176,7 @@ impl World {
         client.it.told = told.map(|partition| PartitionId { topic, partition }).collect();
         client.it.owned.extend(&client.it.told);
         (client.it.epoch, client.must_report) = (joined.generation, false);
+        self.claims.extend(client.it.owned.iter().map(|it| (client.it.member(), *it)));
     }
 
     /// Mostly a recent one, since older ones are plainly fenced.

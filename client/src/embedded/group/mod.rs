@@ -5,6 +5,8 @@ mod encoding;
 mod membership;
 mod session;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub(super) use encoding::decode_assignment;
 pub(super) use membership::EmbeddedMembership;

@@ -168,15 +168,17 @@ impl Session {
                 rebalance_timeout: self.settings.max_poll_interval,
                 protocol_type: "consumer".into(),
                 protocols: vec![(self.settings.assignor.name().into(), subscription.clone())],
+                names_hidden_topic: false,
             };
             match self.call(request, self.settings.max_poll_interval).await? {
                 JoinGroupResponse::MemberIdRequired(id) => self.state.lock().member.member_id = id,
                 JoinGroupResponse::Joined(joined) => break joined,
             }
         };
-        // A generation that it had no part in may have lent its partitions to others.
+        // A generation that it had no part in may have lent its partitions to others. Without a
+        // leader the broker assigns: it lends nothing, and its generations jump.
         let missed_one = !(0..=1).contains(&joined.member.generation.wrapping_sub(generation));
-        if missed_one && !self.owned.is_empty() {
+        if missed_one && !joined.leader.is_empty() && !self.owned.is_empty() {
             return Err(Ending::Lost);
         }
         let mut state = self.state.lock();

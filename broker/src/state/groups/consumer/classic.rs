@@ -6,8 +6,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::ConsumerGroup;
 use super::member::{Consumer, Profile, Subscription};
 use crate::api::{
@@ -16,8 +14,8 @@ use crate::api::{
 };
 use crate::state::catalog::Catalog;
 use crate::state::groups::group::{rebalancing, unknown_member};
-use crate::state::groups::layout::{self, CONSUMER};
-use crate::state::groups::limits::MAX_NAME_BYTES;
+use crate::state::groups::layout::{CONSUMER, Parser, Unreadable};
+use crate::state::groups::limits::{MAX_MEMBER_BYTES, MAX_NAME_BYTES, out_of_room};
 use crate::state::groups::member::Member;
 
 impl ConsumerGroup {
@@ -31,10 +29,16 @@ impl ConsumerGroup {
     ) -> Result<JoinGroupResponse, BrokerError> {
         let is_consumer = *request.protocol_type == *CONSUMER;
         let favourite = request.protocols.first().filter(|_| is_consumer);
-        let read = |(name, bytes): &(Arc<str>, Bytes)| {
-            Some((name.clone(), layout::read_subscription(bytes, catalog)?))
-        };
-        let (protocol, sent) = favourite.and_then(read).ok_or_else(|| self.inconsistent())?;
+        let (protocol, bytes) = favourite.ok_or_else(|| self.inconsistent())?;
+        let sent = Parser::new(catalog, MAX_MEMBER_BYTES).subscription(protocol, bytes);
+        let sent = sent.map_err(|cause| match cause {
+            Unreadable::Foreign => self.inconsistent(),
+            Unreadable::TooLong => out_of_room(),
+        })?;
+        if request.names_hidden_topic {
+            let message = "the member subscribes to a topic on which it lacks the right Describe";
+            return Err(BrokerError::new(ErrorCode::TopicAuthorizationFailed, message));
+        }
         let known_as = match (&request.member_id, request.instance_id.as_deref()) {
             (None, None) if request.require_member_id => {
                 return Ok(JoinGroupResponse::MemberIdRequired(fresh_id));
@@ -67,7 +71,7 @@ impl ConsumerGroup {
         let (generation, instance_id) = (member.epoch, member.profile.instance_id.clone());
         Ok(JoinGroupResponse::Joined(JoinedGroup {
             member: GroupMember { member_id: id, generation, instance_id },
-            protocol,
+            protocol: protocol.clone(),
             leader: "".into(),
             members: Vec::new(),
             skip_assignment: false,
@@ -90,8 +94,9 @@ impl ConsumerGroup {
             return Err(rebalancing(&self.live.id));
         }
         let assignment = member.classic_assignment(&catalog.names_by_id()).into();
+        let topics = member.profile.subscription.topics.clone();
         self.member(&request.member.member_id).live.heard_at_ms = self.live.now_ms;
-        Ok(SyncGroupResponse { protocol_type: CONSUMER.into(), protocol, assignment })
+        Ok(SyncGroupResponse { protocol_type: CONSUMER.into(), protocol, assignment, topics })
     }
 
     pub fn classic_heartbeat(
@@ -147,7 +152,7 @@ impl ConsumerGroup {
     fn inconsistent(&self) -> BrokerError {
         let message = format!(
             "group {:?} uses the consumer protocol, and takes a classic member only if it is a \
-             consumer that shares an assignor with the other classic ones",
+             consumer with a standard assignor, and shares one with the other classic ones",
             self.live.id
         );
         BrokerError::new(ErrorCode::InconsistentGroupProtocol, message)

@@ -7,28 +7,38 @@ use super::{ConsumerGroup, Head};
 use crate::api::{BrokerError, ErrorCode, GroupState};
 use crate::state::catalog::Catalog;
 use crate::state::groups::group::Group;
-use crate::state::groups::layout::{self, CONSUMER};
+use crate::state::groups::layout::{CONSUMER, Parser, Unreadable};
+use crate::state::groups::limits::out_of_room;
 use crate::state::groups::member::Member;
 
 impl ConsumerGroup {
-    /// The same members, each holding all that it may still be reading.
-    pub fn from_classic(classic: &Group, catalog: &Catalog) -> Result<Self, BrokerError> {
+    /// The same members, each holding all that it may still be reading. It may take `room` bytes.
+    pub fn from_classic(
+        classic: &Group,
+        catalog: &Catalog,
+        room: usize,
+    ) -> Result<Self, BrokerError> {
         let refusal = || {
             let message = format!(
-                "group {:?} is classic, and its members are not plain consumers, so it cannot \
-                 change protocol; stop them first, or use another group",
+                "group {:?} is classic, and its members are not consumers with a standard \
+                 assignor, so it cannot change protocol; stop them first, or use another group",
                 classic.live.id
             );
             BrokerError::new(ErrorCode::GroupIdNotFound, message)
         };
-        let epoch = classic.generation;
+        let unreadable = |cause| match cause {
+            Unreadable::Foreign => refusal(),
+            Unreadable::TooLong => out_of_room(),
+        };
+        let (epoch, mut parser) = (classic.generation, Parser::new(catalog, room));
         let head = Head { epoch, target_epoch: epoch, is_stale: true, ..Head::default() };
         let (mut group, mut claims) = (Self { head, ..Self::default() }, Vec::new());
         for (id, member) in &classic.members {
-            let sent = member.protocols.first().filter(|_| classic.is_of_consumers());
-            let sent = sent.and_then(|(_, bytes)| layout::read_subscription(bytes, catalog));
-            let assigned = layout::read_assignment(&member.assignment, &classic.protocol, catalog);
-            let (sent, assigned) = sent.zip(assigned).ok_or_else(refusal)?;
+            let favourite = member.protocols.first().filter(|_| classic.is_of_consumers());
+            let (assignor, bytes) = favourite.ok_or_else(refusal)?;
+            let sent = parser.subscription(assignor, bytes).map_err(unreadable)?;
+            let assigned =
+                parser.assignment(&classic.protocol, &member.assignment).map_err(unreadable)?;
             let profile = Profile::of_classic(member, sent.topics);
             group.members.insert(id.clone(), Consumer { profile, epoch, ..Consumer::default() });
             // A cooperative member reads on through a rebalance, in which it has no assignment.

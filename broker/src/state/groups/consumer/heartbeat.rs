@@ -81,7 +81,13 @@ impl ConsumerGroup {
         let (profile, matched_at) = match profile(request, old.filter(|_| !joins), catalog.version)
         {
             Ok(profile) => profile,
-            Err(query) => return Ok(Response::MatchFirst(query)),
+            Err(query) => {
+                // The member is alive, however long its pattern waits for a turn.
+                if let Some(member) = self.members.get_mut(id).filter(|it| !it.is_paused) {
+                    member.live.heard_at_ms = self.live.now_ms;
+                }
+                return Ok(Response::MatchFirst(query));
+            }
         };
         let takes_over = old.is_some_and(|it| it.is_paused || known_as.as_ref() != Some(id));
         self.seat(id, known_as.as_ref(), profile, catalog, room)?;

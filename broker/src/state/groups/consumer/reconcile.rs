@@ -43,8 +43,12 @@ impl ConsumerGroup {
         if is_behind && (has_moved || !is_revoking) {
             member.enter(head.target_epoch);
         } else if has_moved && !member.is_classic() {
-            // Classic members must end in one generation, for the group to become classic again.
             member.enter(head.next_epoch());
+        } else if has_released {
+            // Its epoch must change, or it could still commit what it has released. Classic members
+            // must end in one generation, for the group to become classic again, so all move on.
+            head.target_epoch = head.next_epoch();
+            member.enter(head.target_epoch);
         }
         live.held.extend(&gained);
         member.assigned.extend(gained.into_iter().map(|it| (it, member.epoch)));
