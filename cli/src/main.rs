@@ -15,6 +15,7 @@ use tokio::runtime::Builder;
 /// Serves Semel's built-in broker, and manages it or a Kafka cluster.
 #[derive(Parser)]
 #[command(name = "semel", version)]
+#[allow(clippy::large_enum_variant, reason = "a process has one")]
 enum Command {
     /// Run the built-in broker for Kafka clients
     Serve(commands::serve::Serve),

@@ -125,9 +125,9 @@ impl Compiled for Writer {
         compiler.use_loader(Box::new(Imports(imports.collect::<Result<_, String>>()?)));
         let schema = parse(&source.text)?;
         let title = schema["title"].as_str().map(String::from);
-        let root = compiler.add_resource(ROOT, schema);
-        let root = root.and_then(|()| compiler.compile(ROOT, &mut schemas));
-        Ok(Self { root: root.map_err(|it| format!("{it:#}"))?, schemas, title })
+        compiler.add_resource(ROOT, schema).map_err(|it| format!("{it:#}"))?;
+        let root = compiler.compile(ROOT, &mut schemas).map_err(|it| format!("{it:#}"))?;
+        Ok(Self { root, schemas, title })
     }
 
     fn record_name(&self) -> Option<&str> {

@@ -7,12 +7,14 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_value::Value;
 
-use super::binary::{MAX_DEPTH, MAX_VALUES, Raw, TOO_MANY, too_deep};
 use super::logical::{Logical, decimal_bytes};
+use super::raw::{Datum, MAX_DEPTH, MAX_VALUES, Raw, TOO_DEEP, TOO_MANY};
 use super::shape::{Field, Node, Shape, Shapes};
 
 /// A double holds any decimal of this many digits.
 const EXACT_DIGITS: usize = 15;
+
+type Fitted = Result<Datum<'static>, String>;
 
 /// Where a value comes from, which decides what text stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,11 +26,11 @@ pub(super) enum Notation {
     Default,
 }
 
-pub(super) fn value(shapes: &Shapes, value: &Value, notation: Notation) -> Result<Raw, String> {
+pub(super) fn value(shapes: &Shapes, value: &Value, notation: Notation) -> Fitted {
     Fitter { shapes, notation, depth: 0, tries: 0 }.fit(shapes.root, value)
 }
 
-pub(super) fn default(shapes: &Shapes, field: &Field) -> Result<Raw, String> {
+pub(super) fn default(shapes: &Shapes, field: &Field) -> Fitted {
     Fitter { shapes, notation: Notation::Default, depth: 0, tries: 0 }.default(field)
 }
 
@@ -41,7 +43,7 @@ struct Fitter<'a> {
 }
 
 impl Fitter<'_> {
-    fn default(&mut self, field: &Field) -> Result<Raw, String> {
+    fn default(&mut self, field: &Field) -> Fitted {
         let default = field.default.as_ref().unwrap_or(&serde_json::Value::Null);
         let default = Value::deserialize(default).map_err(|it| it.to_string())?;
         let notation = std::mem::replace(&mut self.notation, Notation::Default);
@@ -53,40 +55,38 @@ impl Fitter<'_> {
         })
     }
 
-    fn fit(&mut self, id: usize, mut value: &Value) -> Result<Raw, String> {
+    fn fit(&mut self, id: usize, mut value: &Value) -> Fitted {
         while let Value::Option(Some(inner)) | Value::Newtype(inner) = value {
             value = inner;
         }
         self.tries += 1;
         if self.depth >= MAX_DEPTH || self.tries > MAX_VALUES {
-            return Err(if self.tries > MAX_VALUES { TOO_MANY.into() } else { too_deep() });
+            return Err(if self.tries > MAX_VALUES { TOO_MANY } else { TOO_DEEP }.into());
         }
         let node = &self.shapes.nodes[id];
         self.depth += 1;
         let raw = match (&node.shape, value) {
             (Shape::Union(branches), _) => self.union(branches, value),
             (Shape::Record(fields), Value::Map(entries)) => self.record(fields, entries),
-            (Shape::Array(id), Value::Seq(items)) => {
-                items.iter().map(|it| self.fit(*id, it)).collect::<Result<_, _>>().map(Raw::Seq)
-            }
+            (Shape::Array(id), Value::Seq(items)) => items
+                .iter()
+                .map(|it| self.fit(*id, it))
+                .collect::<Result<_, _>>()
+                .map(|it| Raw::Seq(it).into()),
             (Shape::Map(id), Value::Map(entries)) => {
                 let entries = entries.iter().map(|(key, it)| match key {
-                    Value::String(key) => Ok((key.as_str().into(), self.fit(*id, it)?)),
+                    Value::String(key) => Ok((key.clone().into(), self.fit(*id, it)?)),
                     _ => Err("a map's keys must be text".to_string()),
                 });
-                entries.collect::<Result<_, _>>().map(Raw::Map)
+                entries.collect::<Result<_, _>>().map(|it| Raw::Map(it).into())
             }
-            _ => scalar(node, value, self.notation),
+            _ => scalar(node, value, self.notation).map(Datum::from),
         };
         self.depth -= 1;
         raw
     }
 
-    fn record(
-        &mut self,
-        fields: &[Field],
-        entries: &BTreeMap<Value, Value>,
-    ) -> Result<Raw, String> {
+    fn record(&mut self, fields: &[Field], entries: &BTreeMap<Value, Value>) -> Fitted {
         let mut found = vec![None; fields.len()];
         for (key, value) in entries {
             let Value::String(key) = key else { return Err("a field's name must be text".into()) };
@@ -97,10 +97,10 @@ impl Fitter<'_> {
             Some(it) => self.fit(field.node, it).map_err(|it| format!("in `{}`: {it}", field.name)),
             None => self.default(field),
         });
-        values.collect::<Result<_, _>>().map(Raw::Seq)
+        values.collect::<Result<_, _>>().map(|it| Raw::Seq(it).into())
     }
 
-    fn union(&mut self, branches: &[usize], value: &Value) -> Result<Raw, String> {
+    fn union(&mut self, branches: &[usize], value: &Value) -> Fitted {
         let nodes = &self.shapes.nodes;
         let all = || branches.iter().enumerate().map(|(at, id)| (at, *id, &nodes[*id]));
         let is_null = matches!(value, Value::Unit | Value::Option(None));
@@ -115,13 +115,13 @@ impl Fitter<'_> {
             && (all().filter(|it| it.2.shape != Shape::Null).count() > 1
                 || self.fit(id, value).is_err())
         {
-            return self.fit(id, inner).map(|raw| Raw::of_branch(at, raw));
+            return self.fit(id, inner).map(|raw| Datum { branch: at, ..raw });
         }
         let mut fitting = Vec::new();
         for (at, id, node) in all().filter(|it| (it.2.shape == Shape::Null) == is_null) {
             match self.fit(id, value) {
                 Ok(raw) if self.notation == Notation::Default => {
-                    return Ok(Raw::of_branch(at, raw));
+                    return Ok(Datum { branch: at, ..raw });
                 }
                 Ok(raw) => fitting.push((rank(node, value), at, node, raw)),
                 Err(cause) => causes.push(cause),
@@ -134,7 +134,7 @@ impl Fitter<'_> {
                 let (one, other) = (one.full_label(), other.full_label());
                 Err(format!("it fits both {one} and {other}; name one, as in {{\"{one}\": ...}}"))
             }
-            (Some((_, at, _, raw)), _) => Ok(Raw::of_branch(at, raw)),
+            (Some((_, at, _, raw)), _) => Ok(Datum { branch: at, ..raw }),
             (None, _) if causes.len() == 1 => Err(causes.concat()),
             (None, _) => {
                 let labels = Vec::from_iter(all().map(|it| it.2.label()));
@@ -156,16 +156,17 @@ fn rank(node: &Node, value: &Value) -> u8 {
     }
 }
 
-fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw, String> {
+fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw<'static>, String> {
     let size = if let Shape::Fixed(size) = node.shape { Some(size) } else { None };
     let mut whole = integer(value);
     match (node.logical.filter(|_| notation != Notation::Default), value) {
         (Some(Logical::Decimal { precision, scale }), _) => {
-            return decimal_bytes(&decimal(value)?, (precision, scale), size).map(Raw::Bytes);
+            return decimal_bytes(&decimal(value)?, (precision, scale), size)
+                .map(|it| Raw::Bytes(it.into()));
         }
         (Some(Logical::Uuid), Value::String(text)) => {
             let uuid = uuid::Uuid::parse_str(text).map_err(|_| "expected a UUID")?;
-            return Ok(Raw::Bytes(uuid.as_bytes().into()));
+            return Ok(Raw::Bytes(uuid.as_bytes().to_vec().into()));
         }
         (Some(Logical::Time(time)), Value::String(text)) => whole = Some(time.parse(text)?.into()),
         _ => {}
@@ -181,8 +182,8 @@ fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw, String>
         (Shape::Float, _) => (float(value, notation))
             .filter(|it| (*it as f32).is_finite() == it.is_finite())
             .map(|it| Raw::Float(it as f32)),
-        (Shape::String, Value::String(it)) => Some(Raw::Text(it.clone())),
-        (Shape::String, Value::Char(it)) => Some(Raw::Text(it.to_string())),
+        (Shape::String, Value::String(it)) => Some(Raw::Text(it.clone().into())),
+        (Shape::String, Value::Char(it)) => Some(Raw::Text(it.to_string().into())),
         (Shape::Enum { symbols, .. }, Value::String(symbol)) => {
             let at = symbols.iter().position(|it| it == symbol);
             let unknown = || format!("{} has no symbol `{symbol:.100}`", node.label());
@@ -190,7 +191,7 @@ fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw, String>
         }
         (Shape::Bytes | Shape::Fixed(_), _) => (bytes(value, notation))
             .filter(|it| size.is_none_or(|size| size == it.len()))
-            .map(Raw::Bytes),
+            .map(|it| Raw::Bytes(it.into())),
         _ => None,
     };
     raw.ok_or_else(|| match (size, whole) {

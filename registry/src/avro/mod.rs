@@ -1,9 +1,11 @@
-//! Avro. `apache-avro` parses the schemas and handles the bytes; the rest maps its values to serde's.
+//! Avro. `apache-avro` parses the schemas and writes the bytes; the rest resolves and reads them.
 
-mod binary;
+mod decode;
+mod encode;
 mod fit;
 mod logical;
 mod plan;
+mod raw;
 mod shape;
 mod typed;
 mod view;
@@ -19,7 +21,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_value::Value;
 
-use self::binary::Binary;
+use self::decode::decode;
 use self::fit::Notation;
 use self::plan::Plan;
 use self::shape::{Shape, Shapes};
@@ -82,7 +84,7 @@ impl fmt::Debug for Avro {
 }
 
 pub(crate) struct Reader {
-    binary: Binary,
+    writer: Shapes,
     plan: Plan,
 }
 
@@ -94,29 +96,29 @@ impl Reader {
     fn resolving(source: &Source, reader: Option<&Shapes>) -> Result<Self, String> {
         source.expect(Format::Avro)?;
         let writer = Shapes::parse(source).map_err(|it| format!("it is not valid Avro: {it}"))?;
-        Ok(Self { binary: Binary::new(&writer)?, plan: Plan::new(&writer, reader) })
+        Ok(Self { plan: Plan::new(&writer, reader), writer })
     }
 
     #[inline]
     pub fn read<T: DeserializeOwned>(&self, payload: &[u8]) -> Result<T, String> {
-        T::deserialize(View::new(&self.plan, &self.binary.read(payload)?))
+        T::deserialize(View::new(&self.plan, &decode(&self.writer, payload)?))
             .map_err(|it| it.to_string())
     }
 
     pub fn to_json(&self, payload: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        write_json(&View::new(&self.plan, &self.binary.read(payload)?), out)
+        write_json(&View::new(&self.plan, &decode(&self.writer, payload)?), out)
             .map_err(|it| it.to_string())
     }
 }
 
 pub(crate) struct Writer {
     shapes: Shapes,
-    binary: Binary,
+    encoder: encode::Encoder,
 }
 
 impl Writer {
     fn write(&self, value: &Value, notation: Notation, out: &mut Vec<u8>) -> Result<(), String> {
-        self.binary.write(&self.shapes, fit::value(&self.shapes, value, notation)?, out)
+        self.encoder.write(&self.shapes, fit::value(&self.shapes, value, notation)?, out)
     }
 
     pub fn write_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
@@ -137,7 +139,7 @@ impl Compiled for Writer {
                 fields.try_for_each(|field| fit::default(&shapes, field).map(drop))?;
             }
         }
-        Ok(Self { binary: Binary::new(&shapes)?, shapes })
+        Ok(Self { encoder: encode::Encoder::new(&shapes)?, shapes })
     }
 
     fn record_name(&self) -> Option<&str> {

@@ -4,9 +4,9 @@
 
 use std::collections::HashMap;
 
-use super::binary::Raw;
 use super::fit;
 use super::logical::{Clock, Logical, Time};
+use super::raw::Datum;
 use super::shape::{Field, Node, Shape, Shapes};
 
 /// The first step reads the whole value.
@@ -49,7 +49,7 @@ pub(super) enum Action {
 /// Where a field's value comes from, and the step that reads it.
 pub(super) enum Origin {
     Written(usize, usize),
-    Default(Raw, usize),
+    Default(Datum<'static>, usize),
 }
 
 /// A writer's type and a reader's. `is_default`: both are the reader's.

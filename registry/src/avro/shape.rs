@@ -87,6 +87,12 @@ impl Node {
 }
 
 impl Shapes {
+    /// Confluent's serializers write a schema of just `bytes` with no length.
+    #[inline]
+    pub fn is_bare(&self) -> bool {
+        matches!(self.nodes[self.root], Node { shape: Shape::Bytes, logical: None, .. })
+    }
+
     pub fn parse(source: &Source) -> Result<Self, String> {
         // As the fields of one record, each schema sees every name that those before it define.
         let texts = source.imports.iter().map(|it| &it.1).chain([&source.text]);

@@ -4,8 +4,8 @@ use serde::de::value::{Error, MapAccessDeserializer, SeqDeserializer, StrDeseria
 use serde::de::{DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::binary::Raw;
 use super::plan::Action;
+use super::raw::Raw;
 use super::view::{Seen, View};
 
 impl<'de> View<'_> {
@@ -44,6 +44,9 @@ impl<'de> View<'_> {
 
     #[inline]
     fn text_or_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if let (Action::Same, Raw::Text(text)) = (&self.step.action, self.raw) {
+            return visitor.visit_str(text);
+        }
         match self.seen().map_err(Error::custom)? {
             Seen::Text(it) => visitor.visit_str(&it),
             Seen::Bytes(it) => visitor.visit_bytes(it),

@@ -4,18 +4,18 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use semel_operators::Text;
 use serde::ser::{Error, Serialize, Serializer};
 
-use super::binary::Raw;
 use super::logical::decimal_text;
 use super::plan::{Action, Origin, Plan, Step};
+use super::raw::{Datum, Raw};
 
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     plan: &'a Plan,
     pub step: &'a Step,
-    pub raw: &'a Raw,
+    pub raw: &'a Raw<'a>,
+    branch: usize,
 }
 
 pub(super) enum Seen<'a> {
@@ -26,29 +26,29 @@ pub(super) enum Seen<'a> {
     Double(f64),
     Text(Cow<'a, str>),
     Bytes(&'a [u8]),
-    Array(&'a [Raw], usize),
-    Map(&'a [(Text, Raw)], usize),
-    Record(&'a [Raw], &'a [(String, Origin)]),
+    Array(&'a [Datum<'a>], usize),
+    Map(&'a [(Cow<'a, str>, Datum<'a>)], usize),
+    Record(&'a [Datum<'a>], &'a [(String, Origin)]),
 }
 
 const MISSHAPEN: &str = "it does not have its schema's shape";
 
 impl<'a> View<'a> {
     #[inline]
-    pub fn new(plan: &'a Plan, raw: &'a Raw) -> Self {
-        Self { plan, step: &plan.0[0], raw }
+    pub fn new(plan: &'a Plan, datum: &'a Datum<'a>) -> Self {
+        Self { plan, step: &plan.0[0], raw: &datum.raw, branch: datum.branch }
     }
 
     #[inline]
-    pub fn part(self, raw: &'a Raw, step: usize) -> Self {
-        Self { step: &self.plan.0[step], raw, ..self }
+    pub fn part(self, datum: &'a Datum<'a>, step: usize) -> Self {
+        Self { step: &self.plan.0[step], raw: &datum.raw, branch: datum.branch, ..self }
     }
 
     #[inline]
-    pub fn field(self, written: &'a [Raw], origin: &'a Origin) -> Self {
+    pub fn field(self, written: &'a [Datum<'a>], origin: &'a Origin) -> Self {
         match origin {
             Origin::Written(at, step) => self.part(&written[*at], *step),
-            Origin::Default(raw, step) => self.part(raw, *step),
+            Origin::Default(datum, step) => self.part(datum, *step),
         }
     }
 
@@ -57,8 +57,7 @@ impl<'a> View<'a> {
     pub fn chosen(self) -> Result<Self, String> {
         let view = match &self.step.action {
             Action::Union { branches, .. } => {
-                let (index, raw) = self.raw.branch().ok_or(MISSHAPEN)?;
-                self.part(raw, *branches.get(index).ok_or(MISSHAPEN)?)
+                Self { step: &self.plan.0[*branches.get(self.branch).ok_or(MISSHAPEN)?], ..self }
             }
             _ => self,
         };
@@ -72,7 +71,7 @@ impl<'a> View<'a> {
     pub fn seen(self) -> Result<Seen<'a>, String> {
         let Self { step, raw, .. } = self.chosen()?;
         Ok(match (&step.action, raw) {
-            (Action::Same, Raw::Text(it)) => Seen::Text(it.into()),
+            (Action::Same, Raw::Text(it)) => Seen::Text(Cow::Borrowed(it)),
             (Action::Same, Raw::Int(it)) => Seen::Int(*it),
             (Action::Same, Raw::Null) => Seen::Null,
             (Action::Same, Raw::Bool(it)) => Seen::Bool(*it),
@@ -87,7 +86,7 @@ impl<'a> View<'a> {
     }
 }
 
-fn converted<'a>(action: &'a Action, raw: &'a Raw) -> Result<Seen<'a>, String> {
+fn converted<'a>(action: &'a Action, raw: &'a Raw<'a>) -> Result<Seen<'a>, String> {
     Ok(match (action, raw) {
         (Action::ToFloat, Raw::Int(it)) => Seen::Float(*it as f32),
         (Action::ToDouble, Raw::Int(it)) => Seen::Double(*it as f64),

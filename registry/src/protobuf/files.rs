@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
+use super::{built_in, nesting};
 use crate::schema::Source;
 
 const ROOT: &str = "semel-root-schema.proto";
@@ -21,7 +22,10 @@ fn parse(name: &str, text: &str) -> Result<File, String> {
             descriptor.name = Some(name.into());
             Ok(File::from_file_descriptor_proto(descriptor))
         }
-        None => File::from_source(name, text).map_err(|it| it.to_string()),
+        None => {
+            nesting::check(text)?;
+            File::from_source(name, text).map_err(|it| it.to_string())
+        }
     }
 }
 
@@ -31,7 +35,8 @@ struct Imports(HashMap<String, File>);
 impl FileResolver for Imports {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         let well_known = GoogleFileResolver::new().open_file(name);
-        well_known.or_else(|missing| self.0.get(name).cloned().ok_or(missing))
+        let known = well_known.or_else(|missing| self.0.get(name).cloned().ok_or(missing));
+        known.or_else(|missing| File::from_source(name, &built_in::text(name).ok_or(missing)?))
     }
 }
 

@@ -1,11 +1,13 @@
 //! The path that says which of a file's messages a record is: zigzag varints after their count.
 
+use std::borrow::Cow;
+
 use crate::frame::Frame;
 
 const MAX_INDEXES: usize = 100;
 
 /// The path, and the message's bytes.
-pub(super) fn split<'a>(frame: &Frame<'a>) -> Result<(Vec<usize>, &'a [u8]), String> {
+pub(super) fn split<'a>(frame: &Frame<'a>) -> Result<(Cow<'static, [usize]>, &'a [u8]), String> {
     let mut bytes = frame.rest_of_header.unwrap_or(frame.payload);
     let mut next = || match prost::decode_length_delimiter(&mut bytes) {
         // An odd one would be negative.
@@ -13,7 +15,7 @@ pub(super) fn split<'a>(frame: &Frame<'a>) -> Result<(Vec<usize>, &'a [u8]), Str
         _ => Err("its message indexes are not valid"),
     };
     let path = match next()? {
-        0 => vec![0],
+        0 => Cow::Borrowed(&[0][..]),
         count @ ..=MAX_INDEXES => (0..count).map(|_| next()).collect::<Result<_, _>>()?,
         _ => return Err(format!("it has more than {MAX_INDEXES} message indexes")),
     };

@@ -1,7 +1,9 @@
 //! Protobuf, through `prost`.
 
+mod built_in;
 mod files;
 mod indexes;
+mod nesting;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -59,7 +61,7 @@ impl<T: Message + Default> Codec<T> for Protobuf {
         };
         readers.read(&own.registry, frame.id, compile, |names| {
             let (path, bytes) = indexes::split(&frame)?;
-            let name = names.get(&path).ok_or_else(|| no_message(&path))?;
+            let name = names.get(&*path).ok_or_else(|| no_message(&path))?;
             match own.message.as_ref().filter(|it| *it != name) {
                 Some(expected) => Err(format!("it is a {name}, and this codec reads {expected}")),
                 None => T::decode(bytes).map_err(|it| it.to_string()),

@@ -27,7 +27,10 @@ fn each_type_has_the_bytes_that_the_specification_gives() {
     let fixed = json!({
         "type": "fixed", "name": "F", "size": 3, "logicalType": "decimal", "precision": 6, "scale": 2,
     });
-    let cases: [(Value, Value, &[u8]); 16] = [
+    let cases: [(Value, Value, &[u8]); 19] = [
+        (json!("long"), json!(i64::MIN), b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
+        (json!("long"), json!(i64::MAX), b"\xfe\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
+        (json!("float"), json!(-2.0), &[0, 0, 0, 0xc0]),
         (json!("long"), json!(-65), &[0x81, 1]),
         (json!("string"), json!("é"), &[4, 0xc3, 0xa9]),
         (json!("bytes"), json!([7, 8]), &[7, 8]),
@@ -97,6 +100,7 @@ fn older_and_newer_records_are_resolved() {
             { "name": "fee", "type": decimal(4, 2), "default": "\u{ff}" },
             { "name": "day", "type": logical("int", "date"), "default": 1 },
             { "name": "note", "type": ["null", "string"], "default": null },
+            { "name": "rank", "type": ["null", "int"], "default": 3 },
         ]),
     );
     let writer = record(
@@ -114,6 +118,7 @@ fn older_and_newer_records_are_resolved() {
         let bytes = [&prefix[..], &[symbol, 1, 2, 8, 0, 2, b'c', 14]].concat();
         let expected = json!({
             "total": 7.0, "buyer": "c", "kind": kind, "fee": "-0.01", "day": "1970-01-02", "note": null,
+            "rank": 3,
         });
         assert_eq!(read::<Value>(&codec, &bytes).unwrap(), expected);
     }
@@ -236,6 +241,14 @@ fn hostile_lengths_and_depths_are_refused() {
     let cases = [
         (json!("string"), long(1 << 60), "ends before"),
         (json!("string"), long(60 << 20), "ends before"),
+        (json!("string"), long(-1), "negative"),
+        (json!("string"), vec![2, 0xff], "not UTF-8"),
+        (json!("long"), [vec![0xff; 9], vec![2]].concat(), "too many bits"),
+        (json!("long"), vec![0x80; 100], "too many bits"),
+        (json!("int"), long(1 << 31), "too many bits"),
+        (json!("boolean"), vec![2], "neither 0 nor 1"),
+        (json!(["null", "int"]), long(2), "no such branch"),
+        (json!(["null", "int"]), long(-1), "no such branch"),
         (json!({ "type": "fixed", "name": "F", "size": 1u64 << 50 }), vec![], "ends before"),
         (array("null"), [long(100_000), long(0)].concat(), "too many values"),
         (array("null"), [long(4000).repeat(1000), long(0)].concat(), "too many values"),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use semel::client::{Client, ProducerConfig, ProducerRecord};
 use semel::codec::Utf8;
+use semel::testing::TestDriver;
 use semel::{App, Bytes, ErrorKind, Job, Monitor, OnError, Runtime, Topic};
 use semel_registry::{AnyFormat, Avro, Registry, Schema};
 use serde_json::json;
@@ -123,4 +124,20 @@ async fn a_rebuild_waits_for_schemas() {
         assert_eq!(app.query(&sums).get(&0).await.unwrap(), Some(3 * factor));
         app.shutdown().await.unwrap();
     }
+}
+
+#[test]
+fn the_test_driver_waits_for_schemas_and_makes_no_dead_letter_of_that() {
+    let (fake, registry) = start();
+    let mut driver = TestDriver::start(&copy(&registry)).unwrap();
+    let other = Registry::new(fake.url()).unwrap();
+    driver.send(&numbers("in", &other), (), 7).unwrap();
+    assert_eq!(driver.read_values(&numbers("out", &other)).unwrap(), [7]);
+    assert_eq!(driver.dead_letters().unwrap(), []);
+
+    fake.state().forced = Some((503, String::new()));
+    let error = driver.send(&numbers("other", &other), (), 8).unwrap_err();
+    assert!(error.to_string().contains("answered 503"), "{error}");
+    let error = TestDriver::start(&copy(&Registry::new(fake.url()).unwrap())).unwrap_err();
+    assert!(error.to_string().contains("answered 503"), "{error}");
 }

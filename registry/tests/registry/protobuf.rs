@@ -101,3 +101,45 @@ fn a_hostile_depth_is_refused() {
     };
     refused(shown(&registry, &[prefix, (0..2000).fold(Vec::new(), any)].concat()), "nesting");
 }
+
+#[test]
+fn what_confluent_builds_in_needs_no_reference() {
+    let (fake, registry) = start();
+    let google = "calendar_period color date datetime dayofweek decimal expr fraction interval latlng \
+        localized_text money month phone_number postal_address quaternion timeofday";
+    let imports = google.split(' ').map(|it| format!("import \"google/type/{it}.proto\";"));
+    let text = r#"syntax = "proto3";"#.to_string()
+        + &String::from_iter(imports)
+        + r#"
+        import "confluent/meta.proto";
+        import "confluent/types/decimal.proto";
+        message Paid {
+            option (confluent.message_meta).doc = "a payment";
+            confluent.type.Decimal fee = 1 [(confluent.field_meta) = {
+                params: [{ key: "precision", value: "8" }, { key: "scale", value: "2" }], tags: ["PII"]
+            }];
+            google.type.Money price = 2;
+            google.type.DayOfWeek day = 3;
+        }"#;
+    let payload = b"\0\x0a\x05\x0a\x01\x7b\x18\x02\x12\x07\x0a\x03EUR\x10\x05\x18\x07";
+    let json = shown(&registry, &[&fake.add("s", stored(&text))[..], payload].concat()).unwrap();
+    let expected = json!({
+        "fee": { "value": "ew==", "precision": 0, "scale": 2 },
+        "price": { "currency_code": "EUR", "units": 5, "nanos": 0 },
+        "day": "SUNDAY",
+    });
+    assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), expected);
+    assert_eq!(write(&Protobuf::new(&registry, "Paid", text), &()).unwrap(), [0, 0, 0, 0, 2, 0]);
+}
+
+#[test]
+fn a_schema_that_is_too_deep_fails_its_record_and_not_the_process() {
+    let (fake, registry) = start();
+    let nested = |levels| {
+        let open = "message A { // }\n /* } */ option (x) = '\\'}';".repeat(levels);
+        [fake.add("s", stored(&(open + &"}".repeat(levels)))), vec![0]].concat()
+    };
+    let codec = Protobuf::new(&registry, "A", "message A {}");
+    read::<()>(&codec, &nested(32)).unwrap();
+    refused(read::<()>(&codec, &nested(50_000)), "32 levels of nesting");
+}

@@ -6,7 +6,7 @@ use semel_operators::engine::{EncodedRecord, InputRecord};
 use semel_operators::{AsKey, Job, Queryable, StepError, Topic};
 
 use super::letters;
-use super::rig::Rig;
+use super::rig::{Rig, answered, prepare};
 use super::{DeadLetter, Input, LateRecord, Output};
 use crate::app::records::decode_into;
 use crate::job::topics::{JobTopic, encode, to_record};
@@ -65,6 +65,7 @@ impl TestDriver {
     ) -> Result<(), Error> {
         self.tokio.block_on(async {
             let client = &self.rig.client;
+            prepare(topic.name(), || topic.prepare(true))?;
             JobTopic::ensure(client, topic.spec()).await?;
             let producer = client.producer(ProducerConfig::new()).await?;
             let (mut encoded, mut deliveries) = (EncodedRecord::default(), Vec::new());
@@ -225,7 +226,9 @@ impl TestDriver {
             ));
         };
         let mut decoded = Vec::new();
-        batches.drain(..).try_for_each(|batch| decode_into(&mut decoded, batch, &decode))?;
+        let decode =
+            |record: &InputRecord<'_>, inputs: &RoundInputs| answered(|| decode(record, inputs));
+        batches.drain(..).try_for_each(|batch| decode_into(&mut decoded, batch, decode))?;
         Ok(decoded)
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use semel_client::testing::{in_memory, power_cut};
 use semel_client::{Client, FetchedBatch, Offsets};
-use semel_operators::Job;
+use semel_operators::{Job, StepError, engine};
 
 use crate::job::topics::{committed_from_start, read_batches};
+use crate::support::POLL_INTERVAL;
 use crate::{App, Error, ErrorKind, Runtime};
 
 /// On the test's clock, which jumps ahead whenever everything waits.
@@ -15,6 +16,25 @@ const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 const MAX_RANDOM_CRASHES: u32 = 3;
 
 pub(super) type Configure = Box<dyn Fn(Runtime) -> Runtime>;
+
+/// Waits for a codec's schema registry, on the real clock so that the test's stands still.
+pub(super) fn answered<T>(attempt: impl Fn() -> Result<T, StepError>) -> Result<T, StepError> {
+    loop {
+        match attempt() {
+            Err(error) if engine::is_waiting(&error) => std::thread::sleep(POLL_INTERVAL),
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A registry that is down fails the test, where a job would wait for it without end.
+pub(super) fn prepare(
+    topic: &str,
+    attempt: impl Fn() -> Result<(), StepError>,
+) -> Result<(), Error> {
+    let failure = |error| Error::new(ErrorKind::Step, format!("cannot write to {topic}: {error}"));
+    answered(attempt).map_err(failure)
+}
 
 pub(super) struct Rig {
     pub job: Job,
@@ -48,6 +68,10 @@ impl Rig {
     }
 
     pub async fn start(&mut self) -> Result<(), Error> {
+        // The start reports a job that has no plan.
+        if let Ok(plan) = engine::Plan::new(&self.job) {
+            plan.preparations().iter().try_for_each(|(topic, it)| prepare(topic, &**it))?;
+        }
         let runtime = (self.configure)(Runtime::on(&self.client)).threads(0);
         let app = self.app.insert(runtime.start(&self.job).await?);
         let job = app.deployment();
