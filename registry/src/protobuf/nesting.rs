@@ -1,6 +1,7 @@
-//! The parser calls itself for each level of a schema, and a stack that overflows ends the process.
+//! The compiler limits the nesting of messages but not of an option's value, and a stack that overflows
+//! ends the process.
 
-const MAX_LEVELS: usize = 32;
+const MAX_LEVELS: usize = 64;
 
 /// Refuses text whose brackets are too deep, leaving out those in comments and strings.
 pub(super) fn check(text: &str) -> Result<(), String> {

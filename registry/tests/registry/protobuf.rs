@@ -136,10 +136,16 @@ fn what_confluent_builds_in_needs_no_reference() {
 fn a_schema_that_is_too_deep_fails_its_record_and_not_the_process() {
     let (fake, registry) = start();
     let nested = |levels| {
-        let open = "message A { // }\n /* } */ option (x) = '\\'}';".repeat(levels);
-        [fake.add("s", stored(&(open + &"}".repeat(levels)))), vec![0]].concat()
+        let (open, close) = ("a { /* } */ s: '\\'}' // }\n".repeat(levels), "}".repeat(levels));
+        let text = format!(
+            r#"syntax = "proto3";
+            import "google/protobuf/descriptor.proto";
+            message A {{ A a = 1; string s = 2; }}
+            extend google.protobuf.FileOptions {{ A deep = 5000; }}
+            option (deep) = {{ {open} {close} }};"#
+        );
+        shown(&registry, &[fake.add("s", stored(&text)), vec![0]].concat())
     };
-    let codec = Protobuf::new(&registry, "A", "message A {}");
-    read::<()>(&codec, &nested(32)).unwrap();
-    refused(read::<()>(&codec, &nested(50_000)), "32 levels of nesting");
+    assert_eq!(nested(63).unwrap(), r#"{"s":""}"#);
+    refused(nested(50_000), "64 levels of nesting");
 }

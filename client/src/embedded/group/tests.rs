@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use semel_broker::api::ConsumerHeartbeatRequest;
+use tokio::time::timeout;
 
 use crate::embedded::Embedded;
 use crate::{Client, ConsumerConfig, ConsumerEvent, NewTopic};
@@ -31,4 +32,7 @@ async fn a_jump_of_the_generation_loses_nothing_when_the_broker_assigns() {
     }
     let event = consumer.next_event().await.unwrap();
     assert!(matches!(&event, ConsumerEvent::Revoked(it) if it.len() == 2), "{event:?}");
+    // Its generation jumps once it has given those up.
+    let later = timeout(Duration::from_secs(60), consumer.next_event()).await;
+    assert!(later.is_err(), "{later:?}");
 }
