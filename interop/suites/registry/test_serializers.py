@@ -17,10 +17,13 @@ from confluent_kafka.schema_registry import (
     topic_subject_name_strategy,
 )
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.schema_registry.confluent import meta_pb2
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.type import money_pb2
 
 from harness import programs
 from harness.brokers import HOST, Semel
@@ -210,6 +213,30 @@ def test_keys_and_references(semel, mock, name, tmp_path):
     assert received(semel, name, 1, deserializer("avsc", mock.client), "key") == 7
     lines = map(json.loads, run(semel, mock, "consume", name, "--json").splitlines())
     assert [(it["key"], it["value"]) for it in lines] == [(None, order), (7, order)]
+
+
+def test_imports_that_are_registered_without_references(semel, mock, name):
+    file = descriptor_pb2.FileDescriptorProto(name="fee.proto", syntax="proto3")
+    file.dependency.extend(it.DESCRIPTOR.name for it in [meta_pb2, decimal_pb2, money_pb2])
+    fields = file.message_type.add(name="Fee").field
+    rate = fields.add(name="rate", number=1, type_name=".confluent.type.Decimal")
+    rate.options.Extensions[meta_pb2.field_meta].params["scale"] = "2"
+    fields.add(name="price", number=2, type_name=".google.type.Money")
+    added = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+    fee = message_factory.GetMessageClass(added.message_types_by_name["Fee"])
+    price = {"currency_code": "EUR", "units": 5, "nanos": 7}
+    value = fee(rate={"value": b"{", "precision": 3, "scale": 2}, price=price)
+
+    semel.create_topic(name, 1)
+    send(semel, name, ProtobufSerializer(fee, mock.client, BY_TOPIC), value)
+    assert not mock.client.get_latest_version(f"{name}-value").schema.references
+    shown = run(semel, mock, "consume", name)
+    assert json.loads(shown) == {
+        "rate": {"value": "ew==", "precision": 3, "scale": 2},
+        "price": price,
+    }
+    run(semel, mock, "produce", name, text=shown)
+    assert received(semel, name, 1, ProtobufDeserializer(fee, BY_TOPIC)) == value
 
 
 def test_refusals(semel, apicurio, name, tmp_path):
