@@ -68,8 +68,10 @@ impl<'a> Parser<'a> {
         if bytes.is_empty() {
             return Ok(BTreeSet::new());
         }
-        let mut rest = bytes.get(2..).filter(|_| is_standard(assignor)).ok_or(Foreign)?;
-        self.partitions(&mut rest)
+        let mut rest = bytes.get(2..).ok_or(Foreign)?;
+        let assigned = self.partitions(&mut rest)?;
+        // A group that has just become classic has no assignor, and the broker's own assignments.
+        (is_standard(assignor) || count(&mut rest) == Some(0)).then_some(assigned).ok_or(Foreign)
     }
 
     /// Leaves out those that do not exist.

@@ -151,3 +151,13 @@ fn lists_that_no_group_could_keep_are_not_read() {
     assert_eq!((new.beat(&rig), code(rig.call(naming(100_000)))), (vec![0, 1], 81));
     rig.call(naming(1_000)).unwrap();
 }
+
+#[test]
+fn a_group_that_has_just_become_classic_can_change_again() {
+    let (rig, mut new) = (Rig::new(), Consumer::new("new"));
+    let mut old = lead(&rig, classic_join(None, &[]), classic_assignment(&[0, 1]));
+    assert_eq!((new.beat(&rig), new.leave(&rig, -1), rig.beat(&old)), (vec![], 0, 27));
+    assert_eq!((rejoin(&rig, &mut old, &[0, 1]), rig.beat(&old)), (vec![0, 1], 0));
+    assert_eq!(rig.group().kind, GroupKind::Classic);
+    assert_eq!((Consumer::new("next").beat(&rig), rejoin(&rig, &mut old, &[])), (vec![], vec![0]));
+}

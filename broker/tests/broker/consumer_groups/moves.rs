@@ -63,6 +63,14 @@ fn a_heartbeat_from_before_a_member_got_a_partition_does_not_release_it() {
 }
 
 #[test]
+fn a_late_join_does_not_void_the_one_report_of_a_release() {
+    let rig = Rig::new();
+    let (mut a, mut b) = rig.mid_move();
+    assert!(rig.send(Consumer::new("a").full()).unwrap().epoch > a.epoch);
+    assert_eq!((a.comply(&rig), b.beat(&rig)), (vec![0], vec![1]));
+}
+
+#[test]
 fn a_member_that_starts_again_need_not_report_what_it_no_longer_knows_of() {
     let rig = Rig::new();
     let ((_, mut b), mut a) = (rig.mid_move(), Consumer::new("a"));

@@ -103,6 +103,10 @@ impl ConsumerGroup {
             let nothing = member.live.rejoined_as.take().filter(|it| *it == request.epoch);
             let nothing = nothing.map(|_| BTreeSet::new());
             self.reconcile(id, request.owned.as_ref().or(nothing.as_ref()))
+        } else if !joins && reports_release(request, member) {
+            // A late join may have changed its epoch, and it will not report the same again.
+            self.reconcile(id, request.owned.as_ref());
+            true
         } else {
             self.repeat(id, joins);
             true
@@ -184,6 +188,14 @@ impl ConsumerGroup {
             None => self.remove(id),
         }
     }
+}
+
+/// Whether it has given up all that it was told to, having had all of that at the request's epoch.
+fn reports_release(request: &Request, member: &Consumer) -> bool {
+    let Some(owned) = request.owned.as_ref().filter(|_| !member.revoking.is_empty()) else {
+        return false;
+    };
+    member.revoking.iter().all(|(it, since)| *since <= request.epoch && !owned.contains(it))
 }
 
 /// What the member is after this request, and when its pattern was matched.
