@@ -188,8 +188,8 @@ pub enum Point {
         digest: u64,
     },
     /// As [`Row`](Self::Row), for a table that passes on its old rows too.
-    Rebuilt {
-        /// The row before and after the rebuild, as the changelog has them.
+    Change {
+        /// The row before and after, as the changelog has them.
         rows: [Option<Vec<u8>>; 2],
     },
 }

@@ -55,7 +55,11 @@ impl<K: Key, V: State, T: State> AsOf<K, V, T> {
         late.sort_by_key(|(input, it)| (it.time_ms(), matches!(input, Ok(Either::Left(_)))));
         for (input, waiting) in late {
             let time_ms = waiting.time_ms();
-            let is_current = self.changed.get(cx).is_none_or(|&changed_ms| changed_ms <= time_ms);
+            let is_current = match self.changed.get(cx) {
+                Some(&changed_ms) => changed_ms <= time_ms,
+                // Format 1 did not store when a row changed.
+                None => self.current.get(cx).is_none() || time_ms + DAY_MS >= watermark_ms,
+            };
             match input {
                 Ok(Either::Left(value)) if is_current => self.join(time_ms, value, cx),
                 Ok(Either::Right(row)) if is_current => self.apply(time_ms, row, cx),

@@ -142,6 +142,8 @@ impl<K: Key, V: Payload, A: State, R> FixedWindows<K, V, A, R> {
         let Some(kept) = &self.corrections else { return Ok(()) };
         let mut waiting = Vec::new();
         drain(kept.waiting, cx, window.start_ms, |it, _| waiting.push(it));
+        // What a timer makes is put in the order of its watermarks, which must be that of the revisions.
+        waiting.sort_by_key(|(passed_ms, _)| *passed_ms);
         waiting.into_iter().try_for_each(|(passed_ms, value)| {
             let value = attempt(|| pack::read(&value, &pack::keep_all))?;
             self.correct((window, kept), &value, passed_ms, cx)

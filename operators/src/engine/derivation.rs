@@ -60,6 +60,12 @@ impl Plan {
         self.graph.nodes.iter().position(|it| it.changes.is_some() && it.anchor == Some(store))
     }
 
+    /// Whether any table passes on its old rows.
+    pub fn tells_old_rows(&self) -> bool {
+        let mut tables = self.graph.nodes.iter().filter_map(|node| node.changes);
+        tables.any(|[.., with_old]| self.graph.edges[with_old].readers > 0)
+    }
+
     /// How the table in a store is made. The error says why it cannot be made again.
     pub fn derivation(&self, store: usize) -> Result<Derivation, String> {
         let (graph, spec) = (&self.graph, &self.stores[store]);

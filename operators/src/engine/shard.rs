@@ -191,10 +191,7 @@ impl Engine {
     pub fn close(&mut self, wave: usize, io: &mut Io<'_>) -> Result<(), Failure> {
         self.each_step(io, |step, node, run| {
             step.run(run)?;
-            if node.wave == wave {
-                step.close(run);
-            }
-            Ok(())
+            if node.wave == wave { step.close(run) } else { Ok(()) }
         })
     }
 

@@ -70,6 +70,26 @@ impl<K, V, A, F> Aggregate<K, V, A, F> {
     }
 }
 
+impl<K, V, A: State, F> Aggregate<K, V, A, F> {
+    /// Sets the change to the present key aside, which is from the first row to the second.
+    #[cold]
+    fn divert(&self, meta: Meta, rows: [Option<A>; 2], run: &mut Run<'_>) -> Result<(), Failure> {
+        let (step, mut point) = (run.failures.step, Point::Row);
+        if run.edges.is_read(self.outputs.with_old) {
+            let slice = run.stores.slice::<A>(self.store);
+            let [old, new] = rows.each_ref().map(|row| {
+                let encoded = row.as_ref().map(|row| slice.encode(row)).transpose();
+                encoded.map_err(|error| Failure { step, input: Some(meta.input), error })
+            });
+            point = Point::Change { rows: [old?, new?] };
+        }
+        let (key, value) = (self.key.clone(), packed(&rows[1]).unwrap_or_default());
+        let Meta { timestamp_ms, watermark_ms, .. } = meta;
+        run.diverted.push(Held { step, point, key, value, timestamp_ms, watermark_ms });
+        Ok(())
+    }
+}
+
 impl<K, V, A, F> Step for Aggregate<K, V, A, F>
 where
     K: Key,
@@ -81,9 +101,10 @@ where
         let TableEdges { latest, each, with_old, replaced, history } = self.outputs;
         let mut batch = run.edges.take(self.input);
         let (has_latest, has_each) = (run.edges.is_read(latest), run.edges.is_read(each));
-        let diverts = run.times.divert == Divert::Rows && (has_latest || has_each);
-        let has_latest = has_latest && !diverts;
         let has_old = run.edges.is_read(with_old);
+        let diverts = run.times.divert == Divert::Rows && (has_latest || has_each || has_old);
+        let diverts_old = diverts && has_old;
+        let (has_latest, has_old) = (has_latest && !diverts, has_old && !diverts);
         let (tells_latest, tells_old) =
             (self.eager && has_latest, has_old && self.tells_old_at_once());
         let tells_at_close = (has_latest && !tells_latest) || (has_old && !tells_old);
@@ -97,7 +118,7 @@ where
             self.key.clear();
             key.encode(&mut self.key);
             let (aggregate, rank) = slice.edit(&self.key);
-            let tells_before = tells_replaced || tells_history || tells_old;
+            let tells_before = tells_replaced || tells_history || tells_old || diverts_old;
             let before = if tells_before { aggregate.clone() } else { None };
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
                 run.failures.report(meta.input, error)?;
@@ -107,16 +128,7 @@ where
             if tells_before || tells_latest || tells_each {
                 run.failures.require(meta.input, run.tally.add_owned(aggregate))?;
             }
-            if diverts {
-                run.diverted.push(Held {
-                    step: run.failures.step,
-                    point: Point::Row,
-                    key: self.key.clone(),
-                    value: packed(aggregate).unwrap_or_default(),
-                    timestamp_ms: meta.timestamp_ms,
-                    watermark_ms: meta.watermark_ms,
-                });
-            }
+            let diverted = diverts.then(|| [before.clone(), aggregate.clone()]);
             if tells_latest {
                 run.edges
                     .buffer(latest)
@@ -135,6 +147,7 @@ where
             if tells_each {
                 run.edges.buffer(each).push(Item { meta, value: (key.clone(), aggregate.clone()) });
             }
+            diverted.into_iter().try_for_each(|rows| self.divert(meta, rows, run))?;
             if let Some((last, _)) = self.changed.get_mut(rank) {
                 *last = Meta { timestamp_ms: last.timestamp_ms.max(meta.timestamp_ms), ..meta };
             } else if tells_at_close {
@@ -148,7 +161,7 @@ where
     fn take_back(&mut self, held: &Held, input: InputId, run: &mut Run<'_>) -> Result<(), Failure> {
         let key = held.key::<K>().inspect_err(|error| run.failures.refuse_letter(input, error));
         let Ok(key) = key else { return Ok(()) };
-        if let Point::Rebuilt { rows } = &held.point {
+        if let Point::Change { rows } = &held.point {
             let slice = run.stores.slice::<A>(self.store);
             match rows.each_ref().map(|row| row.as_ref().map(|it| slice.decode(it)).transpose()) {
                 [Ok(old), Ok(new)] => {
@@ -174,10 +187,9 @@ where
         size_of_val(&self.changed[..])
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let TableEdges { latest, with_old, .. } = self.outputs;
-        let tells_latest =
-            !self.eager && run.edges.is_read(latest) && run.times.divert != Divert::Rows;
+        let tells_latest = !self.eager && run.edges.is_read(latest);
         let tells_old = !self.tells_old_at_once() && run.edges.is_read(with_old);
         let changes = self.changed.drain(..).zip(run.stores.slice::<A>(self.store).changes());
         let mut out = std::mem::take(run.edges.buffer(latest));
@@ -193,5 +205,6 @@ where
             }
         }
         *run.edges.buffer(latest) = out;
+        Ok(())
     }
 }

@@ -108,10 +108,11 @@ where
         size_of_val(&self.partials[..])
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         self.index.clear();
         // Clearing costs the table's capacity, which small rounds must not inherit from a large one.
         self.index.shrink_to(self.partials.len() * 2, |it| widen(it.hash));
         run.edges.buffer(self.output).append(&mut self.partials);
+        Ok(())
     }
 }

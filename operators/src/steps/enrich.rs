@@ -126,8 +126,9 @@ impl<K: Key, L: State, R: State> Step for JoinTables<K, L, R> {
         (self.left.replaced.len() + self.right.replaced.len()) * size_of::<K>().max(1)
     }
 
-    fn close(&mut self, _: &mut Run<'_>) {
+    fn close(&mut self, _: &mut Run<'_>) -> Result<(), Failure> {
         self.forget();
+        Ok(())
     }
 }
 

@@ -63,7 +63,7 @@ impl<S: Expiring> Step for Expire<S> {
         Ok(())
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let now_ms = run.times.now_ms.max(0);
         let changes: Vec<_> = (run.stores.slice::<S::Entry>(self.store).changes())
             .map(|(key, _, now)| (KeyBytes::from_slice(key), now.is_some()))
@@ -75,6 +75,7 @@ impl<S: Expiring> Step for Expire<S> {
                 self.set_timer(run.stores, WRITES, now_ms, &key);
             }
         }
+        Ok(())
     }
 
     fn alarms(&self) -> Alarms {

@@ -142,7 +142,7 @@ impl<K: Key, F: Key, V: State, W: State> Step for Index<K, F, V, W> {
         self.held.append(&mut batch);
         run.edges.recycle(self.input, batch);
         if self.eager {
-            self.close(run);
+            self.close(run)?;
         }
         Ok(())
     }
@@ -151,7 +151,7 @@ impl<K: Key, F: Key, V: State, W: State> Step for Index<K, F, V, W> {
         size_of_val(&self.held[..])
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let (held, mut key) = (mem::take(&mut self.held), Vec::new());
         // First, so that the rows which come now are not answered twice. In a rebuild all of them do.
         for Item { meta, value: (foreign, note) } in &held {
@@ -174,10 +174,12 @@ impl<K: Key, F: Key, V: State, W: State> Step for Index<K, F, V, W> {
             }
             if is_linked {
                 let right = run.stores.slice::<W>(self.stores.right).get(&foreign.0).cloned();
+                run.failures.require(meta.input, run.tally.add_owned(&right))?;
                 let value = (stored_key(&mut &row.0[..]), (Some(foreign), Row::of(right)));
                 run.edges.buffer(self.output).push(Item { meta, value });
             }
         }
+        Ok(())
     }
 
     fn alarms(&self) -> Alarms {
@@ -235,7 +237,7 @@ impl<K: Key, V: State, W: State, R: 'static> Step for Pair<K, V, W, R> {
             run.edges.recycle(input, batch);
         }
         if self.eager {
-            self.close(run);
+            self.close(run)?;
         }
         Ok(())
     }
@@ -244,7 +246,7 @@ impl<K: Key, V: State, W: State, R: 'static> Step for Pair<K, V, W, R> {
         self.held_bytes
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let (out, mut encoded) = (run.edges.buffer(self.output), Vec::new());
         self.held_bytes = 0;
         for Item { meta, value: (key, (foreign, right)) } in mem::take(&mut self.held) {
@@ -256,5 +258,6 @@ impl<K: Key, V: State, W: State, R: 'static> Step for Pair<K, V, W, R> {
                 out.push(Item { meta, value: (key, row) });
             }
         }
+        Ok(())
     }
 }

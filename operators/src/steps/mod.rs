@@ -95,7 +95,9 @@ pub(crate) trait Step: Send {
     }
 
     /// Passes on what the step held back.
-    fn close(&mut self, _run: &mut Run<'_>) {}
+    fn close(&mut self, _run: &mut Run<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Finds the timers and calls that its stores hold. It is called once, before any other work.
     fn resume(&mut self, _run: &mut Run<'_>) {}

@@ -70,7 +70,7 @@ impl<G: Key, V: State> Step for Rank<G, V> {
                 self.note(meta, &group);
             }
             if self.eager {
-                self.close(run);
+                self.close(run)?;
             }
         }
         run.edges.recycle(self.input, batch);
@@ -81,7 +81,7 @@ impl<G: Key, V: State> Step for Rank<G, V> {
         2 * size_of_val(&self.changed[..])
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         self.ranks.clear();
         let (out, members) = (run.edges.buffer(self.output), run.stores.slice::<V>(self.members));
         for (meta, group, least) in self.changed.drain(..) {
@@ -91,8 +91,11 @@ impl<G: Key, V: State> Step for Rank<G, V> {
             let (keys, first): (Vec<_>, Vec<_>) = rows.take(self.count).unzip();
             // A row that has left the first ones lay before what is now the last of them.
             if keys.get(self.count - 1).is_none_or(|last| least <= *last) {
+                run.failures.require(meta.input, run.tally.add(size_of_val(&first[..])))?;
+                run.failures.require(meta.input, run.tally.add_owned(&first))?;
                 out.push(Item { meta, value: (group, (!first.is_empty()).then_some(first)) });
             }
         }
+        Ok(())
     }
 }

@@ -43,11 +43,12 @@ impl<V: State> Step for Sweep<V> {
         Ok(())
     }
 
-    fn close(&mut self, run: &mut Run<'_>) {
+    fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let has_timer = self.timers.alarms().wall_ms < i64::MAX;
         if !has_timer && run.stores.slice::<V>(self.store).changes().next().is_some() {
             self.go_on_later(run, Swept::Nothing);
         }
+        Ok(())
     }
 
     fn alarms(&self) -> Alarms {

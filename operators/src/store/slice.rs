@@ -205,6 +205,12 @@ impl<V: State> Slice<V> {
         self.held == Held::All && self.entries.len() <= count
     }
 
+    /// A value in the form that the changelog has.
+    pub fn encode(&self, value: &V) -> Result<Vec<u8>, StepError> {
+        let mut bytes = Vec::new();
+        self.format.encode(value, &mut bytes).map(|_| bytes)
+    }
+
     /// Reads a value in the form that the changelog has.
     pub fn decode(&self, bytes: &[u8]) -> Result<V, StepError> {
         self.format.decode(bytes)

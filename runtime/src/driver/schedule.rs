@@ -90,7 +90,8 @@ impl Snapshot {
             _ => self.intent != Intent::Run,
         };
         let is_committing = self.commit != Commit::Confirmed;
-        let may_commit = !is_committing && (must_end || !self.is_too_soon);
+        let may_commit =
+            !is_committing && (must_end || self.intent != Intent::Run || !self.is_too_soon);
         let wants_work = !(must_end || self.is_backing_off || (self.has_segments && is_committing));
         let may_work = wants_work && !(may_commit && self.round == Round::Overdue);
         match (self.intent, self.work) {
@@ -149,7 +150,7 @@ mod tests {
             (Confirmed, Overdue, Run, Some(Input), "", Action::Commit),
             (Confirmed, Overdue, Run, Some(Input), "too soon", Action::Read { may_commit: false }),
             (Confirmed, Unfinished, Stop, Some(Input), "", Action::Read { may_commit: true }),
-            (Confirmed, Unfinished, Stop, Some(Nothing), "", Action::Commit),
+            (Confirmed, Unfinished, Stop, Some(Nothing), "too soon", Action::Commit),
             (Confirmed, Full, Run, Some(Input), "too soon", Action::Commit),
             (UnderWay, Empty, Run, Some(Nothing), "", Action::Wait { for_work: true }),
             (UnderWay, Empty, Run, Some(Input), "segments", Action::Wait { for_work: false }),

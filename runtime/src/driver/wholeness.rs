@@ -29,7 +29,8 @@ impl Driver {
         let is_in_memory = self.intake.shuffles.exchange() == Exchange::Memory;
         let is_fanning_out = self.job.plan.is_fanning_out(|| self.shards.alarms());
         self.intake.waits_for_joins = is_in_memory && is_fanning_out;
-        is_in_memory && !is_fanning_out && self.intake.backlog.is_between_transactions()
+        self.intake.is_torn = !self.intake.backlog.is_between_transactions();
+        is_in_memory && !is_fanning_out && !self.intake.is_torn
     }
 
     /// Whether the open round is inside a source's transaction, and may go on to its end. It began that one

@@ -145,7 +145,7 @@ fn a_row_that_fails_late_in_a_large_fan_out_is_set_aside_alone() {
             rows.join_on("priced", &job.read_table("prices", &prices), |_, _| Some("tea".into()));
         let check = bug.clone();
         let amount = move |(count, price)| check.check(count == 150).map(|()| count * price);
-        priced.updates().try_map_values(amount).write(&out);
+        priced.changes_with_old().filter_map_values(|it| it.new).try_map_values(amount).write(&out);
         let configure = move |runtime| shuffles.configure(runtime).max_round_bytes(8 << 10);
         let mut test = TestDriver::start_with(&job, configure).unwrap();
         test.send_all(&lines, (100..200).map(|count| (count.to_string().into(), count))).unwrap();

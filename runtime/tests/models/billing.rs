@@ -258,3 +258,16 @@ fn an_operator_applies_every_rule_to_its_own_state_from_the_first_start() {
         );
     });
 }
+
+#[test]
+fn corrections_that_waited_for_a_slow_partition_leave_in_the_order_of_their_numbers() {
+    let (job, input) = (Job::new("job"), Topic::<u32, i64>::text("in").partitions(3));
+    let out = Topic::json("out");
+    let windows = job.read_keyed(&input).timed(|&ms| ms, Duration::ZERO).tumbling(millis(10));
+    windows.correctable(millis(1000)).count("counts").map_values(|it| it.1.number).write(&out);
+    let mut test = TestDriver::start(&job).unwrap();
+    for (partition, key, ms) in [(0, 1, 500), (0, 0, 5), (1, 1, 200), (1, 0, 6), (2, 1, 10)] {
+        test.send_all(&input, [Input::new(key, ms).partition(partition)]).unwrap();
+    }
+    assert_eq!(test.read(&out).unwrap(), [(0, 0), (0, 1)]);
+}

@@ -204,8 +204,9 @@ fn new_and_rebuilt_views_are_filled_and_pass_on_their_old_rows() {
     test.send_all(&numbers("lines"), [(1, 1), (2, 2), (3, 3)]).unwrap();
     test.restart_as(&version(1).0).unwrap();
     let (job, top) = version(2);
-    test.restart_as(&job).unwrap();
+    test.crash().unwrap();
     test.send(&numbers("prices"), 2, 99).unwrap();
+    test.restart_as(&job).unwrap();
     assert_eq!(test.get(&top.unwrap(), &()).unwrap(), Some(vec![99, 60]));
     let lists = [None, Some(vec![30, 20]), Some(vec![60, 40]), Some(vec![99, 60])];
     let model = lists.windows(2).map(|it| Change { old: it[0].clone(), new: it[1].clone() });

@@ -61,6 +61,10 @@ impl Intake {
     }
 
     async fn tick_letters(&mut self) -> Result<(), Error> {
+        if self.has_rebuilt_rows() {
+            self.ticks.letters_are_due = true;
+            return Ok(());
+        }
         let mut barrier = match self.ticks.letters_barrier.take() {
             Some(barrier) => barrier,
             None => Barrier::at(&self.job, self.shuffles.exchange(), self.input_ends().await?),

@@ -38,6 +38,8 @@ pub(super) struct Intake {
     pub ticks: Ticks,
     /// Set until a round has passed on the rest of a change to a table.
     pub waits_for_joins: bool,
+    /// Set while the last round has ended inside a source's transaction. The one that gets to its end stops there.
+    pub is_torn: bool,
     started_ms: i64,
 }
 
@@ -57,6 +59,7 @@ impl Intake {
             started_ms: job.client.now_ms(),
             backlog: Backlog::starting_at(job.clone(), layout.clone(), &committed, false),
             waits_for_joins: false,
+            is_torn: false,
             watermarks: Watermarks::of(job.clone(), layout.clone(), &committed),
             shuffles: Shuffles::new(job.clone(), &layout, &committed, false),
             moved: BTreeSet::new(),
@@ -153,6 +156,14 @@ impl Intake {
         Ok(self.consumer.seek(&self.layout.slots[slot].partition, offset)?)
     }
 
+    /// Whether a rebuild has left changes that must be passed on before those of any input.
+    fn has_rebuilt_rows(&self) -> bool {
+        self.ticks
+            .rebuilt_ends
+            .as_ref()
+            .is_some_and(|it| self.backlog.short_of(it).next().is_some())
+    }
+
     /// The slot that dead letters come back through, if it is ours and has some.
     pub fn returned_slot(&self) -> Option<usize> {
         let slot = self.layout.of_source(self.job.returned_source()?).next()?;
@@ -165,7 +176,9 @@ impl Intake {
 
     /// Lets the job go on to its sources' next transactions, if it is ready for them.
     pub fn advance_limits(&mut self, is_blocked: impl Fn(usize) -> bool) -> Result<(), Error> {
-        if self.backlog.may_advance_limits(|| self.open_slots(is_blocked)) && !self.waits_for_joins
+        let must_commit = self.is_torn && self.backlog.is_between_transactions();
+        if !(must_commit || self.waits_for_joins)
+            && self.backlog.may_advance_limits(|| self.open_slots(is_blocked))
         {
             self.backlog.advance_limits()?;
         }
@@ -191,11 +204,14 @@ impl Intake {
                 .any(|slot| is_first(slots[slot].source) && self.backlog.has_unread(slot));
         // No merged input may overtake another.
         let is_merged = |source| job.plan.merging(source).is_some();
-        let is_merge_blocked = (0..job.inputs.len()).any(|it| is_merged(it) && is_blocked(it));
+        let is_merge_blocked = (0..job.inputs.len()).any(|it| is_merged(it) && is_blocked(it))
+            || self.backlog.merge_waits_for_limit();
+        let has_rebuilt_rows = self.has_rebuilt_rows();
         let is_open = |source| {
             !(is_blocked(source) || (is_merge_blocked && is_merged(source)))
                 && Some(source) != job.returned_source()
-                && (job.wave_of(source) > 0 || is_first(source) == is_loading)
+                && (job.wave_of(source) > 0
+                    || (is_first(source) == is_loading && !has_rebuilt_rows))
         };
         let mut open: Vec<_> =
             slots.iter().map(|slot| slot.is_own && is_open(slot.source)).collect();

@@ -28,6 +28,8 @@ pub(crate) struct Ticks {
     pub letters_barrier: Option<Barrier>,
     /// Whether that input has been processed.
     pub letters_are_due: bool,
+    /// How far the returned letters reached at the start, if a table passes on its old rows. They have one order.
+    pub rebuilt_ends: Option<Offsets>,
     /// When time will next allow something, if no input comes first.
     pub next_at: Option<Instant>,
     pub partitions_seen: usize,
@@ -46,7 +48,12 @@ impl Ticks {
             true => None,
             false => Some(acknowledged_ends(&job.client, &first).await?),
         };
+        let rebuilt_ends = match job.returned.as_ref().filter(|_| job.plan.tells_old_rows()) {
+            Some(returned) => Some(acknowledged_ends(&job.client, &returned.partitions).await?),
+            None => None,
+        };
         Ok(Self {
+            rebuilt_ends,
             wall_ms: i64::MIN,
             wall_barrier: None,
             first_ends,

@@ -88,6 +88,15 @@ impl Backlog {
         !self.has_work(&open) && self.open_queues(&open).any(|queue| queue.beyond.is_some())
     }
 
+    /// Whether the merged slots of sources have nothing left but beyond their limits. That may be older than the
+    /// other merged slots' records.
+    pub fn merge_waits_for_limit(&self) -> bool {
+        let limited =
+            || self.queues.iter().filter(|it| it.merging.is_some() && it.beyond.is_some());
+        limited().all(|queue| queue.batches.is_empty() && !queue.more_in_log)
+            && limited().any(|queue| queue.fetched < queue.known_end)
+    }
+
     /// Lets rounds read the next transactions.
     pub fn advance_limits(&mut self) -> Result<(), Error> {
         let slots = self.queues.iter().zip(&self.layout.slots);

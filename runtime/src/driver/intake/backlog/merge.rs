@@ -109,7 +109,7 @@ impl Backlog {
                 (pieces[index], taking[slot]) = (Some(queue.take_until(slot, end)), None);
                 next = queue.head(slot, None)?;
             }
-            if queue.is_starved() {
+            if queue.is_starved() || (next.is_none() && self.merge_waits_for_limit()) {
                 break;
             }
             heads.extend(next.map(Reverse));

@@ -208,8 +208,10 @@ impl Backlog {
                 self.layout.of_source(source).nth(batch.partition().partition() as usize)
             });
             let slot = slot.expect("only sources are fetched");
-            let queue = &mut self.queues[slot];
-            self.has_unchecked |= queue.merging.is_some() || self.job.plan.reads_some_first();
+            let (queue, plan) = (&mut self.queues[slot], &self.job.plan);
+            let comes_second =
+                plan.reads_some_first() && !plan.is_read_first(self.layout.slots[slot].source);
+            self.has_unchecked |= queue.merging.is_some() || comes_second;
             match &mut queue.beyond {
                 Some(beyond) => beyond.push(batch),
                 None => queue.push(batch, &mut self.batches_fetched),

@@ -23,7 +23,7 @@ pub(super) async fn check(
     let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
     let starts = starts(job, table, topic).await?;
     let loss = match first_read == Some(&topic.incarnation) {
-        true => loss(client, topic, &starts, table.keeps_rows).await?,
+        true => loss(client, topic, &starts, table.needs_only_latest(&job.plan)).await?,
         false => Some(format!("{} may not be the topic that the job first read", topic.name())),
     };
     match loss {

@@ -82,7 +82,7 @@ fn records(
         if let Some((_, buffer)) = &mut rows {
             let (record, mut held) = row(table.step, key, now_ms);
             if table.tells_old {
-                held.point = Point::Rebuilt { rows: values };
+                held.point = Point::Change { rows: values };
             }
             let (step, held) =
                 (job.plan.step_name(table.step).into(), Some(encode_held(job, held)));
