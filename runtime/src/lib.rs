@@ -62,6 +62,8 @@ mod driver;
 mod error;
 mod job;
 mod monitor;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod settings;
 mod shard;
 mod source;

@@ -1,22 +1,17 @@
 //! A sink for PostgreSQL.
 
-use std::error::Error as _;
+use std::fmt;
 use std::pin::Pin;
-use std::time::Duration;
-use std::{fmt, io};
 
 use futures::future::BoxFuture;
 use semel_operators::StepError;
-use tokio::task::JoinSet;
-use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
-use tokio_postgres::{Client, Config, NoTls, Socket, Transaction};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Socket, Transaction};
 
 use super::{Batch, Commit, Sink, sort_error};
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::postgres::{Address, Session, will_pass};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ends the transaction of a writer that hangs, whose lock on the position would keep the others out.
 const SESSION: &str = "SET idle_in_transaction_session_timeout = '30s'";
 /// `CREATE TABLE IF NOT EXISTS` can fail when two run at once. The key is "semel" in ASCII.
@@ -32,22 +27,16 @@ const REPLACE: &str = "UPDATE semel_positions SET position = $2 WHERE sink = $1 
 pub type Writing<'a> = Pin<Box<dyn Future<Output = Result<(), StepError>> + Send + 'a>>;
 
 type Write<K, V> = dyn for<'a> FnMut(&'a Transaction<'a>, &'a Batch<K, V>) -> Writing<'a> + Send;
-type Connect = dyn Fn(Config) -> BoxFuture<'static, Result<Session, tokio_postgres::Error>> + Send;
+type Connect = dyn Fn(Address) -> BoxFuture<'static, Result<Session, tokio_postgres::Error>> + Send;
 
 /// Stores a topic in PostgreSQL, with its position in the table `semel_positions`.
 pub struct Postgres<K, V> {
-    config: Config,
+    address: Address,
     connect: Box<Connect>,
     setup: String,
     write: Box<Write<K, V>>,
     /// A call takes it and puts it back on success, so one that fails or is dropped closes it.
     session: Option<Session>,
-}
-
-struct Session {
-    client: Client,
-    /// Drives the socket until it is dropped.
-    _connection: JoinSet<Result<(), tokio_postgres::Error>>,
 }
 
 impl<K, V> Postgres<K, V> {
@@ -62,20 +51,10 @@ impl<K, V> Postgres<K, V> {
         url: &str,
         write: impl for<'a> FnMut(&'a Transaction<'a>, &'a Batch<K, V>) -> Writing<'a> + Send + 'static,
     ) -> Result<Self, Error> {
-        // The parser's own message may quote a part of the password.
-        let mut config = url.parse::<Config>().ok().filter(names_a_host).ok_or_else(|| {
-            let message = "the PostgreSQL URL is not valid: write it as \
-                           postgres://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @ in the password";
-            Error::new(ErrorKind::Invalid, message)
-        })?;
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(CONNECT_TIMEOUT);
-        }
-        let connect = match config.get_ssl_mode() {
-            SslMode::Require => connector(verifying_tls()?),
-            _ => connector(NoTls),
-        };
-        Ok(Self { config, connect, setup: String::new(), write: Box::new(write), session: None })
+        let address = Address::parse(url)?;
+        let connect: Box<Connect> =
+            Box::new(|address| Box::pin(async move { address.connect().await }));
+        Ok(Self { address, connect, setup: String::new(), write: Box::new(write), session: None })
     }
 
     /// Statements to run on each new connection, such as `CREATE TABLE IF NOT EXISTS`. They run in one
@@ -94,14 +73,18 @@ impl<K, V> Postgres<K, V> {
         T::TlsConnect: Send,
         <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
     {
-        Self { connect: connector(tls), ..self }
+        let connect: Box<Connect> = Box::new(move |address| {
+            let tls = tls.clone();
+            Box::pin(async move { address.connect_with(tls).await })
+        });
+        Self { connect, ..self }
     }
 
     async fn take_session(&mut self) -> Result<Session, tokio_postgres::Error> {
         if let Some(session) = self.session.take().filter(|session| !session.client.is_closed()) {
             return Ok(session);
         }
-        let connecting = (self.connect)(self.config.clone());
+        let connecting = (self.connect)(self.address.clone());
         let mut session = connecting.await?;
         session.client.batch_execute(SESSION).await?;
         let transaction = session.client.transaction().await?;
@@ -145,64 +128,6 @@ impl<K, V> Postgres<K, V> {
     }
 }
 
-/// An `@` in a host is the rest of a password, which must not go to a name server.
-fn names_a_host(config: &Config) -> bool {
-    let hosts = config.get_hosts();
-    let has_any = !hosts.is_empty() || !config.get_hostaddrs().is_empty();
-    has_any && !hosts.iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
-}
-
-fn verifying_tls() -> Result<MakeRustlsConnect, Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    // The other provider adds post-quantum key exchange, and a far heavier C build.
-    #[allow(deprecated)]
-    let provider = rustls::crypto::ring::default_provider().into();
-    let config = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
-    Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
-}
-
-fn connector<T>(tls: T) -> Box<Connect>
-where
-    T: MakeTlsConnect<Socket> + Clone + Send + 'static,
-    T::Stream: Send,
-    T::TlsConnect: Send,
-    <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
-{
-    Box::new(move |config| {
-        let tls = tls.clone();
-        Box::pin(async move {
-            let (client, connection) = config.connect(tls).await?;
-            let mut task = JoinSet::new();
-            task.spawn(connection);
-            Ok(Session { client, _connection: task })
-        })
-    })
-}
-
-fn will_pass(error: &tokio_postgres::Error) -> bool {
-    const PASSING: [&str; 8] = [
-        "08",    // the connection failed
-        "25006", // read-only, as during a failover
-        "25P03", // idle in a transaction for too long
-        "40",    // a deadlock, or a failure to serialize
-        "53",    // out of disk, memory or connections
-        "55P03", // a lock was not to be had
-        "57",    // starting, stopping or cancelled
-        "58",    // an I/O error in the server
-    ];
-    match error.code() {
-        Some(state) => PASSING.iter().any(|prefix| state.code().starts_with(prefix)),
-        // A certificate that is refused arrives as invalid data, and waiting does not mend it.
-        None => {
-            let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
-            error.is_closed() || cause.is_some_and(|it| it.kind() != io::ErrorKind::InvalidData)
-        }
-    }
-}
-
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for Postgres<K, V> {
     async fn position(&mut self, sink: &str) -> Result<Option<String>, StepError> {
         self.read(sink).await.map_err(|error| sort_error(error, will_pass))
@@ -215,9 +140,6 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for Postgres
 
 impl<K, V> fmt::Debug for Postgres<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Postgres")
-            .field("hosts", &self.config.get_hosts())
-            .field("database", &self.config.get_dbname())
-            .finish_non_exhaustive()
+        f.debug_struct("Postgres").field("address", &self.address).finish_non_exhaustive()
     }
 }
