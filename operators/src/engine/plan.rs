@@ -72,8 +72,8 @@ impl Plan {
             (0..graph.nodes.len()).filter(|&step| graph.nodes[step].waits.is_some()).collect();
         let plan = Self {
             stores: std::mem::take(&mut graph.stores).into(),
-            has_dead_letters: (0..graph.nodes.len())
-                .any(|it| graph.on_error(it) == OnError::DeadLetter),
+            has_dead_letters: graph.on_error == OnError::DeadLetter
+                || (0..graph.nodes.len()).any(|it| graph.on_error(it) == OnError::DeadLetter),
             merged_inputs: merged_inputs(&graph),
             orderly_steps: orderly_steps(&graph),
             graph,
@@ -154,6 +154,11 @@ impl Plan {
     /// What a step does when it fails.
     pub fn on_error(&self, step: usize) -> OnError {
         self.graph.on_error(step)
+    }
+
+    /// What the job does about a failure outside its steps.
+    pub fn job_on_error(&self) -> OnError {
+        self.graph.on_error
     }
 
     /// How many steps it has.

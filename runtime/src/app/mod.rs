@@ -217,7 +217,7 @@ impl App {
     /// It fails with [`ErrorKind::DiskFull`] if the job finds no room meanwhile. The job keeps trying.
     pub async fn drain(&self) -> Result<(), Error> {
         self.while_room(self.rest(0)).await?;
-        self.while_running(self.0.sinks.drain()).await
+        self.while_running(self.0.sinks.drain(self.client())).await
     }
 
     /// Drains the job, and then takes its input as complete: every window closes and every event timer
@@ -234,7 +234,7 @@ impl App {
                 }
                 self.rest(stages).await?;
             }
-            self.0.sinks.drain().await
+            self.0.sinks.drain(self.client()).await
         })
         .await
     }

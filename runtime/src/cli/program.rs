@@ -112,9 +112,7 @@ impl Program {
         app: &App,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        for sink in std::mem::take(&mut self.sinks) {
-            app.start_sink(sink).await?;
-        }
+        app.start_sinks(std::mem::take(&mut self.sinks)).await?;
         if !self.drains && self.files.is_empty() {
             return std::future::pending().await;
         }

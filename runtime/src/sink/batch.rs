@@ -1,7 +1,8 @@
 //! What a sink is given to store.
 
 use std::ops::Deref;
-use std::sync::Arc;
+
+use super::store::Move;
 
 /// A committed record of the topic that a sink follows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,29 +22,28 @@ pub struct Record<K, V> {
 
 /// Records to store in one transaction, in order within each partition. It derefs to a slice of them.
 ///
-/// It has at most 8,192 records, and takes no more once they have 4 MiB.
+/// It has at most 8,192 records, and takes no more once they have 4 MiB. A database's transaction can take
+/// several, which then all have its positions.
 #[derive(Debug)]
 pub struct Batch<K, V> {
-    pub(super) sink: Arc<str>,
-    pub(super) expected: Option<String>,
-    pub(super) position: String,
+    pub(super) step: Move,
     pub(super) records: Vec<Record<K, V>>,
 }
 
 impl<K, V> Batch<K, V> {
     /// The name that the position is stored under.
     pub fn sink(&self) -> &str {
-        &self.sink
+        &self.step.sink
     }
 
     /// The position that these records follow. `None` means that none may be stored yet.
     pub fn expected(&self) -> Option<&str> {
-        self.expected.as_deref()
+        self.step.expected.as_deref()
     }
 
     /// The position after these records. It is one line of ASCII, to be stored and compared as it is.
     pub fn position(&self) -> &str {
-        &self.position
+        &self.step.position
     }
 }
 

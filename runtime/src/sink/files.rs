@@ -12,8 +12,9 @@ use semel_operators::StepError;
 use semel_operators::engine::write_json;
 use serde::{Deserialize, Serialize};
 
-use super::cells::csv_rows;
-use super::{Batch, Commit, Sink, sort_error};
+use super::csv::csv_rows;
+use super::fault::Fault;
+use super::{Batch, Commit, Sink};
 use crate::support::blocking::Blocking;
 
 /// Writes a topic's values to numbered files in a directory, one for each batch.
@@ -21,7 +22,8 @@ use crate::support::blocking::Blocking;
 /// A file appears whole, and once: it may be moved or deleted as soon as it is there. The position is in
 /// the same directory, in files whose names start with a dot.
 pub struct Files {
-    directory: Blocking<PathBuf>,
+    /// With the names in the last CSV header.
+    directory: Blocking<(PathBuf, Vec<&'static str>)>,
     format: Format,
     interval: Duration,
 }
@@ -34,7 +36,7 @@ enum Format {
 
 impl Files {
     /// Files named `JOB.SINK-0000000001.jsonl` and so on, with a value on each line. NaN and infinity,
-    /// which JSON lacks, stop the sink.
+    /// which JSON lacks, are refused.
     pub fn json_lines(directory: impl Into<PathBuf>) -> Self {
         Self::new(directory.into(), Format::JsonLines)
     }
@@ -46,7 +48,11 @@ impl Files {
     }
 
     fn new(directory: PathBuf, format: Format) -> Self {
-        Self { directory: Blocking::new(directory), format, interval: Duration::from_secs(10) }
+        Self {
+            directory: Blocking::new((directory, Vec::new())),
+            format,
+            interval: Duration::from_secs(10),
+        }
     }
 
     /// The least time between files, unless records are piling up or the job is draining. The default is
@@ -66,7 +72,7 @@ impl std::fmt::Debug for Files {
 impl<K: Send + 'static, V: Serialize + Send + 'static> Sink<K, V> for Files {
     async fn position(&mut self, sink: &str) -> Result<Option<String>, StepError> {
         let sink = sink.to_owned();
-        let read = move |path: &mut PathBuf| {
+        let read = move |(path, _): &mut (PathBuf, _)| {
             let locked = Locked::open(path, &sink).map_err(|error| explain(path, error))?;
             Ok(locked.state.position)
         };
@@ -75,10 +81,10 @@ impl<K: Send + 'static, V: Serialize + Send + 'static> Sink<K, V> for Files {
 
     async fn commit(&mut self, batch: Batch<K, V>) -> Result<Commit, StepError> {
         let format = self.format;
-        let write = move |path: &mut PathBuf| {
+        let write = move |(path, header): &mut (PathBuf, _)| {
             let (content, extension) = match format {
                 Format::JsonLines => (json_lines(&batch)?, "jsonl"),
-                Format::Csv => (csv_rows(batch.iter().map(|record| &record.value))?, "csv"),
+                Format::Csv => (csv_rows(batch.iter().map(|record| &record.value), header)?, "csv"),
             };
             Locked::open(path, batch.sink())
                 .and_then(|locked| locked.commit(&batch, &content, extension))
@@ -105,16 +111,14 @@ fn json_lines<K, V: Serialize>(batch: &Batch<K, V>) -> Result<Vec<u8>, StepError
 
 fn explain(directory: &Path, error: io::Error) -> StepError {
     let message = format!("directory {}: {error}", directory.display());
-    sort_error(io::Error::new(error.kind(), message).into(), |error: &io::Error| {
-        matches!(
-            error.kind(),
-            ErrorKind::WouldBlock
-                | ErrorKind::StorageFull
-                | ErrorKind::QuotaExceeded
-                | ErrorKind::TimedOut
-                | ErrorKind::StaleNetworkFileHandle
-        )
-    })
+    match error.kind() {
+        ErrorKind::WouldBlock
+        | ErrorKind::StorageFull
+        | ErrorKind::QuotaExceeded
+        | ErrorKind::TimedOut
+        | ErrorKind::StaleNetworkFileHandle => StepError::try_again(message),
+        _ => Fault::Final(message).into_error(),
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

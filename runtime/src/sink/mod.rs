@@ -4,23 +4,31 @@
 //! its rows, by compare-and-set. Start one with [`App::sink`](crate::App::sink).
 
 mod batch;
-mod cells;
+mod csv;
 mod driver;
+mod fault;
+mod fields;
 mod files;
 mod hold;
+mod link;
+mod outlet;
 mod parting;
 mod position;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod raw;
 mod reader;
 mod running;
 mod setback;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod store;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod table;
 
 use std::time::Duration;
 
-use semel_operators::StepError;
+use semel_operators::{StepError, Topic};
 
 pub use batch::{Batch, Record};
 pub use files::Files;
@@ -31,14 +39,17 @@ pub(crate) use running::{Planned, Sinks};
 pub use rusqlite;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use table::SqlTable;
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 
 /// A place that can store records together with a position, both or neither.
 ///
 /// Return [`StepError::try_again`] when it is out of reach, or when a commit's outcome is unknown: the
-/// position is then read again after a pause. Any other error stops the job. A call may be dropped at any
-/// `await`, and is after 60 seconds.
+/// position is then read again after a pause. Any other error from `commit` refuses one of the records, which
+/// then follows the job's [`OnError`](crate::OnError). A call may be dropped at any `await`, and is after
+/// 60 seconds.
 pub trait Sink<K, V>: Send + 'static {
     /// The position that is stored for the sink of this name, if there is one. The name has only ASCII
     /// letters, digits, `.`, `_` and `-`.
@@ -58,6 +69,17 @@ pub trait Sink<K, V>: Send + 'static {
     fn interval(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// Lets a database take its sinks together.
+    #[doc(hidden)]
+    fn into_outlet(self, topic: &Topic<K, V>) -> Result<outlet::Outlet, crate::Error>
+    where
+        Self: Sized,
+        K: Send + 'static,
+        V: Send + 'static,
+    {
+        Ok(outlet::Outlet::of_sink(self, topic))
+    }
 }
 
 /// How a [`Sink::commit`] ended.
@@ -68,25 +90,4 @@ pub enum Commit {
     Stored,
     /// The stored position was not the expected one, and nothing was changed.
     Conflict,
-}
-
-/// Turns an error into one to try again, if it or one of its sources is an `E` that will pass.
-fn sort_error<E: std::error::Error + 'static>(
-    error: StepError,
-    will_pass: impl Fn(&E) -> bool,
-) -> StepError {
-    if is_transient(&error) {
-        return error;
-    }
-    let error = error.into_inner();
-    let first: &(dyn std::error::Error + 'static) = &*error;
-    let mut chain = std::iter::successors(Some(first), |error| (*error).source());
-    match chain.find_map(|error| error.downcast_ref::<E>()).is_some_and(will_pass) {
-        true => StepError::try_again(error),
-        false => error.into(),
-    }
-}
-
-fn is_transient(error: &StepError) -> bool {
-    semel_operators::engine::cause(error) == semel_operators::engine::Cause::Transient
 }

@@ -23,6 +23,10 @@ impl Position {
         Self { format: FORMAT, topic: topic.into(), incarnation, branch: 0, offsets }
     }
 
+    pub fn moved_to(&self, offsets: &[i64]) -> Self {
+        Self { offsets: offsets.into(), ..self.clone() }
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("plain data encodes into memory")
     }

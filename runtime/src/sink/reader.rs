@@ -1,54 +1,62 @@
 //! Follows the committed records of a sink's topic, and cuts them into batches.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use semel_client::{
     Client, Consumer, ErrorKind as ClientErrorKind, FetchedBatch, Offsets, TopicInfo,
     TopicPartition,
 };
-use semel_operators::engine::{InputId, InputRecord, Inputs};
-use semel_operators::{Header, Origin, Topic};
-use tokio::sync::watch;
+use tokio::time::Instant;
 
-use super::driver::Link;
 use super::parting::Parting;
 use super::position::Position;
+use super::raw::Raw;
 use super::setback::Setback;
-use super::{Record, is_transient};
 use crate::ErrorKind;
 use crate::job::topics::{committed_from_start, true_ends};
 
-pub(super) const MAX_BATCH_RECORDS: usize = 8192;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// How often an idle sink looks for added partitions.
 const TOPIC_CHECK: Duration = Duration::from_secs(10);
 /// Spares a broker that has not heard of an added partition yet.
 const GROWTH_PAUSE: Duration = Duration::from_millis(20);
 
+/// In place of the byte position of a batch that has no more records.
+const USED_UP: usize = usize::MAX;
+
 const START_AFRESH: &str = "To fill it again from the topic's start, delete its rows and its \
                             position; to keep the rows and add to them, delete the position alone";
 
-pub(super) struct Reader<K, V> {
+pub(super) struct Reader {
     client: Client,
-    topic: Topic<K, V>,
+    topic: Arc<str>,
     consumer: Consumer,
     partitions: Vec<TopicPartition>,
     /// After the records that have been handed out.
     position: Position,
     /// Batches that are not handed out yet, each with the byte position of its next record.
-    fetched: VecDeque<(FetchedBatch, usize)>,
+    fetched: VecDeque<(Arc<FetchedBatch>, usize)>,
+    /// The partitions that have such batches are not fetched, which bounds them.
+    paused: Vec<TopicPartition>,
+    /// When the topic was last found unchanged. A fetch clears it.
+    checked_at: Option<Instant>,
 }
 
-impl<K: 'static, V: 'static> Reader<K, V> {
-    pub async fn new(client: Client, topic: Topic<K, V>) -> Result<Self, semel_client::Error> {
+impl Reader {
+    pub async fn new(client: Client, topic: Arc<str>) -> Result<Self, semel_client::Error> {
         let consumer = client.consumer(committed_from_start().fetch_bytes(MAX_BATCH_BYTES)).await?;
-        let (partitions, position, fetched) = Default::default();
-        Ok(Self { client, topic, consumer, partitions, position, fetched })
+        let (partitions, position, fetched, paused, checked_at) = Default::default();
+        Ok(Self { client, topic, consumer, partitions, position, fetched, paused, checked_at })
     }
 
     pub fn position(&self) -> &Position {
         &self.position
+    }
+
+    pub fn offsets(&self) -> Offsets {
+        self.partitions.iter().cloned().zip(self.position.offsets.iter().copied()).collect()
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -60,10 +68,11 @@ impl<K: 'static, V: 'static> Reader<K, V> {
     pub async fn resume(
         &mut self,
         stored: Option<&str>,
-        link: &Link,
+        sink: &str,
+        moves: &[String],
     ) -> Result<Option<Parting>, Setback> {
         let misfit = |cause| Setback::Stop(ErrorKind::Incompatible, cause);
-        let info = self.client.admin().describe_topic(self.topic.name()).await?;
+        let info = self.client.admin().describe_topic(&self.topic).await?;
         self.partitions = info.topic_partitions();
         let starts = by_partition(&self.consumer.start_offsets(&self.partitions).await?);
         let first = Position::new(&info.name, info.incarnation, starts);
@@ -72,9 +81,9 @@ impl<K: 'static, V: 'static> Reader<K, V> {
             None => first,
             Some(stored) => {
                 let stored = Position::decode(stored).map_err(misfit)?;
-                parting = Parting::find(&link.name, &stored, &info);
+                parting = Parting::find(sink, &stored, &info);
                 let stored = match &parting {
-                    Some(it) if link.moves.contains(&it.code) => it.shared.clone(),
+                    Some(it) if moves.contains(&it.code) => it.shared.clone(),
                     Some(it) => return Err(misfit(format!("{}. {START_AFRESH}", it.refusal()))),
                     None => stored,
                 };
@@ -93,6 +102,7 @@ impl<K: 'static, V: 'static> Reader<K, V> {
 
     async fn assign(&mut self) -> Result<(), Setback> {
         self.fetched.clear();
+        self.paused.clear();
         self.position.offsets.resize(self.partitions.len(), 0);
         self.consumer.assign(&self.partitions).await?;
         for (partition, &offset) in self.partitions.iter().zip(&self.position.offsets) {
@@ -101,42 +111,28 @@ impl<K: 'static, V: 'static> Reader<K, V> {
         Ok(())
     }
 
-    /// Waits until the position can move. It may do so without records, past markers and aborted ones.
-    pub async fn next(
-        &mut self,
-        max_records: usize,
-        wanted: &mut watch::Receiver<Vec<i64>>,
-    ) -> Result<Vec<Record<K, V>>, Setback> {
-        while self.fetched.is_empty()
-            && by_partition(&self.consumer.positions()) == self.position.offsets
-        {
-            self.fetch(wanted).await?;
-        }
-        self.take(max_records)
+    /// Whether the position can move. It may do so without records, past markers and aborted ones.
+    pub fn can_move(&self) -> bool {
+        !self.fetched.is_empty()
+            || by_partition(&self.consumer.positions()) != self.position.offsets
     }
 
-    async fn fetch(&mut self, wanted: &mut watch::Receiver<Vec<i64>>) -> Result<(), Setback> {
-        let known = self.partitions.len();
-        let grown = async {
-            let _ = wanted.wait_for(|ends| ends.len() > known).await;
-            tokio::time::sleep(GROWTH_PAUSE).await;
-        };
-        let polled = tokio::select! {
-            biased;
-            polled = self.consumer.poll_batches(TOPIC_CHECK) => polled,
-            () = grown => Ok(Vec::new()),
-        };
-        // After the fetch, so that no record of a topic that was made anew is taken for the old one's.
-        let info = self.client.admin().describe_topic(self.topic.name()).await?;
-        if Position::new(&info.name, info.incarnation, Vec::new()).incarnation
-            != self.position.incarnation
-        {
-            return Err(Setback::TryAgain(format!("topic {} was made anew", info.name)));
+    /// Waits for a while for more records. Dropping the call loses nothing. They may be taken only after
+    /// [`check_topic`](Self::check_topic).
+    pub async fn fetch(&mut self) -> Result<(), Setback> {
+        let is_held = self.held();
+        let held = self.partitions.iter().filter(|at| is_held[at.partition() as usize]);
+        let held = Vec::from_iter(held.cloned());
+        if held.len() == self.partitions.len() {
+            return std::future::pending().await;
         }
-        if info.partitions as usize > known {
-            self.partitions = info.topic_partitions();
-            return self.assign().await;
+        if held != self.paused {
+            self.consumer.resume(&self.paused)?;
+            self.consumer.pause(&held)?;
+            self.paused = held;
         }
+        let polled = self.consumer.poll_batches(TOPIC_CHECK).await;
+        self.checked_at = None;
         let batches = polled.map_err(|error| match error.kind() {
             // Resuming finds out which records are missing.
             ClientErrorKind::OffsetOutOfRange => Setback::TryAgain(error.to_string()),
@@ -144,45 +140,86 @@ impl<K: 'static, V: 'static> Reader<K, V> {
         })?;
         self.fetched.extend(batches.into_iter().map(|batch| {
             let start = batch.start();
-            (batch, start)
+            (Arc::new(batch), start)
         }));
         Ok(())
     }
 
-    fn take(&mut self, max_records: usize) -> Result<Vec<Record<K, V>>, Setback> {
+    /// After a fetch, so that no record of a topic that was made anew is taken for the old one's. A drain
+    /// may have seen more partitions than there were.
+    pub async fn check_topic(&mut self, partitions_seen: usize) -> Result<(), Setback> {
+        let known = self.partitions.len();
+        if partitions_seen > known {
+            tokio::time::sleep(GROWTH_PAUSE).await;
+            return Err(Setback::Resume);
+        }
+        if self.checked_at.is_some_and(|at| at.elapsed() < TOPIC_CHECK) {
+            return Ok(());
+        }
+        let info = self.client.admin().describe_topic(&self.topic).await?;
+        if Position::new(&info.name, info.incarnation, Vec::new()).incarnation
+            != self.position.incarnation
+        {
+            return Err(Setback::TryAgain(format!("topic {} was made anew", info.name)));
+        }
+        self.checked_at = Some(Instant::now());
+        if info.partitions as usize > known { Err(Setback::Resume) } else { Ok(()) }
+    }
+
+    /// The next batch of the records before `goal`, or `None` once it is there.
+    pub async fn read_before(
+        &mut self,
+        goal: &[i64],
+        max_records: usize,
+    ) -> Result<Option<Vec<Raw>>, Setback> {
+        loop {
+            let records = self.take(Some(goal), max_records)?;
+            if !records.is_empty() {
+                return Ok(Some(records));
+            }
+            if self.position.offsets == goal {
+                return Ok(None);
+            }
+            self.fetch().await?;
+            self.check_topic(0).await?;
+        }
+    }
+
+    /// Hands out a batch of what has been fetched.
+    pub fn take(&mut self, goal: Option<&[i64]>, max_records: usize) -> Result<Vec<Raw>, Setback> {
+        let end_of = |partition: usize| goal.map_or(i64::MAX, |goal| goal[partition]);
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while let Some((batch, next)) = self.fetched.front_mut() {
-            let partition = batch.partition().partition();
+        'batches: for (batch, next) in &mut self.fetched {
+            let partition = batch.partition().partition() as usize;
             for record in batch.records_from(*next) {
                 let record = record?;
                 *next = record.position;
-                if records.len() >= max_records || bytes >= MAX_BATCH_BYTES {
-                    return Ok(records);
+                if record.offset >= end_of(partition) {
+                    self.position.offsets[partition] = end_of(partition);
+                    continue 'batches;
                 }
-                let (offset, timestamp_ms) = (record.offset, record.timestamp);
-                let id = InputId::new(1, record.position as u32);
-                let input = InputRecord { id, timestamp_ms, key: record.key, value: record.value };
-                let (key, value) = match self.topic.decode(&input, &OneBatch(batch)) {
-                    Ok(pair) => pair,
-                    // The records before it are stored first.
-                    Err(_) if !records.is_empty() => return Ok(records),
-                    Err(error) => {
-                        let origin = Origin::new(self.topic.name(), partition, offset);
-                        let cause = format!("cannot read {origin}: {error}");
-                        return Err(match is_transient(&error) {
-                            true => Setback::TryAgain(cause),
-                            false => Setback::Stop(ErrorKind::Sink, cause),
-                        });
-                    }
-                };
+                if records.len() >= max_records || bytes >= MAX_BATCH_BYTES {
+                    break 'batches;
+                }
                 bytes += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
-                records.push(Record { key, value, partition, offset, timestamp_ms });
-                self.position.offsets[partition as usize] = offset + 1;
+                records.push(Raw::new(batch, &record));
+                self.position.offsets[partition] = record.offset + 1;
             }
-            self.fetched.pop_front();
+            *next = USED_UP;
         }
-        self.position.offsets = by_partition(&self.consumer.positions());
+        self.fetched.retain(|(_, next)| *next != USED_UP);
+        let (is_held, reached) = (self.held(), by_partition(&self.consumer.positions()));
+        for (partition, offset) in reached.into_iter().enumerate().filter(|it| !is_held[it.0]) {
+            self.position.offsets[partition] = offset.min(end_of(partition));
+        }
         Ok(records)
+    }
+
+    /// For each partition, whether it has batches that are not handed out.
+    fn held(&self) -> Vec<bool> {
+        let mut is_held = vec![false; self.partitions.len()];
+        self.fetched.iter().for_each(|it| is_held[it.0.partition().partition() as usize] = true);
+        is_held
     }
 }
 
@@ -232,26 +269,5 @@ fn check_branch(stored: &Position, topic: &TopicInfo) -> Result<(), String> {
             topic.name
         )),
         _ => Ok(()),
-    }
-}
-
-/// Gives codecs the headers of a batch's records, whose ids are their byte positions.
-struct OneBatch<'a>(&'a FetchedBatch);
-
-impl OneBatch<'_> {
-    fn record(&self, id: InputId) -> Option<semel_client::RecordRef<'_>> {
-        self.0.records_from(id.parts()?.1 as usize).next()?.ok()
-    }
-}
-
-impl Inputs for OneBatch<'_> {
-    fn origin(&self, id: InputId) -> Option<Origin<'_>> {
-        let (at, record) = (self.0.partition(), self.record(id)?);
-        Some(Origin::new(at.topic(), at.partition(), record.offset))
-    }
-
-    fn headers(&self, id: InputId) -> Vec<Header<'_>> {
-        let record = self.record(id);
-        record.iter().flat_map(|record| record.headers().map_while(Result::ok)).collect()
     }
 }

@@ -6,19 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all, select};
+use futures::future::join_all;
 use parking_lot::Mutex;
+use semel_client::Client;
 use semel_operators::Topic;
 use semel_operators::engine::TopicSpec;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use super::Sink;
-use super::driver::{self, Link};
-use super::position::covers;
+use super::driver::{self, Joiner};
+use super::link::Link;
+use super::outlet::Outlet;
 use super::reader::by_partition;
+use super::store::Place;
 use crate::job::topics::{JobTopic, acknowledged_ends};
 use crate::job::{Deployment, hold_for_sink};
+use crate::monitor::meter::Health;
 use crate::{Error, ErrorKind};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -29,7 +34,7 @@ const COMMIT_GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct Planned {
     name: String,
     topic: TopicSpec,
-    run: Box<dyn FnOnce(Arc<Link>) -> BoxFuture<'static, Error> + Send>,
+    outlet: Result<Outlet, Error>,
 }
 
 impl Planned {
@@ -38,12 +43,7 @@ impl Planned {
         topic: &Topic<K, V>,
         sink: impl Sink<K, V>,
     ) -> Self {
-        let typed = topic.clone();
-        Self {
-            name: name.into(),
-            topic: topic.spec().clone(),
-            run: Box::new(move |link| driver::run(link, typed, sink).boxed()),
-        }
+        Self { name: name.into(), topic: topic.spec().clone(), outlet: sink.into_outlet(topic) }
     }
 }
 
@@ -58,82 +58,95 @@ pub(crate) struct Sinks(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Each sink, and its topic.
-    links: Vec<(Arc<Link>, Arc<str>)>,
+    links: Vec<Arc<Link>>,
+    databases: Vec<Shared>,
     tasks: Vec<JoinHandle<()>>,
     failure: Option<Error>,
     is_closed: bool,
 }
 
+/// The way to the driver of a database, for further sinks.
+struct Shared {
+    place: Place,
+    joiners: mpsc::UnboundedSender<Joiner>,
+    health: Health,
+}
+
 impl Sinks {
-    /// Starts a sink on a task of its own, which calls `stop_job` if it fails.
+    /// Starts sinks on tasks of their own, which call `stop_job` if they fail. Those of one database that
+    /// are started by one call commit together from the first.
     pub async fn start(
         &self,
-        job: &Deployment,
-        Planned { name, topic, run }: Planned,
-        stop_job: impl FnOnce() + Send + 'static,
+        job: &Arc<Deployment>,
+        planned: Vec<Planned>,
+        stop_job: impl FnOnce() + Clone + Send + 'static,
     ) -> Result<(), Error> {
-        let invalid = |message: String| Err(Error::new(ErrorKind::Invalid, message));
-        // Without dots, so that no other job and sink join to the same name.
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
-            return invalid(format!(
-                "a sink's name is 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`, \
-                 not {name:?}"
-            ));
+        let mut ready = Vec::<(String, _)>::new();
+        for Planned { name, topic, outlet } in planned {
+            // A sink that is about to be refused must not move its namesake's hold.
+            check_name(
+                &name,
+                ready.iter().any(|it| it.0 == name) || self.0.lock().has(job, &name),
+            )?;
+            let (outlet, topic) = (outlet?, JobTopic::ensure(&job.client, &topic).await?);
+            let group = hold_for_sink(&job.client, (&job.id, &name), topic.name()).await?;
+            ready.push((name, (outlet, topic, group)));
         }
-        JobTopic::ensure(&job.client, &topic).await?;
-        let is_taken = |(link, _): &(Arc<Link>, _)| *link.name == format!("{}.{name}", job.id);
-        let is_new = !self.0.lock().links.iter().any(is_taken);
-        // A sink that is about to be refused must not move its namesake's hold.
-        let group = match is_new {
-            true => hold_for_sink(&job.client, (&job.id, &name), &topic.name).await?,
-            false => None,
-        };
-        let link = Arc::new(Link {
-            name: format!("{}.{name}", job.id).into(),
-            client: job.outer_client.clone(),
-            moves: job.settings.sink_moves.clone(),
-            stored: Default::default(),
-            wanted: Default::default(),
-            committing: Default::default(),
-            health: Default::default(),
-        });
         let mut state = self.0.lock();
         if state.is_closed {
             return Err(Error::stopped());
         }
-        if state.links.iter().any(|(other, _)| other.name == link.name) {
-            return invalid(format!("the job has a sink named `{name}` already"));
-        }
-        job.meter.add_sink((&name, &topic.name), link.stored.subscribe(), &link.health);
-        let span = tracing::warn_span!("sink", name = &*link.name);
-        let reports = super::hold::report(link.clone(), topic.name.clone(), group).boxed();
-        let running = select(run(link.clone()), reports).map(|ended| ended.factor_first().0);
-        let (sinks, running) = (self.clone(), AssertUnwindSafe(running).catch_unwind());
-        let task = async move {
-            let error = running.await.unwrap_or_else(|_| {
-                Error::new(ErrorKind::Sink, format!("sink `{name}` stopped: its code panicked"))
+        ready.iter().try_for_each(|(name, _)| check_name(name, state.has(job, name)))?;
+        let mut drivers = Vec::new();
+        for (name, (outlet, topic, group)) in ready {
+            let place = outlet.store.place();
+            let shared = state.databases.iter().position(|it| Some(&it.place) == place.as_ref());
+            let link = Arc::new(Link {
+                name: format!("{}.{name}", job.id).into(),
+                topic: topic.name().into(),
+                stored: Default::default(),
+                wanted: Default::default(),
+                excused: Default::default(),
+                committing: Default::default(),
+                health: shared.map(|at| state.databases[at].health.clone()).unwrap_or_default(),
             });
-            sinks.0.lock().failure.get_or_insert(error);
-            stop_job();
-        };
-        state.tasks.push(tokio::spawn(task.instrument(span)));
-        state.links.push((link, topic.name));
+            job.meter.add_sink((&name, &link.topic), link.stored.subscribe(), &link.health);
+            let reports =
+                group.map(|it| super::hold::report(job.outer_client.clone(), link.clone(), it));
+            state.tasks.extend(reports.map(tokio::spawn));
+            state.links.push(link.clone());
+            let joiner = Joiner { link, topic, outlet };
+            match shared {
+                // A driver that has failed is stopping the job.
+                Some(at) => drop(state.databases[at].joiners.send(joiner)),
+                None => drivers.push((state.share(place, &joiner.link), joiner)),
+            }
+        }
+        for (joiners, first) in drivers {
+            let (name, sinks, stop_job) = (first.link.name.clone(), self.clone(), stop_job.clone());
+            let span = tracing::warn_span!("sink", name = &*name);
+            let running = AssertUnwindSafe(driver::run(job.clone(), first, joiners)).catch_unwind();
+            let task = async move {
+                let Err(error) = running.await.unwrap_or_else(|_| {
+                    Err(Error::new(
+                        ErrorKind::Sink,
+                        format!("sink `{name}` stopped: its code panicked"),
+                    ))
+                });
+                sinks.0.lock().failure.get_or_insert(error);
+                stop_job();
+            };
+            state.tasks.push(tokio::spawn(task.instrument(span)));
+        }
         Ok(())
     }
 
     /// Waits until each sink has stored what is committed to its topic now.
-    pub async fn drain(&self) -> Result<(), Error> {
+    pub async fn drain(&self, client: &Client) -> Result<(), Error> {
         let links = self.0.lock().links.clone();
-        for (link, topic) in links {
-            let client = &link.client;
-            let partitions = client.admin().describe_topic(&topic).await?.topic_partitions();
-            let ends = by_partition(&acknowledged_ends(client, &partitions).await?);
-            link.wanted.send_replace(ends.clone());
-            let mut stored = link.stored.subscribe();
-            let reached = stored.wait_for(|at| at.as_ref().is_some_and(|at| covers(at, &ends)));
-            reached.await.map(drop).map_err(|_| Error::stopped())?;
+        for link in links {
+            let partitions = client.admin().describe_topic(&link.topic).await?.topic_partitions();
+            link.drain(by_partition(&acknowledged_ends(client, &partitions).await?)).await;
         }
         Ok(())
     }
@@ -148,7 +161,7 @@ impl Sinks {
         };
         let grace = if gently { COMMIT_GRACE } else { Duration::ZERO };
         let mut between_commits = Vec::new();
-        for (link, _) in &links {
+        for link in &links {
             between_commits.push(tokio::time::timeout(grace, link.committing.lock()));
         }
         let _held = join_all(between_commits).await;
@@ -156,4 +169,38 @@ impl Sinks {
         join_all(tasks).await;
         self.0.lock().failure.clone().map_or(Ok(()), Err)
     }
+}
+
+impl State {
+    fn has(&self, job: &Deployment, name: &str) -> bool {
+        self.links.iter().any(|link| *link.name == format!("{}.{name}", job.id))
+    }
+
+    /// Lets further sinks find the driver of the first one in a place.
+    fn share(&mut self, place: Option<Place>, first: &Link) -> mpsc::UnboundedReceiver<Joiner> {
+        let (joiners, joining) = mpsc::unbounded_channel();
+        if let Some(place) = place {
+            if self.databases.iter().any(|other| other.place.database == place.database) {
+                tracing::warn!(
+                    sink = &*first.name,
+                    "it does not commit together with the other sinks of its database: for that, \
+                     give them the same URL and the same SET statements"
+                );
+            }
+            self.databases.push(Shared { place, joiners, health: first.health.clone() });
+        }
+        joining
+    }
+}
+
+fn check_name(name: &str, is_taken: bool) -> Result<(), Error> {
+    let invalid = |message: String| Err(Error::new(ErrorKind::Invalid, message));
+    // Without dots, so that no other job and sink join to the same name.
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
+        return invalid(format!(
+            "a sink's name is 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`, not {name:?}"
+        ));
+    }
+    if is_taken { invalid(format!("the job has a sink named `{name}` already")) } else { Ok(()) }
 }

@@ -4,7 +4,7 @@
 use semel_client::{Client, Offsets, Producer, RecordRef, TopicPartition};
 use semel_operators::engine::{InputUse, StoredOrigin};
 
-use crate::job::letter::{OwnedRecord, Resent, Story, first_waiting};
+use crate::job::letter::{OwnedRecord, Resent, Story, Unsunk, first_waiting};
 use crate::job::manifest::Manifest;
 use crate::job::positions;
 use crate::job::topics::{JobTopic, OwnTopic, committed_from_start, read_to_end};
@@ -130,6 +130,10 @@ impl<'a> Rewind<'a> {
         let Some(offsets) = self.offsets else { return Some(true) };
         let mut headers = Vec::from_iter(letter.headers().flatten());
         let Some(story) = Story::split_off(&mut headers) else { return Some(false) };
+        // A sink does not go back with its job.
+        if story.held.as_deref().and_then(Unsunk::decode).is_some() {
+            return Some(false);
+        }
         story.origin.map_or(self.repeats_timers, |origin| Some(is_ahead(&origin, offsets)))
     }
 }

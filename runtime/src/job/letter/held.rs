@@ -3,6 +3,7 @@
 use semel_operators::engine::{Held, Point};
 use serde::{Deserialize, Serialize};
 
+use super::Unsunk;
 use crate::job::Deployment;
 use crate::job::topics::{decode_value, encode_versioned};
 
@@ -47,6 +48,9 @@ pub(crate) fn encode_held(job: &Deployment, held: Held) -> Vec<u8> {
 
 /// The error says why the job cannot go on with it.
 pub(crate) fn decode_held(job: &Deployment, bytes: &[u8]) -> Result<Held, String> {
+    if let Some(unsunk) = Unsunk::decode(bytes) {
+        return Err(unsunk.refusal());
+    }
     let stored = decode_value(VERSION, bytes)
         .map_err(|cause| format!("what this dead letter holds cannot be read: {cause}"))?;
     let Stored { addresses: wanted, point, key, value, timestamp_ms, watermark_ms } = stored;

@@ -4,6 +4,7 @@
 
 mod held;
 mod resent;
+mod unsunk;
 
 use semel_client::{RecordBuffer, RecordRef};
 use semel_operators::Header;
@@ -15,6 +16,7 @@ use crate::job::topics::TimeLimits;
 pub(crate) use held::{decode_held, encode_held};
 pub use resent::Resent;
 pub(crate) use resent::first_waiting;
+pub(crate) use unsunk::Unsunk;
 
 const TOPIC: &str = "semel.topic";
 const PARTITION: &str = "semel.partition";
