@@ -36,6 +36,9 @@ mod manual {
     struct Reliability;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
+    #[cfg(all(feature = "postgres", feature = "sqlite"))]
+    #[doc = include_str!("../../docs/sinks.md")]
+    struct Sinks;
     #[doc = include_str!("../../docs/tutorial.md")]
     struct Tutorial;
 }

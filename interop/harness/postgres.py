@@ -21,21 +21,21 @@ class Postgres:
             raise RuntimeError("PostgreSQL is not installed: start the tests with interop/run")
         self._sandbox, self._bin, self.port = sandbox, installed[-1].parent, free_port()
         # Not in the sandbox, which the server's user may be unable to reach.
-        self._home = Path(tempfile.mkdtemp(prefix="semel-postgres-"))
-        self._as_owner: list[str] = []
+        self.home = Path(tempfile.mkdtemp(prefix="semel-postgres-"))
+        self.as_owner: list[str] = []
         self._server: Process | None = None
-        (self._home / "password").write_text(PASSWORD)
+        (self.home / "password").write_text(PASSWORD)
         if os.geteuid() == 0:
             # The server refuses to run as root. A change of user clears the signal, so set it anew.
-            shutil.chown(self._home, "postgres")
+            shutil.chown(self.home, "postgres")
             user = ["--reuid=postgres", "--regid=postgres", "--clear-groups"]
-            self._as_owner = ["setpriv", *user, "--pdeathsig=KILL"]
-        options = ["--username=semel", f"--pwfile={self._home}/password", "--auth=scram-sha-256"]
+            self.as_owner = ["setpriv", *user, "--pdeathsig=KILL"]
+        options = ["--username=semel", f"--pwfile={self.home}/password", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--no-locale", "--no-sync"]
         sandbox.start("initdb", self._command("initdb", *options)).finish()
 
     def _command(self, program: str, *options: str) -> list[str]:
-        return [*self._as_owner, str(self._bin / program), "-D", f"{self._home}/data", *options]
+        return [*self.as_owner, str(self._bin / program), "-D", f"{self.home}/data", *options]
 
     def url(self, database: str, password: str = PASSWORD, port: int | None = None) -> str:
         return f"postgres://semel:{password}@{HOST}:{port or self.port}/{database}"
@@ -52,8 +52,8 @@ class Postgres:
         """Restarts it with TLS on offer."""
         self.query("postgres", "ALTER SYSTEM SET ssl = on")
         for source, name in [(certificate, "server.crt"), (key, "server.key")]:
-            copy = shutil.copy(source, self._home / "data" / name)
-            shutil.chown(copy, self._home.stat().st_uid)
+            copy = shutil.copy(source, self.home / "data" / name)
+            shutil.chown(copy, self.home.stat().st_uid)
         self.crash()
         self.start()
 
@@ -76,4 +76,4 @@ class Postgres:
 
     def __exit__(self, *_: object) -> None:
         self.crash()
-        shutil.rmtree(self._home)
+        shutil.rmtree(self.home)

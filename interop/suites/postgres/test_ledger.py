@@ -1,6 +1,7 @@
 """`payments --postgres` holds each ledger entry once, in a table with no unique index."""
 
 import json
+import os
 import random
 import shutil
 import socket
@@ -15,6 +16,7 @@ import pytest
 from harness import programs
 from harness.brokers import HOST
 from harness.credentials import Credentials
+from harness.pgbouncer import start_pgbouncer
 from harness.postgres import PASSWORD, Postgres
 from harness.processes import Sandbox, wait_until
 
@@ -206,3 +208,113 @@ def test_tls_needs_a_certificate_that_is_trusted(sandbox, name, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(credentials.authority))
         payments.fail(payments.url, 0)
         payments.check()
+
+
+def test_the_url_decides_about_tls(sandbox: Sandbox, name: str) -> None:
+    credentials = Credentials(sandbox.directory)
+    (sandbox.directory / "other").mkdir()
+    ours, other = credentials.authority, Credentials(sandbox.directory / "other").authority
+    with Postgres(sandbox) as postgres:
+        shutil.copy(ours, postgres.home / "clients.crt")
+        postgres.query("postgres", f"ALTER SYSTEM SET ssl_ca_file = '{postgres.home}/clients.crt'")
+        postgres.encrypt(credentials.certificate, credentials.key)
+        payments = Payments(sandbox, postgres, name)
+        payments.query(
+            "CREATE TABLE seen (how text); CREATE FUNCTION note() RETURNS event_trigger AS $$ BEGIN"
+            " INSERT INTO seen SELECT concat(ssl, client_dn) FROM pg_stat_ssl"
+            " WHERE pid = pg_backend_pid(); END $$ LANGUAGE plpgsql;"
+            "CREATE EVENT TRIGGER note ON ddl_command_start EXECUTE FUNCTION note()"
+        )
+        payments.add(1)
+        # The certificate is for the address, and not for this name.
+        url, misnamed = payments.url, payments.url.replace(HOST, "localhost")
+        client = f"sslcert={credentials.certificate}&sslkey={credentials.key}"
+
+        def how(address: str) -> list[str]:
+            payments.fail(address, 0)
+            return sorted(set(payments.query("DELETE FROM seen RETURNING how")))
+
+        assert how(url) == how(f"{url}?sslmode=prefer") == ["t"]
+        assert how(f"{url}?sslmode=disable") == how(f"{url}?sslmode=allow") == ["f"]
+        assert how(f"{url}?sslmode=verify-full&sslrootcert={ours}&{client}") == ["t/CN=server"]
+        for mode in ["require", "verify-ca"]:
+            assert how(f"{misnamed}?hostaddr={HOST}&sslmode={mode}&sslrootcert={ours}") == ["t"]
+            assert "certificate" in payments.fail(f"{url}?sslmode={mode}&sslrootcert={other}", 1)
+        full = f"{misnamed}?hostaddr={HOST}&sslmode=verify-full&sslrootcert={ours}"
+        assert "not valid for name" in payments.fail(full, 1)
+        assert "certificate" in payments.fail(f"{url}?sslrootcert=system", 1)
+
+        rules = postgres.home / "data" / "pg_hba.conf"
+        rules.write_text(f"hostssl all all {HOST}/32 scram-sha-256\n")
+        postgres.encrypt(ours, ours.with_suffix(".key"))
+        assert how(f"{url}?sslmode=allow") == ["t"]
+        # The server's certificate is now self-signed.
+        assert how(f"{url}?sslmode=verify-ca&sslrootcert={ours}") == ["t"]
+        assert "certificate" in payments.fail(f"{url}?sslmode=verify-ca&sslrootcert={other}", 1)
+        payments.check()
+
+
+def test_batches_shrink_to_fit_a_statement_timeout(payments: Payments) -> None:
+    payments.add(1)
+    payments.load().finish()
+    payments.add(300)
+    payments.start(str(payments.file)).finish()
+    payments.query(
+        "CREATE FUNCTION slow() RETURNS trigger AS $$ BEGIN PERFORM pg_sleep(0.001); RETURN new;"
+        " END $$ LANGUAGE plpgsql;"
+        "CREATE TRIGGER slow BEFORE INSERT ON ledger FOR EACH ROW EXECUTE FUNCTION slow()"
+    )
+    payments.url += "?options=-c%20statement_timeout%3D300"
+    process = payments.load()
+    process.finish()
+    assert logged(process, "statement timeout") > 0
+    payments.check()
+
+
+def test_an_idle_sink_fills_the_gap_after_a_failover(sandbox: Sandbox, name: str) -> None:
+    with Postgres(sandbox) as postgres:
+        payments, data = Payments(sandbox, postgres, name), postgres.home / "data"
+        payments.add(1)
+        payments.load().finish()
+        postgres.crash()
+        subprocess.run(["cp", "-a", data, postgres.home / "behind"], check=True)
+        postgres.start()
+        payments.add(49)
+        payments.start(str(payments.file)).finish()
+        process = payments.start("--postgres", payments.url)
+
+        def is_full() -> bool:
+            return payments.query("SELECT count(*) FROM ledger") == ["100"]
+
+        wait_until("all rows", is_full, process)
+        postgres.crash()
+        shutil.rmtree(data)
+        (postgres.home / "behind").rename(data)
+        postgres.start()
+        wait_until("all rows again", is_full, process, timeout=20)
+        payments.check()
+
+
+def test_pgbouncer_in_transaction_mode(
+    payments: Payments, postgres: Postgres, sandbox: Sandbox
+) -> None:
+    payments.url = postgres.url(payments.database, port=start_pgbouncer(sandbox, postgres, 1))
+    for _ in range(5):
+        payments.add(20)
+        payments.load().finish()
+    payments.check()
+    left = (
+        "SELECT current_setting('idle_in_transaction_session_timeout'), count(*)"
+        " FROM pg_prepared_statements"
+    )
+    command = [*postgres.psql(payments.database)[:-1], payments.url, "-c", left]
+    assert subprocess.check_output(command, text=True) == "0|0\n"
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_tables(payments: Payments, postgres: Postgres, sandbox: Sandbox, is_pooled: bool) -> None:
+    port = start_pgbouncer(sandbox, postgres, 3) if is_pooled else None
+    command = [os.environ["SEMEL_SINK_TESTS"], "postgres::", "--ignored"]
+    log, url = sandbox.directory / "log", postgres.url(payments.database, port=port)
+    run = sandbox.start("sinks", command, output=log, log=log, env={"INTEROP_POSTGRES": url})
+    assert "running 0 tests" not in run.finish()

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use semel::client::Client;
+use semel::client::{Client, NewTopic};
 use semel::sink::Files;
 use semel::{ErrorKind, Topic};
 use serde::{Deserialize, Serialize};
@@ -134,4 +134,31 @@ async fn a_json_sink_gets_exact_floats_and_tombstones_and_never_nan() {
     let error = app.drain().await.unwrap_err().to_string();
     assert!(error.contains("inf cannot be written as JSON"), "{error}");
     assert_eq!(collect(directory.path()), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn csv_cells_keep_their_columns_and_text_stays_text() {
+    #[derive(Serialize, Deserialize)]
+    struct Row {
+        zip: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        debit: Option<i64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        credit: Option<f64>,
+    }
+    let (app, directory) = (start(&Client::in_memory()).await, tempfile::tempdir().unwrap());
+    let rows = Topic::<u8, Option<Row>>::json("rows").partitions(1);
+    let row = |zip: &str, debit, credit| (1, Some(Row { zip: zip.into(), debit, credit }));
+    app.client().admin().create_topic(NewTopic::new("rows")).await.unwrap();
+    app.delete(&rows, 1).await.unwrap();
+    app.send_all(&rows, [row("02134", Some(30), None), row("1e5", None, Some(70.0))])
+        .await
+        .unwrap();
+    app.sink("csv", &rows, Files::csv(directory.path())).await.unwrap();
+    app.drain().await.unwrap();
+    let header = "\"zip\",\"debit\",\"credit\"\n";
+    assert_eq!(collect(directory.path()), format!("{header},,\n\"02134\",30,\n\"1e5\",,70.0\n"));
+    app.delete(&rows, 1).await.unwrap();
+    app.drain().await.unwrap();
+    assert_eq!(collect(directory.path()), format!("{header},,\n"));
 }

@@ -4,5 +4,10 @@ mod driver;
 mod failovers;
 mod files;
 mod monitor;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod refusals;
 mod replica;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod support;

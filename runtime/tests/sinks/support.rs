@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use semel::client::Client;
+use semel::client::{Client, ConsumerConfig, ConsumerRecord, Isolation, TopicPartition};
 use semel::sink::{Batch, Commit, Sink};
 use semel::{App, Job, Runtime, StepError, Topic};
 
@@ -107,4 +107,25 @@ impl Sink<(), u64> for Database {
         }
         Err(StepError::try_again("the connection broke"))
     }
+}
+
+pub async fn letters(app: &App) -> Vec<ConsumerRecord> {
+    let config = ConsumerConfig::new().isolation(Isolation::ReadCommitted);
+    let mut consumer = app.client().consumer(config).await.unwrap();
+    let partitions = [TopicPartition::new(format!("{}-dead-letters", app.job_id()), 0)];
+    consumer.assign(&partitions).await.unwrap();
+    let (ends, mut letters) = (consumer.end_offsets(&partitions).await.unwrap(), Vec::new());
+    while let Some(letter) = consumer.recv_until(&ends).await.unwrap() {
+        letters.push(letter);
+    }
+    letters
+}
+
+pub fn value(letter: &ConsumerRecord) -> String {
+    String::from_utf8(letter.value.as_deref().unwrap().into()).unwrap()
+}
+
+pub fn header(letter: &ConsumerRecord, name: &str) -> String {
+    let header = letter.headers.iter().find(|it| it.name == format!("semel.{name}")).unwrap();
+    String::from_utf8(header.value.as_deref().unwrap().into()).unwrap()
 }

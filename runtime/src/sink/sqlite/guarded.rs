@@ -65,3 +65,10 @@ impl Guarded {
         self.connection.execute_batch("COMMIT")
     }
 }
+
+impl Drop for Guarded {
+    /// Closing frees the hook before it rolls an open transaction back, and would then call it.
+    fn drop(&mut self) {
+        let _ = self.connection.rollback_hook(None::<fn()>);
+    }
+}
