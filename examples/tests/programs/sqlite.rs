@@ -90,16 +90,28 @@ fn the_table_is_exact_after_two_instances_overlap() {
 }
 
 #[test]
-fn a_refused_row_stops_the_program_and_moves_no_position() {
+fn a_refused_row_is_set_aside_and_a_refill_stores_it() {
     let (sandbox, transfers) = (Sandbox::new(PAYMENTS), random_transfers(7, 500));
     sandbox.write("transfers", "").run(&["--drain", "--sqlite", "db"]);
     let limit = "CREATE TRIGGER cap BEFORE INSERT ON ledger WHEN new.delta > 450 \
                  BEGIN SELECT raise(ABORT, 'over the limit'); END";
     open(&sandbox).execute_batch(limit).unwrap();
-    let error = sandbox.write("transfers", &transfers).fail(&["transfers", "--sqlite", "db"], 1);
-    assert!(error.contains("was refused: db: over the limit"), "{error}");
+    sandbox.write("transfers", &transfers);
+    let ended = sandbox.command(&["transfers", "--sqlite", "db"]).output().unwrap();
+    let said = String::from_utf8(ended.stderr).unwrap();
+    let entries = apply_transfers(&transfers).ledger.into_values().flatten();
+    let (refused, kept): (Vec<_>, Vec<_>) =
+        entries.partition(|it| it["delta"].as_i64() > Some(450));
+    let count = format!("{} records could not be processed", refused.len());
+    assert!(
+        ended.status.success() && said.contains("db: over the limit") && said.contains(&count),
+        "{said}"
+    );
+    let rows = open(&sandbox).query_row("SELECT count(*) FROM ledger", [], |row| row.get(0));
+    assert_eq!(rows, Ok(kept.len() as i64));
 
-    open(&sandbox).execute_batch("DROP TRIGGER cap").unwrap();
+    let refill = "DROP TRIGGER cap; DELETE FROM ledger; DELETE FROM semel_positions";
+    open(&sandbox).execute_batch(refill).unwrap();
     sandbox.run(&["transfers", "--sqlite", "db"]);
     assert_exact(&sandbox, &transfers);
 

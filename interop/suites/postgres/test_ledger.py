@@ -175,10 +175,12 @@ def test_a_refused_row_and_another_incarnation(payments, sandbox):
     payments.load().finish()
     payments.query("ALTER TABLE ledger ADD CONSTRAINT cap CHECK (id <> 't40')")
     payments.add(50)
-    error = payments.fail(payments.url, 1)
-    assert "was refused" in error and 'check constraint "cap"' in error
+    error = payments.fail(payments.url, 0)
+    assert "2 records could not be processed" in error and "check constraint" in error
+    kept = [entry for entry in payments.entries if not entry.startswith("t40|")]
+    assert sorted(payments.query("TABLE ledger")) == sorted(kept)
 
-    payments.query("ALTER TABLE ledger DROP CONSTRAINT cap")
+    payments.query("ALTER TABLE ledger DROP CONSTRAINT cap; TRUNCATE ledger, semel_positions")
     payments.load().finish()
     shutil.rmtree(sandbox.directory / "data")
     assert "another incarnation of topic ledger" in payments.fail(payments.url, 1)

@@ -165,7 +165,10 @@ impl Driver {
         if positions.keys().any(|name| name.get(prefix..).is_some_and(|it| !it.contains('.'))) {
             self.wait_for_joiner().await?;
         }
-        if !partings.is_empty() {
+        // Its position is what makes the others wait for a sink at the next start.
+        let is_unknown =
+            self.members.len() > 1 && self.members.iter().any(|it| it.stored.is_none());
+        if is_unknown || !partings.is_empty() {
             self.write(Work::reached(&self.members, None)).await?;
         }
         for parting in partings {

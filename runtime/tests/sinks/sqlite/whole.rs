@@ -65,6 +65,7 @@ async fn balances_sum_to_zero_at_every_commit_across_topics_and_crashes() {
             sleep(Duration::from_millis(500)).await;
             let balances = Sqlite::table(&file.path, "balances").key("account").value("cents");
             app.sink("balances", &by_account("balances"), balances).await.unwrap();
+            sleep(Duration::from_millis(1)).await;
             app
         };
         let (mut client, mut model) = (Client::in_memory(), BTreeMap::<u32, i64>::new());
