@@ -102,7 +102,8 @@ fn a_refused_row_is_set_aside_and_a_refill_stores_it() {
     let entries = apply_transfers(&transfers).ledger.into_values().flatten();
     let (refused, kept): (Vec<_>, Vec<_>) =
         entries.partition(|it| it["delta"].as_i64() > Some(450));
-    let count = format!("{} records could not be processed", refused.len());
+    let unreadable = transfers.lines().filter(|it| serde_json::from_str::<Value>(it).is_err());
+    let count = format!("{} records could not be processed", refused.len() + unreadable.count());
     assert!(
         ended.status.success() && said.contains("db: over the limit") && said.contains(&count),
         "{said}"
