@@ -161,18 +161,24 @@ impl<K: 'static, V: 'static> Topic<K, V> {
     /// Whether the codec reads these bytes as the value of a record with no headers.
     #[doc(hidden)]
     pub fn reads_value(&self, bytes: &[u8]) -> bool {
-        struct Nowhere;
-        impl Inputs for Nowhere {
+        self.read_value(bytes, &[]).is_ok()
+    }
+
+    /// Decodes a value that is not part of a round.
+    #[doc(hidden)]
+    pub fn read_value(&self, bytes: &[u8], headers: &[Header<'_>]) -> Result<V, StepError> {
+        struct Alone<'a>(&'a [Header<'a>]);
+        impl Inputs for Alone<'_> {
             fn origin(&self, _: InputId) -> Option<crate::Origin<'_>> {
                 None
             }
             fn headers(&self, _: InputId) -> Vec<Header<'_>> {
-                Vec::new()
+                self.0.to_vec()
             }
         }
         let record =
             InputRecord { id: InputId::new(0, 0), timestamp_ms: 0, key: None, value: Some(bytes) };
-        attempt(|| self.decode_value(&record, &Nowhere)).is_ok()
+        attempt(|| self.decode_value(&record, &Alone(headers)))
     }
 
     /// Decodes a record from outside a job.
@@ -193,8 +199,11 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         inputs: &dyn Inputs,
     ) -> Result<(K, Option<V>), StepError> {
         attempt(|| {
-            let value = record.value.map(|_| self.decode_value(record, inputs)).transpose()?;
-            Ok((self.decode_key(record, inputs)?, value))
+            let row =
+                record.value.map(|_| self.value.decode_row(&self.decoder(record, false, inputs)));
+            let row =
+                row.transpose().map_err(|it| stated_cause(record.id, inputs).unwrap_or(it))?;
+            Ok((self.decode_key(record, inputs)?, row.flatten()))
         })
     }
 
@@ -232,7 +241,7 @@ impl<K: 'static, V: 'static> Topic<K, V> {
 /// Gets a topic's codecs ready to write.
 pub type Preparation = Arc<dyn Fn() -> Result<(), StepError> + Send + Sync>;
 
-/// The header with which a load says why it could not read a row of a file.
+/// The header with which a load says why it could not read a row of a file or a database.
 pub const UNREADABLE: &str = "semel.unreadable";
 
 /// A codec sees only the row's bytes, and cannot name its file, line or column.

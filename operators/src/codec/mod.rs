@@ -2,6 +2,7 @@
 
 mod binary;
 mod compact;
+mod debezium;
 mod fields;
 mod inspect;
 pub(crate) mod json;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use binary::Raw;
 pub use compact::Bincode;
+pub use debezium::Debezium;
 #[doc(hidden)]
 pub use fields::{none, struct_fields};
 pub use json::Json;
@@ -62,6 +64,13 @@ pub trait Codec<T>: Send + Sync + 'static {
 
     /// Reads a value.
     fn decode(&self, input: &Decoder<'_>) -> Result<T, StepError>;
+
+    /// Reads a value that is not null as a table's row, or as `None` if it says that the row is deleted.
+    #[doc(hidden)]
+    #[inline]
+    fn decode_row(&self, input: &Decoder<'_>) -> Result<Option<T>, StepError> {
+        self.decode(input).map(Some)
+    }
 
     /// Gets ready to write to a topic. It must not block, and is called until it stops asking to try again.
     #[doc(hidden)]

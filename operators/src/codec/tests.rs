@@ -118,3 +118,45 @@ fn an_option_reads_a_tombstone_with_every_codec() {
         assert!(read(&topic, None).unwrap_err().contains("`Option`"));
     }
 }
+
+#[test]
+fn debezium_reads_as_a_table() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Row {
+        name: String,
+    }
+    fn change<K: serde::de::DeserializeOwned + 'static>(
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<(K, Option<String>), String> {
+        let topic = Topic::<K, Row>::new("t", super::Debezium, super::Debezium);
+        let (key, value) = (Some(key.as_bytes()), value.map(str::as_bytes));
+        let record = InputRecord { id: InputId::new(0, 0), timestamp_ms: 0, key, value };
+        let (key, row) = topic.decode_change(&record, &Nowhere).map_err(|it| it.to_string())?;
+        Ok((key, row.map(|row| row.name)))
+    }
+    let wrapped = |json: &str| format!(r#"{{"schema":{{"type":"struct"}},"payload":{json}}}"#);
+    let id = r#"{"id":7}"#;
+    for op in ["c", "r", "u"] {
+        let after = r#"{"name":"Ann","photo":"__debezium_unavailable_value"}"#;
+        let value = format!(r#"{{"before":null,"after":{after},"source":{{}},"op":"{op}"}}"#);
+        assert_eq!(change(id, Some(&value)), Ok((7, Some("Ann".into()))));
+        assert_eq!(change(&wrapped(id), Some(&wrapped(&value))), Ok((7, Some("Ann".into()))));
+    }
+    let delete = r#"{"before":{"name":""},"after":null,"op":"d"}"#;
+    for value in [None, Some(delete), Some(&wrapped(delete)), Some(&wrapped("null"))] {
+        assert_eq!(change(id, value), Ok((7, None)));
+    }
+    let pair = r#"{"zone":2,"id":7}"#;
+    assert_eq!(change(pair, None), Ok(((2, 7), None)));
+    assert_eq!(change(&wrapped(pair), None), Ok(((2, 7), None)));
+    assert!(change::<i64>(pair, None).is_err());
+    assert!(change::<Row>(r#"{"name":"a","id":1}"#, None).unwrap_err().contains("`id`"));
+    for (value, words) in [
+        (r#"{"op":"t"}"#, "TRUNCATE"),
+        (r#"{"name":"Ann"}"#, "`Json`"),
+        (r#"{"op":"u","after":{"name":"__debezium_unavailable_value"}}"#, "IDENTITY FULL"),
+    ] {
+        assert!(change::<i64>(id, Some(value)).unwrap_err().contains(words), "{value}");
+    }
+}
