@@ -25,7 +25,8 @@ pub struct ProducerIdentity {
 pub struct InitProducerIdRequest {
     /// `None` for a producer that is only idempotent, which always gets a new id.
     pub transactional_id: Option<Arc<str>>,
-    /// How long a transaction may stay open: 15 minutes at most.
+    /// How long a transaction may stay open: 15 minutes at most. A producer in the broker's process may ask
+    /// for `Duration::MAX`, and its transactions then last until they end or the broker restarts.
     pub transaction_timeout: Duration,
     /// What the caller holds now, if anything. Naming it makes the request safe to repeat.
     pub current: Option<ProducerIdentity>,

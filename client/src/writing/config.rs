@@ -32,6 +32,7 @@ pub enum Acks {
 pub struct ProducerConfig {
     transactional_id: Option<Arc<str>>,
     transaction_timeout: Option<Duration>,
+    long_transaction_timeout: Option<Duration>,
     idempotent: Option<bool>,
     acks: Option<Acks>,
     retries: Option<u32>,
@@ -86,6 +87,12 @@ impl ProducerConfig {
     /// 60 s by default, 15 minutes at most.
     pub fn transaction_timeout(self, timeout: Duration) -> Self {
         Self { transaction_timeout: Some(timeout), ..self }
+    }
+
+    /// A transaction timeout that only the broker checks. One in this process takes `Duration::MAX`.
+    #[doc(hidden)]
+    pub fn long_transaction_timeout(self, timeout: Duration) -> Self {
+        Self { long_transaction_timeout: Some(timeout), ..self }
     }
 
     /// Whether the broker drops repeats and keeps order. It needs `Acks::All`, retries and at
@@ -171,7 +178,8 @@ impl ProducerConfig {
         let (linger, request_timeout, delivery_timeout) = self.resolve_times()?;
         Ok(ProducerSettings {
             transactional_id: self.transactional_id,
-            transaction_timeout: self.transaction_timeout.unwrap_or(Duration::from_secs(60)),
+            transaction_timeout: (self.long_transaction_timeout.or(self.transaction_timeout))
+                .unwrap_or(Duration::from_secs(60)),
             idempotent,
             acks,
             retries: self.retries.unwrap_or(if acks == Acks::None { 0 } else { u32::MAX }),

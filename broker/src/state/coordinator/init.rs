@@ -10,6 +10,8 @@ use crate::state::logs::Logs;
 
 const MAX_ID_BYTES: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// A century stands for no timeout. The wire protocol cannot ask for it.
+pub(super) const ENDLESS_MS: i64 = 100 * 365 * 24 * 3600 * 1000;
 
 impl Coordinator {
     pub fn init(
@@ -68,6 +70,9 @@ fn check_id(id: &str) -> Result<(), BrokerError> {
 }
 
 fn check_timeout(timeout: Duration) -> Result<i64, BrokerError> {
+    if timeout == Duration::MAX {
+        return Ok(ENDLESS_MS);
+    }
     if timeout.as_millis() == 0 || timeout > MAX_TIMEOUT {
         let message = format!("the transaction timeout is {timeout:?}; use 1 ms to 15 minutes");
         return Err(BrokerError::new(ErrorCode::InvalidTransactionTimeout, message));

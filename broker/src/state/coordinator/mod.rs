@@ -119,6 +119,12 @@ impl Coordinator {
         for (id, transaction) in &mut self.transactions {
             self.lookups.by_producer_id.insert(transaction.owner.id, id.clone());
             Transition { id, transaction, lookups: &mut self.lookups, logs }.complete();
+            // Its producer has ended with the process, and no timeout would clean up after it.
+            if let (Phase::Ongoing { deadline_ms }, init::ENDLESS_MS) =
+                (&mut transaction.phase, transaction.timeout_ms)
+            {
+                *deadline_ms = logs.now_ms;
+            }
         }
         self.schedule_timeouts(logs.now_ms);
     }
