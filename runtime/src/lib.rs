@@ -39,7 +39,7 @@
 //! | `tls` | | TLS for that listener | |
 //! | `kafka` | | `Runtime::kafka` and `Client::kafka` | `make`, `pkg-config`, the headers of OpenSSL and zlib |
 //! | `avro`, `protobuf`, `json-schema` | | the `registry` module: codecs for a schema registry. Each turns on the feature `registry`. | |
-//! | `postgres`, `sqlite` | | sinks for those databases | |
+//! | `postgres`, `sqlite` | | sinks for those databases, and a source for PostgreSQL | |
 //! | `replica` | | `Runtime::replica`: keeps the built-in broker's data in an object store, or in a second directory | |
 //! | `sled` | | a second store for state on disk | |
 //! | `testing` | | the `testing` module. It gives tokio a clock that can be paused, so enable it for tests only. | |
@@ -54,6 +54,7 @@ pub mod internal;
 #[cfg(feature = "registry")]
 pub mod registry;
 pub mod sink;
+pub mod source;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -66,7 +67,6 @@ mod monitor;
 mod postgres;
 mod settings;
 mod shard;
-mod source;
 mod stored;
 mod support;
 
@@ -90,5 +90,5 @@ pub use monitor::HttpConfig;
 pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
 pub use settings::{Guarantee, StateStore};
 pub use source::files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
-pub use source::{Loaded, Source, SourceBatch};
+pub use source::{Loaded, Source, SourceBatch, SourceTopics};
 pub use stored::{Import, InputInfo, Reset, StartFrom, StoreInfo, StoredJob};

@@ -151,6 +151,18 @@ impl Plan {
         self.reaches[exchange as usize][step]
     }
 
+    /// Whether a record of this topic that its codec cannot read becomes a dead letter.
+    pub fn sets_unreadable_aside(&self, topic: &str) -> bool {
+        let Graph { nodes, inputs, on_error, .. } = &self.graph;
+        let reads = |node: &&Node| node.source.is_some_and(|it| *inputs[it].name == *topic);
+        let policies = nodes.iter().filter(reads).map(|node| node.on_error.unwrap_or(*on_error));
+        let policies = Vec::from_iter(policies);
+        match policies.is_empty() {
+            true => *on_error == OnError::DeadLetter,
+            false => policies.iter().all(|it| *it == OnError::DeadLetter),
+        }
+    }
+
     /// What a step does when it fails.
     pub fn on_error(&self, step: usize) -> OnError {
         self.graph.on_error(step)

@@ -1,10 +1,12 @@
 //! The handle to a running job.
 
+#[cfg(feature = "postgres")]
+mod capture;
 mod disk;
 mod exposed;
 mod hold;
 pub(crate) mod hosted;
-mod prepare;
+pub(crate) mod prepare;
 mod query;
 pub(crate) mod records;
 pub(crate) mod runtime;
@@ -202,11 +204,8 @@ impl App {
         topic: &Topic<S::Key, S::Value>,
         source: S,
     ) -> Result<Loaded, Error> {
-        self.while_running(async {
-            prepare::prepared(self.monitor(), topic.name(), || topic.prepare(true)).await?;
-            source::ingest(&self.0.control.job, &self.0.positions, topic, source).await
-        })
-        .await
+        let job = (&*self.0.control.job, &self.0.positions, self.monitor());
+        self.while_running(source::ingest(job, topic, source)).await
     }
 
     /// Waits until the job has processed all committed input, including what arrives meanwhile, fired the

@@ -25,11 +25,11 @@ pub struct JobArgs {
 
     /// Stop when all committed input is processed
     #[arg(long)]
-    drain: bool,
+    pub(super) drain: bool,
 
     /// As --drain, and take the input as complete, which closes every window
     #[arg(long)]
-    finish: bool,
+    pub(super) finish: bool,
 
     /// exactly-once, at-least-once or at-most-once
     #[arg(long, value_name = "NAME", default_value_t)]
@@ -83,6 +83,11 @@ pub struct JobArgs {
     #[arg(long, value_name = "CODE")]
     move_sink: Vec<String>,
 
+    /// Drop the replication slot of each PostgreSQL source, forget its position, and exit
+    #[cfg(feature = "postgres")]
+    #[arg(long, conflicts_with_all = ["drain", "finish", "standby"])]
+    pub(super) drop_slot: bool,
+
     /// Print the pipeline as a Mermaid flowchart, and exit
     #[arg(long)]
     print_graph: bool,
@@ -97,7 +102,7 @@ pub struct JobArgs {
     replica: super::ReplicaArgs,
 
     #[command(flatten)]
-    kafka: KafkaArgs,
+    pub(super) kafka: KafkaArgs,
 
     #[cfg(feature = "listen")]
     #[command(flatten)]
@@ -118,6 +123,12 @@ impl JobArgs {
     /// The runtime that the flags describe, for a program that manages the job itself. With
     /// `--print-setup` or `--print-graph` it prints that and exits, as `--help` does.
     pub fn runtime(&self, job: &Job) -> Runtime {
+        let runtime = self.configure(job);
+        self.kafka.exit_if_printing(&runtime, job, Ok);
+        runtime
+    }
+
+    fn configure(&self, job: &Job) -> Runtime {
         self.drop_field.iter().for_each(|(store, field)| job.drop_field(store, field));
         self.drop_store.iter().for_each(|store| job.drop_store(store));
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
@@ -160,13 +171,12 @@ impl JobArgs {
         if self.print_graph {
             super::process::print_and_exit("the graph", &job.to_mermaid());
         }
-        self.kafka.exit_if_printing(&runtime, job);
         runtime
     }
 
     /// The whole program around a job, as the flags describe it.
     pub fn program(&self, job: &Job) -> Program {
-        Program::new(self.runtime(job), job.clone(), self.drain, self.finish)
+        Program::new(self.configure(job), job.clone(), self)
     }
 }
 

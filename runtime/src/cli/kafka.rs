@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args, value_parser};
 use semel_operators::Job;
 
 use super::process::{WRONG_USAGE, print_and_exit, say};
-use crate::Runtime;
+use crate::{Error, Runtime, Setup};
 
 /// Holds the SASL password, which other users of the machine could read in the arguments.
 pub const PASSWORD_VARIABLE: &str = "SEMEL_SASL_PASSWORD";
@@ -63,16 +63,21 @@ impl KafkaArgs {
             .fold(config, semel_client::KafkaConfig::replication_factor)
     }
 
-    pub fn exit_if_printing(&self, runtime: &Runtime, job: &Job) {
+    /// `complete` adds what the program needs besides its job.
+    pub fn exit_if_printing(
+        &self,
+        runtime: &Runtime,
+        job: &Job,
+        complete: impl FnOnce(Setup) -> Result<Setup, Error>,
+    ) {
         if !self.print_setup {
             return;
         }
-        let setup = runtime.setup(job).unwrap_or_else(|error| {
+        let setup = runtime.setup(job).and_then(complete).unwrap_or_else(|error| {
             say(&format!("error: {error}"));
             exit(WRONG_USAGE.into())
         });
-        let setup =
-            self.replication_factor.into_iter().fold(setup, crate::Setup::replication_factor);
+        let setup = self.replication_factor.into_iter().fold(setup, Setup::replication_factor);
         print_and_exit("the setup", &setup.to_string())
     }
 }

@@ -29,6 +29,7 @@ mod program;
 mod registry;
 mod replica;
 mod size;
+mod sources;
 
 pub use args::JobArgs;
 #[doc(hidden)]

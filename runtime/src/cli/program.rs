@@ -4,8 +4,11 @@ use std::process::ExitCode;
 
 use semel_operators::{Job, Topic};
 
+use super::JobArgs;
 use super::disk::until_room;
+use super::kafka::KafkaArgs;
 use super::process::{self, Failure, Verbosity, say, stop_signal};
+use super::sources::Sources;
 use crate::sink::{Planned, Sink};
 use crate::source::files::Load;
 use crate::{App, FileSource, Runtime};
@@ -25,15 +28,19 @@ pub struct Program {
     finishes: bool,
     sinks: Vec<Planned>,
     files: Vec<Load>,
+    sources: Sources,
+    kafka: KafkaArgs,
 }
 
 impl Program {
-    pub(super) fn new(runtime: Runtime, job: Job, drains: bool, finishes: bool) -> Self {
+    pub(super) fn new(runtime: Runtime, job: Job, args: &JobArgs) -> Self {
         Self {
             runtime,
             job,
-            drains: drains || finishes,
-            finishes,
+            drains: args.drain || args.finish,
+            finishes: args.finish,
+            sources: Sources::new(args),
+            kafka: args.kafka.clone(),
             sinks: Vec::new(),
             files: Vec::new(),
         }
@@ -47,6 +54,14 @@ impl Program {
         files: impl IntoIterator<Item = FileSource<V>>,
     ) -> Self {
         self.files.extend(files.into_iter().map(|file| file.show_progress().bind(topic)));
+        self
+    }
+
+    /// Follows tables of PostgreSQL while the job runs, as [`App::capture`] does. With `--drain` or
+    /// `--finish` it reads what the database had committed at the start, as [`App::catch_up`] does.
+    #[cfg(feature = "postgres")]
+    pub fn source(mut self, source: crate::source::Postgres) -> Self {
+        self.sources.all.push(source);
         self
     }
 
@@ -71,8 +86,9 @@ impl Program {
         self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Box<dyn StdError>>,
     ) -> ExitCode {
-        let has_end =
-            self.drains || (!self.files.is_empty() && !self.files.iter().any(Load::follows));
+        self.kafka.exit_if_printing(&self.runtime, &self.job, |it| self.sources.complete(it));
+        let follows = !self.sources.is_empty() || self.files.iter().any(Load::follows);
+        let has_end = self.drains || (!self.files.is_empty() && !follows);
         let verbosity = if has_end { Verbosity::Command } else { Verbosity::Service };
         let tokio = tokio::runtime::Builder::new_current_thread();
         process::run(tokio, verbosity, self.run_until_signal(report))
@@ -85,6 +101,10 @@ impl Program {
         self.files.iter().try_for_each(Load::check)?;
         if self.drains && self.files.iter().any(Load::follows) {
             let cause = "--follow never ends, so it cannot go with --drain or --finish";
+            return Err(process::WrongUsage(cause.into()).into());
+        }
+        if self.sources.drops_slots && self.sources.is_empty() {
+            let cause = "--drop-slot needs a PostgreSQL source, and this run has none";
             return Err(process::WrongUsage(cause.into()).into());
         }
         let mut signal = std::pin::pin!(stop_signal()?);
@@ -112,19 +132,16 @@ impl Program {
         app: &App,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        if self.sources.drops_slots {
+            return Ok(self.sources.run(app, false).await?);
+        }
         for sink in std::mem::take(&mut self.sinks) {
             app.start_sink(sink).await?;
         }
+        tokio::try_join!(self.load_files(app), self.sources.run(app, self.drains))?;
         if !self.drains && self.files.is_empty() {
             return std::future::pending().await;
         }
-        for load in self.files.iter().filter(|load| !load.follows()) {
-            app.run_load(load.clone()).await?;
-        }
-        let followed = self.files.iter().filter(|load| load.follows());
-        let follow =
-            async |load: &Load| until_room(true, async || app.run_load(load.clone()).await).await;
-        futures::future::try_join_all(followed.map(follow)).await?;
         if self.finishes {
             app.finish().await?
         } else {
@@ -143,5 +160,15 @@ impl Program {
         let mut out = BufWriter::new(io::stdout());
         report(app, &mut out).await?;
         Ok(out.flush()?)
+    }
+
+    async fn load_files(&self, app: &App) -> Result<(), crate::Error> {
+        for load in self.files.iter().filter(|load| !load.follows()) {
+            app.run_load(load.clone()).await?;
+        }
+        let followed = self.files.iter().filter(|load| load.follows());
+        let follow =
+            async |load: &Load| until_room(true, async || app.run_load(load.clone()).await).await;
+        futures::future::try_join_all(followed.map(follow)).await.map(drop)
     }
 }

@@ -17,6 +17,8 @@ pub struct Setup {
     inputs: Vec<String>,
     outputs: Vec<String>,
     replicas: Option<u16>,
+    /// What an administrator runs in the databases of its sources.
+    sql: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +67,23 @@ impl Setup {
             inputs: names(plan.inputs()),
             outputs: names(plan.outputs()),
             replicas: None,
+            sql: Vec::new(),
         }
+    }
+
+    /// Adds the topics and rights that a source needs, and as comments the SQL that prepares its database.
+    #[cfg(feature = "postgres")]
+    pub fn source(mut self, source: &crate::source::Postgres) -> Result<Self, crate::Error> {
+        for (spec, is_compacted) in source.topics() {
+            let (name, (partitions, mut settings)) =
+                (spec.name.to_string(), user_topic_settings(spec, true));
+            settings.extend(is_compacted.then(|| ("cleanup.policy", "compact".into())));
+            self.topics.retain(|topic| topic.name != name);
+            self.outputs.push(name.clone());
+            self.topics.push(NeededTopic { name, partitions, settings, takes_any_size: false });
+        }
+        self.sql.push(source.setup_sql(&self.job)?);
+        Ok(self)
     }
 
     /// Gives each topic this many replicas rather than the cluster's default. With 3 or more, a write
@@ -138,6 +156,11 @@ impl fmt::Display for Setup {
             format!("{} --resource-pattern-type prefixed", quoted(&format!("{}-", self.job)));
         allow(&["Read", "Write", "Delete", "DescribeConfigs"], format!("--topic {prefix}"))?;
         allow(&["Write"], format!("--transactional-id {prefix}"))?;
-        allow(&["Read"], format!("--group {}", quoted(&self.job)))
+        allow(&["Read"], format!("--group {}", quoted(&self.job)))?;
+        for sql in &self.sql {
+            writeln!(f, "# In PostgreSQL:")?;
+            sql.lines().try_for_each(|line| writeln!(f, "#   {line}"))?;
+        }
+        Ok(())
     }
 }

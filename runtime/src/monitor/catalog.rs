@@ -19,6 +19,7 @@ pub(super) fn metrics(facts: &Facts) -> Metrics {
         state(&mut out, job);
         outside(&mut out, facts, job);
     }
+    super::source::metrics(&mut out, facts);
     broker(&mut out, facts);
     super::replica::metrics(&mut out, facts);
     out.finish()

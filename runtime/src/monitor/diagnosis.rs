@@ -10,7 +10,7 @@ use crate::monitor::meter::{AbortCause, Phase, SinkMeter, overdue, restoring};
 use crate::support::words::{counted, moment, number, partition, sentence, span};
 
 /// Whatever ends sooner than this is ordinary.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// The same, for a single call or commit, which may be large.
 const LONG_PATIENCE: Duration = Duration::from_secs(15);
 /// A failure is tried again well within this, so an older one is over.
@@ -27,6 +27,7 @@ pub(super) fn status(facts: &Facts) -> Status {
         let waits = findings.iter().any(|it| it.kind == Kind::Replica && it.is_blocking);
         findings.extend(disk_full(facts).or_else(|| broker(facts).filter(|_| !waits)));
         findings.extend(registry(facts).into_iter().chain(holds(facts)));
+        findings.extend(super::source::findings(facts));
     }
     if let Some(job) = facts.job.as_ref().filter(|_| facts.probed.is_some()) {
         let is_full = findings.iter().any(|finding| finding.kind == Kind::DiskFull);
@@ -64,6 +65,7 @@ fn summary(facts: &Facts, findings: &[Finding]) -> String {
         (Phase::Running, _) if measured.is_some_and(|it| it.standing.running == 0) => {
             "Standing by: other instances have all the shards".into()
         }
+        (Phase::Running, _) if is_copying(facts) => "Running, and copying from a database".into(),
         (Phase::Running, _) => match facts.lag() {
             Some(0) => "Running and caught up".into(),
             Some(lag) if findings.iter().any(|finding| finding.kind == Kind::Behind) => {
@@ -75,6 +77,10 @@ fn summary(facts: &Facts, findings: &[Finding]) -> String {
     }
 }
 
+fn is_copying(facts: &Facts) -> bool {
+    super::source::states(facts).iter().any(|source| source.uncommitted.is_some())
+}
+
 fn headline(finding: &Finding) -> String {
     let subject = finding.subject.as_deref().unwrap_or_default();
     match finding.kind {
@@ -84,6 +90,7 @@ fn headline(finding: &Finding) -> String {
         Kind::Registry => "waiting for the schema registry".into(),
         Kind::OpenTransaction => format!("an open transaction holds back `{subject}`"),
         Kind::IdlePartition => format!("windows wait for an idle partition of `{subject}`"),
+        Kind::Source => format!("the source of slot `{subject}` fails"),
         Kind::Sink => format!("sink `{subject}` cannot store its records"),
         Kind::Aborts => "every round aborts".into(),
         Kind::Step if finding.subject.is_some() => format!("the calls of `{subject}` fail"),
@@ -155,7 +162,15 @@ fn holds(facts: &Facts) -> Vec<Finding> {
     let mut groups: Vec<Vec<&Hold>> = Vec::new();
     let old = facts.probed().into_iter().flat_map(|it| &it.holds).filter(|it| it.age >= PATIENCE);
     let id = |hold: &Hold| hold.transaction.as_ref().map(|it| it.producer_id);
-    for hold in old {
+    // A source's own long transaction has a finding of its own, and must not be aborted.
+    let copy =
+        facts.job_id.as_ref().filter(|_| is_copying(facts)).map(|job| format!("{job}-sources"));
+    let is_copy = |hold: &Hold| {
+        let is_named =
+            |id: &String| hold.transaction.as_ref().is_none_or(|it| *it.transactional_id == **id);
+        copy.as_ref().is_some_and(is_named)
+    };
+    for hold in old.filter(|hold| !is_copy(hold)) {
         match groups.iter_mut().find(|group| id(hold).is_some() && id(group[0]) == id(hold)) {
             Some(group) => group.push(hold),
             None => groups.push(vec![hold]),

@@ -17,6 +17,7 @@ pub(crate) mod meter;
 mod metrics;
 mod probe;
 mod replica;
+mod source;
 mod status;
 
 use std::any::Any;

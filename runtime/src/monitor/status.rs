@@ -68,6 +68,8 @@ pub(super) enum Kind {
     Registry,
     OpenTransaction,
     IdlePartition,
+    /// A database source fails, waits, or makes its database keep much.
+    Source,
     Sink,
     /// Rounds abort, and none commits.
     Aborts,
@@ -82,7 +84,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub const BLOCKING: [Self; 11] = [
+    pub const BLOCKING: [Self; 12] = [
         Self::Failed,
         Self::Broker,
         Self::DiskFull,
@@ -90,6 +92,7 @@ impl Kind {
         Self::Registry,
         Self::OpenTransaction,
         Self::IdlePartition,
+        Self::Source,
         Self::Sink,
         Self::Aborts,
         Self::Step,
@@ -105,6 +108,7 @@ impl Kind {
             Self::Registry => "registry",
             Self::OpenTransaction => "open_transaction",
             Self::IdlePartition => "idle_partition",
+            Self::Source => "source",
             Self::Sink => "sink",
             Self::Aborts => "aborts",
             Self::Step => "step",

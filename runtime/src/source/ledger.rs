@@ -4,6 +4,7 @@
 //! they were loaded into, where every job finds them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use semel_client::{Client, ErrorKind as ClientErrorKind, Producer, ProducerConfig};
 use serde::{Deserialize, Serialize};
@@ -14,12 +15,16 @@ use crate::job::topics::{
 use crate::{Error, ErrorKind};
 
 const VERSION: u8 = 1;
+/// The timeouts that long transactions ask a cluster for in turn, since it does not say what it allows.
+const LONG_TIMEOUT_MINUTES: [u64; 6] = [24 * 60, 4 * 60, 60, 15, 5, 1];
+/// How the name of any other source starts.
+pub(super) const SOURCE_PREFIX: &str = "source:";
 /// How the name of a file starts, as a source.
 pub(crate) const FILE_PREFIX: &[u8] = b"file:";
 /// Comes before the name of a file whose position was imported without its records.
 pub(super) const IMPORTED_PREFIX: &[u8] = b"imported:";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredPosition {
     /// The incarnation of the topic. A topic that was created again holds nothing of the source.
     pub topic: u128,
@@ -31,8 +36,12 @@ pub(crate) struct StoredPosition {
 pub(super) type ByName = BTreeMap<Vec<u8>, StoredPosition>;
 
 pub(super) struct Ledger {
-    producer: Producer,
+    pub producer: Producer,
     topic: JobTopic,
+    /// Set if its transactions may take as long as the broker allows.
+    pub long_timeout: Option<Duration>,
+    /// Whether no source has used it since it fenced its predecessor.
+    pub is_new: bool,
     pub stored: ByName,
     /// In a ledger of files, the positions that hold for this job alone.
     pub imported: ByName,
@@ -40,24 +49,46 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Its transactional id is the name of its topic.
-    async fn open(client: &Client, topic: OwnTopic) -> Result<Self, Error> {
+    async fn open(
+        client: &Client,
+        topic: OwnTopic,
+        long_timeout: Option<Duration>,
+    ) -> Result<Self, Error> {
         let config = ProducerConfig::new().transactional_id(&topic.name);
+        let config =
+            long_timeout.into_iter().fold(config, ProducerConfig::long_transaction_timeout);
         let (topic, producer) = (topic.ensure(client).await?, client.producer(config).await?);
         // Fencing comes first: after it, no earlier load can change the positions.
         producer.init_transactions().await?;
         let stored = read(client, topic.name()).await?;
-        Ok(Self { stored, imported: ByName::new(), producer, topic })
+        Ok(Self { stored, imported: ByName::new(), producer, topic, long_timeout, is_new: true })
     }
 
     pub async fn of_job(client: &Client, job: &str) -> Result<Self, Error> {
-        Self::open(client, OwnTopic::sources(job)).await
+        Self::open(client, OwnTopic::sources(job), None).await
+    }
+
+    /// As [`of_job`](Self::of_job), with the longest transactions that the broker allows.
+    pub async fn for_long_transactions(client: &Client, job: &str) -> Result<Self, Error> {
+        let open = |timeout| Self::open(client, OwnTopic::sources(job), Some(timeout));
+        if !client.is_remote() {
+            return open(Duration::MAX).await;
+        }
+        let [longer @ .., shortest] = LONG_TIMEOUT_MINUTES.map(Duration::from_mins);
+        for timeout in longer {
+            match open(timeout).await {
+                Err(error) if has_kind(&error, ClientErrorKind::Config) => {}
+                opened => return opened,
+            }
+        }
+        open(shortest).await
     }
 
     pub async fn of_files(client: &Client, job: &str, topic: &JobTopic) -> Result<Self, Error> {
         let own = OwnTopic::loaded_files(topic.name());
         let name = own.name.clone();
         let mut ledger =
-            Self::open(client, own).await.map_err(|error| match is_denied(&error) {
+            Self::open(client, own, None).await.map_err(|error| match is_denied(&error) {
                 true => Error::new(
                     ErrorKind::Broker,
                     format!(
@@ -80,6 +111,17 @@ impl Ledger {
         mut writes: Writes,
         positions: impl IntoIterator<Item = (Vec<u8>, StoredPosition)>,
     ) -> Result<(), Error> {
+        writes.extend(self.note(client, positions)?);
+        self.producer.transact(writes, None).await?;
+        Ok(())
+    }
+
+    /// Takes positions as stored, and gives the records that must be committed for that to be true.
+    pub fn note(
+        &mut self,
+        client: &Client,
+        positions: impl IntoIterator<Item = (Vec<u8>, StoredPosition)>,
+    ) -> Result<Writes, Error> {
         let mut buffer = self.topic.new_buffer();
         for (key, position) in positions {
             buffer.push(
@@ -90,9 +132,7 @@ impl Ledger {
             )?;
             self.stored.insert(key, position);
         }
-        writes.extend((!buffer.is_empty()).then(|| (self.topic.partitions[0].clone(), buffer)));
-        self.producer.transact(writes, None).await?;
-        Ok(())
+        Ok(Vec::from_iter((!buffer.is_empty()).then(|| (self.topic.partitions[0].clone(), buffer))))
     }
 
     /// Whether it must be opened again, although its last commit went well.
@@ -152,6 +192,19 @@ impl StoredPosition {
     }
 }
 
+/// The topics that a job's sources have stored a position for, files aside. It fences nobody.
+#[allow(dead_code, reason = "for the driver")]
+pub(crate) async fn fed_topics(client: &Client, job_id: &str) -> Result<Vec<String>, Error> {
+    let stored = read(client, &OwnTopic::sources(job_id).name).await?;
+    let topics = stored.keys().filter_map(|key| {
+        let (topic, name) = str::from_utf8(key).ok()?.split_once(':')?;
+        (!topic.is_empty() && name.starts_with(SOURCE_PREFIX)).then(|| topic.to_owned())
+    });
+    let mut topics = Vec::from_iter(topics);
+    topics.dedup();
+    Ok(topics)
+}
+
 async fn read(client: &Client, name: &str) -> Result<ByName, Error> {
     let mut stored = ByName::new();
     let Some(topic) = JobTopic::find(client, name).await? else { return Ok(stored) };
@@ -199,7 +252,11 @@ async fn kept_by_jobs(
 }
 
 fn is_denied(error: &Error) -> bool {
-    error.client_error().is_some_and(|error| error.kind() == ClientErrorKind::Denied)
+    has_kind(error, ClientErrorKind::Denied)
+}
+
+fn has_kind(error: &Error, kind: ClientErrorKind) -> bool {
+    error.client_error().is_some_and(|error| error.kind() == kind)
 }
 
 fn unless_denied<T: Default>(found: Result<T, Error>) -> Result<T, Error> {

@@ -1,4 +1,4 @@
-//! Commits a source's records together with its position.
+//! The ledgers that a job has open, and how a load commits a file's records together with its position.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -23,12 +23,14 @@ const MAX_ABORTS: u64 = 4;
 pub(crate) struct Positions {
     /// Those of files by their topic's incarnation, and the job's own. One is kept only after a commit that
     /// ended well. Otherwise the log has to say what was committed.
-    open: Mutex<HashMap<Option<u128>, Ledger>>,
+    pub(super) open: Mutex<Ledgers>,
 }
 
+pub(super) type Ledgers = HashMap<Option<u128>, Ledger>;
+
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
-    Sources,
+enum Kind {
+    Pipes,
     Files,
 }
 
@@ -37,7 +39,6 @@ pub(crate) struct Progress<'a> {
     positions: &'a Positions,
     job: &'a Deployment,
     topic: JobTopic,
-    kind: Kind,
     /// By the source's name.
     pub stored: HashMap<Vec<u8>, Vec<u8>>,
     /// Files that have had their effect on this job, though the topic does not hold their records.
@@ -49,15 +50,14 @@ impl Positions {
         &'a self,
         job: &'a Deployment,
         topic: &JobTopic,
-        kind: Kind,
     ) -> Result<Progress<'a>, Error> {
         let (stored, imported) = Default::default();
         let mut progress =
-            Progress { positions: self, job, topic: topic.clone(), kind, stored, imported };
+            Progress { positions: self, job, topic: topic.clone(), stored, imported };
         let (mut open, mut turns_lost) = (self.open.lock().await, 0);
         let (slot, ledger) = loop {
-            match progress.take_ledger(&mut open, kind).await {
-                Err(error) if progress.waits_for_turn(&error, &mut turns_lost).await => {}
+            match progress.take_ledger(&mut open, Kind::Files).await {
+                Err(error) if waits_for_turn(&error, true, &mut turns_lost).await => {}
                 taken => break taken?,
             }
         };
@@ -82,14 +82,14 @@ impl Progress<'_> {
 
     async fn take_ledger(
         &self,
-        open: &mut HashMap<Option<u128>, Ledger>,
+        open: &mut Ledgers,
         kind: Kind,
     ) -> Result<(Option<u128>, Ledger), Error> {
         let (client, job) = (&self.job.client, &self.job.id);
         let slot = (kind == Kind::Files).then_some(self.topic.incarnation);
         let ledger = match (open.remove(&slot).filter(|ledger| !ledger.is_spent()), kind) {
             (Some(ledger), _) => ledger,
-            (None, Kind::Sources) => Ledger::of_job(client, job).await?,
+            (None, Kind::Pipes) => Ledger::of_job(client, job).await?,
             (None, Kind::Files) => Ledger::of_files(client, job, &self.topic).await?,
         };
         Ok((slot, ledger))
@@ -107,7 +107,7 @@ impl Progress<'_> {
 
     async fn try_commit_unplaced(&self, writes: Writes) -> Result<(), Error> {
         let mut open = self.positions.open.lock().await;
-        let (slot, mut ledger) = self.take_ledger(&mut open, Kind::Sources).await?;
+        let (slot, mut ledger) = self.take_ledger(&mut open, Kind::Pipes).await?;
         ledger.commit(&self.job.client, writes, []).await?;
         open.insert(slot, ledger);
         Ok(())
@@ -127,22 +127,10 @@ impl Progress<'_> {
         let mut turns_lost = 0;
         loop {
             match self.try_commit(writes.clone(), &encoded).await {
-                Err(error) if self.waits_for_turn(&error, &mut turns_lost).await => {}
+                Err(error) if waits_for_turn(&error, true, &mut turns_lost).await => {}
                 committed => return committed,
             }
         }
-    }
-
-    /// Pauses, and says so, if the error is worth another try.
-    async fn waits_for_turn(&self, error: &Error, turns_lost: &mut u64) -> bool {
-        *turns_lost += 1;
-        let has_lost_turn = self.kind == Kind::Files && error.kind() == ErrorKind::Fenced;
-        let waits = (has_lost_turn || is_expiry(error)) && *turns_lost < MAX_TURNS_LOST
-            || is_abort(error) && *turns_lost < MAX_ABORTS;
-        if waits {
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * *turns_lost))).await;
-        }
-        waits
     }
 
     async fn try_commit(
@@ -151,7 +139,7 @@ impl Progress<'_> {
         positions: &[(Vec<u8>, Vec<u8>)],
     ) -> Result<bool, Error> {
         let mut open = self.positions.open.lock().await;
-        let (slot, mut ledger) = self.take_ledger(&mut open, self.kind).await?;
+        let (slot, mut ledger) = self.take_ledger(&mut open, Kind::Files).await?;
         let topic = self.topic.incarnation;
         let is_next = positions.iter().all(|(source, _)| {
             let found = ledger.stored.get(&self.key(source)).filter(|it| it.topic == topic);
@@ -169,6 +157,18 @@ impl Progress<'_> {
     }
 }
 
+/// Pauses, and says so, if the error is worth another try. Jobs fence each other in a ledger that `is_shared`.
+pub(super) async fn waits_for_turn(error: &Error, is_shared: bool, turns_lost: &mut u64) -> bool {
+    *turns_lost += 1;
+    let has_lost_turn = is_shared && error.kind() == ErrorKind::Fenced;
+    let waits = (has_lost_turn || is_expiry(error)) && *turns_lost < MAX_TURNS_LOST
+        || is_abort(error) && *turns_lost < MAX_ABORTS;
+    if waits {
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * *turns_lost))).await;
+    }
+    waits
+}
+
 /// The commit has had no effect, and the next one opens the ledger again.
 fn is_expiry(error: &Error) -> bool {
     error.client_error().is_some_and(semel_client::Error::is_expiry)
@@ -178,7 +178,7 @@ fn is_abort(error: &Error) -> bool {
     error.client_error().is_some_and(|error| error.action() == semel_client::Action::Abort)
 }
 
-fn encode_position(position: &impl Serialize) -> Result<Vec<u8>, Error> {
+pub(super) fn encode_position(position: &impl Serialize) -> Result<Vec<u8>, Error> {
     let mut json = Vec::new();
     let cause = match semel_operators::engine::write_json(position, &mut json) {
         Ok(()) if json.len() <= MAX_POSITION_BYTES => return Ok(json),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::history::Seconds;
 use super::phase::Phase;
+use super::source::SourceMeters;
 use super::trouble::{Health, Trouble};
 use crate::{Stats, Waiting};
 
@@ -47,6 +48,7 @@ pub(crate) struct Measured {
     /// For each of the plan's calls, how many are pending, and how they fare.
     pub calls: Vec<(usize, Health)>,
     pub sinks: Vec<SinkMeter>,
+    pub sources: SourceMeters,
 }
 
 /// The shards that an instance has.

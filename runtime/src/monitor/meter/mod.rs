@@ -7,6 +7,7 @@ mod counts;
 mod history;
 mod phase;
 mod progress;
+mod source;
 mod stats;
 mod trouble;
 
@@ -18,5 +19,8 @@ pub(crate) use history::KEPT_SECONDS;
 pub(crate) use history::Seconds;
 pub(crate) use phase::Phase;
 pub(crate) use progress::{PROGRESS, Pace, Restoring, restoring};
+#[cfg(feature = "postgres")]
+pub(crate) use source::SourceMeter;
+pub(crate) use source::SourceState;
 pub use stats::{Stats, Waiting};
 pub(crate) use trouble::Health;

@@ -22,7 +22,7 @@ use crate::Error;
 use crate::job::Deployment;
 use crate::job::topics::{JobTopic, now_ms};
 use crate::monitor::meter::{PROGRESS, Pace};
-use crate::source::{Kind, Loaded, Positions, Progress, TRANSACTION_BYTES};
+use crate::source::{Loaded, Positions, Progress, TRANSACTION_BYTES};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -62,7 +62,7 @@ impl Load {
         let topic = JobTopic::ensure(&job.client, &self.topic).await?;
         let mut records = 0;
         loop {
-            let (progress, before) = (positions.of(job, &topic, Kind::Files).await?, records);
+            let (progress, before) = (positions.of(job, &topic).await?, records);
             if let Some(earlier) = self.attempt(&topic, progress, &mut records).await? {
                 tracing::info!(file = name(&self.path), records, "loaded");
                 return Ok(Loaded { records, earlier_records: earlier.saturating_sub(before) });

@@ -14,6 +14,7 @@ const HEADINGS = {
   disk_full: "Disk",
   open_transaction: "Open transaction",
   idle_partition: "Idle partition",
+  source: "Source",
   sink: "Sink",
   aborts: "Aborts",
   step: "Step",

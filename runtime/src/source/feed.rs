@@ -1,0 +1,148 @@
+//! The one way by which sources commit. Files have their own, in `positions`.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use semel_client::Offsets;
+use tokio::sync::MutexGuard;
+
+use super::ledger::{ByName, Ledger, StoredPosition};
+use super::positions::{Ledgers, Positions};
+use crate::job::Deployment;
+use crate::job::topics::Writes;
+use crate::{Error, ErrorKind};
+
+/// One source's transactions. A job's sources take turns, each for a whole transaction.
+pub(super) struct Feed<'a> {
+    job: &'a Deployment,
+    positions: &'a Positions,
+    /// Whether its transactions may take as long as the broker allows.
+    is_long: bool,
+    /// The positions that it goes by, as it last saw them.
+    known: BTreeMap<Vec<u8>, Option<StoredPosition>>,
+    /// Dropping it aborts the transaction.
+    open: Option<Turn<'a>>,
+}
+
+struct Turn<'a> {
+    ledgers: MutexGuard<'a, Ledgers>,
+    ledger: Ledger,
+    has_begun: bool,
+    /// The offsets after the transaction's records so far.
+    ends: Offsets,
+}
+
+/// A part of a transaction.
+enum Step {
+    /// It only learns the positions.
+    Look,
+    Write(Writes),
+    Commit(Writes, ByName),
+}
+
+impl<'a> Feed<'a> {
+    /// Reads the positions with these keys, after fencing whoever else could change them.
+    pub async fn open(
+        (job, positions): (&'a Deployment, &'a Positions),
+        keys: impl IntoIterator<Item = Vec<u8>>,
+        is_long: bool,
+    ) -> Result<Self, Error> {
+        if is_long {
+            // Such a source moves between instances, so a ledger that is open here may be out of date.
+            positions.open.lock().await.remove(&None);
+        }
+        let known = keys.into_iter().map(|key| (key, None)).collect();
+        let mut feed = Self { job, positions, is_long, known, open: None };
+        feed.step(Step::Look).await?;
+        Ok(feed)
+    }
+
+    pub fn stored(&self, key: &[u8]) -> Option<&StoredPosition> {
+        self.known.get(key)?.as_ref()
+    }
+
+    /// Adds records to the transaction, which stays open. An error aborts all of it.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub async fn write(&mut self, writes: Writes) -> Result<(), Error> {
+        self.step(Step::Write(writes)).await
+    }
+
+    /// Ends the transaction with these records, and the positions after them.
+    pub async fn commit(&mut self, writes: Writes, positions: ByName) -> Result<(), Error> {
+        self.step(Step::Commit(writes, positions)).await
+    }
+
+    /// The timeout of the transaction that is open.
+    #[cfg(feature = "postgres")]
+    pub fn timeout(&self) -> Option<std::time::Duration> {
+        self.open.as_ref()?.ledger.long_timeout
+    }
+
+    async fn step(&mut self, step: Step) -> Result<(), Error> {
+        let Turn { mut ledgers, mut ledger, has_begun, mut ends } = self.take_turn().await?;
+        if mem::take(&mut ledger.is_new) {
+            // Fenced: what an earlier producer left open is aborted, and all that it committed is whole.
+            tracing::debug!("the job's sources write from here");
+        }
+        let (mut writes, positions) = match step {
+            Step::Look => {
+                self.known.iter_mut().for_each(|(key, it)| *it = ledger.stored.get(key).cloned());
+                ledgers.insert(None, ledger);
+                return Ok(());
+            }
+            Step::Write(writes) => (writes, None),
+            Step::Commit(writes, positions) => (writes, Some(positions)),
+        };
+        if !has_begun && self.known.iter().any(|(key, it)| it.as_ref() != ledger.stored.get(key)) {
+            ledgers.insert(None, ledger);
+            return Err(Error::new(
+                ErrorKind::Fenced,
+                "another run of the source has overtaken this one",
+            ));
+        }
+
+        // The partitions in `writes` are about to be written.
+        writes.extend(ledger.note(
+            &self.job.client,
+            positions.iter().flatten().map(|(key, it)| (key.clone(), it.clone())),
+        )?);
+        let producer = &ledger.producer;
+        if positions.is_some() && !has_begun {
+            ends.extend(producer.transact(writes, None).await?);
+        } else {
+            if !has_begun {
+                producer.begin_transaction()?;
+            }
+            ends.extend(producer.write_all(writes).await?);
+            if positions.is_some() {
+                producer.commit_transaction().await?;
+            }
+        }
+        let Some(positions) = positions else {
+            self.open = Some(Turn { ledgers, ledger, has_begun: true, ends });
+            return Ok(());
+        };
+
+        // Committed. `ends` has the offsets after its records, and after those of its positions.
+        tracing::trace!(?ends, "a source has committed");
+        self.known.extend(positions.into_iter().map(|(key, it)| (key, Some(it))));
+        ledgers.insert(None, ledger);
+        Ok(())
+    }
+
+    /// The ledger goes back only after a step that ended well. Otherwise the log has to say what was committed.
+    async fn take_turn(&mut self) -> Result<Turn<'a>, Error> {
+        if let Some(turn) = self.open.take() {
+            return Ok(turn);
+        }
+        let (client, id) = (&self.job.client, &self.job.id);
+        let mut ledgers = self.positions.open.lock().await;
+        let fits = |it: &Ledger| !it.is_spent() && (it.long_timeout.is_some() || !self.is_long);
+        let ledger = match ledgers.remove(&None).filter(fits) {
+            Some(ledger) => ledger,
+            None if self.is_long => Ledger::for_long_transactions(client, id).await?,
+            None => Ledger::of_job(client, id).await?,
+        };
+        Ok(Turn { ledgers, ledger, has_begun: false, ends: Offsets::new() })
+    }
+}
