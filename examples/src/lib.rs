@@ -27,6 +27,9 @@ mod manual {
     struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../../docs/postgres.md")]
+    struct Postgres;
     #[doc = include_str!("../../docs/recovery.md")]
     struct Recovery;
     #[cfg(feature = "registry")]

@@ -15,7 +15,8 @@ PASSWORD = "pa55-w0rd"
 
 
 class Postgres:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *settings: str) -> None:
+        self.settings = settings
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         if not installed:
             raise RuntimeError("PostgreSQL is not installed: start the tests with interop/run")
@@ -36,6 +37,9 @@ class Postgres:
 
     def _command(self, program: str, *options: str) -> list[str]:
         return [*self._as_owner, str(self._bin / program), "-D", f"{self._home}/data", *options]
+
+    def program(self, name: str) -> str:
+        return str(self._bin / name)
 
     def url(self, database: str, password: str = PASSWORD, port: int | None = None) -> str:
         return f"postgres://semel:{password}@{HOST}:{port or self.port}/{database}"
@@ -59,6 +63,7 @@ class Postgres:
 
     def start(self) -> None:
         options = ["-h", HOST, "-p", str(self.port), "-k", "", "-c", "shared_buffers=16MB"]
+        options += [f"--{setting}" for setting in self.settings]
         self._server = self._sandbox.start("postgres", self._command("postgres", *options))
         probe = [str(self._bin / "pg_isready"), "-q", "-h", HOST, "-p", str(self.port)]
         wait_until("PostgreSQL", lambda: subprocess.call(probe) == 0, self._server, interval=0.1)
@@ -69,6 +74,13 @@ class Postgres:
             self._server = None
             os.kill(server.pid, signal.SIGQUIT)
             server.finish()
+
+    def stop(self) -> None:
+        """Shuts it down in good order, which waits for the readers of its slots."""
+        assert self._server
+        server, self._server = self._server, None
+        os.kill(server.pid, signal.SIGINT)
+        server.finish(timeout=15)
 
     def __enter__(self) -> Self:
         self.start()

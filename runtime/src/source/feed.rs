@@ -146,3 +146,50 @@ impl<'a> Feed<'a> {
         Ok(Turn { ledgers, ledger, has_begun: false, ends: Offsets::new() })
     }
 }
+
+#[cfg(all(test, feature = "testing"))]
+mod tests {
+    use std::time::Duration;
+
+    use semel_client::{Client, testing};
+
+    use super::*;
+    use crate::job::topics::{JobTopic, read_to_end};
+    use crate::source::fed_topics;
+    use crate::{Job, Runtime, Text, Topic};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_transaction_outlasts_any_timeout_and_not_a_restart() {
+        let (client, job, input) =
+            (Client::in_memory(), Job::new("job"), Topic::<(), Text>::text("in"));
+        job.read(&input).write(&Topic::text("out"));
+        let app = Runtime::on(&client).threads(0).start(&job).await.unwrap();
+        let topic = JobTopic::ensure(&client, input.spec()).await.unwrap();
+        let one = || {
+            let mut buffer = topic.new_buffer();
+            buffer.push(client.now_ms(), None, Some(b"x"), &[]).unwrap();
+            vec![(topic.partitions[0].clone(), buffer)]
+        };
+        let positions = Positions::default();
+        let mut feed = Feed::open((app.deployment(), &positions), [], true).await.unwrap();
+        feed.write(one()).await.unwrap();
+        tokio::time::sleep(Duration::from_mins(20)).await;
+        let position = StoredPosition { topic: 0, position: Vec::new() };
+        let keys = ["in:source:a", "in:source:b", ":source:a", "files:file:a"];
+        feed.commit(one(), keys.map(|key| (key.into(), position.clone())).into()).await.unwrap();
+        assert_eq!(fed_topics(&client, "job").await.unwrap(), ["in"]);
+
+        feed.write(one()).await.unwrap();
+        let client = testing::power_cut(&client).unwrap();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let producer = client.producer(Default::default()).await.unwrap();
+        producer.write_all(one()).await.unwrap();
+        let mut count = 0;
+        let counting = read_to_end(&client, &topic, |_| {
+            count += 1;
+            Ok(())
+        });
+        counting.await.unwrap();
+        assert_eq!(count, 3);
+    }
+}

@@ -2,7 +2,7 @@
 
 use semel::client::testing::{self, Fault, Faults, Target};
 use semel::client::{self, Client};
-use semel::{ErrorKind, Source, SourceBatch, StepError, Topic};
+use semel::{ErrorKind, Source, SourceBatch, SourceTopics, StepError, Topic};
 
 use crate::support::*;
 
@@ -114,4 +114,53 @@ async fn a_source_that_is_away_is_read_again_and_its_half_batch_is_dropped() {
     let source = Flaky { outages: 20, digits: Digits { fails_at: None } };
     assert_eq!(app.ingest(&digits(), source).await.unwrap().records, 10);
     assert_eq!(values(app.client(), "digits").await.concat(), "0123456789");
+}
+
+/// Writes each digit to a second topic too, and deletes it there again.
+struct Twice {
+    digits: Digits,
+    declares: bool,
+}
+
+fn copies() -> Topic<u8, u8> {
+    Topic::json("copies").partitions(1)
+}
+
+impl Source for Twice {
+    type Key = ();
+    type Value = u8;
+    type Position = u8;
+
+    fn name(&self) -> &str {
+        "twice"
+    }
+
+    fn topics(&self, topics: &mut SourceTopics) {
+        self.declares.then(|| topics.add(&copies()));
+    }
+
+    async fn read(
+        &mut self,
+        after: Option<&u8>,
+        batch: &mut SourceBatch<(), u8>,
+    ) -> Result<Option<u8>, StepError> {
+        let next = after.copied().unwrap_or(0);
+        batch.set_timestamp(1000 + i64::from(next));
+        batch.push_to(&copies(), &next, &next)?;
+        batch.delete_from(&copies(), &next)?;
+        self.digits.read(after, batch).await
+    }
+}
+
+#[tokio::test]
+async fn a_batch_commits_in_all_of_its_topics_or_in_none() {
+    let (app, topic) = (run(&counter().0, &[]).await, digits());
+    let ingest =
+        |declares| app.ingest(&topic, Twice { digits: Digits { fails_at: Some(5) }, declares });
+    assert!(ingest(false).await.unwrap_err().to_string().contains("`Source::topics`"));
+    ingest(true).await.unwrap_err();
+    assert_eq!(values(app.client(), "digits").await.concat(), "0123");
+    let copies = records(app.client(), "copies").await;
+    let found = Vec::from_iter(copies.iter().map(|it| (it.timestamp_ms, it.value.is_some())));
+    assert_eq!(found, [(1000, true), (1000, false), (1002, true), (1002, false)]);
 }

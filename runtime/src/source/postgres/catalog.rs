@@ -211,3 +211,12 @@ impl Horizon {
             && (is_later || self.running.iter().any(|&it| it as u32 == xid))
     }
 }
+
+#[cfg(test)]
+impl Column {
+    pub fn of(name: &str, type_id: u32) -> Self {
+        let (name, version, kind) =
+            (name.into(), String::new(), Kind { base: type_id.into(), arrays: 0 });
+        Self { name, number: 0, type_id, modifier: -1, is_generated: false, version, kind }
+    }
+}

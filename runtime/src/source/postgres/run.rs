@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use semel_client::Backoff;
+use tokio::time::Instant;
 
 use super::commit::Tally;
 use super::fault::Fault;
@@ -20,6 +21,8 @@ use crate::source::feed::Feed;
 use crate::{Error, ErrorKind, Loaded, Monitor};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(5));
+/// After this long, a session's failure is a new one.
+const LONG_SESSION: Duration = Duration::from_secs(30);
 /// So many aborts of a long transaction in a row are no accident.
 const MAX_CUTS: u32 = 3;
 
@@ -60,7 +63,7 @@ impl Postgres {
         let (mut lessons, mut tally) = (Lessons::new(self.tables.len()), Tally::default());
         let (mut backoff, mut cuts) = (BACKOFF, 0);
         loop {
-            let commits = tally.commits;
+            let (commits, began) = (tally.commits, Instant::now());
             let Err(fault) = session.run(&mut lessons, &mut tally).await else {
                 return Ok(Loaded { records: tally.records, earlier_records: 0 });
             };
@@ -69,7 +72,7 @@ impl Postgres {
                 cuts = 0;
             }
             let mut state = meter.lock().clone();
-            if state.trouble.is_none() && (tally.commits > commits || state.uncommitted.is_none()) {
+            if tally.commits > commits || began.elapsed() > LONG_SESSION {
                 backoff.reset();
             }
             let cause = match fault.sorted() {

@@ -17,7 +17,7 @@ use semel_storage::state::{Changes, Lsm, StateDb, StateError, StateSlice};
 use crate::source::postgres::fault::Fault;
 use crate::{Error, ErrorKind};
 
-const MEMORY_BYTES: usize = if cfg!(test) { 4 << 10 } else { 8 << 20 };
+const MEMORY_BYTES: usize = if cfg!(test) { 12 << 10 } else { 8 << 20 };
 const CACHE_BYTES: usize = 16 << 20;
 /// What an entry costs in memory besides its bytes.
 const ENTRY_BYTES: usize = 96;

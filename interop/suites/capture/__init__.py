@@ -1,0 +1,1 @@
+"""The PostgreSQL source, through the example `capture`, on a real server."""
