@@ -5,7 +5,7 @@ JSON without schemas and drops it, and its start is not timed. The exit status i
 """
 
 import argparse
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -43,15 +43,19 @@ class Result(NamedTuple):
 
 def run(command: Sequence[str]) -> tuple[str, float, float]:
     """Gives its output, its seconds and its peak memory in MiB."""
-    began, bounded = time.perf_counter(), ["timeout", str(PATIENCE_SECONDS), *command]
-    with subprocess.Popen(bounded, stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
+    began, peak_kib = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        # The figure that the kernel gives at the end would include this process.
+        while child.poll() is None:
+            status = Path(f"/proc/{child.pid}/status").read_text()
+            peak_kib = max([peak_kib, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+            if time.perf_counter() - began > PATIENCE_SECONDS:
+                child.kill()
+            time.sleep(0.01)
+        seconds, (output, _) = time.perf_counter() - began, child.communicate()
     if child.returncode != 0:
         raise RuntimeError(f"{command[0]} ended with status {child.returncode}")
-    return output, time.perf_counter() - began, usage.ru_maxrss / 1024
+    return output, seconds, peak_kib / 1024
 
 
 def self_timed(command: Sequence[str], changes: int) -> Result:

@@ -13,46 +13,46 @@ import java.util.Properties;
  * seconds since the first. It stores them nowhere, which spares it the work of a broker.
  */
 public final class Capture
-    implements DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> {
-  private final long wanted;
-  private long count;
-  private long began;
+        implements DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> {
+    private final long wanted;
+    private long count;
+    private long began;
 
-  private Capture(long wanted) {
-    this.wanted = wanted;
-  }
+    private Capture(long wanted) {
+        this.wanted = wanted;
+    }
 
-  /** Takes a file of settings, and the number of changes. */
-  public static void main(String[] args) throws IOException {
-    Properties settings = new Properties();
-    try (Reader file = Files.newBufferedReader(Path.of(args[0]))) {
-      settings.load(file);
+    /** Takes a file of settings, and the number of changes. */
+    public static void main(String[] args) throws IOException {
+        Properties settings = new Properties();
+        try (Reader file = Files.newBufferedReader(Path.of(args[0]))) {
+            settings.load(file);
+        }
+        DebeziumEngine.create(Json.class)
+                .using(settings)
+                .using((success, message, error) -> System.err.println(message + ": " + error))
+                .notifying(new Capture(Long.parseLong(args[1])))
+                .build()
+                .run();
+        System.exit(1);
     }
-    DebeziumEngine.create(Json.class)
-        .using(settings)
-        .using((success, message, error) -> System.err.println(message + ": " + error))
-        .notifying(new Capture(Long.parseLong(args[1])))
-        .build()
-        .run();
-    System.exit(1);
-  }
 
-  @Override
-  public void handleBatch(
-      List<ChangeEvent<String, String>> changes,
-      DebeziumEngine.RecordCommitter<ChangeEvent<String, String>> committer)
-      throws InterruptedException {
-    if (count == 0) {
-      began = System.nanoTime();
+    @Override
+    public void handleBatch(
+            List<ChangeEvent<String, String>> changes,
+            DebeziumEngine.RecordCommitter<ChangeEvent<String, String>> committer)
+            throws InterruptedException {
+        if (count == 0) {
+            began = System.nanoTime();
+        }
+        for (ChangeEvent<String, String> change : changes) {
+            committer.markProcessed(change);
+        }
+        committer.markBatchFinished();
+        count += changes.size();
+        if (count >= wanted) {
+            System.out.println(count + " " + (System.nanoTime() - began) / 1e9);
+            Runtime.getRuntime().halt(0);
+        }
     }
-    for (ChangeEvent<String, String> change : changes) {
-      committer.markProcessed(change);
-    }
-    committer.markBatchFinished();
-    count += changes.size();
-    if (count >= wanted) {
-      System.out.println(count + " " + (System.nanoTime() - began) / 1e9);
-      Runtime.getRuntime().halt(0);
-    }
-  }
 }
