@@ -61,9 +61,10 @@ def run(command: Sequence[str]) -> tuple[str, float, float]:
 def self_timed(command: Sequence[str], changes: int) -> Result:
     output, _, peak_mib = run(command)
     count, seconds = output.split()[-2:]
-    if int(count) != changes:
+    # A slow reader may give up after a minute, with its rate so far.
+    if int(count) != changes and float(seconds) < 60:
         raise RuntimeError(f"{command[0]} saw {count} changes of {changes}")
-    return Result(changes / float(seconds), peak_mib)
+    return Result(int(count) / float(seconds), peak_mib)
 
 
 def debezium(directory: Path, postgres: Postgres, changes: int) -> Result:
@@ -82,7 +83,11 @@ def debezium(directory: Path, postgres: Postgres, changes: int) -> Result:
         "slot.name": "debezium",
         "publication.name": PUBLICATION,
         "publication.autocreate.mode": "disabled",
-        "snapshot.mode": "no_data",
+        # No snapshot at all: only the prepared log.
+        "snapshot.mode": "configuration_based",
+        "snapshot.mode.configuration.based.snapshot.data": "false",
+        "snapshot.mode.configuration.based.snapshot.schema": "false",
+        "snapshot.mode.configuration.based.start.stream": "true",
         "tombstones.on.delete": "false",
         "converter.schemas.enable": "false",
         # With its default of 500 ms it would mostly sleep.
@@ -90,7 +95,8 @@ def debezium(directory: Path, postgres: Postgres, changes: int) -> Result:
     }
     file, jars = directory / "debezium.properties", programs.CACHE / "debezium"
     file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    command = ["java", "-Xmx512m", f"--class-path={jars}/classes:{jars}/*", "Capture"]
+    command = ["java", "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    command += [f"--class-path={jars}/classes:{jars}/*", "Capture"]
     return self_timed([*command, str(file), str(changes)], changes)
 
 

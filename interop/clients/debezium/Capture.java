@@ -9,8 +9,8 @@ import java.util.List;
 import java.util.Properties;
 
 /**
- * Runs Debezium's embedded engine until it has made so many changes into JSON, and prints the
- * seconds since the first. It stores them nowhere, which spares it the work of a broker.
+ * Runs Debezium's embedded engine until it has made so many changes into JSON, or for a minute, and
+ * prints their number and the seconds since the first. It stores them nowhere.
  */
 public final class Capture
         implements DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> {
@@ -50,8 +50,9 @@ public final class Capture
         }
         committer.markBatchFinished();
         count += changes.size();
-        if (count >= wanted) {
-            System.out.println(count + " " + (System.nanoTime() - began) / 1e9);
+        double seconds = (System.nanoTime() - began) / 1e9;
+        if (count >= wanted || seconds >= 60) {
+            System.out.println(count + " " + seconds);
             Runtime.getRuntime().halt(0);
         }
     }

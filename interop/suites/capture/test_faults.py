@@ -99,10 +99,19 @@ def test_the_slot_waits_for_a_replica_that_lags(capture: Capture) -> None:
     capture.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     replica = capture.sandbox.directory / "replica"
     replica.mkdir()
-    capture.options += [f"--replica=file://{replica}", "--replica-lag=3s"]
+    capture.options += [f"--replica=file://{replica}", "--replica-lag=30s"]
     job = capture.start()
-    for _ in range(3):
-        capture.await_slot(job)
+    capture.await_slot(job)
+    # Uploads fail while a file is in the directory's place.
+    away = replica.rename(capture.sandbox.directory / "away")
+    replica.touch()
+    [before] = capture.sql("SELECT pg_current_wal_insert_lsn()")
+    capture.sql("UPDATE t SET id = id")
+    time.sleep(1.5)
+    assert capture.slot_has(f"confirmed_flush_lsn <= '{before}'") == ["t"]
+    replica.unlink()
+    away.rename(replica)
+    capture.await_slot(job)
     job.kill()
     capture.data = capture.sandbox.directory / "restored"
     assert "copying" not in capture.check()
