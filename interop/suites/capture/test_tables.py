@@ -151,7 +151,7 @@ def test_partitions(capture: Capture) -> None:
         assert ("again" in capture.check()) == copies, change
 
 
-def test_a_transaction_larger_than_memory(capture: Capture) -> None:
+def test_a_large_transaction_is_whole_and_not_held_in_memory(capture: Capture) -> None:
     capture.sql("CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t VALUES (0)")
     job = capture.start()
     capture.await_slot(job)
@@ -161,11 +161,19 @@ def test_a_transaction_larger_than_memory(capture: Capture) -> None:
         return int(status.split("VmHWM:")[1].split()[0]) >> 10
 
     before = peak_mib()
-    capture.sql("INSERT INTO t SELECT i, repeat('x', 100000) FROM generate_series(1, 2000) i")
-    capture.await_slot(job)
-    assert peak_mib() - before < 120
+    capture.sql("INSERT INTO t SELECT i, repeat('x', 100000) FROM generate_series(1, 1200) i")
+
+    def has_written_some() -> bool:
+        return sum(file.stat().st_size for file in capture.data.rglob("*.log")) > 12 << 20
+
+    wait_until("a part of it", has_written_some, job)
     job.kill()
-    assert capture.semel("consume", "t").count("x" * 100_000) == 2000
+    assert list(capture.rows("t")) == ["0"]
+    job = capture.start()
+    capture.await_slot(job)
+    assert peak_mib() - before < 70
+    job.kill()
+    assert capture.semel("consume", "t").count("x" * 100_000) == 1200
 
 
 def test_a_job_that_is_reset_or_moved(capture: Capture) -> None:
