@@ -113,7 +113,12 @@ impl Driver {
             self.inbox.publish(self.intake.committed(), &Stats::default());
         }
         let has_all_shards = self.placement.running().len() == self.job.shards as usize;
-        self.intake.rewind(has_all_shards && !self.job.settings.keeps_to_topics)?;
+        let is_alone = has_all_shards && !self.job.settings.keeps_to_topics;
+        if is_alone {
+            self.intake.find_sources().await?;
+        }
+        self.intake.rewind(is_alone)?;
+        self.job.arrivals.is_working.send_replace(!self.placement.running().is_empty());
         self.resume().await?;
         self.expect_landing();
         self.note_place();

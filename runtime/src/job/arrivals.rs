@@ -4,7 +4,11 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use parking_lot::Mutex;
 use semel_client::{Offsets, TopicPartition};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+
+use super::Deployment;
+use super::topics::{JobTopic, committed_from_start};
+use crate::Error;
 
 /// Beyond this many commits that wait for the job, neighbours are taken as one.
 const MAX_WAITING: usize = 4096;
@@ -13,6 +17,8 @@ const MAX_WAITING: usize = 4096;
 pub(crate) struct Arrivals {
     state: Mutex<State>,
     news: Notify,
+    /// Whether this instance runs any shard. A source must be where its records are read.
+    pub is_working: watch::Sender<bool>,
 }
 
 #[derive(Default)]
@@ -30,9 +36,25 @@ struct State {
 /// A source's commit that is under way. There is one at a time.
 pub(crate) struct Arriving<'a>(&'a Arrivals);
 
+impl Deployment {
+    /// Notes that sources write to these topics. None of this process may be committing.
+    pub async fn expect_arrivals(&self, topics: &[String]) -> Result<(), Error> {
+        let mut partitions = Vec::new();
+        for name in topics.iter().filter(|name| self.input_index(name).is_some()) {
+            partitions.extend(
+                JobTopic::find(&self.client, name).await?.into_iter().flat_map(|it| it.partitions),
+            );
+        }
+        if !partitions.is_empty() {
+            let consumer = self.client.consumer(committed_from_start()).await?;
+            self.arrivals.expect(consumer.end_offsets(&partitions).await?);
+        }
+        Ok(())
+    }
+}
+
 impl Arrivals {
-    /// Takes the ends of topics that a source writes to, looked up while it could not commit.
-    pub fn expect(&self, ends: Offsets) {
+    fn expect(&self, ends: Offsets) {
         let mut state = self.state.lock();
         state.topics.extend(ends.iter().map(|(partition, _)| partition.topic().into()));
         state.waiting.push_back(ends);

@@ -104,10 +104,10 @@ impl Cuts {
     }
 
     /// For how long the job has been in the middle of something. Before its first commit, that cannot be
-    /// told from another instance running it, unless it `is_sole`.
-    pub fn time_midway(&self, is_sole: bool) -> Duration {
+    /// told from another instance running it, unless this one `is_working`.
+    pub fn time_midway(&self, is_working: bool) -> Duration {
         let state = self.0.borrow();
-        let unsettled_since = state.forgotten_at.filter(|_| is_sole && !state.has_settled);
+        let unsettled_since = state.forgotten_at.filter(|_| is_working && !state.has_settled);
         let since = unsettled_since.or(state.midway_since).filter(|_| !state.is_shared);
         since.map_or(Duration::ZERO, |since| since.elapsed())
     }

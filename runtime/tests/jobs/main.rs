@@ -33,3 +33,4 @@ mod timers;
 mod transfers;
 mod upgrades;
 mod watermarks;
+mod whole;

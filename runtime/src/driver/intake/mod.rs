@@ -23,6 +23,7 @@ use super::intake::watermarks::Watermarks;
 use crate::Error;
 use crate::job::topics::committed_from_start;
 use crate::job::{Deployment, Layout};
+use crate::source::fed_topics;
 
 pub(super) struct Intake {
     pub(super) job: Arc<Deployment>,
@@ -119,12 +120,18 @@ impl Intake {
         }
     }
 
+    /// Learns where the sources' topics end, when it comes to read them alone. It may stand anywhere before that.
+    pub async fn find_sources(&self) -> Result<(), Error> {
+        if !self.backlog.has_limits() {
+            self.job.expect_arrivals(&fed_topics(&self.job.client, &self.job.id).await?).await?;
+            self.job.arrivals.advance_fully();
+        }
+        Ok(())
+    }
+
     /// An abort does not move a consumer, so each partition is sought back and the backlog dropped.
     pub fn rewind(&mut self, has_all_shards: bool) -> Result<(), Error> {
         let (job, layout) = (&self.job, &self.layout);
-        if !self.backlog.has_limits() {
-            job.arrivals.advance_fully();
-        }
         self.backlog =
             Backlog::starting_at(job.clone(), layout.clone(), &self.committed, has_all_shards);
         self.watermarks = Watermarks::of(job.clone(), layout.clone(), &self.committed);

@@ -89,7 +89,7 @@ impl Goals {
 
     /// Whether the job has stopped in the middle of a transaction, as when its source has.
     pub fn is_stalled(&self) -> bool {
-        let time = self.job.cuts.time_midway(self.job.cluster.is_none());
+        let time = self.job.cuts.time_midway(*self.job.arrivals.is_working.borrow());
         self.state.lock().has_outputs && time >= STALL_TIME
     }
 
