@@ -30,8 +30,10 @@ enum Command {
     Acl(commands::acl::Acl),
     /// See and abort open transactions
     Txn(commands::txn::Txn),
-    /// See what a job has stored, and start it afresh
+    /// See what a job has stored, save it, and take it back or start it afresh
     Job(commands::job::Job),
+    /// Print a job's state as JSON, whether it runs or not
+    State(commands::state::State),
     /// Verify every checksum in a data directory or a replica, which may be in use
     Check(commands::check::Check),
     /// Say what mending a damaged data directory would drop, and with --force mend it
@@ -57,6 +59,7 @@ impl Command {
             Self::Acl(acl) => acl.run().await,
             Self::Txn(txn) => txn.run().await,
             Self::Job(job) => job.run().await,
+            Self::State(state) => state.run().await,
             Self::Check(check) => check.run(),
             Self::Salvage(salvage) => salvage.run(),
             Self::Backup(backup) => backup.run(),

@@ -13,7 +13,7 @@ use crate::call::CallSpec;
 use crate::edges::{Edge, EdgeSpec, Input};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
-use crate::state::Exposed;
+use crate::state::{Exposed, TableOutput};
 use crate::steps::{Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, ValueType};
 use crate::time::MAX_SPAN;
@@ -36,6 +36,7 @@ pub(crate) struct Graph {
     pub readings: Vec<(usize, usize)>,
     pub stores: Vec<StoreSpec>,
     pub exposed: Vec<Exposed>,
+    pub table_outputs: Vec<TableOutput>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
     /// For each step that writes, its topic's name and what must come first.
@@ -210,6 +211,7 @@ impl Graph {
             readings: Vec::new(),
             stores: Vec::new(),
             exposed: Vec::new(),
+            table_outputs: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
             preparations: Vec::new(),

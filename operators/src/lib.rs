@@ -45,7 +45,7 @@ pub use pipeline::{
     Fixed, Job, JoinWindow, Keyed, Lookup, Merging, Regrouped, Stream, Table, Windowed,
 };
 pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
-pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
+pub use state::{Expiring, KeyParts, ListState, MapState, Queryable, ValueState};
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;
 pub use text::Text;

@@ -44,6 +44,11 @@ impl Placer {
         Some(Self { shape: Shape::of(shape)?, after })
     }
 
+    /// How many of an entry's first bytes it takes to tell its shard, if it has them all.
+    pub fn length(&self, entry: &[u8]) -> Option<usize> {
+        Some(self.after + self.shape.length(entry.get(self.after..)?)?)
+    }
+
     /// `None` if the entry's key does not have the shape.
     pub fn shard(&self, entry: &[u8], shards: u32) -> Option<u32> {
         let key = entry.get(self.after..)?;

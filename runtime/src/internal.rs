@@ -11,6 +11,7 @@ pub use crate::job::{MOVED_BY_FORCE, input_group};
 #[cfg(feature = "http")]
 pub use crate::monitor::HttpServer;
 pub use crate::source::files::{Column, UntypedFile};
+pub use crate::stored::state::{Printed, StoredState, WrittenScan};
 pub use crate::support::POLL_INTERVAL;
 pub use crate::support::hidden::is_hidden;
 

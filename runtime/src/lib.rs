@@ -73,13 +73,13 @@ pub use bytes::Bytes;
 #[doc(inline)]
 pub use semel_operators::{
     AsKey, Attempt, Call, Change, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed,
-    Header, Job, JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number,
-    OnError, Operator, Order, Origin, Outgoing, Payload, Queryable, Regrouped, SideOutput, State,
-    StepError, Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
+    Header, Job, JoinWindow, Key, KeyParts, Keyed, ListState, Lookup, MapState, Merging, Metadata,
+    Number, OnError, Operator, Order, Origin, Outgoing, Payload, Queryable, Regrouped, SideOutput,
+    State, StepError, Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
 };
 
 pub use app::runtime::Runtime;
-pub use app::{App, Query, Receipt};
+pub use app::{App, Cursor, Page, Query, Receipt};
 pub use driver::{Stats, Waiting};
 pub use error::{Error, ErrorKind};
 pub use job::Setup;
@@ -89,4 +89,7 @@ pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
 pub use settings::{Guarantee, StateStore};
 pub use source::files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
 pub use source::{Loaded, Source, SourceBatch};
-pub use stored::{Import, InputInfo, Reset, StartFrom, StoreInfo, StoredJob};
+pub use stored::{
+    Import, InputInfo, Repeat, Reset, Rewind, RewindPlan, Savepoint, StartFrom, StoreInfo,
+    StoredJob,
+};

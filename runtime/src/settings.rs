@@ -91,6 +91,13 @@ impl FromStr for StateStore {
     }
 }
 
+/// How often a job takes a savepoint, and how many of those it keeps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub every: Duration,
+    pub keep: usize,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub job_id: Option<String>,
@@ -104,6 +111,7 @@ pub(crate) struct Settings {
     pub sink_moves: Vec<String>,
     pub guarantee: Guarantee,
     pub shards: Option<u32>,
+    pub savepoints: Option<Schedule>,
     pub threads: usize,
     pub state_memory: usize,
     pub state_dir: Option<PathBuf>,
@@ -124,6 +132,7 @@ impl Default for Settings {
             sink_moves: Vec::new(),
             guarantee: Guarantee::default(),
             shards: None,
+            savepoints: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
             state_memory: 1 << 30,
             state_dir: None,
@@ -146,6 +155,8 @@ impl Settings {
             format!("the number of shards must be from 1 to {MAX_SHARDS}")
         } else if self.instance_name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
             format!("an instance's name has at most {MAX_NAME_BYTES} bytes")
+        } else if self.savepoints.is_some_and(|it| it.every.as_secs() == 0 || it.keep == 0) {
+            "savepoints must be at least a second apart, and at least one must be kept".into()
         } else if self.threads > MAX_THREADS {
             format!("the number of threads must be at most {MAX_THREADS}")
         } else if self.state_memory < MIN_STATE_MEMORY

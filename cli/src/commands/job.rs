@@ -10,6 +10,7 @@ use semel::client::{Client, TopicPartition};
 use semel::{Import, InputInfo, StartFrom, StoreInfo, StoredJob};
 use serde::Serialize;
 
+use super::savepoints::{self, RewindArgs, SavepointsArgs};
 use crate::kafka::Position;
 use crate::output::{Cell, Format, Report, Table, counted};
 use crate::target::{IfMissing, Target};
@@ -60,6 +61,15 @@ enum Action {
     },
     /// Give a job the state in an exported file, with other shards or on another broker
     Import(ImportArgs),
+    /// Save a job's state and its place in its input, whether it runs or not
+    Savepoint {
+        /// The job's id
+        job: String,
+    },
+    /// List a job's savepoints, or delete some
+    Savepoints(SavepointsArgs),
+    /// Take a stopped job back to a savepoint, to process its input again
+    Rewind(RewindArgs),
 }
 
 #[derive(Args)]
@@ -121,10 +131,15 @@ fn start_from(text: &str) -> Result<StartFrom, &'static str> {
 impl Job {
     pub async fn run(self) -> Result<(), Failure> {
         let Self { action, format, target } = self;
-        let target = target.unchanged_if(matches!(
-            action,
-            Action::Describe { .. } | Action::Export { .. } | Action::Reset { force: false, .. }
-        ));
+        let target = target.unchanged_if(
+            matches!(
+                action,
+                Action::Describe { .. }
+                    | Action::Export { .. }
+                    | Action::Reset { force: false, .. }
+                    | Action::Rewind(RewindArgs { force: false, .. })
+            ) || matches!(&action, Action::Savepoints(args) if args.delete.is_empty()),
+        );
         // An import may be the first thing in a new data directory.
         let if_missing =
             if matches!(action, Action::Import(_)) { IfMissing::Create } else { IfMissing::Fail };
@@ -141,6 +156,9 @@ impl Job {
                 let records = StoredJob::export(client, &job, &file).await?;
                 format.print(&Exported { job, file: file.display().to_string(), records })
             }
+            Action::Savepoint { job } => format.print(&savepoints::take(client, job).await?),
+            Action::Savepoints(args) => format.print(&args.run(client).await?),
+            Action::Rewind(args) => format.print(&args.run(client).await?),
             Action::Import(args) => {
                 format.print(&Description::from(Import::from(args).run(client).await?))
             }
@@ -201,14 +219,20 @@ impl From<StoredJob> for Description {
 
 impl Input {
     fn watermark(&self) -> String {
-        match self.watermark_ms.map(|ms| (ms, u64::try_from(ms))) {
+        match self.watermark_ms {
             None if self.finished => "finished".into(),
             None => String::new(),
-            Some((_, Ok(ms @ ..=LAST_DATE_MS))) => {
-                humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
-            }
-            Some((ms, _)) => format!("{ms}ms"),
+            Some(ms) => moment(ms),
         }
+    }
+}
+
+pub(super) fn moment(ms: i64) -> String {
+    match u64::try_from(ms) {
+        Ok(ms @ ..=LAST_DATE_MS) => {
+            humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
+        }
+        _ => format!("{ms}ms"),
     }
 }
 

@@ -10,7 +10,9 @@ pub mod group;
 pub mod job;
 pub mod produce;
 mod replica;
+mod savepoints;
 pub mod serve;
+pub mod state;
 pub mod topic;
 pub mod txn;
 

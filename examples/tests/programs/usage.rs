@@ -59,7 +59,7 @@ fn bad_files_exit_with_1_and_lose_nothing() {
     assert!(sandbox.write("text", "two\n").fail(&["text"], 1).contains("copy it to a new name"));
     let long = format!("two\n{}\n", "x".repeat(2 << 20));
     assert!(sandbox.write("long", long).fail(&["long"], 1).contains("line 2 does not fit"));
-    assert!(sandbox.fail(&["--drain", "--shards", "2"], 1).contains("it has 16 shards, not 2"));
+    assert_eq!(sandbox.run(&["--drain", "--shards", "2"]).0, "one\t1\ntwo\t1\n");
     assert_eq!(sandbox.run(&["--finish"]).0, "one\t1\ntwo\t1\n");
 }
 

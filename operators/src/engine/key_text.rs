@@ -1,8 +1,8 @@
-//! Encodes a key that a person has written out, by its [shape](crate::Key::shape).
+//! Encodes a key that a person has written out, and writes one as JSON, by its [shape](crate::Key::shape).
 
 use std::str::FromStr;
 
-use crate::Key;
+use crate::{Key, Window};
 
 const MAX_SHAPE_BYTES: usize = 1024;
 
@@ -21,28 +21,82 @@ pub fn encode_key(shape: &str, parts: &[KeyPart]) -> Result<Vec<u8>, String> {
     if shape.len() > MAX_SHAPE_BYTES {
         return Err("its shape is too long".into());
     }
-    encode(shape, &mut parts, &mut out)?;
+    encode_part(shape, &mut parts, &mut out)?;
     if parts.is_empty() { Ok(out) } else { Err("the key has too many parts".into()) }
 }
 
-fn encode(shape: &str, parts: &mut &[KeyPart], out: &mut Vec<u8>) -> Result<(), String> {
+/// The members of a tuple's shape. A window is its start and its end.
+fn members(shape: &str) -> Option<Vec<&str>> {
+    if shape == Window::shape() {
+        return Some(vec!["i64", "i64"]);
+    }
+    let mut depth = 0;
+    let members = shape.strip_prefix('(')?.strip_suffix(')')?.split(|character| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == ',' && depth == 0
+    });
+    Some(members.map(str::trim).filter(|member| !member.is_empty()).collect())
+}
+
+/// The shapes of a key's parts, tuples flattened. An optional tuple is one part.
+pub fn parts_of(shape: &str) -> Vec<&str> {
+    match members(shape).filter(|_| shape.len() <= MAX_SHAPE_BYTES) {
+        Some(members) => members.into_iter().flat_map(parts_of).collect(),
+        None => vec![shape],
+    }
+}
+
+/// Reads the key at the front of `encoded` as JSON, in which tuples and bytes are arrays. `None` if it does
+/// not have the shape, or only the job's own code knows that.
+pub fn key_json(shape: &str, encoded: &mut &[u8]) -> Option<String> {
+    fn json<K: Key + serde::Serialize>(encoded: &mut &[u8]) -> Option<String> {
+        serde_json::to_string(&K::decode(encoded)?).ok()
+    }
+    let shape = Some(shape).filter(|shape| shape.len() <= MAX_SHAPE_BYTES)?;
+    if let Some(inner) = shape.strip_suffix('?') {
+        return if bool::decode(encoded)? { key_json(inner, encoded) } else { Some("null".into()) };
+    }
+    if let Some(members) = members(shape) {
+        let members: Option<Vec<_>> = members.into_iter().map(|it| key_json(it, encoded)).collect();
+        return Some(format!("[{}]", members?.join(",")));
+    }
+    let read = match shape {
+        "bytes" => json::<Vec<u8>>,
+        "text" => json::<String>,
+        "bool" => json::<bool>,
+        "char" => json::<char>,
+        "u8" => json::<u8>,
+        "u16" => json::<u16>,
+        "u32" => json::<u32>,
+        "u64" => json::<u64>,
+        "u128" => json::<u128>,
+        "i8" => json::<i8>,
+        "i16" => json::<i16>,
+        "i32" => json::<i32>,
+        "i64" => json::<i64>,
+        "i128" => json::<i128>,
+        _ => return None,
+    };
+    read(encoded)
+}
+
+/// Encodes what has this shape from the front of `parts`.
+pub(crate) fn encode_part(
+    shape: &str,
+    parts: &mut &[KeyPart],
+    out: &mut Vec<u8>,
+) -> Result<(), String> {
     if let Some(inner) = shape.strip_suffix('?') {
         let is_some = !matches!(parts.first(), Some(KeyPart::NoneOr(_)));
         is_some.encode(out);
         if is_some {
-            return encode(inner, parts, out);
+            return encode_part(inner, parts, out);
         }
         parts.split_off_first();
         return Ok(());
     }
-    if let Some(members) = shape.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
-        let mut depth = 0;
-        let members = members.split(|character| {
-            depth += i32::from(character == '(') - i32::from(character == ')');
-            character == ',' && depth == 0
-        });
-        let mut members = members.map(str::trim).filter(|member| !member.is_empty());
-        return members.try_for_each(|member| encode(member, parts, out));
+    if let Some(members) = members(shape) {
+        return members.into_iter().try_for_each(|member| encode_part(member, parts, out));
     }
     let encode: fn(&[u8], &mut Vec<u8>) -> Option<()> = match shape {
         "bytes" => |bytes, out| {
@@ -102,6 +156,19 @@ mod tests {
             &["\0", "@", &u128::MAX.to_string()],
         );
         check((None::<(u8, u8)>, Some(Some(7i64))), &["@", "7"]);
+    }
+
+    #[test]
+    fn a_key_is_written_as_json_by_its_shape() {
+        fn json<K: Key>(key: K) -> Option<String> {
+            let mut encoded = Vec::new();
+            key.encode(&mut encoded);
+            key_json(&K::shape(), &mut &encoded[..])
+        }
+        let window = Window { start_ms: -5, end_ms: 5 };
+        let key = (Text::from("a\""), (None::<u8>, Some(vec![0u8, 9])), i128::MIN, window);
+        assert_eq!(json(key), Some(format!(r#"["a\"",[null,[0,9]],{},[-5,5]]"#, i128::MIN)));
+        assert_eq!(key_json("uuid", &mut &[7][..]), None);
     }
 
     #[test]

@@ -19,7 +19,8 @@ mod topology;
 mod uses;
 
 pub use derivation::{Behind, Derivation};
-pub use key_text::{KeyPart, encode_key};
+pub(crate) use key_text::encode_part;
+pub use key_text::{KeyPart, encode_key, key_json, parts_of};
 pub use plan::{Known, Merging, Plan};
 pub use shard::{Engine, Io};
 pub use topology::{Link, Role, StepView, Topology};
@@ -36,10 +37,13 @@ pub use crate::pack::TypePrint;
 pub use crate::pass::{Divert, Exchange, Firing, InOrder, Times};
 pub use crate::placement::{Placement, Placer};
 pub use crate::record::{InputId, Inputs, Meta, StoredOrigin};
-pub use crate::state::{Exposed, JsonValue, StoreReader};
+pub use crate::state::{
+    AnyValue, Exposed, KeyRange, Parts, Scanner, Selection, StoreReader, TableOutput,
+};
 pub use crate::steps::{Outputs, Parcel, Partition, WritePair};
 pub use crate::store::{
-    BoxError, EncodedEntry, LocalCopy, SliceStats, StoreId, StoreSlice, StoreSpec, WriteEntry,
+    BoxError, EncodedEntry, LocalCopy, ScanStep, SliceStats, StoreId, StoreSlice, StoreSpec,
+    Stretch, WriteEntry,
 };
 pub use crate::time::Alarms;
 pub use crate::topic::{EncodedRecord, InputRecord, Preparation, TopicSpec, UNREADABLE};

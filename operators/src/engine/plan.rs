@@ -2,7 +2,7 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Exposed, Topology, reach};
+use super::{Exposed, TableOutput, Topology, reach};
 use crate::aside::{Held, Reach, Shown};
 use crate::call::CallSpec;
 use crate::graph::{DeclaredChanges, Graph, Meeting, Node, ShuffleSpec, Timing};
@@ -279,6 +279,11 @@ impl Plan {
     /// The stores that can be queried by name.
     pub fn exposed(&self) -> &[Exposed] {
         &self.graph.exposed
+    }
+
+    /// The outputs that hold the rows of a table.
+    pub fn table_outputs(&self) -> &[TableOutput] {
+        &self.graph.table_outputs
     }
 
     /// How many [counts](super::Engine::take_counts) an engine keeps: one for each edge, then each input.

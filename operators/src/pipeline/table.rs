@@ -4,7 +4,7 @@ use std::sync::Arc;
 use super::{Keyed, Stream};
 use crate::edges::Edge;
 use crate::graph::Graph;
-use crate::state::{Queryable, Sealed};
+use crate::state::{Queryable, Sealed, TableOutput};
 use crate::steps::{Aggregate, TableEdges};
 use crate::store::{Layout, StoreId};
 use crate::{Change, Key, OnError, Payload, State, StepError, Topic};
@@ -27,6 +27,7 @@ impl<K: Key, V: State> Table<K, V> {
     /// Writes the changes to a topic. A deleted key gets a null value.
     pub fn write(&self, topic: &Topic<K, V>) {
         self.changes().pairs.write_as(topic, |(key, value)| (key, value.as_ref()), None);
+        self.step.job.graph.lock().table_outputs.push(TableOutput::new(self.store, topic));
     }
 
     /// The changes as a stream, with `None` for a deletion. Which of a key's passing values it holds

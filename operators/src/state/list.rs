@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::{Queryable, StoreReader, handle};
-use crate::store::{self, KeyBytes, MIN_WIPED, Slice, StoreId};
+use crate::store::{self, KeyBytes, MIN_WIPED, ScanStep, Slice, StoreId, Stretch};
 use crate::{Context, Key, State};
 
 handle! {
@@ -150,16 +150,17 @@ impl<K: Key, V: State> Queryable for ListState<K, V> {
         Some(list.into_values().collect::<Vec<V>>()).filter(|values| !values.is_empty())
     }
 
-    fn read_all(StoreReader { stores, id }: StoreReader<'_>) -> Vec<(Vec<u8>, Vec<V>)> {
-        let mut keys = Vec::new();
-        stores.slice::<Cell<V>>(id).for_each(|key, cell| {
-            if let Cell::Own(_) = cell {
-                keys.push(key.to_vec());
-            }
-        });
-        let with_values =
-            |key: Vec<u8>| Self::read(StoreReader { stores, id }, &key).map(|v| (key, v));
-        keys.into_iter().filter_map(with_values).collect()
+    fn scan(store: StoreReader<'_>, step: &ScanStep<'_>) -> Option<Stretch<Vec<V>>> {
+        let cells = store.stores.slice::<Cell<V>>(store.id).scan_step(step)?;
+        Some(cells.map(|(mut key, cell)| {
+            let value = value_of(cell);
+            key.truncate(key.len().saturating_sub(size_of::<u64>() * value.iter().len()));
+            (key, Vec::from_iter(value))
+        }))
+    }
+
+    fn append(values: &mut Vec<V>, more: Vec<V>) {
+        values.extend(more);
     }
 }
 

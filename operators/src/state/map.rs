@@ -168,4 +168,8 @@ impl<K: Key, M: Key, V: State> Queryable for MapState<K, M, V> {
         K::decode(&mut rest);
         shard_of(&key[..key.len() - rest.len()], shards)
     }
+
+    fn sharding_len(start: &[u8]) -> Option<usize> {
+        super::encoded_len::<K>(start)
+    }
 }

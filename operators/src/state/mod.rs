@@ -3,15 +3,21 @@
 mod exposed;
 mod list;
 mod map;
+mod rows;
+mod scanner;
+mod selection;
 mod value;
 
-pub use exposed::{Exposed, JsonValue};
+pub use exposed::{AnyValue, Exposed};
 pub(crate) use list::Cell;
 pub use list::ListState;
 pub use map::MapState;
+pub use rows::TableOutput;
+pub use scanner::Scanner;
+pub use selection::{KeyParts, KeyRange, Parts, Selection};
 pub use value::ValueState;
 
-use crate::store::{StoreId, Stores};
+use crate::store::{ScanStep, StoreId, Stores, Stretch};
 use crate::{Key, State};
 
 /// State that can be read from outside the job: a table, or value, map or list state.
@@ -34,13 +40,26 @@ pub trait Queryable: Sealed {
         store.stores.slice(store.id).get(key).cloned()
     }
 
+    /// How many of these first bytes of a key decide its shard, if they have all that do.
     #[doc(hidden)]
-    fn read_all(store: StoreReader<'_>) -> Vec<(Vec<u8>, Self::Value)> {
-        let mut entries = Vec::new();
-        let slice = store.stores.slice::<Self::Value>(store.id);
-        slice.for_each(|key, value| entries.push((key.to_vec(), value.clone())));
-        entries
+    fn sharding_len(start: &[u8]) -> Option<usize> {
+        encoded_len::<Self::Key>(start)
     }
+
+    #[doc(hidden)]
+    fn scan(store: StoreReader<'_>, step: &ScanStep<'_>) -> Option<Stretch<Self::Value>> {
+        store.stores.slice(store.id).scan_step(step)
+    }
+
+    /// Joins the parts in which a scan has read one entry.
+    #[doc(hidden)]
+    fn append(_value: &mut Self::Value, _more: Self::Value) {}
+}
+
+/// The length of the `K` at the front of `bytes`.
+fn encoded_len<K: Key>(bytes: &[u8]) -> Option<usize> {
+    let mut rest = bytes;
+    K::decode(&mut rest).map(|_| bytes.len() - rest.len())
 }
 
 /// State whose entries can [expire](crate::Job::expire) or be [swept](crate::Job::sweep): value and map state.

@@ -101,7 +101,9 @@ impl<V: State> Slice<V> {
         for before in &mut self.open {
             renumber(&mut before.slot);
         }
-        self.unswept = new_slots[..self.unswept].iter().filter(|&&slot| slot != GONE).count();
+        for end in [&mut self.unswept, &mut self.unsorted] {
+            *end = new_slots[..*end].iter().filter(|&&slot| slot != GONE).count();
+        }
         self.entries.shrink_to(self.entries.len() + self.entries.len() / 8);
     }
 }

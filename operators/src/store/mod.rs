@@ -7,6 +7,7 @@ mod eviction;
 mod format;
 mod scan;
 mod slice;
+mod snapshot;
 mod sweep;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -21,6 +22,7 @@ pub use format::State;
 pub(crate) use format::{Cell, Format, Layout, Row, Upgrade, ValueType, heap_bytes};
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::{Bucket, Slice, widen};
+pub use snapshot::{ScanStep, Stretch};
 pub(crate) use sweep::Swept;
 pub(crate) use wipe::MIN_WIPED;
 

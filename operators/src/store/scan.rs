@@ -157,6 +157,25 @@ impl<V: State> Slice<V> {
         page
     }
 
+    /// Puts up to `limit` more keys in order, and says whether all are.
+    #[inline]
+    pub(super) fn sort_more(&mut self, limit: usize) -> bool {
+        if self.ordered.is_none() {
+            self.unsorted = self.entries.len();
+        } else if self.unsorted == 0 {
+            return true;
+        }
+        // Downwards, since new entries join the order as they come.
+        let slots = self.unsorted.saturating_sub(limit)..self.unsorted;
+        self.unsorted = slots.start;
+        let keys = slots.map(|slot| (self.entries[slot].key.clone(), slot as u32));
+        match &mut self.ordered {
+            Some(ordered) => ordered.extend(keys),
+            None => self.ordered = Some(keys.collect()),
+        }
+        self.unsorted == 0
+    }
+
     /// Deleted entries that it meets leave the order, so that no scan passes over them twice.
     fn page_in_memory<P>(
         &mut self,
@@ -165,10 +184,9 @@ impl<V: State> Slice<V> {
         limit: usize,
         part: fn(&V) -> P,
     ) -> Page<P> {
-        let entries = &mut self.entries;
-        let ordered = self.ordered.get_or_insert_with(|| {
-            entries.iter().map(|entry| entry.key.clone()).zip(0u32..).collect()
-        });
+        self.sort_more(usize::MAX);
+        self.is_order_borrowed = false;
+        let (entries, ordered) = (&mut self.entries, self.ordered.get_or_insert_default());
         let (mut page, mut deleted) = (Page::new(), SmallVec::<[u32; 8]>::new());
         for (key, &slot) in ordered.range::<[u8], _>((Bound::Included(start), Bound::Unbounded)) {
             if page.len() == limit || !in_range(key) {

@@ -12,6 +12,7 @@ use super::covered::Covered;
 use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
 use super::format::heap_bytes;
 use super::scan::MAX_PAGE_ENTRIES;
+use super::snapshot::Snapshot;
 use super::wipe::Wipes;
 use super::{EncodedEntry, Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
@@ -22,6 +23,11 @@ pub(crate) struct Slice<V> {
     pub(super) index: HashTable<Bucket>,
     /// The slots in key order. Built by the first scan, so stores that never scan do not pay for it.
     pub(super) ordered: Option<BTreeMap<KeyBytes, u32>>,
+    /// The slots before this have yet to be put in that order.
+    pub(super) unsorted: usize,
+    /// Whether the order goes when the queries that are under way have ended.
+    pub(super) is_order_borrowed: bool,
+    pub(super) snapshots: Vec<Snapshot<V>>,
     hasher: RandomState,
     pub(super) format: Format,
 
@@ -93,6 +99,9 @@ impl<V: State> Slice<V> {
             entries: Vec::new(),
             index: HashTable::new(),
             ordered: None,
+            unsorted: 0,
+            is_order_borrowed: false,
+            snapshots: Vec::new(),
             hasher: RandomState::default(),
             open: Vec::new(),
             open_stamp: 1,
@@ -360,6 +369,7 @@ impl<V: State> Slice<V> {
 impl<V: State> StoreSlice for Slice<V> {
     fn seal(&mut self, write: &mut WriteEntry<'_>) -> Result<(), (Vec<u8>, StepError)> {
         let (mut buffer, mut sealed_heap_bytes, mut is_first) = (Vec::new(), 0, true);
+        self.keep_for_snapshots();
         // First, since a key may have been set again after its wipe.
         for key in self.wipes.open_keys() {
             write(&key, None).map_err(|error| (key.to_vec(), error.into()))?;

@@ -114,7 +114,11 @@ impl<V: State> Slice<V> {
         while let Some(from) = start {
             let page = self.read_copy(&from, end.as_deref(), MAX_PAGE_ENTRIES);
             start = page.get(MAX_PAGE_ENTRIES - 1).map(|(last, _)| successor(last));
-            for (key, _) in page.iter().filter(|(key, _)| !self.is_superseded(key)) {
+            for (key, stored) in &page {
+                if self.is_superseded(key) {
+                    continue;
+                }
+                self.keep_wiped(key, stored);
                 wipe.bytes.extend_from_slice(&key[prefix.len()..]);
                 wipe.lengths.push((key.len() - prefix.len()) as u32);
             }

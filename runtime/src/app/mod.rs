@@ -4,10 +4,13 @@ mod disk;
 mod exposed;
 mod hold;
 pub(crate) mod hosted;
+mod page;
 mod prepare;
 mod query;
 pub(crate) mod records;
 pub(crate) mod runtime;
+mod savepoints;
+pub(crate) mod scan;
 pub(crate) mod send;
 mod sinks;
 mod standby;
@@ -18,9 +21,10 @@ use std::time::Duration;
 
 use semel_client::{Client, Offsets, Producer, TopicPartition};
 use semel_operators::{Queryable, Topic};
-use tokio::sync::{Notify, OnceCell, oneshot, watch};
+use tokio::sync::{Notify, OnceCell, Semaphore, oneshot, watch};
 use tracing::Instrument;
 
+pub use page::{Cursor, Page};
 pub use query::Query;
 pub use send::Receipt;
 
@@ -32,6 +36,7 @@ use crate::job::{Layout, progress};
 use crate::sink::Sinks;
 use crate::source::files::Load;
 use crate::source::{self, Positions};
+use crate::support::task::Task;
 use crate::{Error, ErrorKind, FileSource, Loaded, Monitor, Source, Stats, Waiting};
 
 const DEFAULT_SHUTDOWN_DEADLINE: Duration = Duration::from_secs(30);
@@ -51,6 +56,8 @@ struct Running {
     sinks: Sinks,
     producer: OnceCell<Producer>,
     positions: Positions,
+    /// The entries that scans may read before the next round.
+    scans: Semaphore,
     monitor: Monitor,
     #[cfg(feature = "http")]
     http_addr: Option<std::net::SocketAddr>,
@@ -78,7 +85,9 @@ impl App {
         let (its_sinks, its_monitor) = (sinks.clone(), monitor.clone());
         let mut hold = hold::Reporter::new(&control);
         let client = control.job.client.clone();
+        let savepoints = savepoints::attend(control.job.clone());
         let run = async move {
+            let _attending = Task::spawn(savepoints);
             driver.run().await?;
             Ok(client.confirmed().await?)
         };
@@ -111,6 +120,7 @@ impl App {
             sinks,
             producer: OnceCell::new(),
             positions: Positions::default(),
+            scans: Semaphore::new(scan::STEP_ENTRIES),
             monitor,
             #[cfg(feature = "http")]
             http_addr,

@@ -2,37 +2,45 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use semel_client::Offsets;
-use semel_operators::engine::{StoreId, StoreReader};
-use semel_operators::{AsKey, Key, Queryable};
+use semel_operators::engine::{Scanner, Selection, StoreId, StoreReader};
+use semel_operators::{AsKey, Key, KeyParts, Queryable};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{App, Receipt};
-use crate::driver::{Answer, Question, Shards, restore};
+use super::scan::Scan;
+use super::{App, Cursor, Page, Receipt};
+use crate::driver::{Answer, Question};
 use crate::job::cluster::Status;
 use crate::job::{POLL_INTERVAL, group_offsets};
-use crate::monitor::meter::Restoring;
-use crate::shard::Setback;
 use crate::{Error, ErrorKind};
 
 /// How long a query waits for its shard to have an owner.
 const OWNER_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// A query of one table or store. It sees only committed state, and never goes back in time.
-#[must_use = "a query does nothing until `get` or `entries` is awaited"]
+///
+/// [`prefix`](Self::prefix), [`starts_with`](Self::starts_with) and [`range`](Self::range) choose entries by
+/// the parts of their keys, with tuples flattened. Parts of the wrong type are an error of the kind
+/// [`Invalid`](ErrorKind::Invalid).
+#[must_use = "a query does nothing until `get`, `page` or `entries` is awaited"]
 pub struct Query<S> {
     app: App,
     store: StoreId,
     after: Offsets,
+    selection: Selection,
+    cursor: Option<Cursor>,
+    is_local: bool,
     state: PhantomData<fn() -> S>,
 }
 
 impl<S: Queryable> Query<S> {
     pub(super) fn new(app: App, store: StoreId) -> Self {
-        Self { app, store, after: Offsets::new(), state: PhantomData }
+        let (after, selection, cursor, is_local, state) = Default::default();
+        Self { app, store, after, selection, cursor, is_local, state }
     }
 
     /// Waits first until the job has committed the effect of the records behind a receipt.
@@ -45,12 +53,48 @@ impl<S: Queryable> Query<S> {
         self
     }
 
+    /// Only the keys whose first parts are these. Another call gives the parts that follow. If they reach
+    /// the key's last part and that is text, it need only start so.
+    pub fn prefix(mut self, parts: &(impl KeyParts + ?Sized)) -> Self {
+        self.selection.prefix.extend(parts.parts());
+        self
+    }
+
+    /// Only the keys whose part after the [prefix](Self::prefix) is text or bytes that start so.
+    pub fn starts_with(mut self, text: impl AsRef<[u8]>) -> Self {
+        self.selection.text = Some(text.as_ref().into());
+        self
+    }
+
+    /// Only the keys whose parts after the [prefix](Self::prefix) are in a range. Its bounds may leave out
+    /// the last parts.
+    pub fn range<P: KeyParts>(mut self, range: impl RangeBounds<P>) -> Self {
+        let bounds = [range.start_bound(), range.end_bound()];
+        self.selection.bounds = Some(bounds.map(|bound| bound.map(P::parts)));
+        self
+    }
+
+    /// Goes on where an earlier [`page`](Self::page) of the same query has ended. `None` is the start.
+    pub fn resume(self, cursor: impl Into<Option<Cursor>>) -> Self {
+        Self { cursor: cursor.into(), ..self }
+    }
+
+    /// Only the entries that this instance has, for a service that asks each instance and merges.
+    pub fn local(self) -> Self {
+        Self { is_local: true, ..self }
+    }
+
     /// The value of one key. If another instance has the key, the error is of the kind
     /// [`NotOwner`](ErrorKind::NotOwner), and [names that instance](Error::owner).
     pub async fn get(
         &self,
         key: &(impl AsKey<S::Key> + ?Sized),
     ) -> Result<Option<S::Value>, Error> {
+        if !self.selection.is_everything() || self.cursor.is_some() || self.is_local {
+            let message = "`get` reads one whole key, so it takes no prefix, range, cursor or \
+                           `local`: leave those out, or use `page` or `entries`";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         let mut encoded = Vec::new();
         key.encode_key(&mut encoded);
         let shard = S::shard(&encoded, self.app.0.control.job.shards);
@@ -60,36 +104,35 @@ impl<S: Queryable> Query<S> {
         self.app.read_shard((self.store, shard), &self.after, read).await
     }
 
-    /// A copy of all entries as of one commit, in the order of their keys. The job pauses meanwhile.
+    /// The first `limit` of the chosen entries as of one commit, in the order of their keys.
     ///
-    /// On Kafka they are read from the store's changelog, each shard's as of one of its commits.
-    pub async fn entries(&self) -> Result<Vec<(S::Key, S::Value)>, Error> {
-        let read: fn(StoreReader<'_>) -> _ = S::read_all;
+    /// With several instances, a query whose keys are all in one shard fails like [`get`](Self::get) if
+    /// another instance has that. Any other reads the shards of other instances from the store's changelog,
+    /// each as of one of its commits.
+    pub async fn page(&self, limit: usize) -> Result<Page<S::Key, S::Value>, Error> {
         self.check()?;
-        let by_shard = self.app.while_running(async {
-            self.app.processed(&self.after).await?;
-            if self.app.0.control.job.cluster.is_some() {
-                return self.read_changelog(read).await;
-            }
-            Ok(self
-                .app
-                .ask(self.store, None, Arc::new(read))
-                .await?
-                .into_iter()
-                .map(|(_, entries)| entries)
-                .collect())
-        });
-        let mut entries: Vec<_> = by_shard.await?.into_iter().flatten().collect();
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let decode = |(key, value): (Vec<u8>, _)| match S::Key::decode(&mut &key[..]) {
-            Some(key) => Ok((key, value)),
-            None => {
+        let scan = Scan {
+            store: self.store,
+            scanner: Scanner::of::<S>(),
+            selection: &self.selection,
+            cursor: self.cursor.as_ref(),
+            is_local: self.is_local,
+            after: &self.after,
+            limit,
+        };
+        let decode = |key: Vec<u8>| {
+            S::Key::decode(&mut &key[..]).ok_or_else(|| {
                 let message =
                     format!("a stored key is not a `{}`", std::any::type_name::<S::Key>());
-                Err(Error::new(ErrorKind::Incompatible, message))
-            }
+                Error::new(ErrorKind::Incompatible, message)
+            })
         };
-        entries.into_iter().map(decode).collect()
+        self.app.scan(scan, decode).await
+    }
+
+    /// All of the chosen entries, as one [`page`](Self::page). The job goes on meanwhile.
+    pub async fn entries(&self) -> Result<Vec<(S::Key, S::Value)>, Error> {
+        Ok(self.page(usize::MAX).await?.entries)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -106,35 +149,18 @@ impl<S: Queryable> Query<S> {
         };
         Err(Error::new(ErrorKind::Invalid, message))
     }
-
-    /// Reads from every shard, whoever has it, by restoring a copy of the store.
-    async fn read_changelog<R: Send + 'static>(
-        &self,
-        read: fn(StoreReader<'_>) -> R,
-    ) -> Result<Vec<R>, Error> {
-        let (job, store) = (&self.app.0.control.job, self.store);
-        let mut shards = Shards::detached(job.clone())?;
-        let changelog = std::slice::from_ref(&job.changelogs[store.index()]);
-        restore(&mut shards, (changelog, &(0..job.shards).collect()), Restoring::unwatched())
-            .await
-            .map_err(Setback::into_error)?;
-        job.client.confirmed().await?;
-        shards
-            .run_on(|_| true, move |shard| shard.query(store, read))
-            .await
-            .map_err(Setback::into_error)
-    }
 }
 
 impl App {
     /// Reads from one shard, once it has committed the effect of the input up to `after`.
-    pub(super) async fn read_shard<R: Send + 'static>(
+    pub(crate) async fn read_shard<R: Send + 'static>(
         &self,
         (store, shard): (StoreId, u32),
         after: &Offsets,
         read: impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static,
     ) -> Result<R, Error> {
-        let (job, read) = (&self.0.control.job, Arc::new(read));
+        let (job, read) =
+            (&self.0.control.job, Arc::new(move |_, store: StoreReader<'_>| read(store)));
         let deadline = Instant::now() + OWNER_WAIT;
         self.while_running(async {
             self.processed(after).await?;
@@ -161,14 +187,15 @@ impl App {
     }
 
     /// Reads from one shard or all, as far as this instance has them.
-    async fn ask<R: Send + 'static>(
+    pub(super) async fn ask<R: Send + 'static>(
         &self,
         store: StoreId,
         shard: Option<u32>,
-        read: Arc<impl Fn(StoreReader<'_>) -> R + Send + Sync + 'static>,
+        read: Arc<impl Fn(u32, StoreReader<'_>) -> R + Send + Sync + 'static>,
     ) -> Result<Vec<(u32, R)>, Error> {
         let (reply, answers) = oneshot::channel();
-        let read = Arc::new(move |store: StoreReader<'_>| Box::new(read(store)) as Answer);
+        let read =
+            Arc::new(move |shard, store: StoreReader<'_>| Box::new(read(shard, store)) as Answer);
         let question = Question { store, shard, read, reply };
         self.0.control.questions.send(question).await.map_err(|_| Error::stopped())?;
         let unbox = |(shard, answer): (_, Answer)| {
@@ -179,6 +206,14 @@ impl App {
             self.0.control.job.client.confirmed().await?;
         }
         Ok(answers.into_iter().map(unbox).collect())
+    }
+}
+
+impl<S> Clone for Query<S> {
+    fn clone(&self) -> Self {
+        let Self { app, after, selection, cursor, .. } = self;
+        let (app, after) = (app.clone(), after.clone());
+        Self { app, after, selection: selection.clone(), cursor: cursor.clone(), ..*self }
     }
 }
 

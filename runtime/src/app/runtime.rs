@@ -12,7 +12,7 @@ use tracing::Instrument;
 use crate::app::hosted::Hosted;
 use crate::driver::{Driver, when_ready};
 use crate::job::{Deployment, Setup};
-use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
+use crate::settings::{DEFAULT_SHARDS, Schedule, Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
 
 /// Where and how a job runs.
@@ -152,10 +152,18 @@ impl Runtime {
         self
     }
 
-    /// How many parts the keys are divided into, which is the most threads that can work at once. It is
-    /// fixed when the job first runs; the default is 16 and the most is 1,024.
+    /// How many parts the keys are divided into, which is the most threads that can work at once. The
+    /// default is what the job last ran with, or 16, and the most is 1,024. A start with another number first
+    /// moves the state.
     pub fn shards(mut self, shards: u32) -> Self {
         self.settings.shards = Some(shards);
+        self
+    }
+
+    /// Takes a [savepoint](crate::Savepoint) at this interval, unless nothing has changed, and keeps the last
+    /// `keep` of those. The first is taken when the job starts without one.
+    pub fn savepoints(mut self, every: Duration, keep: usize) -> Self {
+        self.settings.savepoints = Some(Schedule { every, keep });
         self
     }
 

@@ -23,7 +23,9 @@ pub(super) async fn stand_by(
     let (mut last_failure, mut is_warm) = (None, false);
     while let Some(ends) = standby.follow(true).await? {
         let client = Client::open_with(directory.clone().without_replica().dry_run()).await?;
-        let job = Deployment::prepare(id.into(), plan.clone(), settings.clone(), client.clone());
+        // It copies the shards that the owner has. Only a takeover changes their number.
+        let settings = Settings { shards: None, ..settings.clone() };
+        let job = Deployment::prepare(id.into(), plan.clone(), settings, client.clone());
         let warmed = async { warm(Arc::new(job.await?), &ends).await.map_err(Setback::into_error) };
         // The copies are a cache, and the start that follows a takeover deals with whatever is wrong.
         let warmed = warmed.await;

@@ -10,6 +10,8 @@ use super::{Program, parse_duration};
 use crate::settings::MAX_SHARDS;
 use crate::{Guarantee, Runtime, StateStore};
 
+const KEPT_SAVEPOINTS: u16 = 7;
+
 /// The flags that every job takes. To add your own, put this in a clap 4 parser with
 /// `#[command(flatten)]`.
 #[derive(Args, Clone, Debug)]
@@ -39,9 +41,17 @@ pub struct JobArgs {
     #[arg(long, value_name = "NAME")]
     job_id: Option<String>,
 
-    /// How many parts the keys are divided into; fixed by the first run [default: 16]
+    /// How many parts the keys are divided into; a change moves the state [default: the last run's, or 16]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
     shards: Option<u32>,
+
+    /// Take a savepoint this often, for `semel job rewind` [default: never]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    savepoint_every: Option<Duration>,
+
+    /// How many of those savepoints to keep [default: 7]
+    #[arg(long, value_name = "N", requires = "savepoint_every", value_parser = value_parser!(u16).range(1..))]
+    keep_savepoints: Option<u16>,
 
     /// Worker threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
@@ -127,6 +137,10 @@ impl JobArgs {
         runtime = self.move_sink.iter().fold(runtime, Runtime::move_sink);
         if let Some(shards) = self.shards {
             runtime = runtime.shards(shards);
+        }
+        if let Some(every) = self.savepoint_every {
+            runtime =
+                runtime.savepoints(every, self.keep_savepoints.unwrap_or(KEPT_SAVEPOINTS).into());
         }
         if let Some(threads) = self.threads {
             runtime = runtime.threads(threads.into());

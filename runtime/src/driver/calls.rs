@@ -46,7 +46,7 @@ impl Calls {
                 step: job.plan.step_name(spec.step).into(),
                 policy: spec.policy,
                 health: job.meter.call(index),
-                incarnation: job.changelogs[spec.store].incarnation,
+                incarnation: job.succession.call_salt(job.changelogs[spec.store].incarnation),
             });
             dispatchers.spawn(dispatch(caller, requests, report.clone()));
             (sender, 0)
@@ -182,7 +182,7 @@ struct Caller {
     step: String,
     policy: CallPolicy,
     health: Health,
-    /// That of the changelog of pending calls, which a reset replaces and a rename keeps.
+    /// That of the changelog of pending calls, which a reset replaces, and a rename or a rewind keeps.
     incarnation: u128,
 }
 

@@ -74,6 +74,7 @@ pub(super) struct Inbox {
     pub questions: mpsc::Receiver<Question>,
     pub settling: Settling,
     pub stop: StopSignal,
+    pub pause: watch::Receiver<bool>,
     progress: watch::Sender<Progress>,
     /// The hold-up by one partition that was last seen, since when, and whether it has been logged.
     hold_up: Option<(Waiting, Instant, bool)>,
@@ -93,6 +94,7 @@ pub(super) fn channel(job: Arc<Deployment>) -> (Inbox, Control) {
             questions: questions.1,
             settling,
             stop: StopSignal(stop.1),
+            pause: job.pause.subscribe(),
             progress: progress.0,
             hold_up: None,
             warned_of_late_at: None,

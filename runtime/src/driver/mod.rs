@@ -221,6 +221,9 @@ impl Driver {
         }
         let (alarms, mut has_finished) = (self.shards.alarms(), false);
         if may_work {
+            // A round that has read input goes on to its end, and passes its watermarks on.
+            let may_pause = self.intake.shuffles.is_paused || !self.has_open_round();
+            self.intake.shuffles.is_paused = *self.inbox.pause.borrow_and_update() && may_pause;
             self.intake.upkeep().await?;
             self.intake.check_drained(self.is_settled()).await?;
             self.placement.look(&mut self.intake, &alarms).await?;
@@ -302,12 +305,13 @@ impl Driver {
         let alarm = alarms.chain(self.intake.ticks.next_at.filter(|_| for_work)).min();
         // A stop that was asked for after the snapshot must not wait for anything but a commit.
         let hears_stop = self.sealed.is_none() || !self.inbox.is_stopping();
-        let takes_results = for_work && !self.intake.shuffles.is_retiring;
+        let takes_results = for_work && !self.intake.shuffles.is_halted();
         tokio::select! {
             biased;
             () = self.committer.done(), if self.sealed.is_some() => {}
             () = self.inbox.stop.requested(), if hears_stop => {}
             () = self.placement.changed() => {}
+            _ = self.inbox.pause.changed(), if for_work => {}
             landed = self.landing.ended(), if for_work => {
                 landed?;
                 self.inbox.publish_ahead(false);

@@ -35,11 +35,6 @@ impl Shards {
         Self::with_local(job, local)
     }
 
-    /// Holds all its state in memory, and leaves the local copies alone.
-    pub fn detached(job: Arc<Deployment>) -> Result<Self, Error> {
-        Self::with_local(job, None)
-    }
-
     /// Shards that spill to a folder of their own, which must be [discarded](Self::discard_local) before and
     /// after. They share the memory of `beside`.
     pub fn scratch(

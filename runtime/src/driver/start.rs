@@ -1,4 +1,5 @@
-//! What must happen before a job's driver starts: a handover from its earlier version, and rebuilds.
+//! What must happen before a job's driver starts: a handover from its earlier version, the rest of a
+//! rewind, and rebuilds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use super::state::rebuild::Rebuild;
 use crate::Error;
 use crate::job::{Deployment, Handover};
 use crate::shard::Setback;
+use crate::stored::republish::republish;
 
 /// It doubles, so that instances which start together do not keep fencing each other.
 const WAIT_FOR_OTHERS: Backoff =
@@ -23,7 +25,7 @@ pub(crate) async fn when_ready<F: Future<Output = Result<Arc<Deployment>, Error>
     let (mut backoff, mut handover) = (WAIT_FOR_OTHERS, None);
     loop {
         let job = prepare().await?;
-        if job.unfilled.is_none() && job.replaces.is_none() {
+        if job.unfilled.is_none() && job.replaces.is_none() && job.succession.replaced.is_empty() {
             return Ok((job, handover));
         }
         let outcome = Box::pin(take_step(&job, &mut handover)).await;
@@ -55,6 +57,10 @@ async fn take_step(
     job: &Arc<Deployment>,
     handover: &mut Option<Handover>,
 ) -> Result<bool, Setback> {
+    // Before a rebuild, which passes on only what differs from the stored rows.
+    if !job.succession.replaced.is_empty() {
+        return republish(job).await.map(|()| true).map_err(Setback::Fatal);
+    }
     match (Rebuild::of(job), &job.replaces) {
         (Some(rebuild), None) => return rebuild.run().await,
         // A version that cannot start must not stop the one that runs.

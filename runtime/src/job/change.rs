@@ -36,7 +36,7 @@ pub(super) struct Verdict {
 }
 
 impl Change<'_> {
-    /// Also gives the manifest that is stored.
+    /// Also gives the manifest that is stored. A job that has run keeps its number of shards here.
     pub async fn check(&self) -> Result<(Verdict, Option<Manifest>), Error> {
         let (mut stored, mut request) = Manifest::read_with_request(self.client, self.job).await?;
         let deadline = Instant::now() + Duration::from_millis(REQUEST_LAPSES_MS);
@@ -71,15 +71,15 @@ impl Change<'_> {
 
     async fn check_against(&self, stored: Manifest) -> Result<Verdict, Error> {
         let Self { client, job, plan, .. } = *self;
+        if !stored.is_settled() {
+            // The caller settles it, and asks again.
+            return Ok(Verdict { wanted: stored, replaces: None });
+        }
         if stored.resetting {
             let message = format!("the reset or import of job `{job}` was cut short: run it again");
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
         let mut differences = Vec::from_iter(positions::loss(client, job, &stored).await?);
-        if let Some((was, is)) = stored.shards.zip(self.shards).filter(|(was, is)| was != is) {
-            differences
-                .push(format!("it has {was} shards, not {is} (`semel job import` changes that)"));
-        }
         let shards = stored.shards.or(self.shards).unwrap_or(DEFAULT_SHARDS);
         let input = |(index, spec): (usize, &TopicSpec)| {
             let old = stored.inputs.iter().find(|old| *old.topic == *spec.name).cloned();
@@ -102,6 +102,7 @@ impl Change<'_> {
             outputs: plan.outputs().iter().map(|topic| topic.name.to_string()).collect(),
             cluster_topics: cluster_topics.into_iter().map(|topic| topic.name).collect(),
             dropped: stored.dropped.clone(),
+            succession: stored.succession.clone(),
             ..Manifest::default()
         };
         let earlier =
@@ -111,7 +112,8 @@ impl Change<'_> {
             let old = earlier.iter().find(|store| *store.name == *spec.name);
             let notes = old.and_then(|old| stored.notes_of(old)).cloned().unwrap_or_default();
             let mut left = Earlier { store: old, notes, is_readable: true };
-            let free = || free_topic(job, &spec.name, &earlier, &manifest.dropped);
+            let taken = || [manifest.dropped.clone(), stored.succession().topics()].concat();
+            let free = || free_topic(job, &spec.name, &earlier, &taken());
             let changelog = old.map_or_else(free, |old| old.changelog.clone());
             let store = self.store(spec, changelog, &manifest, &mut left, &mut differences).await?;
             manifest.stores.push(store);

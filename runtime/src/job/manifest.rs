@@ -7,6 +7,7 @@ use semel_operators::engine::{InputUse, Placement};
 use serde::{Deserialize, Serialize};
 
 use super::notes::{Input, Notes, StoreNotes};
+use super::succession::{Stage, Succession};
 use crate::Error;
 use crate::job::topics::{
     JobTopic, Keep, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end,
@@ -17,6 +18,7 @@ const VERSION: u8 = 1;
 pub(crate) const ONE_READER: u32 = u32::MAX;
 const KEY: &[u8] = b"manifest";
 const NOTES_KEY: &[u8] = b"notes";
+const SUCCESSION_KEY: &[u8] = b"succession";
 pub(super) const HANDOVER_KEY: &[u8] = b"handover";
 /// Several times the interval at which instances look, with room for clocks that differ.
 pub(super) const REQUEST_LAPSES_MS: u64 = 20_000;
@@ -40,6 +42,9 @@ pub(crate) struct Manifest {
     /// A record of its own.
     #[serde(skip)]
     pub notes: Option<Notes>,
+    /// Another, which most jobs do not have.
+    #[serde(skip)]
+    pub succession: Option<Succession>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +97,15 @@ impl Manifest {
     /// Whether the job's position is that of its group, as in format 1.
     pub fn follows_group(&self) -> bool {
         self.notes.is_none()
+    }
+
+    pub fn succession(&self) -> Succession {
+        self.succession.clone().unwrap_or_default()
+    }
+
+    /// Whether no rewind or change of shards is under way, or was cut short.
+    pub fn is_settled(&self) -> bool {
+        self.succession.as_ref().is_none_or(|it| it.stage == Stage::Settled)
     }
 
     pub fn use_of(&self, topic: &str) -> Option<InputUse> {
@@ -199,10 +213,13 @@ impl Manifest {
         let Some(topic) = JobTopic::find(client, &topic(job).name).await? else {
             return Ok((None, None));
         };
-        let (mut latest, mut notes, mut request) = (None, None, None);
+        let (mut latest, mut notes, mut succession, mut request) = (None, None, None, None);
         read_to_end(client, &topic, |record| {
             match record.key {
                 Some(NOTES_KEY) => notes = Some(decode_versioned(NOTES_VERSION, &topic, record)?),
+                Some(SUCCESSION_KEY) => {
+                    succession = Some(decode_versioned(VERSION, &topic, record)?)
+                }
                 Some(HANDOVER_KEY) => {
                     let digest =
                         record.value.and_then(|it| it.try_into().ok()).map(u64::from_be_bytes);
@@ -217,7 +234,7 @@ impl Manifest {
             Ok(())
         })
         .await?;
-        Ok((latest.map(|manifest| Self { notes, ..manifest }), request))
+        Ok((latest.map(|manifest| Self { notes, succession, ..manifest }), request))
     }
 
     pub fn records(&mut self, topic: &JobTopic, now_ms: i64) -> Result<Writes, Error> {
@@ -225,6 +242,14 @@ impl Manifest {
         buffer.push(now_ms, Some(KEY), Some(&encode_versioned(VERSION, self)), &[])?;
         let notes = encode_versioned(NOTES_VERSION, self.notes.get_or_insert_default());
         buffer.push(now_ms, Some(NOTES_KEY), Some(&notes), &[])?;
+        if let Some(succession) = &self.succession {
+            buffer.push(
+                now_ms,
+                Some(SUCCESSION_KEY),
+                Some(&encode_versioned(VERSION, succession)),
+                &[],
+            )?;
+        }
         Ok(vec![(topic.partitions[0].clone(), buffer)])
     }
 

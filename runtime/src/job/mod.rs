@@ -17,8 +17,10 @@ pub(crate) mod notes;
 pub(crate) mod positions;
 pub(crate) mod progress;
 mod refills;
+mod reshard;
 mod resume;
 mod setup;
+pub(crate) mod succession;
 pub(crate) mod topics;
 mod types;
 mod unfilled;
@@ -30,7 +32,7 @@ use std::time::Duration;
 use semel_client::{Client, Consumer, Offsets, Producer, ProducerConfig, TopicPartition};
 use semel_operators::engine::{Plan, TopicSpec};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 pub(crate) use handover::Handover;
 pub use holds::input_group;
@@ -87,6 +89,10 @@ pub(crate) struct Deployment {
     pub unfilled: Option<(Manifest, Manifest)>,
     /// Set if a running version must hand over before it runs. The error is for when that does not.
     pub replaces: Option<Error>,
+    /// What rewinds have left for it to know.
+    pub succession: succession::Succession,
+    /// Whether a savepoint asks it to stop reading input.
+    pub pause: watch::Sender<bool>,
     pub meter: Meter,
     pub arrivals: arrivals::Arrivals,
     pub cuts: Arc<cuts::Cuts>,
@@ -121,7 +127,8 @@ impl Deployment {
             shards: settings.shards,
             instance: instance.as_ref(),
         };
-        let (Verdict { wanted: mut manifest, replaces }, stored) = change.check().await?;
+        let (Verdict { wanted: mut manifest, replaces }, stored) =
+            change.check_and_reshard().await?;
         let shards = manifest.shards.unwrap_or(DEFAULT_SHARDS);
         if !stored.as_ref().is_some_and(|stored| creation::has_topics_of(stored, &manifest)) {
             creation::create_missing(&client, &id, &plan, (&manifest, stored.as_ref())).await?;
@@ -190,6 +197,8 @@ impl Deployment {
         Ok(Self {
             first_offsets,
             replaces,
+            succession: manifest.succession(),
+            pause: watch::Sender::new(false),
             outputs_now: parking_lot::Mutex::new(outputs.clone().into()),
             unfilled: stored.filter(|_| manifest.has_unfilled()).map(|it| (it, manifest.clone())),
             positions,

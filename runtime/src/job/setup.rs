@@ -48,6 +48,7 @@ impl Setup {
         let own =
             own.chain((plan.has_dead_letters() || may_rebuild).then(|| OwnTopic::returned(job)));
         let own = own.chain(plan.has_late_records().then(|| OwnTopic::late_records(job)));
+        let own = own.chain([OwnTopic::savepoints(job), OwnTopic::savepoint_data(job)]);
         let own = own.chain(cluster::topics(job, plan, shards));
         let own = own.chain(plan.inputs().iter().map(|input| OwnTopic::loaded_files(&input.name)));
         topics.extend(own.map(|topic| NeededTopic {

@@ -23,10 +23,9 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use semel_client::Client;
-use semel_operators::engine::{Exposed, JsonValue, Topology};
+use semel_operators::engine::Topology;
 use tokio::time::Instant;
 
 #[cfg(feature = "http")]
@@ -85,10 +84,8 @@ struct Watched {
     read_state: Option<ReadState>,
 }
 
-/// Gives the committed value of an encoded key.
-pub(crate) type ReadState = Arc<
-    dyn Fn(Exposed, Vec<u8>) -> BoxFuture<'static, Result<Option<JsonValue>, Error>> + Send + Sync,
->;
+/// Gives a handle to query the job by, unless it has stopped.
+pub(crate) type ReadState = Arc<dyn Fn() -> Option<crate::App> + Send + Sync>;
 
 impl Monitor {
     /// One that has nothing to watch yet, and so is not ready.

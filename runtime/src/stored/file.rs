@@ -7,12 +7,14 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use semel_client::{Offsets, TopicPartition};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::job::letter::OwnedRecord;
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
+use crate::job::topics::watermark_metadata;
 use crate::source::StoredPosition;
 use crate::support::blocking::Blocking;
 use crate::{Error, ErrorKind};
@@ -24,7 +26,7 @@ const MAX_FRAME_BYTES: usize = 128 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Frame {
-    Head(Head),
+    Head(Box<Head>),
     /// A source's name in its topic, and how far it was loaded.
     Source(Vec<u8>, StoredPosition),
     Changes(Changes),
@@ -35,6 +37,18 @@ pub(super) enum Frame {
     Notes(Notes),
 }
 
+impl Frame {
+    pub fn encode(&self) -> Vec<u8> {
+        let encoded = bincode::serde::encode_to_vec(self, bincode::config::standard());
+        encoded.expect("plain data encodes into memory")
+    }
+
+    pub fn decode(body: &[u8]) -> Result<Self, bincode::error::DecodeError> {
+        let config = bincode::config::standard().with_limit::<{ 8 * MAX_FRAME_BYTES }>();
+        Ok(bincode::serde::decode_from_slice(body, config)?.0)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Head {
     pub job: String,
@@ -42,7 +56,7 @@ pub(super) struct Head {
     pub inputs: Vec<InputTopic>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct InputTopic {
     pub name: String,
     pub incarnation: u128,
@@ -50,6 +64,22 @@ pub(super) struct InputTopic {
     pub max_batch_bytes: usize,
     pub compacted: bool,
     pub partitions: Vec<Place>,
+}
+
+impl InputTopic {
+    /// Each with its watermark.
+    pub fn offsets(&self) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (index, place) in (0..).zip(&self.partitions) {
+            let metadata = place.watermark_ms.map(watermark_metadata).unwrap_or_default();
+            offsets.insert_with_metadata(
+                TopicPartition::new(&*self.name, index),
+                place.offset,
+                metadata,
+            );
+        }
+        offsets
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -95,7 +125,7 @@ impl Writer {
 
     pub async fn write(&self, frame: Frame) -> Result<(), Error> {
         let written = self.file.run(move |(file, sum)| {
-            let body = bincode::serde::encode_to_vec(frame, bincode::config::standard())?;
+            let body = frame.encode();
             sum.update(&body);
             let length = u32::try_from(body.len())?.to_le_bytes();
             Ok(file.write_all(&[&length[..], &body, &sum.digest().to_le_bytes()].concat())?)
@@ -148,7 +178,7 @@ impl Reader {
         let file = file.await.map_err(|cause| failed("read", path, cause))?;
         let reader = Self { path: path.into(), file: Blocking::new((file, Xxh3::new())) };
         match reader.next().await? {
-            Some(Frame::Head(head)) => Ok((reader, head)),
+            Some(Frame::Head(head)) => Ok((reader, *head)),
             _ => Err(reader.error("it does not start with a job's manifest")),
         }
     }
@@ -163,8 +193,7 @@ impl Reader {
             if u64::from_le_bytes(array(file).map_err(cut_short)?) != sum.digest() {
                 return Err("it is damaged: a checksum does not match".into());
             }
-            let config = bincode::config::standard().with_limit::<{ 8 * MAX_FRAME_BYTES }>();
-            Ok(bincode::serde::decode_from_slice(&body, config)?.0)
+            Ok(Frame::decode(&body)?)
         });
         let frame = frame.await.map_err(|cause| self.error(cause))?;
         Ok(Some(frame).filter(|frame| !matches!(frame, Frame::End)))

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use semel_client::{Client, NewTopic, Offsets, Producer, ProducerConfig, TopicPartition};
-use semel_operators::engine::{Placement, Placer};
+use semel_client::{Client, NewTopic, Offsets, ProducerConfig, TopicPartition};
 
-use super::file::{Changes, Frame, Head, InputTopic, Reader};
+use super::file::{Frame, Head, InputTopic, Reader};
 use super::job::{clear, start_at};
-use super::letters::{Rewind, put_back};
-use crate::job::change::free_topic;
-use crate::job::manifest::{Manifest, Store};
+use super::letters::{Replay, put_back};
+use super::route::{Route, rename_changelogs};
+use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
 use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, ensure_own, true_ends, watermark_metadata,
@@ -81,11 +80,13 @@ impl Import {
             return Err(refusal(format!("the number of shards must be from 1 to {MAX_SHARDS}")));
         }
         let routes = head.manifest.stores.iter().map(|store| Route::of(store, shards));
-        let routes = routes.collect::<Result<Vec<_>, _>>()?;
+        let routes = routes.collect::<Result<Vec<_>, _>>().map_err(refusal)?;
         let (mut notes, mut has_letters) = (Notes::default(), false);
         while let Some(frame) = file.next().await? {
             match frame {
-                Frame::Changes(changes) => Route::spread(&routes, &changes, |_, _, _| Ok(()))?,
+                Frame::Changes(changes) => {
+                    Route::spread(&routes, &changes, |_, _, _| Ok(())).map_err(refusal)?
+                }
                 Frame::Letters(_) => has_letters = true,
                 Frame::Notes(exported) => notes = exported,
                 _ => {}
@@ -101,12 +102,12 @@ impl Import {
 
         let old = old.unwrap_or_default();
         let mut manifest = renamed(job, (&head, notes), &old, shards[1]);
-        let rewind = match has_letters {
-            true => Rewind::over_all((client, job)),
-            false => Rewind::check((client, job), (&old, &inputs), &offsets, true).await?,
+        let replay = match has_letters {
+            true => Replay::over_all((client, job)),
+            false => Replay::check((client, job), (&old, &inputs), &offsets, true).await?,
         };
         clear(client, job, old).await?;
-        rewind.dismiss_repeated().await?;
+        replay.dismiss_repeated().await?;
         // The names are stored before the topics exist, so that the next try deletes them.
         manifest.write(client, job).await?;
         let changelogs = manifest.stores.iter().map(|store| store.changelog.clone());
@@ -220,7 +221,14 @@ impl Import {
         while let Some(frame) = file.next().await? {
             match frame {
                 Frame::Changes(changes) => {
-                    write(&producer, client.now_ms(), routes, changelogs, &changes).await?
+                    let writes = Route::deal(routes, changelogs, &changes, client.now_ms());
+                    let mut writes = writes.map_err(refusal)?;
+                    // A table that every shard has would otherwise make a request of a frame times the shards.
+                    while !writes.is_empty() {
+                        producer
+                            .write_all(writes.split_off(writes.len().saturating_sub(64)))
+                            .await?;
+                    }
                 }
                 // Files that were loaded into the old topic have had their effect, wherever it is now.
                 Frame::Source(name, position) => {
@@ -246,46 +254,10 @@ impl Import {
     }
 }
 
-async fn write(
-    producer: &Producer,
-    now_ms: i64,
-    routes: &[Route],
-    changelogs: &[JobTopic],
-    changes: &Changes,
-) -> Result<(), Error> {
-    let topic = changelogs.get(changes.store).ok_or_else(no_such_store)?;
-    let mut buffers = BTreeMap::new();
-    Route::spread(routes, changes, |shard, key, value| {
-        let buffer = buffers.entry(shard).or_insert_with(|| topic.new_buffer());
-        Ok(buffer.push(now_ms, Some(key), value, &[])?)
-    })?;
-    let partition = |shard: u32| topic.partitions[shard as usize].clone();
-    let mut writes = Vec::from_iter(buffers.into_iter().map(|(shard, it)| (partition(shard), it)));
-    // A table that every shard has would otherwise make a request of a frame times the shards.
-    while !writes.is_empty() {
-        producer.write_all(writes.split_off(writes.len().saturating_sub(64))).await?;
-    }
-    Ok(())
-}
-
-/// The exported manifest, with changelogs that no earlier state of the job has had. A cluster may go on
-/// describing a topic for a while after it was deleted.
+/// The exported manifest, with changelogs that no earlier state of the job has had.
 fn renamed(job: &str, (head, mut notes): (&Head, Notes), old: &Manifest, shards: u32) -> Manifest {
     let taken = old.stores.iter().map(|store| &store.changelog).chain(&old.dropped);
-    let (taken, exported) = (Vec::from_iter(taken.cloned()), &head.manifest.stores);
-    let mut stores = Vec::<Store>::new();
-    for store in exported {
-        let changelog = free_topic(job, &store.name, &stores, &taken);
-        stores.push(Store { changelog, ..store.clone() });
-    }
-    let new_names = Vec::from_iter(stores.iter().map(|store| store.changelog.clone()));
-    for followed in stores.iter_mut().flat_map(|store| &mut store.follows) {
-        if let Some(index) = exported.iter().position(|store| store.changelog == *followed) {
-            followed.clone_from(&new_names[index]);
-        }
-    }
-    let noted = |(old, new): (&Store, String)| Some((new, notes.stores.remove(&old.changelog)?));
-    notes.stores = exported.iter().zip(new_names).filter_map(noted).collect();
+    let taken = Vec::from_iter(taken.cloned().chain(old.succession().topics()));
     (notes.removed, notes.superseded, notes.positions, notes.refills) = Default::default();
     for input in &head.inputs {
         let first_read =
@@ -293,71 +265,17 @@ fn renamed(job: &str, (head, mut notes): (&Head, Notes), old: &Manifest, shards:
         notes.first_read.entry(input.name.clone()).or_insert(first_read);
     }
     let (inputs, outputs) = (head.manifest.inputs.clone(), head.manifest.outputs.clone());
-    Manifest {
+    let mut manifest = Manifest {
         shards: Some(shards),
         inputs,
         outputs,
-        stores,
+        stores: head.manifest.stores.clone(),
         resetting: true,
         notes: Some(notes),
         ..Manifest::default()
-    }
-}
-
-/// Where the entries of one store go.
-enum Route {
-    SameShard { shards: u32 },
-    AllShards { shards: u32 },
-    ByKey { placer: Placer, shards: [u32; 2], store: String },
-}
-
-impl Route {
-    fn of(store: &Store, [from, to]: [u32; 2]) -> Result<Self, Error> {
-        Ok(match &store.placement {
-            Placement::ByKey { shape, after } if from != to => Self::ByKey {
-                placer: Placer::new(shape, *after).ok_or_else(|| own_encoding(&store.name))?,
-                shards: [from, to],
-                store: store.name.clone(),
-            },
-            Placement::Everywhere => Self::AllShards { shards: to },
-            _ => Self::SameShard { shards: to },
-        })
-    }
-
-    fn spread(
-        routes: &[Self],
-        changes: &Changes,
-        mut put: impl FnMut(u32, &[u8], Option<&[u8]>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let route = routes.get(changes.store).ok_or_else(no_such_store)?;
-        for (key, value) in &changes.entries {
-            let only = |shard| shard..shard + 1;
-            let shards = match route {
-                Self::SameShard { shards } if changes.shard < *shards => only(changes.shard),
-                Self::SameShard { .. } => return Err(no_such_store()),
-                Self::AllShards { shards } => 0..*shards,
-                // Finding each key where it was shows that its shape tells the truth.
-                Self::ByKey { placer, shards: [from, to], store } => placer
-                    .shard(key, *to)
-                    .filter(|_| placer.shard(key, *from) == Some(changes.shard))
-                    .map(only)
-                    .ok_or_else(|| own_encoding(store))?,
-            };
-            shards.into_iter().try_for_each(|shard| put(shard, key, value.as_deref()))?;
-        }
-        Ok(())
-    }
-}
-
-fn own_encoding(store: &str) -> Error {
-    refusal(format!(
-        "the keys of `{store}` have an encoding of their own, which their shape does not describe, so \
-         they cannot move to other shards: keep the number of shards"
-    ))
-}
-
-fn no_such_store() -> Error {
-    refusal("the file has entries of a store or a shard that its manifest lacks")
+    };
+    rename_changelogs(job, &mut manifest, &taken);
+    manifest
 }
 
 fn refusal(cause: impl std::fmt::Display) -> Error {

@@ -141,20 +141,28 @@ impl StartFrom {
     }
 }
 
-/// Fences a job and deletes its state. It does not start again before [`start_at`].
-pub(super) async fn clear(
-    client: &Client,
-    id: &str,
-    mut manifest: Manifest,
-) -> Result<Manifest, Error> {
+pub(super) async fn check_stopped(client: &Client, id: &str) -> Result<(), Error> {
     if has_members(client, id, None).await? {
         let message = format!(
             "job `{id}` is running: stop every instance, and give one that died 10 s to time out"
         );
         return Err(Error::new(ErrorKind::Invalid, message));
     }
+    Ok(())
+}
+
+/// Fences a job and deletes its state. It does not start again before [`start_at`].
+pub(super) async fn clear(
+    client: &Client,
+    id: &str,
+    mut manifest: Manifest,
+) -> Result<Manifest, Error> {
+    check_stopped(client, id).await?;
     transactional_producer(client, id, "rounds").await?;
     manifest.dropped.append(&mut manifest.cluster_topics);
+    manifest
+        .dropped
+        .extend(manifest.succession.iter_mut().flat_map(|it| std::mem::take(it).topics()));
     manifest.dropped.push(positions::embedded_topic(id).name);
     let (uses, rebuilds) =
         manifest.notes.take().map(|it| (it.uses, it.rebuilds)).unwrap_or_default();
@@ -182,13 +190,24 @@ pub(super) async fn start_at(
             None => input.first_offsets = None,
         }
     }
+    hold_at(client, id, inputs, &offsets).await?;
+    client.consumer(committed_from_start().group(id)).await?.commit_offsets(offsets).await?;
+    manifest.resetting = false;
+    manifest.write(client, id).await
+}
+
+/// Makes the built-in broker keep a job's input from these offsets on.
+pub(super) async fn hold_at(
+    client: &Client,
+    id: &str,
+    inputs: &[JobTopic],
+    offsets: &Offsets,
+) -> Result<(), Error> {
     if !client.is_remote() {
         client.admin().set_group_offsets(&input_group(id), offsets.clone()).await?;
         hold_input(client, id, inputs).await?;
     }
-    client.consumer(committed_from_start().group(id)).await?.commit_offsets(offsets).await?;
-    manifest.resetting = false;
-    manifest.write(client, id).await
+    Ok(())
 }
 
 pub(super) async fn manifest(client: &Client, id: &str) -> Result<Manifest, Error> {

@@ -7,10 +7,10 @@ use semel_operators::engine::{InputUse, StoredOrigin};
 use crate::job::letter::{OwnedRecord, Resent, Story, first_waiting};
 use crate::job::manifest::Manifest;
 use crate::job::positions;
-use crate::job::topics::{JobTopic, OwnTopic, committed_from_start, read_to_end};
+use crate::job::topics::{JobTopic, OwnTopic, Writes, committed_from_start, read_to_end};
 use crate::{Error, ErrorKind};
 
-pub(super) struct Rewind<'a> {
+pub(super) struct Replay<'a> {
     client: &'a Client,
     job: &'a str,
     /// Where the job will read; `None` if it gets other state, with letters of its own.
@@ -19,7 +19,7 @@ pub(super) struct Rewind<'a> {
     repeats_timers: Option<bool>,
 }
 
-impl<'a> Rewind<'a> {
+impl<'a> Replay<'a> {
     pub fn over_all((client, job): (&'a Client, &'a str)) -> Self {
         Self { client, job, offsets: None, repeats_timers: None }
     }
@@ -31,8 +31,8 @@ impl<'a> Rewind<'a> {
         offsets: &'a Offsets,
         keeps_state: bool,
     ) -> Result<Self, Error> {
-        let mut rewind = Self { client, job, offsets: Some(offsets), repeats_timers: None };
-        let Some(letters) = rewind.letters().await? else { return Ok(rewind) };
+        let mut replay = Self { client, job, offsets: Some(offsets), repeats_timers: None };
+        let Some(letters) = replay.letters().await? else { return Ok(replay) };
         let partitions = Vec::from_iter(offsets.iter().map(|(at, _)| at.clone()));
         let consumer = client.consumer(committed_from_start()).await?;
         let starts = consumer.start_offsets(&partitions).await?;
@@ -41,14 +41,14 @@ impl<'a> Rewind<'a> {
             false => positions::stored(client, job, manifest, inputs).await?,
         };
         if offsets.iter().all(|(at, offset)| reached.get(at) <= Some(offset)) {
-            rewind.repeats_timers = Some(false);
+            replay.repeats_timers = Some(false);
         } else if !keeps_state && offsets.iter().all(|(at, it)| starts.get(at) >= Some(it)) {
-            rewind.repeats_timers = Some(true);
+            replay.repeats_timers = Some(true);
         }
-        rewind.check_returned(manifest).await?;
+        replay.check_returned(manifest).await?;
         let first = first_waiting(client, job).await?;
         read_to_end(client, &letters, |letter| {
-            if letter.offset < first || rewind.repeats(letter).is_some() {
+            if letter.offset < first || replay.repeats(letter).is_some() {
                 return Ok(());
             }
             let message = format!(
@@ -60,7 +60,7 @@ impl<'a> Rewind<'a> {
             Err(Error::new(ErrorKind::Invalid, message))
         })
         .await?;
-        Ok(rewind)
+        Ok(replay)
     }
 
     /// The topic that letters come back through goes with the job's state.
@@ -169,11 +169,19 @@ pub(super) async fn put_back(
     if letters.is_empty() {
         return Ok(());
     }
+    Ok(producer.write_all(letter_records(client, job, &letters).await?).await.map(drop)?)
+}
+
+pub(super) async fn letter_records(
+    client: &Client,
+    job: &str,
+    letters: &[OwnedRecord],
+) -> Result<Writes, Error> {
     let topic = OwnTopic::dead_letters(job).ensure(client).await?;
     let mut buffer = topic.new_buffer();
-    for letter in &letters {
+    for letter in letters {
         let OwnedRecord { timestamp_ms, key, value, .. } = letter;
         buffer.push(*timestamp_ms, key.as_deref(), value.as_deref(), &letter.headers())?;
     }
-    Ok(producer.write_all(vec![(topic.partitions[0].clone(), buffer)]).await.map(drop)?)
+    Ok(vec![(topic.partitions[0].clone(), buffer)])
 }

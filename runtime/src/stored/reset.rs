@@ -6,7 +6,7 @@ use semel_client::{Client, Offsets};
 use semel_operators::engine::InputUse;
 
 use super::job::{clear, input_topics, manifest, start_at};
-use super::letters::Rewind;
+use super::letters::Replay;
 use crate::job::manifest::Manifest;
 use crate::job::topics::loss;
 use crate::{Error, ErrorKind, StartFrom};
@@ -70,10 +70,10 @@ impl Reset {
             }
             offsets.merge(chosen);
         }
-        let rewind =
-            Rewind::check((client, &self.job), (&manifest, &inputs), &offsets, false).await?;
+        let replay =
+            Replay::check((client, &self.job), (&manifest, &inputs), &offsets, false).await?;
         let mut manifest = clear(client, &self.job, manifest).await?;
-        rewind.dismiss_repeated().await?;
+        replay.dismiss_repeated().await?;
         let reset_to = inputs.iter().map(|topic| {
             let offsets = topic.partitions.iter().map(|at| offsets.get(at).unwrap_or(0));
             (topic.name().to_owned(), offsets.collect())

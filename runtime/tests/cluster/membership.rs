@@ -200,6 +200,7 @@ async fn the_setup_lists_the_topics_that_a_run_has_and_wrong_settings_are_report
         .topics()
         .filter(|name| !["counter-sources", "words-loaded-files"].contains(name))
         .collect();
+    a.app.savepoint().await.unwrap();
     listed.sort_unstable();
     let topics = a.app.client().admin().list_topics().await.unwrap();
     let mut present: Vec<_> =

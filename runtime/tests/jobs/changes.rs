@@ -43,7 +43,9 @@ async fn a_change_that_would_orphan_or_misread_state_is_refused_and_disturbs_not
         describe(&job);
         assert_refused(inline(&client), &job, expected).await;
     }
-    assert_refused(inline(&client).shards(4), &original, "it has 16 shards, not 4").await;
+    let job = Job::new("counter");
+    _ = job.read(&input()).key_by(Text::clone).count("other");
+    assert_refused(inline(&client).shards(4), &job, "it no longer has the store `counts`").await;
 
     assert_eq!(client.admin().list_topics().await.unwrap(), topics);
     let receipt = running.send(&input(), (), "a".into()).await.unwrap();

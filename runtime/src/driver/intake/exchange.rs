@@ -26,6 +26,8 @@ pub(crate) struct Shuffles {
     is_drained: bool,
     /// Whether the topics are to be drained for another version of the job.
     pub is_retiring: bool,
+    /// Whether they are to be drained for a savepoint.
+    pub is_paused: bool,
     /// For each of our repartition slots, its wave and the watermarks that have come through it.
     received: BTreeMap<usize, (usize, Received)>,
     /// For each of the plan's shuffles, the watermark that our shards have promised.
@@ -49,7 +51,15 @@ impl Shuffles {
         let received = BTreeMap::from_iter(received);
         let (is_drained, promised) =
             (received.is_empty(), vec![i64::MIN; job.plan.shuffles().len()]);
-        Self { job, has_all_shards, is_drained, is_retiring: false, received, promised }
+        Self {
+            job,
+            has_all_shards,
+            is_drained,
+            is_retiring: false,
+            is_paused: false,
+            received,
+            promised,
+        }
     }
 
     pub fn exchange(&self) -> Exchange {
@@ -58,7 +68,12 @@ impl Shuffles {
 
     /// Whether only the repartition topics are read, and no timer fires.
     pub fn is_draining(&self) -> bool {
-        self.is_retiring || (self.has_all_shards && !self.is_drained)
+        self.is_halted() || (self.has_all_shards && !self.is_drained)
+    }
+
+    /// Whether it takes no results of calls either.
+    pub fn is_halted(&self) -> bool {
+        self.is_retiring || self.is_paused
     }
 
     pub fn receive(&mut self, slot: usize, marks: &Marks) {

@@ -181,7 +181,7 @@ impl Intake {
         if self.shuffles.is_draining() {
             // No call ends once it retires, so none can be waited for.
             let is_open = |source| {
-                job.wave_of(source) > 0 && (self.shuffles.is_retiring || !is_blocked(source))
+                job.wave_of(source) > 0 && (self.shuffles.is_halted() || !is_blocked(source))
             };
             return slots.iter().map(|slot| slot.is_own && is_open(slot.source)).collect();
         }

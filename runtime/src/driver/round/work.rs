@@ -23,7 +23,7 @@ impl Driver {
 
     /// Whether calls have ended. What they make could not be drained once other instances have stopped.
     pub(crate) fn has_results(&self) -> bool {
-        self.calls.has_ended() && !self.intake.shuffles.is_retiring
+        self.calls.has_ended() && !self.intake.shuffles.is_halted()
     }
 
     fn has_letters(&self) -> bool {

@@ -20,7 +20,8 @@ pub(crate) type Answer = Box<dyn Any + Send>;
 /// Those of the asked shards that this instance has.
 pub(crate) type Answers = Vec<(u32, Answer)>;
 
-type Read = Arc<dyn Fn(StoreReader<'_>) -> Answer + Send + Sync>;
+/// It is told the shard.
+type Read = Arc<dyn Fn(u32, StoreReader<'_>) -> Answer + Send + Sync>;
 
 pub(crate) struct Question {
     pub store: StoreId,
@@ -76,7 +77,8 @@ impl Queries {
         }
         let by_shard = shards.run(tasks, |shard, reads| {
             let ask = |(index, store, read): (usize, _, Read)| {
-                Ok((index, (shard.index, shard.query(store, &*read)?)))
+                let at = shard.index;
+                Ok((index, (at, shard.query(store, |store| read(at, store))?)))
             };
             reads.into_iter().map(ask).collect::<Result<Vec<_>, Setback>>()
         });

@@ -19,5 +19,5 @@ pub(crate) use times::TimeLimits;
 pub use topic::returned_topic;
 pub(crate) use topic::{
     JobTopic, Keep, MAX_BYTES_SETTING, MAX_SHUFFLED_BYTES, OwnTopic, Writes, check_nothing_lost,
-    ensure_own, tombstones_kept_ms, user_topic_settings,
+    ensure_own, has_lost_records, tombstones_kept_ms, user_topic_settings,
 };

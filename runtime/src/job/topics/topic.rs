@@ -163,6 +163,14 @@ impl OwnTopic {
         Self { name: format!("{job}-sources"), partitions: 1, keep: Keep::Latest }
     }
 
+    pub fn savepoints(job: &str) -> Self {
+        Self { name: format!("{job}-savepoints"), partitions: 1, keep: Keep::Latest }
+    }
+
+    pub fn savepoint_data(job: &str) -> Self {
+        Self { name: format!("{job}-savepoints.data"), partitions: 1, keep: Keep::Latest }
+    }
+
     /// The positions of the files in one of the user's topics. Its keys have that topic's whole name.
     pub fn loaded_files(topic: &str) -> Self {
         Self { name: format!("{topic:.236}-loaded-files"), partitions: 1, keep: Keep::Latest }

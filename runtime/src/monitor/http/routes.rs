@@ -64,7 +64,7 @@ fn public(site: &Site, path: &str) -> Option<Response> {
 async fn guarded(site: &Site, request: &Request) -> Result<Response, Error> {
     let monitor = &site.monitor;
     if let Some(rest) = request.path.strip_prefix("/state/") {
-        return state::answer(monitor, rest).await;
+        return state::answer(monitor, rest, &request.query).await;
     }
     let found = match &*request.path {
         "/metrics" => {
@@ -84,7 +84,7 @@ async fn guarded(site: &Site, request: &Request) -> Result<Response, Error> {
             }
         }
         _ => {
-            let paths = "/, /metrics, /healthz, /readyz and /state/STORE/KEY";
+            let paths = "/, /metrics, /healthz, /readyz, /state/STORE and /state/STORE/KEY";
             return Ok(Response::error(404, format!("the paths are {paths}")));
         }
     };

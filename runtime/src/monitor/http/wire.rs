@@ -23,7 +23,7 @@ pub(super) struct Request {
     pub method: String,
     /// Not decoded.
     pub path: String,
-    query: String,
+    pub query: String,
     /// Only HTTP/1.0, which no browser speaks, may have none.
     pub host: Option<String>,
     pub authorization: Option<String>,
