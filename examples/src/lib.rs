@@ -23,10 +23,14 @@ mod manual {
     struct Jobs;
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;
+    #[doc = include_str!("../../docs/moving.md")]
+    struct Moving;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
     struct Operators;
+    #[doc = include_str!("../../docs/queries.md")]
+    struct Queries;
     #[doc = include_str!("../../docs/recovery.md")]
     struct Recovery;
     #[cfg(feature = "registry")]
@@ -34,6 +38,8 @@ mod manual {
     struct Registry;
     #[doc = include_str!("../../docs/reliability.md")]
     struct Reliability;
+    #[doc = include_str!("../../docs/savepoints.md")]
+    struct Savepoints;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
     #[doc = include_str!("../../docs/tutorial.md")]

@@ -2,6 +2,7 @@
 
 mod calls;
 mod nexmark;
+mod queries;
 mod scale;
 
 fn main() {
@@ -11,8 +12,10 @@ fn main() {
             nexmark::run();
             scale::run(&[]);
             calls::run();
+            queries::run();
         }
         ["calls"] => calls::run(),
+        ["queries"] => queries::run(),
         ["scale", ref cases @ ..] => scale::run(cases),
         [scale::CHILD, case, keys, dir] => scale::run_child(case, keys.parse().unwrap(), dir),
         // Anything else is for criterion, such as the filter `nexmark/q5`.

@@ -10,6 +10,7 @@ mod produce;
 mod recovery;
 mod replica;
 mod security;
+mod state;
 mod support;
 mod topics;
 mod transactions;

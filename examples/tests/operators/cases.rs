@@ -5,6 +5,7 @@ use semel::{
     StepError, Stream, Text, Timer, Topic, Window,
 };
 
+pub use crate::going_back::*;
 pub use crate::outside::*;
 pub use crate::remote::*;
 use crate::rig::Rig;

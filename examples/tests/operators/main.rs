@@ -3,6 +3,7 @@
 //! The tests in `apache` need Apache Kafka, so `interop/run` starts it and runs them.
 
 mod cases;
+mod going_back;
 mod outside;
 mod remote;
 mod rig;
@@ -41,6 +42,7 @@ suite! {
         failures_become_dead_letters_and_change_nothing,
         a_file_reaches_a_sink_once_through_restarts,
         state_moves_here_and_back_with_other_shards,
+        a_job_is_scanned_saved_and_rewound_to_other_shards,
     ],
     remote: [
         small_records_fit_a_topic_with_a_small_limit,

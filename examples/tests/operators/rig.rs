@@ -77,6 +77,10 @@ impl Rig {
         })
     }
 
+    pub fn runtime(&self) -> Runtime {
+        self.runtime.clone()
+    }
+
     pub async fn start_alone(&self, job: &Job) -> Result<App, Error> {
         self.runtime.clone().start(job).await
     }

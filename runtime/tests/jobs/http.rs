@@ -57,12 +57,27 @@ async fn state_is_given_as_committed_by_keys_of_any_shape() {
     app.drain().await.unwrap();
 
     let (once, twice) = (format!("[{}]", u64::MAX), format!("[{0},{0}]", u64::MAX));
+    let listed = format!(r#"{{"entries":[{{"key":[-7,"-7"],"value":{twice}}}],"next":null}}"#);
     for (path, status, body) in [
         ("counts/-7", 200, "2"),
         ("counts/a/b%20%C3%A9", 200, "1"),
         ("counts/", 200, "1"),
         ("lists/-7/-7", 200, &twice),
         ("lists/@/a%2Fb%20%C3%A9", 200, &once),
+        ("counts?prefix=a/b+", 200, r#"{"entries":[{"key":"a/b é","value":1}],"next":null}"#),
+        ("counts?limit=1", 200, r#"{"entries":[{"key":"","value":1}],"next":"2d3700"}"#),
+        (
+            "counts?cursor=2d3700&before=a",
+            200,
+            r#"{"entries":[{"key":"-7","value":2}],"next":null}"#,
+        ),
+        ("lists?prefix=-7&starts_with=-", 200, &listed),
+        ("lists?from=-7&local=true", 200, &listed),
+        ("lists?prefix=x", 400, "is not a `i8`"),
+        ("lists?starts_with=x", 400, "is not text"),
+        ("counts?limit=0", 400, "from 1 to 10000"),
+        ("counts?cursor=%C3", 400, "not a cursor"),
+        ("counts?prefx=a", 400, "no parameter `prefx`"),
         ("counts/unseen", 404, "has no such key"),
         ("lists/@/-7", 404, "has no such key"),
         ("other/a", 404, r#""stores":["lists","counts"]"#),

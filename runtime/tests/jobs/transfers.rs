@@ -89,7 +89,7 @@ fn every_store() -> Job {
     job
 }
 
-async fn feed(runtime: Runtime, part: std::ops::Range<i64>) -> App {
+pub async fn feed(runtime: Runtime, part: std::ops::Range<i64>) -> App {
     let app = runtime.start(&every_store()).await.unwrap();
     if part.start == 0 {
         app.send_all(&names(), (0..30).map(|n| (n, format!("n{}", n % 3).into()))).await.unwrap();
@@ -102,14 +102,14 @@ async fn feed(runtime: Runtime, part: std::ops::Range<i64>) -> App {
     app
 }
 
-async fn finish(app: App) {
+pub async fn finish(app: App) {
     app.finish().await.unwrap();
     tokio::time::sleep(HOUR * 2).await;
     assert_eq!(app.stats().rounds_aborted, 0);
     app.shutdown().await.unwrap();
 }
 
-async fn sorted_output(clients: &[&Client]) -> Vec<String> {
+pub async fn sorted_output(clients: &[&Client]) -> Vec<String> {
     let mut lines = Vec::new();
     for client in clients {
         lines.extend(values(client, "out").await);
@@ -119,7 +119,7 @@ async fn sorted_output(clients: &[&Client]) -> Vec<String> {
 }
 
 /// The keys that each store's changelog leaves alive.
-async fn live_entries(client: &Client) -> Vec<(String, usize)> {
+pub async fn live_entries(client: &Client) -> Vec<(String, usize)> {
     let mut counts = Vec::new();
     for store in StoredJob::describe(client, "all").await.unwrap().stores {
         let mut live = std::collections::BTreeMap::new();
