@@ -10,7 +10,7 @@ use semel::{App, Attempt, Call, ErrorKind, Job, OnError, Rewind, Runtime, Stored
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
-use crate::transfers::{feed, finish, live_entries, sorted_output};
+use crate::transfers::{feed, live_entries, sorted_output};
 
 const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -25,6 +25,12 @@ fn slow(client: &Client) -> Client {
     let faults = Faults::new();
     (0..3000).for_each(|_| faults.inject(Target::Any, Fault::DelayReply(MS)));
     faults.wrap(client).unwrap()
+}
+
+/// No time passes, or entries of the savepoint would have expired by the rewind.
+async fn finish(app: App) {
+    app.finish().await.unwrap();
+    app.shutdown().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

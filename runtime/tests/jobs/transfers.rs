@@ -102,7 +102,7 @@ pub async fn feed(runtime: Runtime, part: std::ops::Range<i64>) -> App {
     app
 }
 
-pub async fn finish(app: App) {
+async fn finish(app: App) {
     app.finish().await.unwrap();
     tokio::time::sleep(HOUR * 2).await;
     assert_eq!(app.stats().rounds_aborted, 0);
