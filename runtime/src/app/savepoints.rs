@@ -48,7 +48,7 @@ async fn listen(job: &Deployment) {
                 Ok(()) => missing_at = version,
                 Err(error) => tracing::debug!(%error, "cannot follow the job's savepoints"),
             }
-            job.pause.send_replace(false);
+            job.pause.send_if_modified(std::mem::take);
         }
     }
 }
