@@ -23,6 +23,8 @@ mod manual {
     struct Jobs;
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;
+    #[doc = include_str!("../../docs/moving.md")]
+    struct Moving;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
@@ -30,6 +32,8 @@ mod manual {
     #[cfg(feature = "postgres")]
     #[doc = include_str!("../../docs/postgres.md")]
     struct Postgres;
+    #[doc = include_str!("../../docs/queries.md")]
+    struct Queries;
     #[doc = include_str!("../../docs/recovery.md")]
     struct Recovery;
     #[cfg(feature = "registry")]
@@ -37,6 +41,8 @@ mod manual {
     struct Registry;
     #[doc = include_str!("../../docs/reliability.md")]
     struct Reliability;
+    #[doc = include_str!("../../docs/savepoints.md")]
+    struct Savepoints;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
     #[cfg(all(feature = "postgres", feature = "sqlite"))]

@@ -48,7 +48,7 @@ pub use pipeline::{
 };
 pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
 pub use state::{
-    Expiring, ListState, Lookup, MapState, OpenWindows, Queryable, ValueState, Versions, Walk,
+    Expiring, KeyParts, ListState, Lookup, MapState, OpenWindows, Queryable, ValueState, Versions, Walk,
 };
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;

@@ -29,4 +29,8 @@ impl<K: Key, A: State> Queryable for OpenWindows<K, A> {
     fn shard(key: &[u8], shards: u32) -> u32 {
         MapState::<K, i64, A>::shard(key, shards)
     }
+
+    fn sharding_len(start: &[u8]) -> Option<usize> {
+        MapState::<K, i64, A>::sharding_len(start)
+    }
 }
