@@ -153,7 +153,15 @@ async fn acls_apply_from_the_first_request_after_a_power_cut() {
 
 #[tokio::test(start_paused = true)]
 async fn an_administrator_must_be_a_user() {
-    for line in ["admins=carl", "admins=", "admins=root,"] {
+    for line in [
+        "admins=carl",
+        "admins=",
+        "admins=root,",
+        "admins:root",
+        "Admins : root",
+        "admins=User:root",
+        "super.users=User:root",
+    ] {
         let refusal = Server::new(Rig::new().broker, config().users(format!("{USERS}{line}")));
         assert!(refusal.unwrap_err().to_string().contains("admins="), "{line}");
     }

@@ -149,6 +149,12 @@ impl Users {
                      admins=name,name"
                 ));
             }
+            if is_meant_for_admins(name) {
+                return Err(format!(
+                    "line {number} would add a user, and no administrator; write admins=name,name \
+                     with no colon"
+                ));
+            }
             if self.known.len() == MAX_USERS {
                 return Err(format!("there may be at most {MAX_USERS} users"));
             }
@@ -168,6 +174,12 @@ impl Users {
 fn admins(line: &str) -> Option<&str> {
     let (key, names) = line.split_once('=')?;
     (key.trim() == "admins" && !line.contains(':')).then_some(names)
+}
+
+/// As in `admins:root`, or Kafka's `super.users=User:root`. Taken for a user, it would leave everything open.
+fn is_meant_for_admins(name: &str) -> bool {
+    let key = name.split_once('=').map_or(name, |(key, _)| key).trim();
+    ["admins", "super.users"].iter().any(|it| key.eq_ignore_ascii_case(it))
 }
 
 fn read(path: &Path) -> Result<String, String> {
