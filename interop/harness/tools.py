@@ -65,7 +65,7 @@ class KafkaTools:
             del arguments[:4]  # They name the brokers and the login, as `run` does itself.
             return [script.removeprefix("kafka-").removesuffix(".sh"), *arguments]
 
-        for line in lines:
+        for line in (it for it in lines if not it.startswith("#")):
             *tries, last = map(words_of, line.split(" || "))
             if all(self.run(*words).status for words in tries):
                 self.check(*last)

@@ -39,12 +39,7 @@ fn a_user_does_what_an_administrator_has_allowed() {
     let host = Semel::with("");
     host.write("users", "admins=root\nroot:secret\nann:secret\n");
     let (_server, address) = host.serve("--listen 127.0.0.1:0 --users-file users");
-    let [root, ann] = ["root", "ann"].map(|user| {
-        Semel::with(&format!(
-            "--brokers {address} -X security.protocol=sasl_plaintext -X sasl.mechanism=PLAIN \
-             -X sasl.username={user} -X sasl.password=secret"
-        ))
-    });
+    let [root, ann] = ["root", "ann"].map(|user| Semel::logged_in(&address, user));
     root.produce("t", "a\n");
     let right = "--user ann --operation read --topic t";
     for line in ["consume t", "acl list", &format!("acl add {right}")] {
@@ -55,4 +50,33 @@ fn a_user_does_what_an_administrator_has_allowed() {
     ann.fail("topic delete t", 1, "not allowed");
     root.run(&format!("acl remove {right}"));
     ann.fail("consume t", 1, "not allowed");
+}
+
+#[cfg(feature = "kafka")]
+#[tokio::test]
+async fn a_denied_load_fails_at_once_and_names_the_right() {
+    use semel::client::KafkaConfig;
+    use semel::{FileSource, Job, Runtime, Text, Topic};
+
+    let host = Semel::with("");
+    host.write("users", "admins=root\nroot:secret\nann:secret\n");
+    let (_server, address) = host.serve("--listen 127.0.0.1:0 --users-file users");
+    let root = Semel::logged_in(&address, "root");
+    root.run("topic create orders");
+    for resource in ["topic", "group", "transactional-id"] {
+        root.run(&format!("acl add --user ann --operation all --{resource} *"));
+    }
+    root.run("acl add --user ann --operation write --topic orders --deny");
+    let config = KafkaConfig::new(address)
+        .set("security.protocol", "sasl_plaintext")
+        .set("sasl.mechanism", "PLAIN")
+        .set("sasl.username", "ann")
+        .set("sasl.password", "secret");
+    let (job, orders) = (Job::new("copy"), Topic::<(), Text>::text("orders"));
+    job.read(&orders).write(&Topic::text("out"));
+    let app = Runtime::kafka(config).state_dir(host.path("state")).start(&job).await.unwrap();
+    host.write("lines", "a\n");
+    let error = app.load(&orders, FileSource::text(host.path("lines"))).await.unwrap_err();
+    assert!(["orders", "right Write"].iter().all(|it| error.to_string().contains(it)), "{error}");
+    app.shutdown().await.unwrap();
 }

@@ -23,6 +23,14 @@ impl Semel {
         Self::with("--data-dir data")
     }
 
+    /// As a user whose password is `secret`.
+    pub fn logged_in(address: &str, user: &str) -> Self {
+        Self::with(&format!(
+            "--brokers {address} -X security.protocol=sasl_plaintext -X sasl.mechanism=PLAIN \
+             -X sasl.username={user} -X sasl.password=secret"
+        ))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

@@ -43,6 +43,15 @@ fn the_setup_is_printed_without_a_broker() {
     let changelog = "--topic 'word-count-changelog.counts' --partitions 2 --replication-factor 3 \
                      --config min.insync.replicas=2 --config cleanup.policy=compact";
     assert!(setup.contains(changelog), "{setup}");
+    let to_load = setup.lines().last().unwrap();
+    assert!(
+        to_load.starts_with("# kafka-acls.sh") && to_load.ends_with("Write --topic 'lines'"),
+        "{setup}"
+    );
+    let (setup, _) = Sandbox::new(PAYMENTS).run(&["--print-setup"]);
+    let resent =
+        "--topic 'payments-dead-letters-resent' --partitions 1 --config cleanup.policy=compact";
+    assert!(setup.contains(resent), "{setup}");
     assert!(!sandbox.path("data").exists());
 }
 

@@ -44,6 +44,7 @@ impl Setup {
             .map(|store| OwnTopic::changelog(OwnTopic::changelog_name(job, &store.name), shards));
         let own = [manifest::topic(job), OwnTopic::sources(job)].into_iter().chain(changelogs);
         let own = own.chain(plan.has_dead_letters().then(|| OwnTopic::dead_letters(job)));
+        let own = own.chain(plan.has_dead_letters().then(|| OwnTopic::resent(job)));
         let may_rebuild = (0..plan.stores().len()).any(|store| plan.derivation(store).is_ok());
         let own =
             own.chain((plan.has_dead_letters() || may_rebuild).then(|| OwnTopic::returned(job)));
@@ -138,6 +139,12 @@ impl fmt::Display for Setup {
             format!("{} --resource-pattern-type prefixed", quoted(&format!("{}-", self.job)));
         allow(&["Read", "Write", "Delete", "DescribeConfigs"], format!("--topic {prefix}"))?;
         allow(&["Write"], format!("--transactional-id {prefix}"))?;
-        allow(&["Read"], format!("--group {}", quoted(&self.job)))
+        allow(&["Read"], format!("--group {}", quoted(&self.job)))?;
+        // Most jobs read a topic that others own, so the administrator decides on this right.
+        self.inputs.iter().map(|input| quoted(input)).try_for_each(|input| {
+            writeln!(f, "# To let the program load files or send records into {input}, also run:")?;
+            write!(f, r#"# kafka-acls.sh {CONNECTION} --add --allow-principal "$PRINCIPAL""#)?;
+            writeln!(f, " --operation Write --topic {input}")
+        })
     }
 }

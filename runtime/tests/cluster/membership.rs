@@ -198,7 +198,9 @@ async fn the_setup_lists_the_topics_that_a_run_has_and_wrong_settings_are_report
     let [a] = cluster.start_all(["a"]).await;
     let mut listed: Vec<_> = setup
         .topics()
-        .filter(|name| !["counter-sources", "words-loaded-files"].contains(name))
+        .filter(|name| {
+            !["counter-sources", "counter-dead-letters-resent", "words-loaded-files"].contains(name)
+        })
         .collect();
     listed.sort_unstable();
     let topics = a.app.client().admin().list_topics().await.unwrap();

@@ -106,7 +106,10 @@ impl Session {
                 session.doom(&error);
                 (Phase::Open, Err(error))
             }
-            Err(Setback::Dead(error)) => dead(error),
+            Err(Setback::Dead(error)) => match &session.outbox.deliveries.ledger.lock().failure {
+                Some(cause) if cause.kind() == ErrorKind::Denied => denied(cause),
+                _ => dead(error),
+            },
         });
     }
 
@@ -120,6 +123,7 @@ impl Session {
                 Err(Setback::Dead(error)) => dead(error),
                 Err(Setback::Doomed(error)) => match outbox.abort() {
                     Ok(phase) => (phase, Err(error.after_abort())),
+                    Err(_) if error.kind() == ErrorKind::Denied => denied(&error),
                     Err(Setback::Dead(error)) => dead(error),
                     Err(Setback::Doomed(error)) => dead(error.with_action(Action::OutcomeUnknown)),
                 },
@@ -138,6 +142,12 @@ type Conclusion = (Phase, Result<Written>);
 
 fn dead(error: Error) -> Conclusion {
     (Phase::Dead(error.clone()), Err(error))
+}
+
+/// A broker begins no transaction whose first write it denies, and so refuses librdkafka's abort. That
+/// looks like fencing, which a caller would answer with a new producer and the same write.
+fn denied(cause: &Error) -> Conclusion {
+    dead(cause.with_action(Action::Fatal))
 }
 
 fn destinations(writes: &Writes) -> impl Iterator<Item = &TopicPartition> {

@@ -127,7 +127,9 @@ impl Outbox {
             Setback::Doomed(error) if error.kind() == ErrorKind::Denied => {
                 let topics = BTreeSet::from_iter(fates.iter().map(|(at, _)| at.topic()));
                 let topics = Vec::from_iter(topics).join(", ");
-                Setback::Doomed(error.context(format_args!("cannot write to one of {topics}")))
+                let needed =
+                    format!("cannot write to one of {topics}, which each need the right Write");
+                Setback::Doomed(error.context(needed))
             }
             setback => setback,
         })?;

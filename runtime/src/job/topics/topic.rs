@@ -155,6 +155,11 @@ impl OwnTopic {
         Self { name: format!("{job}-dead-letters-returned"), partitions: 1, keep: Keep::UntilRead }
     }
 
+    /// `semel dead-letters` writes it, and the job only reads it.
+    pub fn resent(job: &str) -> Self {
+        Self { name: crate::job::letter::Resent::topic(job), partitions: 1, keep: Keep::Latest }
+    }
+
     pub fn late_records(job: &str) -> Self {
         Self { name: format!("{job}-late-records"), partitions: 1, keep: Keep::ForTheUser }
     }
