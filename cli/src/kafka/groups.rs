@@ -17,16 +17,22 @@ use serde::Serialize;
 
 use super::api::text;
 use super::cluster::{CALLS_AT_ONCE, Route};
-use super::error::{Result, check, check_told, unanswered};
+use super::error::{Error, Result, check, check_told, unanswered};
 use super::partition::by_topic;
 use super::{Cluster, Partition};
 
 /// The state that a coordinator gives for a group that it does not know.
 const UNKNOWN: &str = "Dead";
+/// The epoch of a static member that has left and may return.
+const LEFT_EPOCH: i32 = -2;
 
 pub struct Group {
     pub name: String,
     pub state: String,
+    /// `classic` or `consumer`, if it is known.
+    pub protocol: Option<&'static str>,
+    /// This user may list it but not describe it, so its members are not known.
+    pub is_hidden: bool,
     pub members: Vec<Member>,
     pub offsets: BTreeMap<Partition, i64>,
 }
@@ -38,6 +44,8 @@ pub struct Member {
     pub client: String,
     pub host: String,
     pub partitions: Vec<Partition>,
+    /// A static member that has stopped, and keeps its partitions until its session ends.
+    pub has_left: bool,
 }
 
 impl Group {
@@ -64,22 +72,52 @@ pub async fn list(cluster: &Cluster) -> Result<Vec<Group>> {
         })
     });
     let listed = try_join_all(lists).await?.into_iter().flatten();
-    let names = BTreeSet::from_iter(listed.map(|it| it.group_id.to_string()));
-    let groups = stream::iter(&names).map(|name| describe(cluster, name));
+    let states =
+        BTreeMap::from_iter(listed.map(|it| (it.group_id.to_string(), it.group_state.to_string())));
+    let groups = stream::iter(&states).map(|(name, state)| describe_listed(cluster, name, state));
     groups.buffered(CALLS_AT_ONCE).try_collect().await
+}
+
+/// A group that this user may not describe must not hide the others.
+async fn describe_listed(cluster: &Cluster, name: &str, state: &str) -> Result<Group> {
+    let is_denial = |error: &Error| {
+        error.is(ResponseError::GroupAuthorizationFailed)
+            || error.is(ResponseError::TopicAuthorizationFailed)
+    };
+    match describe(cluster, name).await {
+        Err(error) if is_denial(&error) => {
+            let offsets = match offsets(cluster, name).await {
+                Err(error) if is_denial(&error) => BTreeMap::new(),
+                offsets => offsets?,
+            };
+            let (name, state) = (name.into(), state.into());
+            Ok(Group { name, state, protocol: None, is_hidden: true, members: Vec::new(), offsets })
+        }
+        described => described,
+    }
 }
 
 /// Also succeeds for a group that does not exist.
 pub async fn describe(cluster: &Cluster, name: &str) -> Result<Group> {
     let (mut state, mut members) = classic_members(cluster, name).await?;
+    let mut protocol = "classic";
     if state == UNKNOWN
         && cluster.retry(async || cluster.serves::<ConsumerGroupDescribeRequest>().await).await?
     {
         (state, members) = broker_assigned_members(cluster, name).await?;
+        protocol = "consumer";
     }
     members.sort_by(|a, b| a.id.cmp(&b.id));
     members.iter_mut().for_each(|member| member.partitions.sort());
-    Ok(Group { name: name.into(), state, members, offsets: offsets(cluster, name).await? })
+    let protocol = (state != UNKNOWN).then_some(protocol);
+    Ok(Group {
+        name: name.into(),
+        state,
+        protocol,
+        is_hidden: false,
+        members,
+        offsets: offsets(cluster, name).await?,
+    })
 }
 
 async fn classic_members(cluster: &Cluster, name: &str) -> Result<(String, Vec<Member>)> {
@@ -96,6 +134,7 @@ async fn classic_members(cluster: &Cluster, name: &str) -> Result<(String, Vec<M
             partitions: assignment(&it.member_assignment)
                 .filter(|_| has_partitions)
                 .unwrap_or_default(),
+            has_left: false,
         });
         Ok((group.group_state.to_string(), members.collect()))
     });
@@ -121,6 +160,7 @@ async fn broker_assigned_members(cluster: &Cluster, name: &str) -> Result<(Strin
             partitions: Vec::from_iter(it.assignment.topic_partitions.iter().flat_map(|topic| {
                 topic.partitions.iter().map(|index| Partition::new(&topic.topic_name, *index))
             })),
+            has_left: it.member_epoch == LEFT_EPOCH,
         });
         Ok((group.group_state.to_string(), members.collect()))
     });

@@ -4,23 +4,36 @@ use std::net::TcpStream;
 use bytes::Bytes;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
-use kafka_protocol::messages::{GroupId, JoinGroupRequest, RequestHeader, SyncGroupRequest};
-use kafka_protocol::protocol::{Decodable, Encodable, Request};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, GroupId, JoinGroupRequest, RequestHeader, ResponseHeader,
+    SaslAuthenticateRequest, SaslHandshakeRequest, SyncGroupRequest, TopicName,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use serde_json::json;
 
-use crate::support::Broker;
+use crate::support::{Broker, Semel};
 
 fn call<R: Request>(socket: &mut TcpStream, request: R) -> R::Response {
+    call_in(socket, 0, request)
+}
+
+fn call_in<R: Request>(socket: &mut TcpStream, version: i16, request: R) -> R::Response {
     let mut frame = Vec::new();
-    let header = RequestHeader::default().with_request_api_key(R::KEY);
-    header.with_client_id(Some("till\x1b[2J".into())).encode(&mut frame, 1).unwrap();
-    request.encode(&mut frame, 0).unwrap();
+    let header =
+        RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    header
+        .with_client_id(Some("till\x1b[2J".into()))
+        .encode(&mut frame, R::header_version(version))
+        .unwrap();
+    request.encode(&mut frame, version).unwrap();
     socket.write_all(&[&(frame.len() as u32).to_be_bytes()[..], &frame].concat()).unwrap();
     let mut size = [0; 4];
     socket.read_exact(&mut size).unwrap();
     let mut reply = vec![0; u32::from_be_bytes(size) as usize];
     socket.read_exact(&mut reply).unwrap();
-    R::Response::decode(&mut Bytes::from(reply).slice(4..), 0).unwrap()
+    let mut reply = Bytes::from(reply);
+    ResponseHeader::decode(&mut reply, R::Response::header_version(version)).unwrap();
+    R::Response::decode(&mut reply, version).unwrap()
 }
 
 /// Becomes the only member of the group `g`, with partition 1 of `t`.
@@ -106,6 +119,7 @@ fn members_are_shown_and_keep_their_offsets() {
     let member = join(&broker);
     let described = semel.json("group describe g");
     assert_eq!(described["members"][0]["partitions"], json!([{"topic": "t", "partition": 1}]));
+    assert_eq!(described["protocol"], "classic");
     let row = &described["partitions"][0];
     assert_eq!(json!([row["member"], row["offset"], row["lag"]]), json!([member, null, 1]));
     let table = semel.run("group describe g");
@@ -130,4 +144,41 @@ fn a_jobs_offsets_move_only_by_force() {
     assert_eq!(semel.json("group describe copy")["lag"], 0);
     semel.run("group reset copy --to earliest --force");
     assert_eq!(semel.json("group describe copy")["lag"], 1);
+}
+
+#[test]
+fn a_group_of_the_consumer_protocol_shows_who_has_left_and_hides_no_other() {
+    let host = Semel::with("");
+    host.write("users", "admins=root\nroot:secret\nann:secret\n");
+    let (_server, address) = host.serve("--listen 127.0.0.1:0 --users-file users");
+    let [root, ann] = ["root", "ann"].map(|user| Semel::logged_in(&address, user));
+    root.run("topic create t");
+    root.run("group reset other --topic t --to 0");
+    root.run("acl add --user ann --operation describe --group *");
+
+    let mut socket = TcpStream::connect(&address).unwrap();
+    call_in(&mut socket, 1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into()));
+    call(&mut socket, SaslAuthenticateRequest::default().with_auth_bytes("\0root\0secret".into()));
+    let beat = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId("g".into()))
+        .with_member_id("m".into())
+        .with_instance_id(Some("till".into()));
+    let join = (beat.clone().with_rebalance_timeout_ms(60_000))
+        .with_subscribed_topic_names(Some(vec![TopicName("t".into())]))
+        .with_topic_partitions(Some(Vec::new()));
+    for (request, has_left) in [(join, false), (beat.with_member_epoch(-2), true)] {
+        assert_eq!(call(&mut socket, request).error_code, 0);
+        assert_eq!(root.json("group describe g")["members"][0]["has_left"], has_left);
+        let text = root.run("group describe g");
+        assert!(
+            text.contains("\nprotocol: consumer\n") && text.contains("left: till") == has_left,
+            "{text}"
+        );
+    }
+    let listed = ann.json("group list");
+    assert_eq!(
+        json!([listed[0]["group"], listed[0]["members"], listed[1]["members"]]),
+        json!(["g", null, 0])
+    );
+    ann.fail("group describe g", 1, "not allowed");
 }

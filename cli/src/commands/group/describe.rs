@@ -32,6 +32,7 @@ pub struct Description {
     lag: Lag,
     partitions: Vec<PartitionRow>,
     members: Vec<Member>,
+    protocol: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -129,7 +130,24 @@ impl Describe {
             lag,
             partitions,
             members: group.members,
+            protocol: group.protocol,
         })
+    }
+}
+
+impl Description {
+    /// After the tables, whose lines and columns scripts rely on.
+    fn remarks(&self) -> String {
+        let Some(protocol) = self.protocol.filter(|_| !self.members.is_empty()) else {
+            return String::new();
+        };
+        let left = self.members.iter().filter(|it| it.has_left).map(|it| {
+            let instance = escaped(it.instance.as_ref().unwrap_or(&it.id));
+            format!(
+                "left: {instance}, whose partitions wait until it returns or its session ends\n"
+            )
+        });
+        format!("\nprotocol: {protocol}\n{}", String::from_iter(left))
     }
 }
 
@@ -154,7 +172,7 @@ impl Report for Description {
             self.partitions.iter().filter_map(|it| it.extent).any(|it| it.stable < it.end);
         let headings = ["TOPIC", "PARTITION", "OFFSET", "STABLE", "END", "LAG", "MEMBER"];
         format!(
-            "{}: {}, {}, lag {}{}\n{}{}",
+            "{}: {}, {}, lag {}{}\n{}{}{}",
             escaped(&self.group),
             escaped(&self.state),
             counted(self.members.len() as u64, "member"),
@@ -162,6 +180,7 @@ impl Report for Description {
             if is_held { "; more waits behind an open transaction" } else { "" },
             Table::new(headings, partitions).section(),
             Table::new(["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"], members).section(),
+            self.remarks(),
         )
     }
 }

@@ -5,11 +5,11 @@ mod reset;
 
 use clap::{Args, Subcommand};
 use semel::cli::escaped;
-use semel::cli::process::Failure;
+use semel::cli::process::{Failure, say};
 use serde::Serialize;
 
 use crate::kafka::{self, Cluster, Result, groups, topics};
-use crate::output::{Cell, Format, Report, Table};
+use crate::output::{Cell, Format, Report, Table, counted};
 use crate::target::{IfMissing, Target};
 
 #[derive(Args)]
@@ -61,23 +61,36 @@ impl Group {
 struct Summary {
     group: String,
     state: String,
-    members: usize,
+    /// Absent if this user may not describe the group.
+    members: Option<usize>,
     topics: Vec<String>,
 }
 
 impl Report for Vec<Summary> {
     fn text(&self) -> String {
         let rows = self.iter().map(|Summary { group, state, members, topics }| {
-            [Cell::text(group), Cell::text(state), Cell::number(members), Cell::list(topics)]
+            [
+                Cell::text(group),
+                Cell::text(state),
+                Cell::number_if_any(*members),
+                Cell::list(topics),
+            ]
         });
         Table::new(["GROUP", "STATE", "MEMBERS", "TOPICS"], rows).to_string()
     }
 }
 
 async fn list(cluster: &Cluster) -> Result<Vec<Summary>> {
-    Ok(Vec::from_iter(groups::list(cluster).await?.into_iter().map(|it| Summary {
+    let groups = groups::list(cluster).await?;
+    if let hidden @ 1.. = groups.iter().filter(|it| it.is_hidden).count() {
+        say(&format!(
+            "note: the members of {} are not shown; that needs Describe on the group and on each topic that it reads",
+            counted(hidden as u64, "group")
+        ));
+    }
+    Ok(Vec::from_iter(groups.into_iter().map(|it| Summary {
         topics: it.topics().into_iter().map(String::from).collect(),
-        members: it.members.len(),
+        members: (!it.is_hidden).then_some(it.members.len()),
         group: it.name,
         state: it.state,
     })))
