@@ -8,7 +8,7 @@ use semel::{
     codec::Utf8,
     registry::{AnyFormat, Avro, Registry},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The account that stands for the outside world. Only it may go below zero.
 const BANK: &str = "bank";
@@ -21,7 +21,7 @@ const DAYS_KEPT: u16 = 7;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Transfer {
     id: Text,
-    #[serde(default = "main_book")]
+    #[serde(default = "main_book", deserialize_with = "book_or_main")]
     book: Text,
     from: Text,
     to: Text,
@@ -30,6 +30,11 @@ pub struct Transfer {
 
 fn main_book() -> Text {
     "main".into()
+}
+
+/// Protobuf cannot tell an empty name from none, so in every format both mean the main book.
+fn book_or_main<'de, D: Deserializer<'de>>(input: D) -> Result<Text, D::Error> {
+    Text::deserialize(input).map(|book| if book.is_empty() { main_book() } else { book })
 }
 
 /// One side of an applied transfer.

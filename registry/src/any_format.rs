@@ -17,6 +17,9 @@ use crate::schema::{Format, Source};
 
 /// Reads Avro, Protobuf and JSON Schema into a serde type, by the names of the fields. It has no schema
 /// of its own, so defaults and aliases are serde's, and it cannot write.
+///
+/// A proto3 field that is not `optional` is never missing: left out, it reads as 0, `false` or `""`, and
+/// not as serde's default. Its bytes are the same as those of a real zero.
 #[derive(Clone)]
 pub struct AnyFormat(Arc<(Registry, Readers<Reader>)>);
 
@@ -44,6 +47,13 @@ impl AnyFormat {
     ) -> Result<Option<Vec<u8>>, StepError> {
         let frame = Frame::find(bytes, headers, is_key)?;
         frame.map(|frame| self.read(&frame, |reader| reader.to_json(&frame))).transpose()
+    }
+
+    /// The bytes with which a key seems to name a schema, unless a header names one.
+    #[doc(hidden)]
+    pub fn key_prefix<'a>(key: &'a [u8], headers: &[Header<'a>]) -> Option<&'a [u8]> {
+        let frame = Frame::find(key, headers, true).ok()??;
+        frame.rest_of_header.is_none().then(|| &key[..key.len() - frame.payload.len()])
     }
 
     #[inline]

@@ -13,6 +13,15 @@ use crate::schema::{Draft, Format, Source};
 
 type Write = dyn Fn(&[u8], &mut Vec<u8>) -> Result<(), String> + Send + Sync;
 
+/// The fields that take only numbers (true) or only text (false).
+pub(crate) type Columns = Vec<(String, bool)>;
+
+/// What all the types of one field say.
+pub(crate) fn agreed(mut are_numbers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let first = are_numbers.next()?;
+    first.filter(|_| are_numbers.all(|it| it == first))
+}
+
 /// Which schema keys or values are written with.
 #[derive(Debug)]
 pub struct Written<'a> {
@@ -33,6 +42,7 @@ pub struct FromJson {
     prefix: Vec<u8>,
     header: Option<(&'static str, Vec<u8>)>,
     write: Box<Write>,
+    columns: Columns,
 }
 
 impl FromJson {
@@ -49,21 +59,27 @@ impl FromJson {
             }
         };
         let Some(source) = source else { return Ok(None) };
-        let (indexes, write) = compile(&source, written.message)?;
+        let (indexes, write, columns) = compile(&source, written.message)?;
         let mark = mark(&source, written.is_in_header, &indexes)?;
         Ok(Some(match written.is_in_header {
             true => Self {
                 prefix: Vec::new(),
                 header: Some((header_name(written.is_key), mark)),
                 write,
+                columns,
             },
-            false => Self { prefix: mark, header: None, write },
+            false => Self { prefix: mark, header: None, write, columns },
         }))
     }
 
     /// The header that each record needs, if the id goes there.
     pub fn header(&self) -> Option<(&str, &[u8])> {
         self.header.as_ref().map(|(name, value)| (*name, &value[..]))
+    }
+
+    /// The fields that take only numbers (true) or only text (false), for reading a table.
+    pub fn columns(&self) -> &[(String, bool)] {
+        &self.columns
     }
 
     /// The bytes of a key or value.
@@ -73,26 +89,43 @@ impl FromJson {
     }
 }
 
-fn compile(source: &Source, message: Option<&str>) -> Result<(Vec<u8>, Box<Write>), StepError> {
+fn compile(
+    source: &Source,
+    message: Option<&str>,
+) -> Result<(Vec<u8>, Box<Write>, Columns), StepError> {
     fn boxed<C: Compiled + Send + Sync + 'static>(
         source: &Source,
         message: Option<&str>,
+        columns: impl Fn(&C) -> Columns,
         write: impl Fn(&C, &[u8], &mut Vec<u8>) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Result<(Vec<u8>, Box<Write>), StepError> {
+    ) -> Result<(Vec<u8>, Box<Write>, Columns), StepError> {
         let writer = guarded(|| C::compile(source, message))
             .map_err(|cause| mistake(format!("the {} schema is not valid: {cause}", C::FORMAT)))?;
-        Ok((writer.indexes().into(), Box::new(move |json, out| write(&writer, json, out))))
+        let (indexes, columns) = (writer.indexes().into(), columns(&writer));
+        Ok((indexes, Box::new(move |json, out| write(&writer, json, out)), columns))
     }
     match source.format {
         format if message.is_some() && format != Format::Protobuf => {
             Err(mistake(format!("the schema is {format}, which has no messages to choose from")))
         }
         #[cfg(feature = "avro")]
-        Format::Avro => boxed(source, message, crate::avro::Writer::write_json),
+        Format::Avro => {
+            boxed(source, message, crate::avro::Writer::columns, crate::avro::Writer::write_json)
+        }
         #[cfg(feature = "protobuf")]
-        Format::Protobuf => boxed(source, message, crate::protobuf::Writer::write_json),
+        Format::Protobuf => boxed(
+            source,
+            message,
+            crate::protobuf::Writer::columns,
+            crate::protobuf::Writer::write_json,
+        ),
         #[cfg(feature = "json-schema")]
-        Format::Json => boxed(source, message, crate::json_schema::Writer::write_json),
+        Format::Json => boxed(
+            source,
+            message,
+            crate::json_schema::Writer::columns,
+            crate::json_schema::Writer::write_json,
+        ),
         #[cfg(not(all(feature = "avro", feature = "json-schema", feature = "protobuf")))]
         format => Err(mistake(format!("this build lacks the feature for {format}"))),
     }

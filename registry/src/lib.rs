@@ -23,6 +23,7 @@ mod from_json;
 #[cfg(feature = "json-schema")]
 mod json_schema;
 mod memo;
+mod number;
 #[cfg(feature = "protobuf")]
 mod protobuf;
 mod schema;

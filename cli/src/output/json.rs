@@ -16,6 +16,11 @@ pub fn write_json_line(out: &mut Vec<u8>, value: &impl Serialize) {
 struct Inert;
 
 impl Formatter for Inert {
+    /// JSON on one line has such characters only within its strings.
+    fn write_raw_fragment<W: ?Sized + Write>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
+        self.write_string_fragment(out, json)
+    }
+
     fn write_string_fragment<W: ?Sized + Write>(
         &mut self,
         out: &mut W,
@@ -23,7 +28,10 @@ impl Formatter for Inert {
     ) -> io::Result<()> {
         let mut rest = text;
         while let Some((at, control)) = rest.char_indices().find(|(_, it)| is_hidden(*it)) {
-            write!(out, "{}\\u{:04x}", &rest[..at], u32::from(control))?;
+            out.write_all(&rest.as_bytes()[..at])?;
+            for unit in control.encode_utf16(&mut [0; 2]) {
+                write!(out, "\\u{unit:04x}")?;
+            }
             rest = &rest[at + control.len_utf8()..];
         }
         out.write_all(rest.as_bytes())

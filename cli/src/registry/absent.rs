@@ -22,6 +22,10 @@ impl Reader {
         refuse(args)
     }
 
+    pub fn key_prefix<'a>(_: &'a [u8], _: &[Header<'a>]) -> Option<&'a [u8]> {
+        None
+    }
+
     pub fn to_json(
         &self,
         _: &[u8],
@@ -42,6 +46,10 @@ impl Encoders {
         _: bool,
     ) -> Result<Option<Self>, Failure> {
         refuse(args)
+    }
+
+    pub fn columns(&self) -> &[(String, bool)] {
+        match *self {}
     }
 
     pub fn header(&self, _: bool) -> Option<Header<'_>> {

@@ -24,6 +24,10 @@ impl Reader {
         Ok(args.registry()?.map(|registry| Self(AnyFormat::new(&registry))))
     }
 
+    pub fn key_prefix<'a>(key: &'a [u8], headers: &[Header<'a>]) -> Option<&'a [u8]> {
+        AnyFormat::key_prefix(key, headers)
+    }
+
     /// `None` if the bytes name no schema.
     pub fn to_json(
         &self,
@@ -51,6 +55,10 @@ impl Encoders {
         let value = encoder(&registry, schemas, topic, false).await?;
         let key = if has_keys { encoder(&registry, schemas, topic, true).await? } else { None };
         Ok(value.map(|value| Self { key, value }))
+    }
+
+    pub fn columns(&self) -> &[(String, bool)] {
+        self.value.columns()
     }
 
     pub fn header(&self, is_key: bool) -> Option<Header<'_>> {

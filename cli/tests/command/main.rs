@@ -8,6 +8,8 @@ mod groups;
 mod jobs;
 mod produce;
 mod recovery;
+#[cfg(feature = "registry")]
+mod registry;
 mod replica;
 mod security;
 mod support;

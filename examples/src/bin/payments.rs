@@ -11,8 +11,8 @@ use semel_examples::payments::{self, Transfer};
 
 /// Applies each transfer in the topic `transfers` exactly once, and writes `ledger` and `rejected`.
 ///
-/// A transfer is {"id":"t1","book":"EUR","from":"bank","to":"alice","cents":1250}. The book defaults to
-/// `main`, and only the account `bank` may go below zero.
+/// A transfer is {"id":"t1","book":"EUR","from":"bank","to":"alice","cents":1250}. A missing or empty
+/// book is `main`, and only the account `bank` may go below zero.
 #[derive(Parser)]
 #[command(name = "payments", version)]
 struct Args {

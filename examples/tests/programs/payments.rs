@@ -4,7 +4,7 @@ use crate::support::*;
 fn the_first_rule_that_fits_decides() {
     let transfers = r#"
         {"id":"1","from":"bank","to":"ann","cents":100}
-        {"id":"2","from":"ann","to":"bob","cents":100}
+        {"id":"2","book":"","from":"ann","to":"bob","cents":100}
         {"id":"1","from":"ann","to":"ann","cents":-1}
         {"id":"1","book":"EUR","from":"bank","to":"ann","cents":9223372036854775807}
         {"id":"3","book":"EUR","from":"bob","to":"ann","cents":1}

@@ -20,10 +20,40 @@ type Fitted = Result<Datum<'static>, String>;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Notation {
     Typed,
-    /// Bytes are base64.
+    /// Bytes are base64, and a `Value::Bytes` is the text of a number. See [`parse`].
     Json,
     /// Bytes are code points, and logical types are written as the types that carry them.
     Default,
+}
+
+/// A number that is no plain 64-bit integer stays text until its type is known, in the one kind of value
+/// that JSON has no other use for.
+pub(super) fn parse(json: &[u8]) -> Result<Value, String> {
+    fn restore(value: &mut Value, numbers: &[&str]) {
+        match value {
+            Value::Seq(items) => items.iter_mut().for_each(|it| restore(it, numbers)),
+            Value::Map(entries) => entries.values_mut().for_each(|it| restore(it, numbers)),
+            Value::U64(index) => {
+                let text = numbers[*index as usize];
+                *value = match (text.parse(), text.parse()) {
+                    (Ok(it), _) => Value::U64(it),
+                    (_, Ok(it @ ..0)) => Value::I64(it),
+                    _ => Value::Bytes(text.into()),
+                };
+            }
+            _ => {}
+        }
+    }
+    let (mut value, numbers) = crate::number::indexed(json)?;
+    restore(&mut value, &numbers);
+    Ok(value)
+}
+
+fn number_text(value: &Value, notation: Notation) -> Option<&str> {
+    match (value, notation) {
+        (Value::Bytes(text), Notation::Json) => str::from_utf8(text).ok(),
+        _ => None,
+    }
 }
 
 pub(super) fn value(shapes: &Shapes, value: &Value, notation: Notation) -> Fitted {
@@ -109,8 +139,7 @@ impl Fitter<'_> {
         if let Value::Map(entries) = value
             && let (1, Some((Value::String(tag), inner))) = (entries.len(), entries.first_key_value())
             && self.notation != Notation::Default
-            && let Some((at, id, _)) = (all().find(|it| it.2.full_label() == tag))
-                .or_else(|| all().find(|it| it.2.label().eq_ignore_ascii_case(tag)))
+            && let Some((at, id, _)) = named(all(), tag)?
             // Beside null alone, a record or a map may well have an entry of that name.
             && (all().filter(|it| it.2.shape != Shape::Null).count() > 1
                 || self.fit(id, value).is_err())
@@ -144,6 +173,32 @@ impl Fitter<'_> {
     }
 }
 
+type Branch<'a> = (usize, usize, &'a Node);
+
+/// The branch with this full name, or else the only one with this short name.
+fn named<'a>(
+    all: impl Iterator<Item = Branch<'a>> + Clone,
+    tag: &str,
+) -> Result<Option<Branch<'a>>, String> {
+    let tests: [fn(&Node, &str) -> bool; 3] = [
+        |node, tag| node.full_label() == tag,
+        |node, tag| node.label() == tag,
+        |node, tag| node.label().eq_ignore_ascii_case(tag),
+    ];
+    for test in tests {
+        let mut found = all.clone().filter(|it| test(it.2, tag));
+        match (found.next(), found.next()) {
+            (Some((.., one)), Some((.., other))) => {
+                let (one, other) = (one.full_label(), other.full_label());
+                return Err(format!("`{tag}` may be {one} or {other}; give the full name"));
+            }
+            (Some(branch), None) => return Ok(Some(branch)),
+            (None, _) => {}
+        }
+    }
+    Ok(None)
+}
+
 /// Of the branches that a value fits, the lowest takes it.
 fn rank(node: &Node, value: &Value) -> u8 {
     match (&node.shape, value) {
@@ -161,7 +216,7 @@ fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw<'static>
     let mut whole = integer(value);
     match (node.logical.filter(|_| notation != Notation::Default), value) {
         (Some(Logical::Decimal { precision, scale }), _) => {
-            return decimal_bytes(&decimal(value)?, (precision, scale), size)
+            return decimal_bytes(&decimal(value, notation)?, (precision, scale), size)
                 .map(|it| Raw::Bytes(it.into()));
         }
         (Some(Logical::Uuid), Value::String(text)) => {
@@ -181,6 +236,10 @@ fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw<'static>
         (Shape::Double, _) => float(value, notation).map(Raw::Double),
         (Shape::Float, _) => (float(value, notation))
             .filter(|it| (*it as f32).is_finite() == it.is_finite())
+            // A fraction takes the nearest float, but a whole number must stay itself.
+            .filter(|it| {
+                whole.is_none() || notation == Notation::Default || f64::from(*it as f32) == *it
+            })
             .map(|it| Raw::Float(it as f32)),
         (Shape::String, Value::String(it)) => Some(Raw::Text(it.clone().into())),
         (Shape::String, Value::Char(it)) => Some(Raw::Text(it.to_string().into())),
@@ -197,6 +256,9 @@ fn scalar(node: &Node, value: &Value, notation: Notation) -> Result<Raw<'static>
     raw.ok_or_else(|| match (size, whole) {
         (Some(size), _) => format!("expected {size} bytes"),
         (_, Some(whole)) => format!("{whole} does not fit the type {}", node.label()),
+        _ if let Some(text) = number_text(value, notation) => {
+            format!("{text:.100} does not fit the type {}", node.label())
+        }
         _ => format!("expected the type {}", node.label()),
     })
 }
@@ -216,6 +278,13 @@ fn integer(value: &Value) -> Option<i128> {
 }
 
 fn float(value: &Value, notation: Notation) -> Option<f64> {
+    if let Some(text) = number_text(value, notation) {
+        // An integer must be the double, written in full or in its shortest form.
+        let is_kept = |it: &f64| {
+            text.contains(['.', 'e', 'E']) || text == it.to_string() || text == format!("{it:.0}")
+        };
+        return text.parse().ok().filter(|it: &f64| it.is_finite() && is_kept(it));
+    }
     match value {
         Value::F32(it) => Some((*it).into()),
         Value::F64(it) => Some(*it),
@@ -226,7 +295,10 @@ fn float(value: &Value, notation: Notation) -> Option<f64> {
     }
 }
 
-fn decimal(value: &Value) -> Result<String, String> {
+fn decimal(value: &Value, notation: Notation) -> Result<String, String> {
+    if let Some(text) = number_text(value, notation) {
+        return Ok(text.into());
+    }
     let text = match value {
         Value::String(text) => return Ok(text.clone()),
         Value::F32(it) => it.to_string(),
@@ -241,7 +313,7 @@ fn decimal(value: &Value) -> Result<String, String> {
 
 fn bytes(value: &Value, notation: Notation) -> Option<Vec<u8>> {
     match (value, notation) {
-        (Value::Bytes(it), _) => Some(it.clone()),
+        (Value::Bytes(it), Notation::Typed) => Some(it.clone()),
         (Value::Seq(items), _) => items.iter().map(|it| integer(it)?.try_into().ok()).collect(),
         (Value::String(it), Notation::Json) => STANDARD.decode(it).ok(),
         (Value::String(it), Notation::Default) => it.chars().map(|it| it.try_into().ok()).collect(),

@@ -1,4 +1,4 @@
-//! Decimals and times, to and from text. Nothing is rounded.
+//! Decimals and times, to and from text. Nothing is rounded in writing.
 
 use jiff::civil::{self, Date, DateTime};
 use jiff::{SignedDuration, Timestamp};
@@ -38,6 +38,11 @@ pub(super) enum Clock {
 impl Time {
     pub fn nanos(self, count: i64) -> i128 {
         i128::from(count) * i128::from(self.unit_ns)
+    }
+
+    /// The start of the unit that holds this time, so that an order of times is kept across 1970.
+    pub fn floor(self, nanos: i128) -> i128 {
+        nanos - nanos.rem_euclid(self.unit_ns.into())
     }
 
     pub fn count(self, nanos: i128) -> Result<i64, String> {

@@ -23,11 +23,13 @@ use serde_value::Value;
 
 use self::decode::decode;
 use self::fit::Notation;
+use self::logical::Logical;
 use self::plan::Plan;
 use self::shape::{Shape, Shapes};
 use self::view::View;
 use crate::declared::{Compiled, Declared};
 use crate::frame::Frame;
+use crate::from_json::{Columns, agreed};
 use crate::memo::Readers;
 use crate::schema::{Format, Source};
 use crate::{Registry, Schema};
@@ -122,8 +124,27 @@ impl Writer {
     }
 
     pub fn write_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        let value = serde_json::from_slice(json).map_err(|it| format!("it is not JSON: {it}"))?;
-        self.write(&value, Notation::Json, out)
+        self.write(&fit::parse(json)?, Notation::Json, out)
+    }
+
+    pub fn columns(&self) -> Columns {
+        let nodes = &self.shapes.nodes;
+        let is_number = |id: &usize| match (&nodes[*id].shape, nodes[*id].logical) {
+            (_, Some(Logical::Time(_))) => None,
+            (_, Some(Logical::Decimal { .. })) => Some(true),
+            (Shape::Int | Shape::Long | Shape::Float | Shape::Double, _) => Some(true),
+            _ => Some(false),
+        };
+        let Shape::Record(fields) = &nodes[self.shapes.root].shape else { return Vec::new() };
+        let columns = fields.iter().filter_map(|field| {
+            let types = match &nodes[field.node].shape {
+                Shape::Union(branches) => &branches[..],
+                _ => std::slice::from_ref(&field.node),
+            };
+            let types = types.iter().filter(|it| nodes[**it].shape != Shape::Null);
+            Some((field.name.clone(), agreed(types.map(is_number))?))
+        });
+        columns.collect()
     }
 }
 

@@ -16,7 +16,7 @@ impl<'de> View<'_> {
         match (&view.step.action, view.raw) {
             (Action::Same, Raw::Int(it)) => visitor.visit_i64(*it),
             (Action::Time { from, to: Some(to) }, Raw::Int(count)) => {
-                visitor.visit_i64(to.count(from.nanos(*count)).map_err(Error::custom)?)
+                visitor.visit_i64(to.count(to.floor(from.nanos(*count))).map_err(Error::custom)?)
             }
             (Action::Time { to: None, .. }, _) => Err(Error::custom(
                 "a time as a number needs a reader's schema to fix its unit; or read it as a time",

@@ -100,6 +100,10 @@ fn converted<'a>(action: &'a Action, raw: &'a Raw<'a>) -> Result<Seen<'a>, Strin
             let uuid = uuid::Uuid::from_slice(it).map_err(|_| "a UUID must have 16 bytes")?;
             Seen::Text(uuid.to_string().into())
         }
+        // The reader could not write a finer time back with its own schema.
+        (Action::Time { from, to: Some(to) }, Raw::Int(count)) if to.unit_ns > from.unit_ns => {
+            Seen::Text(to.text(to.count(to.floor(from.nanos(*count)))?)?.into())
+        }
         (Action::Time { from, .. }, Raw::Int(count)) => Seen::Text(from.text(*count)?.into()),
         (Action::Enum(symbols), Raw::Int(index)) => {
             match usize::try_from(*index).ok().and_then(|it| symbols.get(it)) {

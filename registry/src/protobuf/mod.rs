@@ -8,10 +8,13 @@ mod nesting;
 use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use prost::Message;
-use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions, Value};
+use prost_reflect::{
+    DynamicMessage, FileDescriptor, Kind, MessageDescriptor, SerializeOptions, Value,
+};
 use semel_operators::StepError;
 use semel_operators::codec::{Codec, Decoder, Encoder};
 use semel_operators::engine::write_json;
@@ -19,7 +22,9 @@ use serde::{Serialize, Serializer};
 
 use crate::declared::{Compiled, Declared};
 use crate::frame::Frame;
+use crate::from_json::Columns;
 use crate::memo::Readers;
+use crate::number::{self, Exact};
 use crate::schema::{Format, Source};
 use crate::{Registry, Schema};
 
@@ -139,11 +144,47 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn write_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        let mut json = serde_json::Deserializer::from_slice(json);
-        let message = DynamicMessage::deserialize(self.message.clone(), &mut json);
-        let message =
-            message.and_then(|it| json.end().map(|()| it)).map_err(|it| it.to_string())?;
-        message.encode(out).map_err(|it| it.to_string())
+        // The library takes any number but a plain integer through a double, even for an integer field.
+        let respelled = number::replace(json, |it| plain_integer(it).unwrap_or_else(|| it.into()))?;
+        // Only the library knows which field a number is for, so a first pass has it judge stand-ins.
+        let probe = number::replace(respelled.as_bytes(), |it| stand_in(it).unwrap_or(it).into())?;
+        if probe != respelled {
+            self.parse(&probe)?;
+        }
+        self.parse(&respelled)?.encode(out).map_err(|it| it.to_string())
+    }
+
+    fn parse(&self, json: &str) -> Result<DynamicMessage, String> {
+        let mut json = serde_json::Deserializer::from_str(json);
+        DynamicMessage::deserialize(self.message.clone(), &mut json).map_err(|it| it.to_string())
+    }
+
+    pub fn columns(&self) -> Columns {
+        let columns = self.message.fields().filter_map(|field| {
+            let is_number = match field.kind() {
+                Kind::Message(_) | Kind::Enum(_) => return None,
+                kind => !matches!(kind, Kind::String | Kind::Bytes | Kind::Bool),
+            };
+            Some([field.name(), field.json_name()].map(|name| (name.to_string(), is_number)))
+        });
+        columns.flatten().collect()
+    }
+}
+
+const INTEGERS: RangeInclusive<i128> = i64::MIN as i128..=u64::MAX as i128;
+
+/// Zero is left alone, since a double keeps its sign.
+fn plain_integer(number: &str) -> Option<String> {
+    let integer = Exact::new(number).integer().filter(|it| *it != 0 && INTEGERS.contains(it))?;
+    Some(integer.to_string())
+}
+
+/// For a number that is no 64-bit integer though its double may be, one that only a float field takes.
+fn stand_in(number: &str) -> Option<&'static str> {
+    let exact = Exact::new(number);
+    match exact.is_whole() {
+        true => exact.integer().is_none_or(|it| !INTEGERS.contains(&it)).then_some("1e30"),
+        false => number.parse().is_ok_and(|it: f64| it.fract() == 0.0).then_some("0.5"),
     }
 }
 

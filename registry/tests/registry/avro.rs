@@ -162,7 +162,13 @@ fn a_change_of_unit_or_scale_keeps_the_meaning() {
     let bytes = |schema, number| [add(&fake, schema), long(number)].concat();
     assert_eq!(read::<i64>(&avro(&registry, &micros), &bytes(&millis, 5)).unwrap(), 5000);
     assert_eq!(read::<i64>(&avro(&registry, &millis), &bytes(&micros, 5000)).unwrap(), 5);
-    refused(read::<i64>(&avro(&registry, &millis), &bytes(&micros, 5001)), "finer");
+    for (written, count, text) in
+        [(5999, 5, "1970-01-01T00:00:00.005Z"), (-1, -1, "1969-12-31T23:59:59.999Z")]
+    {
+        let (codec, bytes) = (avro(&registry, &millis), bytes(&micros, written));
+        assert_eq!(read::<i64>(&codec, &bytes).unwrap(), count);
+        assert_eq!(read::<String>(&codec, &bytes).unwrap(), text);
+    }
     refused(read::<i64>(&AnyFormat::new(&registry), &bytes(&micros, 5)), "its unit");
 
     let (codec, bytes) =

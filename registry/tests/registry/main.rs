@@ -2,6 +2,7 @@
 
 mod avro;
 mod client;
+mod from_json;
 mod jobs;
 mod json_schema;
 mod protobuf;

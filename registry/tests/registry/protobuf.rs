@@ -149,3 +149,25 @@ fn a_schema_that_is_too_deep_fails_its_record_and_not_the_process() {
     assert_eq!(nested(63).unwrap(), r#"{"s":""}"#);
     refused(nested(50_000), "64 levels of nesting");
 }
+
+#[test]
+fn only_an_optional_field_takes_serdes_default() {
+    #[derive(serde::Deserialize)]
+    struct Line {
+        #[serde(default = "one")]
+        plain: i64,
+        #[serde(default = "one")]
+        marked: i64,
+    }
+    fn one() -> i64 {
+        1
+    }
+    let (fake, registry) = start();
+    let text = r#"syntax = "proto3"; message Line { int64 plain = 1; optional int64 marked = 2; }"#;
+    let prefix = fake.add("s", stored(text));
+    for (payload, expected) in [(&b"\0"[..], (0, 1)), (b"\0\x10\0", (0, 0))] {
+        let line: Line =
+            read(&AnyFormat::new(&registry), &[&prefix[..], payload].concat()).unwrap();
+        assert_eq!((line.plain, line.marked), expected);
+    }
+}

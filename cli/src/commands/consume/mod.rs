@@ -56,8 +56,8 @@ pub struct Consume {
 impl Consume {
     pub async fn run(mut self) -> Result<(), Failure> {
         self.target = self.target.unchanged_if(true);
-        let decoder =
-            Reader::new(&self.registry)?.map(|it| Decoder::new(it, self.style.has_keys()));
+        let decoder = Reader::new(&self.registry)?
+            .map(|it| Decoder::new(it, self.style.has_keys(), self.follow));
         let mut printer = Printer::new(self.style.for_stdout(), decoder, self.limit);
         let work = async |cluster: &Cluster| {
             let signal = stop_signal()?;

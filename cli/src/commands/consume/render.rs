@@ -8,6 +8,7 @@ use clap::Args;
 use semel::internal::is_hidden;
 use semel_storage::batch::RecordRef;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::decode::Decoded;
 use crate::kafka::Partition;
@@ -111,13 +112,16 @@ struct Header<'a> {
 #[serde(untagged)]
 enum Data<'a> {
     Text(&'a str),
-    Binary { base64: String },
-    Decoded(serde_json::Value),
+    Binary {
+        base64: String,
+    },
+    /// As it is written, since parsing would round its numbers.
+    Decoded(&'a RawValue),
 }
 
 impl<'a> Whole<'a> {
     fn new(partition: &'a Partition, record: &RecordRef<'a>, decoded: &'a Decoded) -> Self {
-        let data = |json: &Option<Vec<u8>>, bytes: Option<&'a [u8]>| {
+        let data = |json: &'a Option<Vec<u8>>, bytes: Option<&'a [u8]>| {
             let json = json.as_ref().and_then(|it| serde_json::from_slice(it).ok());
             json.map(Data::Decoded).or(bytes.map(Data::new))
         };

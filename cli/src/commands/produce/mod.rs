@@ -115,10 +115,13 @@ enum Ending {
 impl Produce {
     pub async fn run(mut self) -> Result<(), Failure> {
         self.target = self.target.with_cleaning();
-        let files = self.sources()?;
+        let mut files = self.sources()?;
         let encoders =
             Encoders::new(&self.registry, &self.schemas, &self.topic, self.layout.has_keys());
         self.layout.encoders = encoders.await?.map(std::sync::Arc::new);
+        if let Some(encoders) = &self.layout.encoders {
+            files.iter_mut().for_each(|file| file.declare(encoders.columns()));
+        }
         let records =
             self.target.with(IfMissing::Create, async |it| self.load(it, files).await).await?;
         self.format.print(&Written { topic: self.topic, records })

@@ -119,6 +119,8 @@ pub(super) struct Options {
     pub zone: Option<Zone>,
     /// The columns to look for: a struct's fields, or what the user named.
     pub columns: Vec<Column>,
+    /// The types that a schema gives to columns, which a table need not have.
+    pub declared: Vec<Column>,
     /// Whether the records are read into a type.
     pub is_typed: bool,
     pub follows: bool,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::disk::{OpenFile, is_pipe, open_pipe};
 use super::fault::{Fault, failure, name};
-use super::options::Options;
+use super::options::{Column, Options};
 use super::table::Habits;
 use super::text::{Flow, Plan, Records};
 use crate::Error;
@@ -25,6 +25,15 @@ pub struct UntypedFile {
 impl UntypedFile {
     pub(super) fn new(path: PathBuf, options: Arc<Options>) -> Self {
         Self { path, options, habits: None }
+    }
+
+    /// Says for some names whether a column holds numbers or text, unless the user has said so.
+    pub fn declare(&mut self, columns: &[(String, bool)]) {
+        let column = |(name, is_number): &(String, bool)| Column {
+            is_number: Some(*is_number),
+            ..Column::named(name)
+        };
+        Arc::make_mut(&mut self.options).declared = columns.iter().map(column).collect();
     }
 
     /// An error about this file.

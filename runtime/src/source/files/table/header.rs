@@ -176,6 +176,8 @@ fn columns(names: &[String], options: &Options) -> Result<Vec<Column>, String> {
         if is_used && !column.name.is_empty() && !seen.insert(column.name.clone()) {
             return Err(format!("its header has two columns `{}`; rename one", column.name));
         }
+        let declared = options.declared.iter().find(|it| it.name == column.name);
+        column.is_number = column.is_number.or(declared.and_then(|it| it.is_number));
         let last_word = name.rsplit([' ', '_', '-']).next().unwrap_or(name);
         if last_word.eq_ignore_ascii_case("id") || name.ends_with("Id") {
             column.is_number.get_or_insert(false);

@@ -1,11 +1,13 @@
 //! JSON Schema, checked by `boon`.
 
+mod multiples;
+
 use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use boon::{Compiler, Draft, SchemaIndex, Schemas, UrlLoader, ValidationError};
+use boon::{Compiler, Draft, ErrorKind, SchemaIndex, Schemas, UrlLoader, ValidationError};
 use reqwest::Url;
 use semel_operators::StepError;
 use semel_operators::codec::{Codec, Decoder, Encoder, none, read_json};
@@ -14,9 +16,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::multiples::Divisors;
 use crate::declared::{Compiled, Declared};
 use crate::frame::Frame;
+use crate::from_json::{Columns, agreed};
 use crate::memo::Readers;
+use crate::number::not_json;
 use crate::schema::{Format, Source};
 use crate::{Registry, Schema};
 
@@ -75,26 +80,47 @@ pub(crate) struct Writer {
     schemas: Schemas,
     root: SchemaIndex,
     title: Option<String>,
+    divisors: Divisors,
+    columns: Columns,
 }
 
 impl Writer {
     pub fn write_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        let value = serde_json::from_slice(json).map_err(|it| format!("it is not JSON: {it}"))?;
-        self.schemas.validate(&value, self.root).map_err(|it| first_cause(&it))?;
+        let value = serde_json::from_slice(json).map_err(not_json)?;
+        let validate = || self.schemas.validate(&value, self.root).map_err(|it| first_cause(&it));
+        self.divisors.during(json, &value, validate)??;
         out.extend_from_slice(json);
         Ok(())
     }
+
+    pub fn columns(&self) -> Columns {
+        self.columns.clone()
+    }
+}
+
+fn columns(schema: &Value) -> Columns {
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    let columns = properties.filter_map(|(name, property)| {
+        let target = property["$ref"].as_str().and_then(|it| schema.pointer(it.strip_prefix('#')?));
+        let types = &target.unwrap_or(property)["type"];
+        let types = types.as_array().map_or(std::slice::from_ref(types), |it| it);
+        let is_number = |it: &Value| it.as_str().map(|it| matches!(it, "number" | "integer"));
+        Some((name.clone(), agreed(types.iter().filter(|it| *it != "null").map(is_number))?))
+    });
+    columns.collect()
 }
 
 fn first_cause(mut error: &ValidationError<'_, '_>) -> String {
     while let Some(cause) = error.causes.first() {
         error = cause;
     }
-    format!(
-        "the schema does not allow it: at '{}': {:.300}",
-        error.instance_location,
-        error.kind.to_string()
-    )
+    let cause = match &error.kind {
+        ErrorKind::Format { want, err, .. } if want.starts_with(multiples::PREFIX) => {
+            err.to_string()
+        }
+        kind => kind.to_string(),
+    };
+    format!("the schema does not allow it: at '{}': {cause:.300}", error.instance_location)
 }
 
 /// Gives a schema's references, and never a file or a page.
@@ -118,16 +144,23 @@ impl Compiled for Writer {
     const FORMAT: Format = Format::Json;
 
     fn compile(source: &Source, _: Option<&str>) -> Result<Self, String> {
-        let parse = |text: &str| serde_json::from_str::<Value>(text).map_err(|it| it.to_string());
+        let mut divisors = Divisors::default();
+        let mut parse = |text: &str| {
+            let mut schema = serde_json::from_str::<Value>(text).map_err(|it| it.to_string())?;
+            divisors.take_from(&mut schema);
+            Ok::<_, String>(schema)
+        };
         let imports = source.imports.iter().map(|(name, text)| Ok((name.clone(), parse(text)?)));
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         compiler.set_default_draft(Draft::V7);
         compiler.use_loader(Box::new(Imports(imports.collect::<Result<_, String>>()?)));
         let schema = parse(&source.text)?;
         let title = schema["title"].as_str().map(String::from);
+        let columns = columns(&schema);
+        divisors.register(&mut compiler)?;
         compiler.add_resource(ROOT, schema).map_err(|it| format!("{it:#}"))?;
         let root = compiler.compile(ROOT, &mut schemas).map_err(|it| format!("{it:#}"))?;
-        Ok(Self { root, schemas, title })
+        Ok(Self { root, schemas, title, divisors, columns })
     }
 
     fn record_name(&self) -> Option<&str> {
