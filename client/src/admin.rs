@@ -65,6 +65,13 @@ impl Admin {
         self.backend.list_topics().await
     }
 
+    /// Each topic's name and number of partitions, in one request and in no order. It needs no right to the
+    /// topics' settings, and may include the broker's own.
+    #[doc(hidden)]
+    pub async fn topic_sizes(&self) -> Result<Vec<(String, u32)>> {
+        self.backend.topic_sizes().await
+    }
+
     /// Adds empty partitions, up to this many in all. Keys then map to other partitions than before.
     pub async fn grow_topic(&self, name: &str, partitions: u32) -> Result<()> {
         self.backend.grow_topic(name, partitions).await

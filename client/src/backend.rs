@@ -57,6 +57,9 @@ pub(crate) trait Administrator: Send + Sync {
         Ok(self.describe_topic(name).await?.incarnation)
     }
     async fn list_topics(&self) -> Result<Vec<TopicInfo>>;
+    async fn topic_sizes(&self) -> Result<Vec<(String, u32)>> {
+        Ok(self.list_topics().await?.into_iter().map(|it| (it.name, it.partitions)).collect())
+    }
     async fn grow_topic(&self, name: &str, partitions: u32) -> Result<()>;
     async fn topic_settings(&self, name: &str) -> Result<Vec<TopicSetting>>;
     async fn alter_topic(&self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()>;

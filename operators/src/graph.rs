@@ -13,6 +13,7 @@ use crate::call::CallSpec;
 use crate::edges::{Edge, EdgeSpec, Input};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
+use crate::routing::{PatternSpec, RouteSpec};
 use crate::state::Exposed;
 use crate::steps::{Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, ValueType};
@@ -38,6 +39,9 @@ pub(crate) struct Graph {
     pub exposed: Vec<Exposed>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
+    /// The inputs whose names are patterns.
+    pub patterns: BTreeMap<usize, PatternSpec>,
+    pub routes: Vec<RouteSpec>,
     /// For each step that writes, its topic's name and what must come first.
     pub preparations: Vec<(String, Preparation)>,
     /// The schema registries of the topics' codecs.
@@ -212,6 +216,8 @@ impl Graph {
             exposed: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            patterns: BTreeMap::new(),
+            routes: Vec::new(),
             preparations: Vec::new(),
             registries: Vec::new(),
             sampled_outputs: BTreeSet::new(),

@@ -26,6 +26,7 @@ mod pipeline;
 mod placement;
 mod raw;
 mod record;
+mod routing;
 mod state;
 mod steps;
 mod store;
@@ -45,6 +46,7 @@ pub use pipeline::{
     Fixed, Job, JoinWindow, Keyed, Lookup, Merging, Regrouped, Stream, Table, Windowed,
 };
 pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
+pub use routing::{Pattern, Routes};
 pub use state::{Expiring, ListState, MapState, Queryable, ValueState};
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;

@@ -104,6 +104,12 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         &self.spec.name
     }
 
+    pub(crate) fn renamed(&self, name: String) -> Self {
+        let mut topic = self.clone();
+        topic.spec.name = name.into();
+        topic
+    }
+
     #[doc(hidden)]
     pub fn spec(&self) -> &TopicSpec {
         &self.spec
@@ -141,13 +147,25 @@ impl<K: 'static, V: 'static> Topic<K, V> {
         value: Option<&V>,
         record: &mut EncodedRecord,
     ) -> Result<(), StepError> {
+        self.encode_for(self.name(), key, value, record)
+    }
+
+    /// As [`encode`](Self::encode), for another topic with the same codecs.
+    #[inline]
+    pub(crate) fn encode_for(
+        &self,
+        name: &str,
+        key: &K,
+        value: Option<&V>,
+        record: &mut EncodedRecord,
+    ) -> Result<(), StepError> {
         record.headers.clear();
-        record.key.fill(&*self.key, key, self.name(), true, &mut record.headers)?;
+        record.key.fill(&*self.key, key, name, true, &mut record.headers)?;
         let Some(value) = value else {
             record.value.is_null = true;
             return Ok(());
         };
-        record.value.fill(&*self.value, value, self.name(), false, &mut record.headers)
+        record.value.fill(&*self.value, value, name, false, &mut record.headers)
     }
 
     /// As [`encode`](Self::encode), for a record whose key is null.
@@ -273,6 +291,7 @@ pub struct EncodedRecord {
     key: Field,
     value: Field,
     pub(crate) headers: Vec<(String, Option<Vec<u8>>)>,
+    pub(crate) partition: Option<u32>,
 }
 
 impl EncodedRecord {
@@ -293,6 +312,12 @@ impl EncodedRecord {
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         self.value.bytes()
+    }
+
+    /// The partition, if the writing step chose one.
+    #[inline]
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
     }
 
     /// The headers that the codecs and the writing step added.

@@ -48,6 +48,7 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
     message: String,
@@ -101,7 +102,19 @@ impl Error {
         self
     }
 
-    /// Nothing has failed: an answer that a codec needs is on its way.
+    /// Asks for a replay because topics have come or gone, which is no failure.
+    pub(crate) fn topics_changed(message: impl fmt::Display) -> Self {
+        let inner = Inner::new(ErrorKind::Broker, message.to_string());
+        Self(Arc::new(Inner { is_waiting: true, ..inner }))
+    }
+
+    /// Says which of several jobs it is from.
+    pub(crate) fn of_job(&self, job: &str) -> Self {
+        let message = format!("job `{job}`: {}", self.0.message);
+        Self(Arc::new(Inner { message, ..Inner::clone(&self.0) }))
+    }
+
+    /// Nothing has failed: an answer that a codec needs is on its way, or topics have come or gone.
     pub(crate) fn is_waiting(&self) -> bool {
         self.0.is_waiting
     }

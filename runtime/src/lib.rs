@@ -74,8 +74,9 @@ pub use bytes::Bytes;
 pub use semel_operators::{
     AsKey, Attempt, Call, Change, Clock, Context, Either, Emitter, EventTime, Expiring, Fixed,
     Header, Job, JoinWindow, Key, Keyed, ListState, Lookup, MapState, Merging, Metadata, Number,
-    OnError, Operator, Order, Origin, Outgoing, Payload, Queryable, Regrouped, SideOutput, State,
-    StepError, Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed, codec,
+    OnError, Operator, Order, Origin, Outgoing, Pattern, Payload, Queryable, Regrouped, Routes,
+    SideOutput, State, StepError, Stream, Table, Text, Timer, Topic, ValueState, Window, Windowed,
+    codec,
 };
 
 pub use app::runtime::Runtime;

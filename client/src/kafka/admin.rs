@@ -33,6 +33,10 @@ impl Administrator for Cluster {
         self.list().await
     }
 
+    async fn topic_sizes(&self) -> Result<Vec<(String, u32)>> {
+        self.sizes().await
+    }
+
     async fn grow_topic(&self, name: &str, partitions: u32) -> Result<()> {
         self.grow(name, partitions).await
     }

@@ -51,15 +51,19 @@ impl Cluster {
         Ok(topic_info(name, shape, &self.settings(name).await?))
     }
 
-    pub async fn list(&self) -> Result<Vec<TopicInfo>> {
-        let names = self.retry(ASKING, |time| async move {
+    pub async fn sizes(&self) -> Result<Vec<(String, u32)>> {
+        let sizes = self.retry(ASKING, |time| async move {
             let client = self.look_ups.clone();
-            match tokio::task::spawn_blocking(move || client.topic_names(time)).await {
-                Ok(names) => names.map_err(|fault| fault.error()),
+            match tokio::task::spawn_blocking(move || client.topic_sizes(time)).await {
+                Ok(sizes) => sizes.map_err(|fault| fault.error()),
                 Err(error) => Err(Error::new(ErrorKind::Other, error.to_string())),
             }
         });
-        let mut names = names.await?;
+        sizes.await
+    }
+
+    pub async fn list(&self) -> Result<Vec<TopicInfo>> {
+        let mut names = Vec::from_iter(self.sizes().await?.into_iter().map(|(name, _)| name));
         names.sort();
         let mut topics = Vec::new();
         for some in names.chunks(64) {

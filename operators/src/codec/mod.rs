@@ -127,7 +127,8 @@ pub struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     /// The topic that the record came from.
     pub fn topic(&self) -> &'a str {
-        self.topic
+        let origin = crate::routing::is_pattern(self.topic).then(|| self.inputs.origin(self.id));
+        origin.flatten().map_or(self.topic, |origin| origin.topic)
     }
 
     /// Whether this is the record's key rather than its value.

@@ -77,7 +77,7 @@ impl Plan {
         }
         let behind = match inputs[..] {
             [] => Behind::Tables(tables),
-            [input] => Behind::Topic(input),
+            [input] if !graph.patterns.contains_key(&input) => Behind::Topic(input),
             _ => return Err("it is made from several topics".into()),
         };
         let is_its = |name: &str| name.split('.').next() == Some(&*spec.name);

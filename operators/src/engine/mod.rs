@@ -15,6 +15,7 @@ mod key_text;
 mod plan;
 mod reach;
 mod shard;
+mod topics;
 mod topology;
 mod uses;
 
@@ -22,6 +23,7 @@ pub use derivation::{Behind, Derivation};
 pub use key_text::{KeyPart, encode_key};
 pub use plan::{Known, Merging, Plan};
 pub use shard::{Engine, Io};
+pub use topics::agree_on_topics;
 pub use topology::{Link, Role, StepView, Topology};
 pub use uses::InputUse;
 
@@ -36,6 +38,9 @@ pub use crate::pack::TypePrint;
 pub use crate::pass::{Divert, Exchange, Firing, InOrder, Times};
 pub use crate::placement::{Placement, Placer};
 pub use crate::record::{InputId, Inputs, Meta, StoredOrigin};
+pub use crate::routing::{
+    MAX_TOPICS, PatternSpec, RouteSpec, fixed_start, is_name_character, is_pattern,
+};
 pub use crate::state::{Exposed, JsonValue, StoreReader};
 pub use crate::steps::{Outputs, Parcel, Partition, WritePair};
 pub use crate::store::{

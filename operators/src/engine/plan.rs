@@ -55,6 +55,7 @@ impl Plan {
         }
         apply_changes(&mut graph);
         read_lookups_first(&mut graph);
+        graph.check_routing();
         if !graph.mistakes.is_empty() {
             return Err(graph.mistakes.join("; "));
         }

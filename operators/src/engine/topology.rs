@@ -70,7 +70,7 @@ impl Topology {
                 }
                 (_, Some(output)) => Role::Write(graph.outputs[output].name.to_string()),
                 _ if is_shuffle(index) => Role::Shuffle,
-                _ => Role::Compute,
+                _ => graph.route_at(index).map_or(Role::Compute, |it| Role::Write(it.pattern())),
             };
             StepView {
                 name: candidates.find(|name| names.insert(name.clone())).unwrap_or_default(),

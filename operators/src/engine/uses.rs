@@ -33,7 +33,7 @@ impl Plan {
             }
             if graph.row_steps.contains(&step) {
                 is_table = true;
-            } else if node.wave > 0 || node.target.is_some() {
+            } else if node.wave > 0 || node.target.is_some() || graph.route_at(step).is_some() {
                 is_stream = true;
             } else {
                 is_reached[step] = true;

@@ -111,7 +111,7 @@ impl<K: Send + 'static, V: Send + 'static> Keyed<K, V> {
         self.pairs.write_as(topic, |(key, value)| (key, Some(value)), None);
     }
 
-    /// As [`write`](Self::write), and lets `decorate` add headers to each record.
+    /// As [`write`](Self::write), and lets `decorate` add headers or choose the partition.
     pub fn write_with(
         self,
         topic: &Topic<K, V>,

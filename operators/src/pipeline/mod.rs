@@ -9,6 +9,7 @@ mod lookup;
 mod ranked;
 mod read;
 mod regrouped;
+mod routed;
 mod stream;
 mod stream_joins;
 mod table;

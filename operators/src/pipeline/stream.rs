@@ -6,7 +6,7 @@ use super::Job;
 use crate::edges::{Edge, Input};
 use crate::graph::{Graph, Node, ShuffleSpec, located, topic_index};
 use crate::lineage::Lineage;
-use crate::steps::{Decorate, Merge, Shuffle, Split, Step, Transform, Write};
+use crate::steps::{Decorate, Decoration, Merge, Shuffle, Split, Step, Transform, Write};
 use crate::{Emitter, Key, OnError, Outgoing, Payload, SideOutput, StepError, Topic};
 
 /// Values of type `T` on their way through a job.
@@ -150,7 +150,7 @@ impl<T: Send + 'static> Stream<T> {
         self.write_as(topic, |value| (&(), Some(value)), None);
     }
 
-    /// As [`write`](Self::write), and lets `decorate` add headers to each record.
+    /// As [`write`](Self::write), and lets `decorate` add headers or choose the partition.
     pub fn write_with(
         self,
         topic: &Topic<(), T>,
@@ -289,16 +289,15 @@ impl<T: Send + 'static> Stream<T> {
             graph.interleaved_outputs.insert(topic_index);
         }
         graph.preparations.push((topic.name().into(), topic.preparation(true)));
-        let has_schema = topic.registries().map(|it| it.is_some());
+        let decoration = Decoration::of(decorate, topic);
         graph.registries.extend(topic.registries().into_iter().flatten());
         let topic = topic.clone();
         let node = Node::new(format!("write {}", topic.name()), self.wave, move |_| Write {
             input,
             topic: topic.clone(),
             topic_index,
-            has_schema,
             key_and_value,
-            decorate: decorate.clone(),
+            decoration: decoration.clone(),
             record: Default::default(),
         });
         graph.add_node(Node { target: Some(topic_index), is_plain: true, ..node });

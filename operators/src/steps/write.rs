@@ -4,7 +4,7 @@ use super::{Failure, Run, Step};
 use crate::codec::SCHEMA_HEADERS;
 use crate::edges::Input;
 use crate::error::attempt;
-use crate::record::Meta;
+use crate::record::{Item, Meta};
 use crate::topic::EncodedRecord;
 use crate::{Metadata, StepError, Topic};
 
@@ -19,6 +19,20 @@ pub trait Outputs {
         meta: &Meta,
         record: &EncodedRecord,
     ) -> Result<(), StepError>;
+
+    /// How many partitions the topic with this index has.
+    fn partitions(&self, _topic: usize) -> u32 {
+        1
+    }
+
+    /// The index under which to write to a topic of one of the plan's routes. `None` if the topic must be
+    /// created first, in which case the round is replayed. An error says why the name is not allowed.
+    fn route(&mut self, _route: usize, _name: &str, _: &Meta) -> Result<Option<usize>, StepError> {
+        Ok(None)
+    }
+
+    /// Has the round replayed, since a record was left out for a codec that waits for an answer.
+    fn postpone(&mut self, _cause: &StepError) {}
 }
 
 /// A record that is about to be written; see [`Stream::write_with`](crate::Stream::write_with).
@@ -27,12 +41,24 @@ pub struct Outgoing<'a> {
     source: Metadata<'a>,
     record: &'a mut EncodedRecord,
     has_schema: [bool; 2],
+    partitions: u32,
 }
 
 impl<'a> Outgoing<'a> {
     /// The timestamp, origin and headers of the value that is being written.
     pub fn source(&self) -> Metadata<'a> {
         self.source
+    }
+
+    /// How many partitions the record's topic has.
+    pub fn partitions(&self) -> u32 {
+        self.partitions
+    }
+
+    /// Sends the record to this partition, counted from 0, whatever its key. If the topic has no such
+    /// partition, the record fails.
+    pub fn set_partition(&mut self, partition: u32) {
+        self.record.partition = Some(partition);
     }
 
     /// Adds a header.
@@ -59,16 +85,52 @@ impl<'a> Outgoing<'a> {
 
 pub(crate) type Decorate<T> = dyn Fn(&T, &mut Outgoing<'_>) + Send + Sync;
 
+/// What a program does to each record after its codecs.
+pub(crate) struct Decoration<T> {
+    decorate: Arc<Decorate<T>>,
+    /// Whether the key's codec, and the value's, name a schema in a registry.
+    has_schema: [bool; 2],
+}
+
+impl<T> Decoration<T> {
+    pub fn of<K: 'static, V: 'static>(
+        decorate: Option<Arc<Decorate<T>>>,
+        topic: &Topic<K, V>,
+    ) -> Option<Self> {
+        Some(Self { decorate: decorate?, has_schema: topic.registries().map(|it| it.is_some()) })
+    }
+
+    pub fn apply(
+        &self,
+        item: &Item<T>,
+        topic: usize,
+        record: &mut EncodedRecord,
+        run: &Run<'_>,
+    ) -> Result<(), StepError> {
+        record.partition = None;
+        let source = Metadata { meta: item.meta, inputs: run.inputs };
+        let (has_schema, partitions) = (self.has_schema, run.outputs.partitions(topic));
+        attempt(|| {
+            (self.decorate)(&item.value, &mut Outgoing { source, record, has_schema, partitions });
+            Ok(())
+        })
+    }
+}
+
+impl<T> Clone for Decoration<T> {
+    fn clone(&self) -> Self {
+        Self { decorate: self.decorate.clone(), ..*self }
+    }
+}
+
 /// Encodes values as the records of an output topic.
 pub(crate) struct Write<T, K, V, F> {
     pub input: Input<T>,
     pub topic: Topic<K, V>,
     pub topic_index: usize,
-    /// Whether the key's codec, and the value's, name a schema in a registry.
-    pub has_schema: [bool; 2],
     /// No value means a tombstone.
     pub key_and_value: F,
-    pub decorate: Option<Arc<Decorate<T>>>,
+    pub decoration: Option<Decoration<T>>,
     pub record: EncodedRecord,
 }
 
@@ -84,13 +146,8 @@ where
         for item in &batch {
             let (key, value) = (self.key_and_value)(&item.value);
             let written = self.topic.encode(key, value, &mut self.record).and_then(|()| {
-                if let Some(decorate) = &self.decorate {
-                    let source = Metadata { meta: item.meta, inputs: run.inputs };
-                    attempt(|| {
-                        let (record, has_schema) = (&mut self.record, self.has_schema);
-                        decorate(&item.value, &mut Outgoing { source, record, has_schema });
-                        Ok(())
-                    })?;
+                if let Some(decoration) = &self.decoration {
+                    decoration.apply(item, self.topic_index, &mut self.record, run)?;
                 }
                 run.outputs.write(self.topic_index, run.partition.index, &item.meta, &self.record)
             });

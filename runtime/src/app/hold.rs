@@ -8,6 +8,7 @@ use semel_client::Offsets;
 use tokio::sync::watch;
 
 use crate::driver::{Control, Progress};
+use crate::job::routing::Match;
 use crate::job::{Deployment, input_group};
 
 /// Each report costs a sync, and a late one only delays retention.
@@ -17,11 +18,14 @@ pub(super) struct Reporter {
     job: Arc<Deployment>,
     progress: watch::Receiver<Progress>,
     reported: Option<Offsets>,
+    /// What the patterns matched at the last report. Offsets go with their topic.
+    matches: Arc<[Match]>,
 }
 
 impl Reporter {
     pub fn new(control: &Control) -> Self {
-        Self { job: control.job.clone(), progress: control.progress.clone(), reported: None }
+        let (job, progress) = (control.job.clone(), control.progress.clone());
+        Self { matches: job.matches(), job, progress, reported: None }
     }
 
     /// Never ends.
@@ -44,6 +48,10 @@ impl Reporter {
 
     async fn try_report(&mut self) -> Result<(), semel_client::Error> {
         let (admin, group) = (self.job.client.admin(), input_group(&self.job.id));
+        let matches = self.job.matches();
+        if *std::mem::replace(&mut self.matches, matches.clone()) != *matches {
+            self.reported = None;
+        }
         let reported = match &mut self.reported {
             Some(reported) => reported,
             unknown => unknown.insert(admin.group_offsets(&group).await?),
@@ -53,7 +61,8 @@ impl Reporter {
             .filter(|(at, _)| self.job.input_index(at.topic()).is_some())
             .map(|(at, offset)| (at.clone(), *offset))
             .collect();
-        if !news.is_empty() {
+        // An offset in a topic that has been deleted says nothing of a new one with its name.
+        if !news.is_empty() && self.job.check_inputs(&news).await.is_ok() {
             admin.set_group_offsets(&group, news.clone()).await?;
             reported.merge(news);
         }

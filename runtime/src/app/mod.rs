@@ -4,6 +4,7 @@ mod disk;
 mod exposed;
 mod hold;
 pub(crate) mod hosted;
+mod matches;
 mod prepare;
 mod query;
 pub(crate) mod records;
@@ -226,7 +227,11 @@ impl App {
         let job = &self.0.control.job;
         self.while_room(async {
             // Records that wait behind an open transaction came before the end, too.
-            self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?).await?;
+            self.over_same_topics(|| async {
+                self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?)
+                    .await
+            })
+            .await?;
             self.rest(0).await?;
             for stages in 1..=job.finish_stages() {
                 if let Some(cluster) = &job.cluster {
@@ -241,6 +246,10 @@ impl App {
 
     /// Waits until the job has nothing to do, having finished the first `finish` stages of its input.
     async fn rest(&self, finish: u32) -> Result<(), Error> {
+        self.over_same_topics(|| self.rest_once(finish)).await
+    }
+
+    async fn rest_once(&self, finish: u32) -> Result<(), Error> {
         let job = &self.0.control.job;
         if let Some(cluster) = &job.cluster {
             self.settle(0).await?;

@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use crate::app::hosted::Hosted;
 use crate::driver::{Driver, when_ready};
+use crate::job::routing::Matcher;
 use crate::job::{Deployment, Setup};
 use crate::settings::{DEFAULT_SHARDS, Settings, check_job_id};
 use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
@@ -281,6 +282,7 @@ impl Runtime {
             Error::new(ErrorKind::Invalid, format!("job `{id}` is not valid: {mistakes}"))
         };
         let plan = Plan::new(job).map_err(invalid)?;
+        Matcher::of(&id, &plan)?;
         Ok((id, plan))
     }
 

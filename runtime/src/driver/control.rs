@@ -162,6 +162,12 @@ impl Inbox {
         self.progress.borrow().disk_full.is_some()
     }
 
+    /// Replaces the committed positions, since a topic may have been created again.
+    pub fn publish_assigned(&self, positions: &Offsets) {
+        let positions = positions.iter().map(|(partition, offset)| (partition.clone(), offset));
+        self.progress.send_modify(|progress| progress.committed = positions.collect());
+    }
+
     /// Tells the handles of newly committed positions, and adds to the statistics.
     pub fn publish(&self, positions: &Offsets, more: &Stats) {
         self.progress.send_modify(|Progress { committed, stats, .. }| {

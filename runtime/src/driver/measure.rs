@@ -62,7 +62,8 @@ impl Driver {
         let is_repeated = matches!(setback, Setback::Fatal(_))
             && self.placement.survives_fencing()
             && is_fenced_producer(error);
-        if !is_repeated {
+        let is_ordinary = error.is_waiting() && error.kind() == ErrorKind::Broker;
+        if !is_repeated && !is_ordinary {
             self.job.meter.aborted(cause, error);
         }
         cause.name()

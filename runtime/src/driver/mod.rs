@@ -11,6 +11,7 @@ mod measure;
 mod placement;
 mod recovery;
 mod round;
+mod routing;
 mod schedule;
 mod shards;
 mod start;
@@ -248,7 +249,9 @@ impl Driver {
     }
 
     fn has_open_round(&self) -> bool {
-        self.round.has_begun() || !self.intake.moved.is_empty()
+        self.round.has_begun()
+            || !self.intake.moved.is_empty()
+            || self.intake.watermarks.has_new_floor()
     }
 
     /// Whether memory holds nothing that is not committed.

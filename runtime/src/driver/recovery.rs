@@ -30,6 +30,7 @@ impl Driver {
         setback = Setback::graver_of(self.finish_commit().await.err(), setback);
         let mut has_tried = false;
         loop {
+            setback = self.excuse_deletion(setback).await;
             self.inbox.publish(&Offsets::new(), &Stats { rounds_aborted: 1, ..Stats::default() });
             let cause = self.note_abort(&setback);
             self.queries.retract();
@@ -110,7 +111,7 @@ impl Driver {
         let own = Some(self.placement.running());
         if !self.intake.is_assigned(own) {
             self.intake.assign(own).await?;
-            self.inbox.publish(self.intake.committed(), &Stats::default());
+            self.inbox.publish_assigned(self.intake.committed());
         }
         let has_all_shards = self.placement.running().len() == self.job.shards as usize;
         self.intake.rewind(has_all_shards && !self.job.settings.keeps_to_topics)?;

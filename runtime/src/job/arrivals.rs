@@ -39,6 +39,15 @@ impl Arrivals {
         self.news.notify_one();
     }
 
+    /// Forgets a topic that has been deleted. One of the same name has other offsets.
+    pub fn forget(&self, partitions: &[TopicPartition]) {
+        let State { topics, limit, waiting, .. } = &mut *self.state.lock();
+        for partition in partitions {
+            topics.remove(partition.topic());
+            waiting.iter_mut().chain([&mut *limit]).for_each(|it| _ = it.remove(partition));
+        }
+    }
+
     pub fn begin(&self) -> Arriving<'_> {
         Arriving(self)
     }

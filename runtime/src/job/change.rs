@@ -86,8 +86,10 @@ impl Change<'_> {
             let old =
                 old.unwrap_or_else(|| Input { topic: spec.name.to_string(), ..Input::default() });
             let is_joined = plan.merging(index).is_some_and(|it| it.is_joined);
+            // A shard without a partition could promise nothing of a topic that may come at any time.
+            let may_grow = plan.is_timed(index) && plan.patterns().contains_key(&index);
             let first_partitions = match old.first_partitions {
-                _ if is_joined && self.instance.is_some() => ONE_READER,
+                _ if (is_joined || may_grow) && self.instance.is_some() => ONE_READER,
                 // The other shards have promised to send nothing from it, if it has event time.
                 ONE_READER => plan.is_timed(index).into(),
                 known => known,
@@ -99,7 +101,7 @@ impl Change<'_> {
         let mut manifest = Manifest {
             shards: Some(shards),
             inputs: plan.inputs().iter().enumerate().map(input).collect(),
-            outputs: plan.outputs().iter().map(|topic| topic.name.to_string()).collect(),
+            outputs: plan.written(),
             cluster_topics: cluster_topics.into_iter().map(|topic| topic.name).collect(),
             dropped: stored.dropped.clone(),
             ..Manifest::default()

@@ -4,8 +4,8 @@ use futures::future::join_all;
 use semel_client::{Client, ErrorKind};
 use semel_operators::engine::Plan;
 
-use super::ensure_all;
 use super::manifest::{self, Manifest};
+use super::{ensure_all, named_inputs, routing};
 use crate::Error;
 use crate::job::cluster;
 use crate::job::topics::{JobTopic, OwnTopic, true_ends};
@@ -24,7 +24,7 @@ pub(super) async fn create_missing(
 ) -> Result<(), Error> {
     let own = own_topics(job, plan, wanted);
     let mut missing = Vec::new();
-    for spec in plan.inputs().iter().chain(plan.outputs()) {
+    for spec in plan.named_inputs().chain(plan.outputs()) {
         missing.extend(JobTopic::find(client, &spec.name).await?.is_none().then_some(&*spec.name));
     }
     for topic in &own {
@@ -40,7 +40,7 @@ pub(super) async fn create_missing(
     }
 
     let create = async {
-        ensure_all(client, plan.inputs(), plan.outputs()).await?;
+        ensure_all(client, &named_inputs(plan), plan.outputs()).await?;
         ensure_all(client, plan.outputs(), &[]).await?;
         // Each is awaited, since one that is still under way could not be undone.
         let own = own.iter().filter(|topic| missing.contains(&&*topic.name));
@@ -75,6 +75,7 @@ fn own_topics(job: &str, plan: &Plan, wanted: &Manifest) -> Vec<OwnTopic> {
     } else {
         topics.extend(cluster::topics(job, plan, shards));
     }
+    topics.extend(routing::has_places(wanted).then(|| routing::places_topic(job)));
     topics.push(manifest::topic(job));
     topics
 }

@@ -25,18 +25,22 @@ impl Deployment {
             return Ok(());
         }
         let is_read = |input: &JobTopic| offsets.iter().any(|(at, _)| at.topic() == input.name());
-        let inputs = self.inputs.iter().filter(|input| version.is_some() || is_read(input));
-        try_join_all(Vec::from_iter(inputs.map(|input| self.check_same(input)))).await?;
+        let (matches, mut checks) = (self.matches(), Vec::new());
+        for input in self.named_inputs().chain(matches.iter().map(|it| &it.topic)) {
+            checks.extend((version.is_some() || is_read(input)).then(|| self.check_same(input)));
+        }
+        try_join_all(checks).await?;
         if let Some(version) = version {
             self.inputs_checked_at.store(version, Ordering::Relaxed);
         }
         Ok(())
     }
 
-    pub(super) async fn check_same(&self, topic: &JobTopic) -> Result<(), Error> {
+    pub async fn check_same(&self, topic: &JobTopic) -> Result<(), Error> {
         match self.client.admin().topic_incarnation(topic.name()).await {
             Ok(incarnation) if incarnation == topic.incarnation => Ok(()),
             Err(error) if error.kind() != ClientErrorKind::UnknownTopic => Err(error.into()),
+            _ if self.matched(topic.name()).is_some() => Err(Error::topics_changed(deleted(topic))),
             _ => Err(deleted(topic)),
         }
     }
@@ -45,7 +49,7 @@ impl Deployment {
     /// first, so a record that is not due keeps all that follow it.
     pub async fn check_outputs(&self, writes: &Writes) -> Result<(), Error> {
         let now_ms = self.client.now_ms();
-        for output in &self.outputs {
+        for output in self.outputs_now().iter() {
             let Some(due_ms) = output.times.expired_before(now_ms) else { continue };
             let mut firsts = BTreeMap::new();
             for (at, records) in writes.iter().filter(|(at, _)| at.topic() == output.name()) {

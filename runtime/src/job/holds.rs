@@ -2,6 +2,7 @@
 
 use semel_client::{Client, Hold, Offsets};
 
+use super::routing::Match;
 use super::{Deployment, positions};
 use crate::Error;
 use crate::job::topics::JobTopic;
@@ -29,11 +30,17 @@ pub(crate) async fn hold_input(
 }
 
 impl Deployment {
+    /// As [`hold_input`], for the named inputs and these.
+    pub async fn hold_inputs(&self, matches: &[Match]) -> Result<[Offsets; 2], Error> {
+        let inputs = self.named_inputs().chain(matches.iter().map(|it| &it.topic));
+        hold_input(&self.client, &self.id, &Vec::from_iter(inputs.cloned())).await
+    }
+
     /// A cluster on a remote broker cannot move a hold, so it ends one from when it ran in that broker.
     pub(super) async fn hold_for_cluster(&self) -> Result<(), Error> {
         let Self { client, id, .. } = self;
         if !client.is_remote() {
-            return hold_input(client, id, &self.inputs).await.map(drop);
+            return self.hold_inputs(&self.find_matches().await?).await.map(drop);
         }
         if JobTopic::find(client, &positions::embedded_topic(id).name).await?.is_some()
             && let Err(error) = client.admin().delete_group(&input_group(id)).await

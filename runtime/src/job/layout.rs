@@ -7,14 +7,17 @@ use semel_client::TopicPartition;
 
 use super::Deployment;
 use super::guards::deleted;
+use super::routing::Match;
 use crate::Error;
 use crate::job::topics::JobTopic;
 
 /// The driver knows each partition by its index in `slots`.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Layout {
-    /// In the order of the job's [sources](Deployment::sources), then of their partitions.
+    /// In the order of the job's sources, then of their partitions.
     pub slots: Vec<Slot>,
+    /// The topics of the sources that are patterns.
+    pub matches: Vec<Match>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -29,11 +32,19 @@ pub(crate) struct Slot {
 impl Layout {
     /// The partitions that the sources have now, all taken as this instance's.
     pub async fn describe(job: &Deployment) -> Result<Self, Error> {
+        Self::with_matches(job, job.find_matches().await?).await
+    }
+
+    /// The same, as if the patterns matched these topics.
+    pub async fn with_matches(job: &Deployment, matches: Vec<Match>) -> Result<Self, Error> {
         let mut slots = Vec::new();
-        for (source, topic) in job.sources().enumerate() {
-            let partitions = match source < job.inputs.len() {
-                true => present_partitions(job, topic).await?,
-                false => topic.partitions.clone(),
+        for (source, topic) in job.numbered_sources().enumerate() {
+            let partitions = match topic {
+                Some(topic) if source < job.inputs.len() => present_partitions(job, topic).await?,
+                Some(topic) => topic.partitions.clone(),
+                None => (matches.iter().filter(|it| it.input == source))
+                    .flat_map(|it| it.topic.partitions.clone())
+                    .collect(),
             };
             let spread = job
                 .cluster
@@ -41,12 +52,15 @@ impl Layout {
                 .map_or(1, |cluster| *cluster.spreads.get(source).unwrap_or(&job.shards));
             slots.extend(partitions.into_iter().map(|partition| Slot {
                 source,
-                shard: partition.partition() % spread,
+                shard: match topic {
+                    Some(_) => partition.partition() % spread,
+                    None => Match::shard_of(&partition, spread),
+                },
                 partition,
                 is_own: true,
             }));
         }
-        Ok(Self { slots })
+        Ok(Self { slots, matches })
     }
 
     pub fn restrict_to(&mut self, shards: &BTreeSet<u32>) {
@@ -72,6 +86,11 @@ impl Layout {
             .filter(|slot| choose(slot.source))
             .map(|slot| slot.partition.clone())
             .collect()
+    }
+
+    /// The slot of one of a source's partitions.
+    pub fn slot_of(&self, source: usize, partition: &TopicPartition) -> Option<usize> {
+        self.slots.binary_search_by(|it| (it.source, &it.partition).cmp(&(source, partition))).ok()
     }
 
     pub fn of_source(&self, source: usize) -> Range<usize> {

@@ -94,7 +94,13 @@ impl Manifest {
         self.notes.is_none()
     }
 
+    /// Whether it has an input of this name, or a pattern that matches it.
+    pub fn reads(&self, topic: &str) -> bool {
+        self.inputs.iter().any(|input| input.topic == topic) || self.pattern_of(topic).is_some()
+    }
+
     pub fn use_of(&self, topic: &str) -> Option<InputUse> {
+        let topic = self.pattern_of(topic).unwrap_or(topic);
         self.notes.as_ref()?.uses.iter().find(|(name, _)| name == topic).map(|&(_, it)| it)
     }
 
@@ -114,10 +120,9 @@ impl Manifest {
 
     /// Fills in what is known only once the topics exist.
     pub fn learn_topics(&mut self, inputs: &[JobTopic], changelogs: &[JobTopic]) {
-        for (input, topic) in
-            self.inputs.iter_mut().zip(inputs).filter(|(it, _)| it.first_partitions == 0)
-        {
-            input.first_partitions = topic.partitions.len() as u32;
+        for input in self.inputs.iter_mut().filter(|it| it.first_partitions == 0) {
+            let topic = inputs.iter().find(|it| it.name() == input.topic);
+            input.first_partitions = topic.map_or(0, |it| it.partitions.len() as u32);
         }
         for (store, changelog) in self.stores.iter_mut().zip(changelogs) {
             store.incarnation = changelog.incarnation;

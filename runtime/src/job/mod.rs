@@ -12,12 +12,13 @@ mod inputs;
 mod layout;
 pub(crate) mod letter;
 pub(crate) mod manifest;
-mod moves;
+pub(crate) mod moves;
 pub(crate) mod notes;
 pub(crate) mod positions;
 pub(crate) mod progress;
 mod refills;
 mod resume;
+pub(crate) mod routing;
 mod setup;
 pub(crate) mod topics;
 mod types;
@@ -51,6 +52,7 @@ use crate::settings::{DEFAULT_SHARDS, Settings};
 use crate::{Error, ErrorKind};
 use change::{Change, Verdict};
 use manifest::{Manifest, Request};
+use routing::{Destinations, Match, Matcher};
 
 /// How long the open transaction of an instance that has died holds up its shards' next owner.
 const CLUSTER_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -65,11 +67,17 @@ pub(crate) struct Deployment {
     /// For users, sinks and the console. It sees only what is confirmed.
     pub outer_client: Client,
     pub shards: u32,
-    /// In the order of the plan's inputs.
-    pub inputs: Vec<JobTopic>,
+    /// In the order of the plan's inputs. A pattern has none, and its topics are in `matches`.
+    pub inputs: Vec<Option<JobTopic>>,
+    matcher: Matcher,
+    matches: parking_lot::Mutex<Arc<[Match]>>,
+    /// Set if it reads by a pattern, or has since it was last reset. It has the job's place in every input.
+    pub places: Option<JobTopic>,
+    /// Its inputs are those that deploys have removed, which a pattern may match.
+    removed: Manifest,
     /// In the order of the plan's outputs, as they were at the start.
     pub outputs: Vec<JobTopic>,
-    outputs_now: parking_lot::Mutex<Arc<[JobTopic]>>,
+    outputs_now: parking_lot::Mutex<Arc<Destinations>>,
     /// In the order of the plan's stores, with a partition for each shard.
     pub changelogs: Vec<JobTopic>,
     /// Set if the job makes dead letters, or an earlier version of it did.
@@ -127,7 +135,7 @@ impl Deployment {
             creation::create_missing(&client, &id, &plan, (&manifest, stored.as_ref())).await?;
         }
 
-        let inputs = ensure_all(&client, plan.inputs(), plan.outputs()).await?;
+        let inputs = ensure_all(&client, &named_inputs(&plan), plan.outputs()).await?;
         let mut outputs = ensure_all(&client, plan.outputs(), &[]).await?;
         // The built-in broker has no retention unless it is asked for, and then waits for its readers.
         if client.is_remote() {
@@ -159,6 +167,10 @@ impl Deployment {
         inputs::carry_over((&client, &id), (&plan, &inputs), stored.as_ref(), &mut manifest)
             .await?;
 
+        let places = routing::has_places(&manifest).then(|| routing::places_topic(&id));
+        let places = ensure_own(&client, places).await?.pop();
+        places.iter().for_each(|topic| manifest.learn_places(topic));
+
         let (mut cluster, mut first_offsets) = (None, Offsets::new());
         if let Some(instance) = instance {
             let sources = Vec::from_iter(inputs.iter().chain(&returned).cloned());
@@ -187,10 +199,17 @@ impl Deployment {
         manifest.notes.get_or_insert_default().positions =
             in_use.map(|topic| (topic.name().into(), topic.incarnation));
         let is_stored = stored.as_ref() == Some(&manifest) && manifest.dropped.is_empty();
-        Ok(Self {
+        let removed = manifest.notes.iter().flat_map(|notes| notes.removed.clone()).collect();
+        let named = |spec: &TopicSpec| inputs.iter().find(|it| it.name() == &*spec.name).cloned();
+        let inputs = plan.inputs().iter().map(named).collect();
+        let job = Self {
+            matcher: Matcher::of(&id, &plan)?,
+            matches: Default::default(),
+            removed: Manifest { inputs: removed, ..Manifest::default() },
+            places,
             first_offsets,
             replaces,
-            outputs_now: parking_lot::Mutex::new(outputs.clone().into()),
+            outputs_now: Arc::new(Destinations::named(&plan, outputs.clone())).into(),
             unfilled: stored.filter(|_| manifest.has_unfilled()).map(|it| (it, manifest.clone())),
             positions,
             recorded: Mutex::new(Recorded {
@@ -216,7 +235,11 @@ impl Deployment {
             returned,
             late_records,
             cluster,
-        })
+        };
+        if !job.plan.routes().is_empty() {
+            job.refresh_outputs().await?;
+        }
+        Ok(job)
     }
 
     /// Stores the manifest if it has changed. This must come before the first round.
@@ -263,25 +286,6 @@ impl Deployment {
     pub async fn is_wanted_by_successor(&self) -> bool {
         let recorded = self.recorded.lock().await;
         recorded.request.is_some_and(|it| it.concerns(&recorded.manifest, self.client.now_ms()))
-    }
-
-    /// The outputs, with the partitions that they were last seen to have.
-    pub fn outputs_now(&self) -> Arc<[JobTopic]> {
-        self.outputs_now.lock().clone()
-    }
-
-    pub async fn refresh_outputs(&self) -> Result<(), Error> {
-        let known = self.outputs_now();
-        let found = known.iter().map(|topic| JobTopic::find(&self.client, topic.name()));
-        let (found, mut outputs) = (futures::future::try_join_all(found).await?, known.to_vec());
-        for (output, found) in outputs.iter_mut().zip(found) {
-            // A broker that is behind may not know of the newest partitions.
-            if let Some(found) = found.filter(|it| it.partitions.len() > output.partitions.len()) {
-                output.partitions = found.partitions;
-            }
-        }
-        *self.outputs_now.lock() = outputs.into();
-        Ok(())
     }
 
     /// Kafka refuses a timestamp that is far ahead, as that of a window closed early can be.
@@ -336,9 +340,29 @@ impl Deployment {
         Ok(self.client.consumer(committed_from_start().group(&self.id)).await?)
     }
 
-    /// The topics that rounds read: the inputs, the returned dead letters, then any repartition topics.
+    /// What rounds read: the inputs, the returned dead letters, then any repartition topics. A source is an
+    /// index in this, and a pattern has no topic.
+    fn numbered_sources(&self) -> impl Iterator<Item = Option<&JobTopic>> {
+        let own = self.returned.iter().chain(self.repartitions());
+        self.inputs.iter().map(Option::as_ref).chain(own.map(Some))
+    }
+
+    /// The topics that rounds read, but for those that patterns match.
     pub fn sources(&self) -> impl Iterator<Item = &JobTopic> {
-        self.inputs.iter().chain(&self.returned).chain(self.repartitions())
+        self.numbered_sources().flatten()
+    }
+
+    pub fn named_inputs(&self) -> impl Iterator<Item = &JobTopic> {
+        self.inputs.iter().flatten()
+    }
+
+    pub fn is_pattern(&self, source: usize) -> bool {
+        self.inputs.get(source).is_some_and(Option::is_none)
+    }
+
+    /// Where the job stood in those of these topics that an earlier version read by name.
+    pub fn removed_offsets(&self, topics: &[JobTopic]) -> Offsets {
+        self.removed.first_offsets(topics)
     }
 
     /// The source that dead letters come back through.
@@ -351,16 +375,22 @@ impl Deployment {
         self.dead_letters.iter().chain(&self.late_records)
     }
 
+    /// The topic of a source that is not a pattern.
     pub fn source(&self, source: usize) -> &JobTopic {
-        self.sources().nth(source).expect("a slot is made from a source")
+        self.numbered_sources().nth(source).flatten().expect("the source has one topic")
     }
 
     pub fn input_index(&self, topic: &str) -> Option<usize> {
-        self.inputs.iter().position(|input| input.name() == topic)
+        self.source_named(topic).filter(|&source| source < self.inputs.len())
     }
 
     pub fn source_index(&self, partition: &TopicPartition) -> Option<usize> {
-        self.sources().position(|topic| topic.name() == partition.topic())
+        self.source_named(partition.topic())
+    }
+
+    fn source_named(&self, name: &str) -> Option<usize> {
+        let named = self.numbered_sources().position(|it| it.is_some_and(|it| it.name() == name));
+        named.or_else(|| self.matcher.input_of(name))
     }
 
     /// The wave that a source's records enter: 0, unless it is a repartition topic.
@@ -381,8 +411,15 @@ impl Deployment {
     }
 
     fn feeds(&self, input: usize) -> bool {
-        self.outputs.iter().any(|output| output.name() == self.inputs[input].name())
+        match &self.inputs[input] {
+            Some(topic) => self.outputs.iter().any(|output| output.name() == topic.name()),
+            None => self.plan.patterns()[&input].reads_outputs,
+        }
     }
+}
+
+fn named_inputs(plan: &Plan) -> Vec<TopicSpec> {
+    plan.named_inputs().cloned().collect()
 }
 
 /// One of the job's own topics, if it needs that or has had it.

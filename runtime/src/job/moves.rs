@@ -28,7 +28,7 @@ pub(super) fn follow(
 
 /// Where a job goes on: as [`follow`] says, unless records were deleted before it read them. `starts` must
 /// be no newer than `own`, or another instance's progress could look like such a loss.
-pub(super) fn go_on(
+pub(crate) fn go_on(
     job: &str,
     own: &Offsets,
     (group, starts): (&Offsets, &Offsets),

@@ -12,23 +12,24 @@ use crate::Error;
 use crate::job::cluster::{Cluster, FIXED_TOPICS};
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
+use crate::job::routing::{Places, places_topic};
 use crate::job::topics::{
     JobTopic, Keep, OwnTopic, Writes, committed_from_start, decode_versioned, encode_versioned,
     read_last, read_to_end,
 };
 use crate::job::{Deployment, Layout, Slot, moves};
 
-const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 1;
 const KEY: &[u8] = b"positions";
 
 #[derive(Serialize, Deserialize)]
-struct Position {
-    topic: String,
-    incarnation: u128,
-    partition: u32,
-    offset: i64,
+pub(super) struct Position {
+    pub topic: String,
+    pub incarnation: u128,
+    pub partition: u32,
+    pub offset: i64,
     /// Its watermark, or those that have come through it.
-    metadata: String,
+    pub metadata: String,
 }
 
 impl Position {
@@ -53,6 +54,9 @@ pub(crate) fn encode_embedded(job: &Deployment, offsets: &Offsets) -> Result<Wri
     let (mut buffer, now_ms) = (topic.new_buffer(), job.client.now_ms());
     for (at, offset) in offsets.iter() {
         let source = job.source_index(at).expect("a round moves only the job's sources");
+        if job.is_pattern(source) {
+            continue;
+        }
         let position = Position {
             topic: at.topic().into(),
             incarnation: job.source(source).incarnation,
@@ -63,7 +67,7 @@ pub(crate) fn encode_embedded(job: &Deployment, offsets: &Offsets) -> Result<Wri
         let value = encode_versioned(VERSION, &position);
         buffer.push(now_ms, Some(at.to_string().as_bytes()), Some(&value), &[])?;
     }
-    Ok(vec![(topic.partitions[0].clone(), buffer)])
+    Ok(Vec::from_iter((!buffer.is_empty()).then(|| (topic.partitions[0].clone(), buffer))))
 }
 
 /// Where the job stood when it last ran in one process.
@@ -95,7 +99,7 @@ pub(crate) async fn stored(
     let partitions = Vec::from_iter(sources.iter().flat_map(|it| &it.partitions).cloned());
     let starts = client.consumer(committed_from_start()).await?.start_offsets(&partitions).await?;
     let group = client.admin().group_offsets(job).await?;
-    let is_input = |topic: &str| manifest.inputs.iter().any(|input| input.topic == topic);
+    let is_input = |topic: &str| manifest.reads(topic);
     moves::follow(&mut offsets, (&group, &starts), is_input);
     Ok(offsets)
 }
@@ -106,6 +110,13 @@ pub(crate) async fn loss(
     job: &str,
     manifest: &Manifest,
 ) -> Result<Option<String>, Error> {
+    let lost = |name: &str| format!("topic {name}, which held its place in its input, was deleted");
+    if let Some(incarnation) = manifest.places_incarnation() {
+        let name = places_topic(job).name;
+        if JobTopic::find(client, &name).await?.is_none_or(|it| it.incarnation != incarnation) {
+            return Ok(Some(lost(&name)));
+        }
+    }
     let (name, is_kept) = match (&manifest.notes, manifest.cluster_topics.get(FIXED_TOPICS - 1)) {
         (Some(Notes { positions: Some((name, incarnation)), .. }), _) => {
             let topic = JobTopic::find(client, name).await?;
@@ -117,7 +128,7 @@ pub(crate) async fn loss(
         }
         _ => return Ok(None),
     };
-    Ok((!is_kept).then(|| format!("topic {name}, which held its place in its input, was deleted")))
+    Ok((!is_kept).then(|| lost(name)))
 }
 
 /// The same before any move of its group, given what [`read_embedded`] has found.
@@ -141,6 +152,7 @@ pub(super) async fn with_others(
     {
         offsets.merge(read_all(client, &topic, sources).await?);
     }
+    offsets.merge(Places::read(client, job, manifest).await?.of(sources));
     Ok(offsets)
 }
 
@@ -152,10 +164,11 @@ pub(crate) fn encode(
     [round, earlier]: [&Offsets; 2],
 ) -> Result<Writes, Error> {
     let is_moved = |partition| round.get(partition).is_some();
+    let slots = || layout.own().filter(|slot| !job.is_pattern(slot.source));
     let shards: BTreeSet<_> =
-        layout.own().filter(|slot| is_moved(&slot.partition)).map(|slot| slot.shard).collect();
+        slots().filter(|slot| is_moved(&slot.partition)).map(|slot| slot.shard).collect();
     let record = |shard: u32| {
-        let positions = layout.own().filter(|slot| slot.shard == shard).filter_map(|slot| {
+        let positions = slots().filter(|slot| slot.shard == shard).filter_map(|slot| {
             let offsets = if is_moved(&slot.partition) { round } else { earlier };
             Some(Position {
                 topic: slot.partition.topic().into(),
@@ -195,14 +208,14 @@ async fn read_all(
 }
 
 /// Where each of these shards goes on, in the partitions that it reads now. It starts at the beginning of any
-/// other. Fails if input was deleted unread.
+/// other. Fails if input was deleted unread. The topics of patterns are left out.
 pub(crate) async fn of_shards(
     job: &Deployment,
     cluster: &Cluster,
     shards: &BTreeSet<u32>,
 ) -> Result<Vec<(u32, Offsets)>, Error> {
     let (client, sources) = (&job.client, Vec::from_iter(job.sources().cloned()));
-    let mut layout = Layout::describe(job).await?;
+    let mut layout = Layout::with_matches(job, Vec::new()).await?;
     layout.restrict_to(shards);
     let consumer = client.consumer(committed_from_start()).await?;
     let starts = consumer.start_offsets(&layout.own_partitions()).await?;
@@ -210,6 +223,12 @@ pub(crate) async fn of_shards(
     let own = futures::future::try_join_all(own).await?;
     job.check_same(&cluster.positions).await?;
     let group = client.admin().group_offsets(&job.id).await?;
+
+    let mut places = Places::default();
+    if job.named_inputs().next().is_some() {
+        places.catch_up(job).await?;
+    }
+    let beside_patterns = places.of(&sources);
 
     let (mut found, mut of_others) = (Vec::new(), None);
     for (&shard, own) in shards.iter().zip(own) {
@@ -223,6 +242,7 @@ pub(crate) async fn of_shards(
             // In the returned dead letters, the group is all that a job from format 1 has when it becomes a
             // cluster.
             let by_authority = [
+                Some(&beside_patterns),
                 Some(&own),
                 of_others.as_ref(),
                 Some(&job.first_offsets),

@@ -6,6 +6,7 @@ use semel_client::{Offsets, ProducerConfig, ProducerRecord};
 
 use crate::Error;
 use crate::job::cluster::{Cluster, Status};
+use crate::job::routing::Places;
 use crate::job::topics::{read_to_end, stored_watermark, true_ends};
 use crate::job::{Deployment, Layout};
 
@@ -58,6 +59,17 @@ pub(crate) async fn at_rest(
 ) -> Result<(), Error> {
     let (layout, now_ms) = (Layout::describe(job).await?, job.client.now_ms());
     let partitions: Vec<_> = layout.slots.iter().map(|slot| slot.partition.clone()).collect();
+    let mut places = Places::default();
+    // No offset of the group shows that a pattern without topics is finished.
+    for &input in job.plan.patterns().keys() {
+        while layout.of_source(input).is_empty()
+            && job.is_finished(input, finished)
+            && places.floor_ms(&job.plan.inputs()[input].name) < i64::MAX
+        {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            places.catch_up(job).await?;
+        }
+    }
     loop {
         let ends = true_ends(&job.client, &partitions).await?;
         let group = group_offsets(job).await?;

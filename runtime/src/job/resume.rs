@@ -3,12 +3,12 @@
 use semel_client::Offsets;
 
 use super::manifest::Manifest;
-use super::{Deployment, holds, moves, positions};
+use super::{Deployment, moves, positions};
 use crate::Error;
 use crate::job::topics::committed_from_start;
 
 pub(crate) struct Resumed {
-    /// In every partition that the job reads.
+    /// In every partition that the job reads, but for those of patterns.
     pub positions: Offsets,
     /// Those that its topic of positions or its group does not have yet.
     pub unrecorded: Offsets,
@@ -27,7 +27,7 @@ impl Deployment {
             stored = positions::with_others(client, id, manifest, &sources, stored).await?;
         }
         let follows_group = manifest.is_some_and(|manifest| manifest.follows_group());
-        let [by_group, by_job] = holds::hold_input(client, id, &self.inputs).await?;
+        let [by_group, by_job] = self.hold_inputs(&self.find_matches().await?).await?;
         let held = if follows_group { by_group } else { by_job };
 
         let partitions = Vec::from_iter(sources.iter().flat_map(|it| &it.partitions).cloned());

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Write};
 
-use semel_operators::engine::Plan;
+use semel_operators::engine::{Plan, fixed_start};
 
-use super::manifest;
+use super::{manifest, routing};
 use crate::job::cluster;
 use crate::job::topics::{MAX_BYTES_SETTING, OwnTopic, user_topic_settings};
 
@@ -16,6 +16,9 @@ pub struct Setup {
     topics: Vec<NeededTopic>,
     inputs: Vec<String>,
     outputs: Vec<String>,
+    patterns: Vec<String>,
+    /// Those of the routes.
+    prefixes: Vec<String>,
     replicas: Option<u16>,
 }
 
@@ -31,7 +34,7 @@ struct NeededTopic {
 impl Setup {
     pub(crate) fn of(job: &str, plan: &Plan, shards: u32) -> Self {
         let mut topics = Vec::<NeededTopic>::new();
-        for spec in plan.inputs().iter().chain(plan.outputs()) {
+        for spec in plan.named_inputs().chain(plan.outputs()) {
             if topics.iter().all(|topic| *topic.name != *spec.name) {
                 let (partitions, settings) = user_topic_settings(spec, true);
                 let name = spec.name.to_string();
@@ -49,7 +52,8 @@ impl Setup {
             own.chain((plan.has_dead_letters() || may_rebuild).then(|| OwnTopic::returned(job)));
         let own = own.chain(plan.has_late_records().then(|| OwnTopic::late_records(job)));
         let own = own.chain(cluster::topics(job, plan, shards));
-        let own = own.chain(plan.inputs().iter().map(|input| OwnTopic::loaded_files(&input.name)));
+        let own = own.chain(plan.named_inputs().map(|input| OwnTopic::loaded_files(&input.name)));
+        let own = own.chain((!plan.patterns().is_empty()).then(|| routing::places_topic(job)));
         topics.extend(own.map(|topic| NeededTopic {
             settings: topic.settings(),
             name: topic.name,
@@ -62,7 +66,13 @@ impl Setup {
         Self {
             job: job.into(),
             topics,
-            inputs: names(plan.inputs()),
+            inputs: names(&super::named_inputs(plan)),
+            patterns: plan
+                .patterns()
+                .keys()
+                .map(|&it| plan.inputs()[it].name.to_string())
+                .collect(),
+            prefixes: plan.routes().iter().map(|route| route.prefix().to_string()).collect(),
             outputs: names(plan.outputs()),
             replicas: None,
         }
@@ -107,6 +117,10 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+fn prefixed(prefix: &str) -> String {
+    format!("{} --resource-pattern-type prefixed", quoted(prefix))
+}
+
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for topic in &self.topics {
@@ -125,6 +139,17 @@ impl fmt::Display for Setup {
         for input in &self.inputs {
             allow(&["Read", "DescribeConfigs"], format!("--topic {}", quoted(input)))?;
         }
+        for pattern in &self.patterns {
+            let topics = match fixed_start(pattern) {
+                "" => quoted("*"),
+                start => prefixed(start),
+            };
+            allow(&["Read", "DescribeConfigs"], format!("--topic {topics}"))?;
+        }
+        for prefix in &self.prefixes {
+            let topics = format!("--topic {}", prefixed(prefix));
+            allow(&["Create", "Read", "Write", "DescribeConfigs"], topics)?;
+        }
         // A sink reads an output, and may be started at any time.
         for output in &self.outputs {
             allow(&["Read", "Write", "DescribeConfigs"], format!("--topic {}", quoted(output)))?;
@@ -134,8 +159,7 @@ impl fmt::Display for Setup {
             allow(&["Read", "Write", "DescribeConfigs"], format!("--topic {name}"))?;
             allow(&["Write"], format!("--transactional-id {name}"))?;
         }
-        let prefix =
-            format!("{} --resource-pattern-type prefixed", quoted(&format!("{}-", self.job)));
+        let prefix = prefixed(&format!("{}-", self.job));
         allow(&["Read", "Write", "Delete", "DescribeConfigs"], format!("--topic {prefix}"))?;
         allow(&["Write"], format!("--transactional-id {prefix}"))?;
         allow(&["Read"], format!("--group {}", quoted(&self.job)))

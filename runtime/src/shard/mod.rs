@@ -29,7 +29,8 @@ use stores::StoreLog;
 
 use crate::job::Deployment;
 use crate::job::cluster::Marks;
-use crate::job::topics::{JobTopic, Writes, unreadable};
+use crate::job::routing::{Destinations, Unrouted};
+use crate::job::topics::{Writes, unreadable};
 use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
@@ -59,7 +60,7 @@ pub(crate) struct Wave {
     /// Whether the segment ends with this pass.
     pub closing: bool,
     pub inputs: Arc<RoundInputs>,
-    pub outputs: Arc<[JobTopic]>,
+    pub outputs: Arc<Destinations>,
     pub allowance: Arc<Allowance>,
 }
 
@@ -68,6 +69,7 @@ pub(crate) struct Wave {
 pub(crate) struct Produced {
     pub records_read: u64,
     pub outputs: Vec<Written>,
+    pub unrouted: Unrouted,
     /// Records for repartition topics.
     pub shuffled: Writes,
     /// Changelog records.
@@ -214,7 +216,7 @@ impl Shard {
 
         produced.parcels = self.engine.take_parcels();
         produced.requests = self.engine.take_requests();
-        produced.outputs = self.outputs.take();
+        (produced.outputs, produced.unrouted) = self.outputs.take();
         if wave.times.exchange == Exchange::Topics {
             let (parcels, failures) =
                 (std::mem::take(&mut produced.parcels), &mut produced.aside.failures);

@@ -8,9 +8,10 @@ use semel_operators::engine::{EncodedRecord, Exchange, Meta, Outputs, Times};
 
 use super::interleave::{Staged, order_of};
 use crate::job::Deployment;
+use crate::job::routing::{Destinations, Unrouted};
 use crate::job::topics::JobTopic;
 
-/// The index of one of the plan's outputs, and that of a partition.
+/// The index of one of a pass's [`Destinations`], and that of a partition.
 pub(crate) type Target = (usize, usize);
 
 /// What a task has for one partition: staged records if its topic is interleaved, and else a buffer.
@@ -22,7 +23,8 @@ pub(crate) struct Written {
 
 pub(super) struct OutputBuffers {
     job: Arc<Deployment>,
-    topics: Arc<[JobTopic]>,
+    topics: Arc<Destinations>,
+    unrouted: Unrouted,
     exchange: Exchange,
     latest_ms: i64,
     written: Vec<Written>,
@@ -32,12 +34,12 @@ pub(super) struct OutputBuffers {
 
 impl OutputBuffers {
     pub fn new(job: Arc<Deployment>) -> Self {
-        let (topics, exchange, written, places) = Default::default();
-        Self { job, topics, exchange, latest_ms: i64::MAX, written, places }
+        let (topics, unrouted, exchange, written, places) = Default::default();
+        Self { job, topics, unrouted, exchange, latest_ms: i64::MAX, written, places }
     }
 
     /// Gets ready for a task. It must be empty.
-    pub fn begin(&mut self, topics: &Arc<[JobTopic]>, times: &Times) {
+    pub fn begin(&mut self, topics: &Arc<Destinations>, times: &Times) {
         if !Arc::ptr_eq(topics, &self.topics) {
             self.places = topics.iter().map(|topic| vec![None; topic.partitions.len()]).collect();
             self.topics = topics.clone();
@@ -46,11 +48,11 @@ impl OutputBuffers {
             (times.exchange, self.job.latest_timestamp_ms(times.now_ms));
     }
 
-    pub fn take(&mut self) -> Vec<Written> {
+    pub fn take(&mut self) -> (Vec<Written>, Unrouted) {
         for &Written { target: (topic, partition), .. } in &self.written {
             self.places[topic][partition] = None;
         }
-        std::mem::take(&mut self.written)
+        (std::mem::take(&mut self.written), std::mem::take(&mut self.unrouted))
     }
 }
 
@@ -63,13 +65,15 @@ impl Outputs for OutputBuffers {
         record: &EncodedRecord,
     ) -> Result<(), StepError> {
         let topic = &self.topics[index];
-        let partition = match record.key() {
-            Some(key) => topic.partition_of(key),
-            None if topic.compacted => return Err("a compacted topic needs keys".into()),
-            None => (lane % topic.partitions.len() as u32) as usize,
+        let partition = match (record.key(), record.partition()) {
+            (Some(key), None) => topic.partition_of(key),
+            (None, _) if topic.compacted => return Err("a compacted topic needs keys".into()),
+            (None, None) => (lane % topic.partitions.len() as u32) as usize,
+            (_, Some(chosen)) if (chosen as usize) < topic.partitions.len() => chosen as usize,
+            (_, Some(chosen)) => return Err(no_such_partition(topic, chosen)),
         };
         let place = *self.places[index][partition].get_or_insert_with(|| {
-            let staged = self.job.plan.is_interleaved(index).then(Staged::default);
+            let staged = self.topics.is_interleaved(index).then(Staged::default);
             self.written.push(Written {
                 target: (index, partition),
                 buffer: topic.new_buffer(),
@@ -86,4 +90,30 @@ impl Outputs for OutputBuffers {
         staged.push(order_of(meta, self.exchange), timestamp_ms, record);
         Ok(())
     }
+
+    fn partitions(&self, index: usize) -> u32 {
+        self.topics[index].partitions.len() as u32
+    }
+
+    fn route(&mut self, route: usize, name: &str, meta: &Meta) -> Result<Option<usize>, StepError> {
+        let index = self.topics.find(&self.job.plan, route, name)?;
+        if index.is_none() {
+            self.unrouted.add(name, meta.order(), route);
+        }
+        Ok(index)
+    }
+
+    fn postpone(&mut self, cause: &StepError) {
+        self.unrouted.postponed.get_or_insert_with(|| cause.to_string());
+    }
+}
+
+#[cold]
+fn no_such_partition(topic: &JobTopic, chosen: u32) -> StepError {
+    let (name, count) = (topic.name(), topic.partitions.len());
+    format!(
+        "topic {name} has no partition {chosen}: choose one below `Outgoing::partitions`, which is \
+         {count}, or add partitions"
+    )
+    .into()
 }

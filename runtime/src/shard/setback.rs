@@ -75,6 +75,7 @@ impl From<Error> for Setback {
         match error.client_error().map(semel_client::Error::action) {
             Some(Action::Retry | Action::Abort) => Self::Replay(error),
             Some(Action::OutcomeUnknown) => Self::Rebuild(error),
+            _ if error.is_waiting() => Self::Replay(error),
             _ => Self::Fatal(error),
         }
     }

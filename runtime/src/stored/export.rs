@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use semel_client::{Client, Offsets, TopicPartition};
-use semel_operators::engine::Placement;
+use semel_operators::engine::{Placement, is_pattern};
 use tokio::time::{Instant, sleep};
 
 use super::file::{Changes, Frame, Head, InputTopic, Place, Writer};
 use crate::job::cluster::FIXED_TOPICS;
 use crate::job::letter::{OwnedRecord, first_waiting};
 use crate::job::manifest::{Manifest, Store};
+use crate::job::routing::{Places, places_topic, stored_matches};
 use crate::job::topics::{
     FETCH_WAIT, JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end,
     stored_watermark, true_ends, unreadable,
@@ -54,7 +55,8 @@ pub(super) async fn export(
     // Before the ends of the inputs, so that a file which another job loads meanwhile counts as unread.
     let topics = export.input_topics().await?;
     let sources = StoredPosition::export(client, job, &topics).await?;
-    let inputs = export.inputs(topics, &ends).await?;
+    let mut inputs = export.inputs(topics, &ends).await?;
+    inputs.extend(export.floors().await?);
     file.write(Frame::Head(Head { job: job.into(), manifest: manifest.clone(), inputs })).await?;
     export.copy_letters(&file).await?;
     file.write(Frame::Notes(manifest.notes.clone().unwrap_or_default())).await?;
@@ -89,7 +91,8 @@ impl Export<'_> {
             let topic = topic.filter(|topic| topic.incarnation == *incarnation);
             partitions.extend(topic.ok_or_else(|| self.refusal(gone()))?.partitions);
         }
-        let others = [OwnTopic::sources, OwnTopic::returned, positions::embedded_topic];
+        let others =
+            [OwnTopic::sources, OwnTopic::returned, positions::embedded_topic, places_topic];
         let others = others.map(|topic| topic(self.job).name);
         for name in self.manifest.cluster_topics.iter().chain(&others) {
             let topic = JobTopic::find(self.client, name).await?;
@@ -119,11 +122,32 @@ impl Export<'_> {
 
     async fn input_topics(&self) -> Result<Vec<JobTopic>, Error> {
         let mut topics = Vec::new();
-        for name in self.manifest.inputs.iter().map(|input| &input.topic) {
+        for name in
+            self.manifest.inputs.iter().map(|input| &input.topic).filter(|it| !is_pattern(it))
+        {
             let gone = || self.refusal(format!("its input topic {name} was deleted"));
             topics.push(JobTopic::find(self.client, name).await?.ok_or_else(gone)?);
         }
+        topics.extend(stored_matches(self.client, self.job, self.manifest).await?);
         Ok(topics)
+    }
+
+    /// Each pattern, as if it were a topic whose one partition has the watermark that new topics start with.
+    async fn floors(&self) -> Result<Vec<InputTopic>, Error> {
+        let places = Places::read(self.client, self.job, self.manifest).await?;
+        let patterns = self.manifest.inputs.iter().filter(|input| is_pattern(&input.topic));
+        let floors = patterns.map(|input| {
+            let watermark_ms = Some(places.floor_ms(&input.topic));
+            InputTopic {
+                name: input.topic.clone(),
+                incarnation: 0,
+                branch: 0,
+                max_batch_bytes: 0,
+                compacted: false,
+                partitions: vec![Place { offset: 0, watermark_ms, has_unread: false }],
+            }
+        });
+        Ok(floors.collect())
     }
 
     async fn inputs(

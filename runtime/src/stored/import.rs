@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use semel_client::{Client, NewTopic, Offsets, Producer, ProducerConfig, TopicPartition};
-use semel_operators::engine::{Placement, Placer};
+use semel_operators::engine::{Placement, Placer, is_pattern};
 
 use super::file::{Changes, Frame, Head, InputTopic, Reader};
 use super::job::{clear, start_at};
@@ -12,6 +12,7 @@ use super::letters::{Rewind, put_back};
 use crate::job::change::free_topic;
 use crate::job::manifest::{Manifest, Store};
 use crate::job::notes::Notes;
+use crate::job::routing::floor_at;
 use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, ensure_own, true_ends, watermark_metadata,
 };
@@ -72,7 +73,8 @@ impl Import {
     /// Checks the whole file, and only then changes the broker. If this is cut short, the job refuses to
     /// start until it has been imported again.
     pub async fn run(self, client: &Client) -> Result<StoredJob, Error> {
-        let (file, head) = Reader::open(&self.path).await?;
+        let (file, mut head) = Reader::open(&self.path).await?;
+        let patterns = Vec::from_iter(head.inputs.extract_if(.., |it| is_pattern(&it.name)));
         let job = self.job_id.as_deref().unwrap_or(&head.job);
         check_job_id(job)?;
         let exported_shards = head.manifest.shards.unwrap_or(0);
@@ -97,7 +99,7 @@ impl Import {
                 "job `{job}` has run on this broker: choose another id, or replace its state with --force"
             )));
         }
-        let (inputs, offsets) = self.inputs(client, &head).await?;
+        let (inputs, mut offsets) = self.inputs(client, &head).await?;
 
         let old = old.unwrap_or_default();
         let mut manifest = renamed(job, (&head, notes), &old, shards[1]);
@@ -122,6 +124,11 @@ impl Import {
         .await?;
         manifest.learn_topics(&inputs, &changelogs);
         manifest.inputs.iter_mut().for_each(|input| input.first_partitions = 0);
+        for InputTopic { name, partitions, .. } in &patterns {
+            if let Some(ms) = partitions.first().and_then(|place| place.watermark_ms) {
+                offsets.insert_with_metadata(floor_at(name), 0, watermark_metadata(ms));
+            }
+        }
         start_at(client, job, manifest, &inputs, offsets).await?;
         StoredJob::describe(client, job).await
     }

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use semel_client::{Client, Offsets, TopicPartition};
+use semel_operators::engine::is_pattern;
 
 use super::export::export;
 use crate::job::change::has_members;
 use crate::job::manifest::Manifest;
 use crate::job::notes::Notes;
+use crate::job::routing::{Places, floor_at, has_places, places_topic, stored_matches};
 use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, stored_watermark, transactional_producer,
 };
@@ -25,7 +27,7 @@ pub struct StoredJob {
     pub shards: Option<u32>,
     /// Each partition that it reads.
     pub inputs: Vec<InputInfo>,
-    /// The topics that it writes.
+    /// The topics that it writes. Those that records choose are given as their prefix and a `*`.
     pub outputs: Vec<String>,
     /// Its stores.
     pub stores: Vec<StoreInfo>,
@@ -77,7 +79,7 @@ impl StoredJob {
     /// Reads a job's manifest and position.
     pub async fn describe(client: &Client, id: &str) -> Result<Self, Error> {
         let manifest = manifest(client, id).await?;
-        let topics = input_topics(client, &manifest).await?;
+        let topics = input_topics(client, id, &manifest).await?;
         let partitions = Vec::from_iter(topics.iter().flat_map(|it| &it.partitions).cloned());
         let committed = positions::stored(client, id, &manifest, &topics).await?;
         let consumer = client.consumer(committed_from_start()).await?;
@@ -156,6 +158,7 @@ pub(super) async fn clear(
     transactional_producer(client, id, "rounds").await?;
     manifest.dropped.append(&mut manifest.cluster_topics);
     manifest.dropped.push(positions::embedded_topic(id).name);
+    manifest.dropped.extend(has_places(&manifest).then(|| places_topic(id).name));
     let (uses, rebuilds) =
         manifest.notes.take().map(|it| (it.uses, it.rebuilds)).unwrap_or_default();
     manifest.notes = Some(Notes { uses, rebuilds, ..Notes::default() });
@@ -174,9 +177,13 @@ pub(super) async fn start_at(
     id: &str,
     mut manifest: Manifest,
     inputs: &[JobTopic],
-    offsets: Offsets,
+    mut offsets: Offsets,
 ) -> Result<(), Error> {
+    Places::start_at((client, id), &mut manifest, inputs, &offsets).await?;
     for input in &mut manifest.inputs {
+        if is_pattern(&input.topic) {
+            offsets.remove(&floor_at(&input.topic));
+        }
         match inputs.iter().find(|topic| topic.name() == input.topic) {
             Some(topic) => input.start_at(topic, &offsets),
             None => input.first_offsets = None,
@@ -200,11 +207,13 @@ pub(super) async fn manifest(client: &Client, id: &str) -> Result<Manifest, Erro
 
 pub(super) async fn input_topics(
     client: &Client,
+    id: &str,
     manifest: &Manifest,
 ) -> Result<Vec<JobTopic>, Error> {
     let mut topics = Vec::new();
     for input in &manifest.inputs {
         topics.extend(JobTopic::find(client, &input.topic).await?);
     }
+    topics.extend(stored_matches(client, id, manifest).await?);
     Ok(topics)
 }

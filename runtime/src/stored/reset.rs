@@ -8,6 +8,7 @@ use semel_operators::engine::InputUse;
 use super::job::{clear, input_topics, manifest, start_at};
 use super::letters::Rewind;
 use crate::job::manifest::Manifest;
+use crate::job::routing::Places;
 use crate::job::topics::loss;
 use crate::{Error, ErrorKind, StartFrom};
 
@@ -31,7 +32,7 @@ impl Reset {
         Self { job: job_id.as_ref().into(), from, topics: BTreeMap::new(), accepts_loss: false }
     }
 
-    /// Where to read one topic from, be it a stream or a table.
+    /// Where to read one topic from, be it a stream or a table. One of the job's patterns stands for its topics.
     pub fn topic(mut self, name: impl AsRef<str>, from: StartFrom) -> Self {
         self.topics.insert(name.as_ref().into(), from);
         self
@@ -46,11 +47,21 @@ impl Reset {
     /// start until it has been reset again.
     pub async fn run(self, client: &Client) -> Result<(), Error> {
         let manifest = manifest(client, &self.job).await?;
-        let is_read = |name: &&String| manifest.inputs.iter().any(|it| it.topic == **name);
-        if let Some(name) = self.topics.keys().find(|name| !is_read(name)) {
+        if let Some(name) = self.topics.keys().find(|name| !manifest.reads(name)) {
             return Err(self.refusal(format!("it does not read topic {name}")));
         }
-        let (inputs, mut offsets) = (input_topics(client, &manifest).await?, Offsets::new());
+        let (inputs, mut offsets) =
+            (input_topics(client, &self.job, &manifest).await?, Offsets::new());
+        if let Some(name) =
+            Places::read(client, &self.job, &manifest).await?.lost(&manifest, &inputs)
+            && !self.accepts_loss
+            && self.start_of(&manifest, name)? != StartFrom::Latest
+        {
+            return Err(self.refusal(format!(
+                "it has read a topic {name} that was deleted since, so the new state would lack records \
+                 that the present one has. Add --accept-loss"
+            )));
+        }
         for topic in &inputs {
             let from = self.start_of(&manifest, topic.name())?;
             let chosen = from.offsets(client, &topic.partitions).await?;
@@ -90,7 +101,8 @@ impl Reset {
                 .any(|store| matches!(&*store.kind, "table" | "lookup table" | "join as of")),
             None => manifest.inputs.len() > 1,
         };
-        let doubt = match (self.topics.get(topic), manifest.use_of(topic)) {
+        let of_pattern = || self.topics.get(manifest.pattern_of(topic)?);
+        let doubt = match (self.topics.get(topic).or_else(of_pattern), manifest.use_of(topic)) {
             (Some(&from), _) => return Ok(from),
             (None, Some(InputUse::Table)) => return Ok(StartFrom::Earliest),
             _ if self.from == StartFrom::Earliest => return Ok(self.from),

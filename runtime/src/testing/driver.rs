@@ -217,6 +217,9 @@ impl TestDriver {
         topic: &str,
         decode: impl Fn(&InputRecord<'_>, &RoundInputs) -> Result<T, StepError>,
     ) -> Result<Vec<T>, Error> {
+        if self.rig.prefixes.iter().any(|prefix| topic.starts_with(prefix)) {
+            self.rig.unread.entry(topic.into()).or_default();
+        }
         // A misspelt topic must not pass for one that got nothing.
         let Some(batches) = self.rig.unread.get_mut(topic) else {
             return Err(Error::new(

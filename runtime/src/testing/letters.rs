@@ -24,7 +24,9 @@ pub(super) async fn resend(client: &Client, job: &str) -> Result<(), Error> {
         let letter = OwnedRecord::of(record);
         let story = Story::split_off(&mut letter.headers());
         let whole = story.and_then(|story| story.origin.filter(|_| story.held.is_none()));
-        if whole.is_none_or(|origin| seen.insert(origin)) {
+        // With its time, since a topic that was made anew has the same offsets again.
+        let timestamp_ms = Story::first_timestamp_ms(&letter.headers()).unwrap_or(record.timestamp);
+        if whole.is_none_or(|origin| seen.insert((origin, timestamp_ms))) {
             sent.push(record.timestamp, record.key, record.value, &letter.headers())?;
         }
         Ok(())

@@ -25,13 +25,24 @@ pub(super) struct Rig {
     pub crashes: Option<fastrand::Rng>,
     /// What the job has written and the test has not read, by topic, in the order of its committing.
     pub unread: BTreeMap<String, Vec<FetchedBatch>>,
+    /// Those of the routes that it has had.
+    pub prefixes: BTreeSet<String>,
     collected: Offsets,
 }
 
 impl Rig {
     pub fn new(job: Job, configure: Configure) -> Self {
-        let (unread, collected) = Default::default();
-        Self { job, configure, client: in_memory(0), app: None, crashes: None, unread, collected }
+        let (unread, prefixes, collected) = Default::default();
+        Self {
+            job,
+            configure,
+            client: in_memory(0),
+            app: None,
+            crashes: None,
+            unread,
+            prefixes,
+            collected,
+        }
     }
 
     pub fn app(&self) -> Result<&App, Error> {
@@ -54,6 +65,7 @@ impl Rig {
         for topic in job.outputs.iter().chain(job.set_aside()) {
             self.unread.entry(topic.name().into()).or_default();
         }
+        self.prefixes.extend(job.plan.routes().iter().map(|route| route.prefix().to_string()));
         Ok(())
     }
 
@@ -107,7 +119,8 @@ impl Rig {
 
     async fn collect(&mut self, app: &App) -> Result<(), Error> {
         let job = app.deployment();
-        let topics = job.outputs.iter().chain(job.set_aside());
+        let outputs = job.outputs_now();
+        let topics = outputs.iter().chain(job.set_aside());
         let partitions: Vec<_> = topics.flat_map(|topic| topic.partitions.clone()).collect();
         if partitions.is_empty() {
             return Ok(());

@@ -46,12 +46,13 @@ pub(in crate::kafka) struct Shape {
 
 impl Handle {
     /// It blocks.
-    pub fn topic_names(&self, timeout: Duration) -> Native<Vec<String>> {
+    pub fn topic_sizes(&self, timeout: Duration) -> Native<Vec<(String, u32)>> {
         let metadata =
             self.client().fetch_metadata(None, timeout).map_err(|error: KafkaError| {
                 Fault::new(error.rdkafka_error_code().unwrap_or(Code::Fail), error.to_string())
             })?;
-        Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
+        let topics = metadata.topics().iter();
+        Ok(topics.map(|topic| (topic.name().into(), topic.partitions().len() as u32)).collect())
     }
 
     /// It also brings this client's own view of the topic up to date.

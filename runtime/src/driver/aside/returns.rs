@@ -95,7 +95,11 @@ async fn find_outdated(
         let Some((topic, partition, offset)) = &letter.origin else { continue };
         let Some(input) = job.input_index(topic) else { continue };
         let rows = trial.rows_of_letter(input, letter)?;
-        if !rows.is_empty() && (*partition as usize) < job.inputs[input].partitions.len() {
+        let Some(found) = job.origin_topic(topic) else {
+            unknown.extend((!rows.is_empty()).then_some(index));
+            continue;
+        };
+        if !rows.is_empty() && (*partition as usize) < found.partitions.len() {
             let at = TopicPartition::new(&**topic, *partition);
             by_partition.entry((input, at)).or_default().push((index, *offset, rows));
         }
@@ -105,6 +109,7 @@ async fn find_outdated(
             BTreeMap::from_iter(waiting.iter().flat_map(|it| &it.2).map(|row| (row.clone(), -1)));
         let offsets = BTreeSet::from_iter(waiting.iter().map(|&(_, offset, _)| offset));
         let mut gone = offsets.clone();
+        let is_compacted = job.origin_topic(at.topic()).is_some_and(|topic| topic.compacted);
         let mut consumer = job.client.consumer(committed_from_start()).await?;
         consumer.assign([&at]).await?;
         let (start, end) = (
@@ -130,9 +135,8 @@ async fn find_outdated(
         }
         for (index, offset, rows) in waiting {
             // Compaction takes a record only for a later one, which may have been a deletion and gone too.
-            let is_replaced = job.inputs[input].compacted
-                && gone.contains(&offset)
-                && (start..end).contains(&offset);
+            let is_replaced =
+                is_compacted && gone.contains(&offset) && (start..end).contains(&offset);
             let (outdated, others): (Vec<_>, Vec<_>) =
                 rows.into_iter().partition(|row| is_replaced || newest[row] > offset);
             unknown.extend((!others.is_empty() && start > offset + 1).then_some(index));

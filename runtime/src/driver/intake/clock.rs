@@ -23,12 +23,19 @@ impl Intake {
     pub async fn upkeep(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         self.ticks.next_at = None;
-        if now >= self.ticks.upkeep_at {
+        // A new topic joins before later records of the others can make its own late.
+        let version = self.job.client.topics_version().filter(|_| self.job.has_changing_topics());
+        if now >= self.ticks.upkeep_at || version != self.ticks.topics_version {
             let (layout, ()) =
                 tokio::try_join!(biased; Layout::describe(&self.job), self.job.refresh_outputs())?;
             self.ticks.partitions_seen = layout.slots.len();
+            self.following.has_changed = layout.matches != self.layout.matches;
+            self.ticks.topics_version = version;
             self.trim();
             self.ticks.upkeep_at = next_look(now, UPKEEP_INTERVAL);
+        }
+        if self.job.has_patterns() {
+            self.ticks.wake_at(self.ticks.upkeep_at);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ pub(crate) mod barrier;
 pub(crate) mod clock;
 pub(crate) mod exchange;
 pub(crate) mod firing;
+mod matches;
 pub(crate) mod overtaken;
 pub(crate) mod ticks;
 pub(crate) mod watermarks;
@@ -36,6 +37,7 @@ pub(super) struct Intake {
     /// Where the committed rounds have left each of our partitions, with its watermarks.
     committed: Offsets,
     pub ticks: Ticks,
+    following: matches::Following,
     /// Set until a round has passed on the rest of a change to a table.
     pub waits_for_joins: bool,
     started_ms: i64,
@@ -60,6 +62,7 @@ impl Intake {
             watermarks: Watermarks::of(job.clone(), layout.clone(), &committed),
             shuffles: Shuffles::new(job.clone(), &layout, &committed, false),
             moved: BTreeSet::new(),
+            following: Default::default(),
             ticks: Ticks::new(&job).await?,
             layout,
             committed,
@@ -69,7 +72,7 @@ impl Intake {
 
     /// Forgets where the job stands, so that the next assignment learns it from the log.
     pub fn forget(&mut self) {
-        (self.committed, self.layout) = Default::default();
+        (self.committed, self.layout, self.following) = Default::default();
     }
 
     /// Reads from now on what these shards read, or everything. A partition whose position is not known
@@ -80,6 +83,7 @@ impl Intake {
         let partitions = layout.own_partitions();
         // If this fails half-way, it must be done again.
         self.layout = Arc::default();
+        self.leave_topics(&layout).await?;
         self.consumer.assign(&partitions).await?;
         let known = std::mem::replace(&mut self.committed, self.consumer.positions());
         for partition in &partitions {
@@ -87,22 +91,29 @@ impl Intake {
                 self.committed.insert_with_metadata(partition.clone(), offset, metadata);
             }
         }
+        if self.job.has_patterns() {
+            self.join_topics(&layout, shards.is_none_or(|own| own.contains(&0))).await?;
+            self.ticks.partitions_seen = layout.slots.len();
+        }
         self.layout = Arc::new(layout);
         Ok(())
     }
 
-    /// Whether what it reads is just what these shards read.
+    /// Whether what it reads is just what these shards read. With a pattern, only the broker can tell.
     pub fn is_assigned(&self, shards: Option<&BTreeSet<u32>>) -> bool {
         let is_right = |slot: &crate::job::Slot| {
             slot.is_own == shards.is_none_or(|own| own.contains(&slot.shard))
         };
         !self.layout.slots.is_empty()
+            && !self.job.has_patterns()
             && !self.has_new_partitions()
             && self.layout.slots.iter().all(is_right)
     }
 
     pub fn has_new_partitions(&self) -> bool {
-        self.ticks.partitions_seen > self.layout.slots.len() && !self.layout.slots.is_empty()
+        self.following.has_changed
+            || (self.ticks.partitions_seen > self.layout.slots.len()
+                && !self.layout.slots.is_empty())
     }
 
     pub fn committed(&self) -> &Offsets {
@@ -125,8 +136,9 @@ impl Intake {
         self.backlog =
             Backlog::starting_at(job.clone(), layout.clone(), &self.committed, has_all_shards);
         self.watermarks = Watermarks::of(job.clone(), layout.clone(), &self.committed);
+        self.watermarks.start_from(&self.following.floors);
         self.shuffles = Shuffles::new(job.clone(), layout, &self.committed, has_all_shards);
-        self.moved.clear();
+        self.moved = self.following.unrecorded.drain(..).collect();
         self.ticks.rewind();
         self.consumer.resume(&layout.own_partitions())?;
         for slot in layout.own_indexes() {
@@ -289,6 +301,7 @@ impl Intake {
         }
         self.moved
             .extend(complete.into_iter().filter(|&slot| self.watermarks.raise(slot, i64::MAX)));
+        self.watermarks.finish_floors(stages);
         true
     }
 }

@@ -17,7 +17,8 @@ impl Driver {
     /// What it means that the next records are gone, or `None` if nobody has read them.
     pub(crate) async fn explain_gap(&mut self) -> Result<Option<Setback>, Error> {
         let layout = self.intake.layout.clone();
-        let stored = self.placement.stored_positions().await?;
+        let mut stored = self.placement.stored_positions().await?;
+        stored.merge(self.intake.stored_matches().await?);
         let is_passed = |slot: usize| {
             stored.get(&layout.slots[slot].partition) > Some(self.intake.backlog.position(slot))
         };

@@ -32,6 +32,8 @@ pub(crate) struct Ticks {
     pub next_at: Option<Instant>,
     pub partitions_seen: usize,
     pub upkeep_at: Instant,
+    /// The built-in broker's version of its topics at the last upkeep.
+    pub topics_version: Option<u64>,
     pub peers_at: Instant,
     pub trims: JoinSet<()>,
     pub trimmed: Offsets,
@@ -41,7 +43,8 @@ impl Ticks {
     pub async fn new(job: &Arc<Deployment>) -> Result<Self, Error> {
         let first =
             job.inputs.iter().enumerate().filter(|(input, _)| job.plan.is_read_first(*input));
-        let first: Vec<_> = first.flat_map(|(_, topic)| topic.partitions.clone()).collect();
+        let first: Vec<_> =
+            first.flat_map(|(input, _)| job.source(input).partitions.clone()).collect();
         let first_ends = match first.is_empty() {
             true => None,
             false => Some(acknowledged_ends(&job.client, &first).await?),
@@ -55,6 +58,7 @@ impl Ticks {
             letters_are_due: false,
             next_at: None,
             partitions_seen: 0,
+            topics_version: None,
             upkeep_at: Instant::now() + UPKEEP_INTERVAL,
             peers_at: Instant::now(),
             trims: JoinSet::new(),

@@ -10,6 +10,7 @@ use semel_operators::engine::Alarms;
 use tokio::time::Instant;
 
 use super::backlog::Backlog;
+use crate::job::routing::floor_at;
 use crate::job::topics::{stored_watermark, watermark_metadata};
 use crate::job::{Deployment, Layout, Slot};
 use crate::monitor::meter::Waiting;
@@ -27,6 +28,14 @@ pub(crate) struct Watermarks {
     layout: Arc<Layout>,
     /// By slot.
     marks: Vec<Option<Mark>>,
+    /// By input, for the patterns that are read here.
+    floors: BTreeMap<usize, Floor>,
+}
+
+/// The least watermark of a pattern's partitions. It is stored, since they may all be deleted.
+struct Floor {
+    ms: i64,
+    stored_ms: i64,
 }
 
 struct Mark {
@@ -74,19 +83,57 @@ impl Watermarks {
                 offset: 0,
             })
         });
-        Self { marks: marks.collect(), job, layout }
+        Self { marks: marks.collect(), floors: BTreeMap::new(), job, layout }
+    }
+
+    /// Starts no partition of a pattern below its floor, so that a new topic reopens nothing that has closed.
+    pub fn start_from(&mut self, floors: &BTreeMap<usize, i64>) {
+        for (&input, &ms) in floors {
+            self.floors.insert(input, Floor { ms, stored_ms: ms });
+            for mark in self.marks[self.layout.of_source(input)].iter_mut().flatten() {
+                mark.ms = if mark.is_stored { mark.ms.max(ms) } else { ms };
+            }
+        }
+    }
+
+    /// Takes the patterns of the first `stages` as complete, even if they match no topic.
+    pub fn finish_floors(&mut self, stages: u32) {
+        let finished = self.floors.iter_mut().filter(|(it, _)| self.job.is_finished(**it, stages));
+        finished.for_each(|(_, floor)| floor.ms = i64::MAX);
+    }
+
+    pub fn has_new_floor(&self) -> bool {
+        self.floors.values().any(|floor| floor.ms > floor.stored_ms)
+    }
+
+    /// The floors that have risen, for the closing round to commit.
+    pub fn take_floors(&mut self) -> Offsets {
+        let mut risen = Offsets::new();
+        for (&input, floor) in &mut self.floors {
+            let marks = self.marks[self.layout.of_source(input)].iter().flatten();
+            floor.ms = floor.ms.max(marks.map(|mark| mark.ms).min().unwrap_or(i64::MIN));
+            if std::mem::replace(&mut floor.stored_ms, floor.ms) < floor.ms {
+                let at = floor_at(&self.job.plan.inputs()[input].name);
+                risen.insert_with_metadata(at, 0, watermark_metadata(floor.ms));
+            }
+        }
+        risen
     }
 
     pub fn get(&self, slot: usize) -> Option<i64> {
         self.marks[slot].as_ref().map(|mark| mark.ms)
     }
 
-    /// The least watermark of our partitions of each input. Having none of them holds nothing up.
+    /// The least watermark of our partitions of each input. Having none of them holds nothing up,
+    /// unless a pattern may find some.
     pub fn of_inputs(&self) -> Vec<i64> {
         let own =
             |input| self.layout.of_source(input).filter(|&slot| self.layout.slots[slot].is_own);
         let least = |input| own(input).map(|slot| self.get(slot).unwrap_or(i64::MIN)).min();
-        (0..self.job.inputs.len()).map(|input| least(input).unwrap_or(i64::MAX)).collect()
+        let floor = |input| self.floors.get(&input).map_or(i64::MAX, |floor| floor.ms);
+        (0..self.job.inputs.len())
+            .map(|input| least(input).unwrap_or_else(|| floor(input)))
+            .collect()
     }
 
     /// Takes what another instance has committed of one of its partitions.

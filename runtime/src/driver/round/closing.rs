@@ -30,6 +30,7 @@ pub(crate) struct Sealed {
 
 impl Driver {
     pub(crate) async fn start_commit(&mut self) -> Result<(), Setback> {
+        self.check_routed().await?;
         let (work, input_bytes, alarms) =
             (self.take_work(), self.throttle.close_round(), self.shards.alarms());
         let Round { inputs, kept: made, refused, .. } = mem::take(&mut self.round);
@@ -44,6 +45,7 @@ impl Driver {
         outputs.extend(marks);
         let (offsets, group) = (positions.clone(), job.id.as_str().into());
         let mut commit = Commit { outputs, changes: made.changes, offsets, group };
+        commit.changes.extend(job.encode_places(&self.intake.watermarks.take_floors())?);
         let due = self.shards.first_due(&self.intake.times(&alarms, Vec::new()));
         let is_busy = self.is_busy(due.is_some());
         self.placement.vouch(&mut commit, &self.intake, (&alarms, is_busy))?;

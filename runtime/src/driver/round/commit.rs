@@ -35,7 +35,8 @@ impl Writer {
         let (inputs_fit, outputs_fit) =
             tokio::join!(biased; job.check_inputs(&offsets), job.check_outputs(&outputs));
         inputs_fit.and(outputs_fit)?;
-        let positions = positions::encode_embedded(job, &offsets)?;
+        let mut positions = positions::encode_embedded(job, &offsets)?;
+        positions.extend(job.encode_places(&offsets)?);
         let ends = match self {
             Self::InTransactions(producer) => {
                 if producer.is_spent() {
@@ -173,7 +174,8 @@ impl Committer {
                 Error::new(ErrorKind::Internal, "the task that commits rounds ended").into()
             );
         };
-        self.idle = Some(writer);
+        // A part of the round may be in the log, so a job that goes on must start again from there.
+        self.idle = (!matches!(outcome, Err(Setback::Fatal(_)))).then_some(writer);
         outcome
     }
 }

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::sizer::PassCost;
 use crate::driver::shards::Shards;
 use crate::job::cluster::Marks;
-use crate::job::topics::{JobTopic, Writes};
+use crate::job::routing::{Destinations, Unrouted};
+use crate::job::topics::Writes;
 use crate::shard::{RoundInputs, Setback, Staged, Target, Task, Wave, Written, interleave};
 
 /// What a record that is set aside is taken to add to a round's output.
@@ -37,6 +38,8 @@ pub(crate) struct Pass {
 #[derive(Default)]
 pub(crate) struct Made {
     pub outputs: Writes,
+    /// What the outputs lack.
+    pub unrouted: Unrouted,
     pub changes: Writes,
     /// The failures that become dead letters.
     pub failures: Vec<Failure>,
@@ -66,6 +69,7 @@ pub(crate) type Outcome = Result<Passed, Vec<Survived>>;
 impl Made {
     pub fn append(&mut self, mut other: Self) {
         self.outputs.append(&mut other.outputs);
+        self.unrouted.append(other.unrouted);
         self.changes.append(&mut other.changes);
         self.failures.append(&mut other.failures);
         self.late.append(&mut other.late);
@@ -155,6 +159,7 @@ impl Pass {
                         )]),
                     }
                 }
+                made.unrouted.append(produced.unrouted);
                 made.add_outputs(produced.shuffled);
                 made.sealed_bytes +=
                     produced.changes.iter().map(|(_, it)| it.size()).sum::<usize>();
@@ -187,7 +192,7 @@ impl Pass {
 
 async fn interleaved(
     shards: &mut Shards,
-    outputs: Arc<[JobTopic]>,
+    outputs: Arc<Destinations>,
     staged: BTreeMap<Target, Vec<Staged>>,
 ) -> Result<Writes, Setback> {
     let bytes = staged.values().flatten().map(Staged::size).sum::<usize>();

@@ -4,7 +4,7 @@ use semel_client::{
     Action, Client, ErrorKind as ClientErrorKind, NewTopic, RecordBuffer, TopicInfo,
     TopicPartition, TopicSetting,
 };
-use semel_operators::engine::TopicSpec;
+use semel_operators::engine::{TopicSpec, is_pattern};
 
 use super::times::TimeLimits;
 use crate::{Error, ErrorKind};
@@ -25,6 +25,8 @@ const INTERNAL_SIZES: [Option<usize>; 3] = [Some(MAX_INTERNAL_BYTES), Some(8 << 
 pub(crate) const MAX_BYTES_SETTING: &str = "max.message.bytes";
 /// As on the built-in broker. Kafka deletes by timestamp, and those of a backfill are old.
 const FOR_EVER: (&str, &str) = ("retention.ms", "-1");
+/// Kafka compacts only full segments, by default of 1 GiB. Hosted clusters allow no less than this.
+const SHORT_SEGMENTS: (&str, &str) = ("segment.bytes", "52428800");
 /// A shuffled value must fit in a dead letter.
 pub(crate) const MAX_SHUFFLED_BYTES: usize = MAX_INTERNAL_BYTES - (8 << 10);
 
@@ -55,6 +57,10 @@ impl JobTopic {
     }
 
     pub async fn find(client: &Client, name: &str) -> Result<Option<Self>, Error> {
+        // A manifest has its patterns among the names of its inputs.
+        if is_pattern(name) {
+            return Ok(None);
+        }
         match client.admin().describe_topic(name).await {
             Ok(info) => Ok(Some(Self::of(info))),
             Err(error) if error.kind() == ClientErrorKind::UnknownTopic => Ok(None),
@@ -132,6 +138,8 @@ pub(crate) struct OwnTopic {
 pub(crate) enum Keep {
     /// The last record of each key.
     Latest,
+    /// The same, for a topic that every round writes to, and that is read whole.
+    Positions,
     /// Everything, until the job deletes it.
     UntilRead,
     /// Everything, unless the user has said otherwise. Its records have the timestamps of old input.
@@ -175,14 +183,15 @@ impl OwnTopic {
     fn settings_for(&self, max_bytes: Option<usize>) -> Settings {
         let size = max_bytes.map(|bytes| (MAX_BYTES_SETTING, bytes.to_string()));
         let advised = (self.keep == Keep::ForTheUser).then_some(&FOR_EVER);
-        let settings = self.needed().iter().chain(advised);
+        let segments = (self.keep == Keep::Positions && size.is_some()).then_some(&SHORT_SEGMENTS);
+        let settings = self.needed().iter().chain(advised).chain(segments);
         settings.map(|&(name, value)| (name, value.into())).chain(size).collect()
     }
 
     /// The settings without which the broker would delete what the job still needs.
     fn needed(&self) -> &'static [(&'static str, &'static str)] {
         match self.keep {
-            Keep::Latest => &[("cleanup.policy", "compact")],
+            Keep::Latest | Keep::Positions => &[("cleanup.policy", "compact")],
             Keep::UntilRead => {
                 &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
             }

@@ -122,7 +122,12 @@ async fn query(world: &World<'_>, app: &App, handles: &dyn Any) -> Result<(), Er
 
 fn describe(world: &World<'_>, app: &App) -> Result<JobTopics, Error> {
     let job = app.deployment();
-    let is_read = |topic: &str| job.inputs.iter().any(|input| input.name() == topic);
+    if job.has_changing_topics() {
+        let message = "a simulation cannot check a job with routes or patterns: test it with \
+                       `TestDriver::crash_at_random`";
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    let is_read = |topic: &str| job.input_index(topic).is_some();
     if let Some(stray) = world.scenario.script.records.iter().find(|it| !is_read(&it.topic)) {
         let message = format!("the job does not read topic {}", stray.topic);
         return Err(Error::new(ErrorKind::Invalid, message));

@@ -204,9 +204,8 @@ impl Backlog {
         let batches = consumer.poll_batches(max_wait).await?;
         self.find_limits();
         for batch in batches {
-            let slot = self.job.source_index(batch.partition()).and_then(|source| {
-                self.layout.of_source(source).nth(batch.partition().partition() as usize)
-            });
+            let source = self.job.source_index(batch.partition());
+            let slot = source.and_then(|source| self.layout.slot_of(source, batch.partition()));
             let slot = slot.expect("only sources are fetched");
             let queue = &mut self.queues[slot];
             self.has_unchecked |= queue.merging.is_some();
@@ -289,7 +288,7 @@ impl Backlog {
     }
 
     fn has_several_topics(&self) -> bool {
-        self.job.sources().count() - self.job.returned.iter().len() > 1
+        self.job.has_patterns() || self.job.sources().count() - self.job.returned.iter().len() > 1
     }
 
     fn open_queues(&self, open: &[bool]) -> impl Iterator<Item = &Queue> {

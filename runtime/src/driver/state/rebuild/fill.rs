@@ -93,8 +93,8 @@ async fn from_topic(
     read: &Offsets,
 ) -> Result<(), Setback> {
     let job = shards.job().clone();
-    let starts = super::history::starts(&job, table, &job.inputs[input]).await?;
-    let mut replay = Replay::start(&job.client, &job.inputs[input], [&starts, read]).await?;
+    let starts = super::history::starts(&job, table, job.source(input)).await?;
+    let mut replay = Replay::start(&job.client, job.source(input), [&starts, read]).await?;
     let (mut watermarks, mut left_out) = (BTreeMap::new(), 0);
     while let Some((parts, order)) = replay.next().await? {
         let (mut pass, mut inputs) = (pass(shards, table), RoundInputs::default());

@@ -19,7 +19,7 @@ pub(super) async fn check(
     read: &Offsets,
 ) -> Result<Result<(), String>, Error> {
     let Behind::Topic(input) = table.behind else { return Ok(Ok(())) };
-    let (client, topic) = (&job.client, &job.inputs[input]);
+    let (client, topic) = (&job.client, job.source(input));
     let first_read = manifest.notes.as_ref().and_then(|it| it.first_read.get(topic.name()));
     let starts = starts(job, table, topic).await?;
     let loss = match first_read == Some(&topic.incarnation) {

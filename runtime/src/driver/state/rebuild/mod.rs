@@ -125,7 +125,7 @@ impl<'a> Rebuild<'a> {
     /// The topic that a table must be read from again because it may have missed a deletion, if there is one.
     fn refilled_from(&self, table: &Derivation) -> Option<&JobTopic> {
         let Behind::Topic(input) = table.behind else { return None };
-        let (topic, notes) = (&self.job.inputs[input], self.wanted.notes.as_ref()?);
+        let (topic, notes) = (self.job.source(input), self.wanted.notes.as_ref()?);
         (table.keeps_rows && notes.awaits_refill(topic.name())).then_some(topic)
     }
 
