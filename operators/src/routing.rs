@@ -52,7 +52,7 @@ impl<K: 'static, V: 'static> Routes<K, V> {
 /// # use semel_operators::{Job, Pattern, Text, Topic};
 /// # let job = Job::new("example");
 /// let shops = Pattern::new(Topic::<Text, i64>::text("sales.*"));
-/// let totals = job.read_keyed_matching(&shops).sum("totals", |cents| cents);
+/// let totals = job.read_keyed_matching(&shops).sum("totals", |cents| *cents);
 /// ```
 pub struct Pattern<K, V> {
     pub(crate) template: Topic<K, V>,

@@ -62,6 +62,7 @@ mod driver;
 mod error;
 mod job;
 mod monitor;
+mod service;
 mod settings;
 mod shard;
 mod source;
@@ -87,6 +88,7 @@ pub use job::Setup;
 #[cfg(feature = "http")]
 pub use monitor::HttpConfig;
 pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
+pub use service::Service;
 pub use settings::{Guarantee, StateStore};
 pub use source::files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
 pub use source::{Loaded, Source, SourceBatch};

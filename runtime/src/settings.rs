@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::service::Shared;
 use crate::{Error, ErrorKind};
 
 /// A constant, so that the same job has the same shards on every machine.
@@ -13,7 +14,7 @@ pub(crate) const DEFAULT_SHARDS: u32 = 16;
 pub(crate) const MAX_SHARDS: u32 = 1024;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_THREADS: usize = 1024;
-const MIN_STATE_MEMORY: usize = 64 << 10;
+pub(crate) const MIN_STATE_MEMORY: usize = 64 << 10;
 /// Keeps the entries of one slice below 2^32.
 const MAX_STATE_MEMORY: u64 = 128 << 30;
 const MAX_ROUND_BYTES: usize = 1 << 30;
@@ -105,7 +106,10 @@ pub(crate) struct Settings {
     pub guarantee: Guarantee,
     pub shards: Option<u32>,
     pub threads: usize,
+    /// In a service, the job's equal part.
     pub state_memory: usize,
+    /// Set if it is one of a service's jobs.
+    pub shared: Option<Shared>,
     pub state_dir: Option<PathBuf>,
     pub state_store: StateStore,
     pub max_round_bytes: usize,
@@ -126,6 +130,7 @@ impl Default for Settings {
             shards: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
             state_memory: 1 << 30,
+            shared: None,
             state_dir: None,
             state_store: StateStore::default(),
             max_round_bytes: 16 << 20,
@@ -139,6 +144,19 @@ impl Settings {
     /// How much state a round may change. That cannot be evicted, so it gets only a part of the memory for state.
     pub fn max_dirty_bytes(&self) -> usize {
         self.max_round_bytes.min(self.state_memory / 4)
+    }
+
+    /// The memory that state may use now.
+    pub fn allowed_memory(&self) -> usize {
+        self.shared.as_ref().map_or(self.state_memory, |shared| shared.memory.allowed_bytes())
+    }
+
+    /// Ends when other jobs need memory back. Cancel-safe.
+    pub async fn memory_pressed(&self) {
+        match &self.shared {
+            Some(shared) => shared.memory.pressed().await,
+            None => std::future::pending().await,
+        }
     }
 
     pub fn check(&self) -> Result<(), Error> {

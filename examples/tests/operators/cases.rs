@@ -8,6 +8,7 @@ use semel::{
 pub use crate::outside::*;
 pub use crate::remote::*;
 use crate::rig::Rig;
+pub use crate::routing::*;
 
 const TEN: Duration = Duration::from_millis(10);
 

@@ -6,6 +6,7 @@ mod cases;
 mod outside;
 mod remote;
 mod rig;
+mod routing;
 
 macro_rules! suite {
     (everywhere: [$($name:ident,)*], remote: [$($remote:ident,)*]) => {
@@ -41,6 +42,9 @@ suite! {
         failures_become_dead_letters_and_change_nothing,
         a_file_reaches_a_sink_once_through_restarts,
         state_moves_here_and_back_with_other_shards,
+        records_choose_their_topics_and_partitions,
+        matching_topics_come_go_and_come_again,
+        a_service_goes_on_without_a_job_that_has_failed,
     ],
     remote: [
         small_records_fit_a_topic_with_a_small_limit,

@@ -81,6 +81,10 @@ impl Rig {
         self.runtime.clone().start(job).await
     }
 
+    pub async fn start_all(&self, jobs: &[&Job]) -> Result<semel::Service, Error> {
+        self.runtime.clone().start_all(jobs).await
+    }
+
     /// Gives the broker's cleaner time. One in memory goes by tokio's clock, which can skip its wait.
     pub async fn let_cleaner_work(&self) {
         if self.server.is_some() {

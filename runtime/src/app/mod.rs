@@ -10,6 +10,7 @@ mod query;
 pub(crate) mod records;
 pub(crate) mod runtime;
 pub(crate) mod send;
+mod service;
 mod sinks;
 mod standby;
 
@@ -311,11 +312,17 @@ impl App {
 
     /// Waits until the job has stopped, and returns the error that stopped it, if one did.
     pub async fn stopped(&self) -> Result<(), Error> {
+        self.outcome().await
+    }
+
+    /// As [`stopped`](Self::stopped), and does not keep the job running.
+    pub(crate) fn outcome(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut outcome = self.0.outcome.clone();
-        let outcome =
-            outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome
-            .unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "the job's task ended early")))
+        async move {
+            let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            let early = || Err(Error::new(ErrorKind::Internal, "the job's task ended early"));
+            outcome.unwrap_or_else(early)
+        }
     }
 
     /// Commits the open round and stops, within 30 seconds. Input that is left waits for the next start.

@@ -26,18 +26,18 @@ use crate::{App, Error, ErrorKind, Guarantee, Monitor, StateStore};
 #[derive(Clone, Debug)]
 #[must_use = "a runtime does nothing until it starts a job"]
 pub struct Runtime {
-    broker: Broker,
-    settings: Settings,
-    monitor: Option<Monitor>,
-    replica: Option<ReplicaConfig>,
+    pub(super) broker: Broker,
+    pub(super) settings: Settings,
+    pub(super) monitor: Option<Monitor>,
+    pub(super) replica: Option<ReplicaConfig>,
     #[cfg(feature = "http")]
-    http: Option<crate::HttpConfig>,
+    pub(super) http: Option<crate::HttpConfig>,
     #[cfg(feature = "listen")]
-    listen: Option<semel_client::ListenConfig>,
+    pub(super) listen: Option<semel_client::ListenConfig>,
 }
 
 #[derive(Clone, Debug)]
-enum Broker {
+pub(super) enum Broker {
     Directory(DirectoryConfig),
     Shared(Client),
     #[cfg(feature = "kafka")]
@@ -46,7 +46,7 @@ enum Broker {
 
 impl Broker {
     /// Also says whether the job is the client's only user.
-    async fn reach(self) -> Result<(Client, bool), Error> {
+    pub async fn reach(self) -> Result<(Client, bool), Error> {
         Ok(match self {
             Self::Directory(config) => {
                 (Client::open_with(config).await.map_err(Error::of_settings)?, true)
@@ -99,8 +99,7 @@ impl Runtime {
         Self::new(Broker::Kafka(cluster.into()), Settings::default())
     }
 
-    /// Runs on a broker that is open already, which lets several jobs share one. The job does not
-    /// close it. State stays in memory, whatever its size, unless there is a
+    /// Runs on a broker that is open already. The job does not close it. State stays in memory, whatever its size, unless there is a
     /// [`state_dir`](Self::state_dir).
     pub fn on(client: &Client) -> Self {
         Self::new(Broker::Shared(client.clone()), Settings::default())
@@ -274,7 +273,7 @@ impl Runtime {
         Ok(Setup::of(&id, &plan, self.settings.shards.unwrap_or(DEFAULT_SHARDS)))
     }
 
-    fn plan(&self, job: &Job) -> Result<(String, Plan), Error> {
+    pub(super) fn plan(&self, job: &Job) -> Result<(String, Plan), Error> {
         let id = self.settings.job_id.clone().unwrap_or_else(|| job.name());
         check_job_id(&id)?;
         self.settings.check()?;
@@ -286,10 +285,8 @@ impl Runtime {
         Ok((id, plan))
     }
 
-    /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
-    /// tokio runtime, which needs its timers enabled.
-    pub async fn start(mut self, job: &Job) -> Result<App, Error> {
-        let (id, plan) = self.plan(job)?;
+    /// The broker, if the settings suit it, and whether to stand by on its replica first.
+    pub(super) fn checked_broker(&mut self) -> Result<(Broker, bool), Error> {
         // Once it has taken over a replica, it is a job like any other.
         let stands_by = self.replica.is_some() && std::mem::take(&mut self.settings.is_standby);
         self.settings.check_for(self.settings.is_cluster || self.broker.is_remote())?;
@@ -298,7 +295,14 @@ impl Runtime {
             let message = "a job on Kafka has no built-in broker to serve: leave out `listen`";
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let broker = self.broker.with_replica(self.replica)?;
+        Ok((self.broker.clone().with_replica(self.replica.take())?, stands_by))
+    }
+
+    /// Creates the topics that the job lacks, restores its state, and leaves it running on the current
+    /// tokio runtime, which needs its timers enabled.
+    pub async fn start(mut self, job: &Job) -> Result<App, Error> {
+        let (id, plan) = self.plan(job)?;
+        let (broker, stands_by) = self.checked_broker()?;
         let (monitor, mut hosted) = (self.monitor.unwrap_or_default(), Hosted::default());
         let _starting = monitor.starting(&id);
         let span = tracing::info_span!("job", id);
@@ -314,8 +318,8 @@ impl Runtime {
             }
             let (plan, settings) = (Arc::new(plan), self.settings);
             if let (true, Broker::Directory(directory)) = (stands_by, &broker) {
-                let job = (&*id, &plan, &settings);
-                Box::pin(super::standby::stand_by(directory, job, &monitor)).await?;
+                let job = [(&*id, &plan, &settings, &monitor)];
+                Box::pin(super::standby::stand_by(directory, &job)).await?;
             }
             let (client, owns_broker) = broker.reach().await?;
             hosted.broker = owns_broker.then(|| client.clone());

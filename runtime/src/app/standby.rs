@@ -12,33 +12,41 @@ use crate::settings::Settings;
 use crate::shard::Setback;
 use crate::{Error, Monitor};
 
-/// Returns when the job may open its directory.
+/// Returns when the jobs may open their directory.
 pub(super) async fn stand_by(
     directory: &DirectoryConfig,
-    (id, plan, settings): (&str, &Arc<Plan>, &Settings),
-    monitor: &Monitor,
+    jobs: &[(&str, &Arc<Plan>, &Settings, &Monitor)],
 ) -> Result<(), Error> {
     let mut standby = Standby::new(directory.clone()).await.map_err(Error::of_settings)?;
-    monitor.stand_by(Some(&standby));
-    let (mut last_failure, mut is_warm) = (None, false);
+    jobs.iter().for_each(|(.., monitor)| monitor.stand_by(Some(&standby)));
+    let mut told = vec![(None, false); jobs.len()];
     while let Some(ends) = standby.follow(true).await? {
         let client = Client::open_with(directory.clone().without_replica().dry_run()).await?;
-        let job = Deployment::prepare(id.into(), plan.clone(), settings.clone(), client.clone());
-        let warmed = async { warm(Arc::new(job.await?), &ends).await.map_err(Setback::into_error) };
-        // The copies are a cache, and the start that follows a takeover deals with whatever is wrong.
-        let warmed = warmed.await;
-        if matches!(warmed, Ok(true)) && !std::mem::replace(&mut is_warm, true) {
-            tracing::info!("the standby's copy of the state has caught up");
+        for (&(id, plan, settings, monitor), (last_failure, is_warm)) in jobs.iter().zip(&mut told)
+        {
+            let job =
+                Deployment::prepare(id.into(), plan.clone(), settings.clone(), client.clone());
+            let warmed =
+                async { warm(Arc::new(job.await?), &ends).await.map_err(Setback::into_error) };
+            // The copies are a cache, and the start that follows a takeover deals with whatever is wrong.
+            let warmed = warmed.await;
+            if matches!(warmed, Ok(true)) && !std::mem::replace(is_warm, true) {
+                tracing::info!(job = id, "the standby's copy of the state has caught up");
+            }
+            let failure = warmed.err().map(|error| error.to_string());
+            if let Some(cause) = failure.as_ref().filter(|_| failure != *last_failure) {
+                tracing::warn!(
+                    job = id,
+                    cause,
+                    "the standby cannot keep the job's state up to date"
+                );
+            }
+            monitor.standby_fails(failure.clone());
+            *last_failure = failure;
         }
-        let failure = warmed.err().map(|error| error.to_string());
-        if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
-            tracing::warn!(cause, "the standby cannot keep the job's state up to date");
-        }
-        monitor.standby_fails(failure.clone());
-        last_failure = failure;
         client.close().await?;
     }
-    monitor.stand_by(None);
+    jobs.iter().for_each(|(.., monitor)| monitor.stand_by(None));
     Ok(())
 }
 

@@ -5,8 +5,9 @@ use clap::{ArgGroup, Args, Parser, value_parser};
 use semel_operators::Job;
 
 use super::kafka::KafkaArgs;
+use super::process::WrongUsage;
 use super::size::parse_size;
-use super::{Program, parse_duration};
+use super::{Program, ServiceProgram, parse_duration};
 use crate::settings::MAX_SHARDS;
 use crate::{Guarantee, Runtime, StateStore};
 
@@ -121,8 +122,15 @@ impl JobArgs {
         self.drop_field.iter().for_each(|(store, field)| job.drop_field(store, field));
         self.drop_store.iter().for_each(|store| job.drop_store(store));
         let id = self.job_id.clone().unwrap_or_else(|| job.name());
-        let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(&id));
-        let mut runtime = self.kafka.runtime(data_dir).job_id(id).guarantee(self.guarantee);
+        let runtime = self.runtime_named(&id).job_id(id);
+        self.exit_if_printing(&runtime, &[job]);
+        runtime
+    }
+
+    /// The runtime for a job or a service, whose name is that of its data directory unless one is given.
+    fn runtime_named(&self, name: &str) -> Runtime {
+        let data_dir = self.data_dir.clone().unwrap_or_else(|| Path::new("semel-data").join(name));
+        let mut runtime = self.kafka.runtime(data_dir).guarantee(self.guarantee);
         runtime = runtime.state_store(self.state_store).standby(self.standby);
         runtime = self.move_sink.iter().fold(runtime, Runtime::move_sink);
         if let Some(shards) = self.shards {
@@ -157,11 +165,52 @@ impl JobArgs {
         if let Some(config) = self.http.config() {
             runtime = runtime.http(config);
         }
-        if self.print_graph {
-            super::process::print_and_exit("the graph", &job.to_mermaid());
-        }
-        self.kafka.exit_if_printing(&runtime, job);
         runtime
+    }
+
+    fn exit_if_printing(&self, runtime: &Runtime, jobs: &[&Job]) {
+        if self.print_graph {
+            let graphs = Vec::from_iter(jobs.iter().map(|job| job.to_mermaid()));
+            super::process::print_and_exit("the graph", &graphs.join("\n"));
+        }
+        self.kafka.exit_if_printing(runtime, jobs);
+    }
+
+    /// A program of several jobs, which share a broker, threads, memory and a console. Its data is in
+    /// `semel-data/NAME` unless `--data-dir` is given.
+    pub fn service(&self, name: &str) -> ServiceProgram {
+        ServiceProgram::new(self.clone(), name)
+    }
+
+    pub(super) fn part_of_service(&self, name: &str, job: &Job) -> Program {
+        Program::new(self.runtime_named(name), job.clone(), self.drain, self.finish)
+    }
+
+    /// As [`runtime`](Self::runtime), for a service.
+    pub(super) fn service_runtime(&self, name: &str, jobs: &[&Job]) -> Result<Runtime, WrongUsage> {
+        if self.job_id.is_some() {
+            return Err(WrongUsage(
+                "this program has several jobs, so it takes no --job-id".into(),
+            ));
+        }
+        let find = |store: &str| {
+            let (id, store) = store.split_once('/').unwrap_or_default();
+            let found = jobs.iter().find(|job| job.name() == id).map(|job| (job, store.to_owned()));
+            found.ok_or_else(|| {
+                let ids = Vec::from_iter(jobs.iter().map(|job| job.name())).join(", ");
+                WrongUsage(format!("give a store as JOB/STORE, where the job is one of {ids}"))
+            })
+        };
+        for (store, field) in &self.drop_field {
+            find(store).map(|(job, store)| job.drop_field(&store, field))?;
+        }
+        for store in &self.drop_store {
+            find(store).map(|(job, store)| job.drop_store(&store))?;
+        }
+        semel_operators::engine::agree_on_topics(jobs);
+        let runtime = self.runtime_named(name);
+        self.exit_if_printing(&runtime, jobs);
+        Ok(runtime)
     }
 
     /// The whole program around a job, as the flags describe it.

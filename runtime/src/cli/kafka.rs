@@ -63,17 +63,21 @@ impl KafkaArgs {
             .fold(config, semel_client::KafkaConfig::replication_factor)
     }
 
-    pub fn exit_if_printing(&self, runtime: &Runtime, job: &Job) {
+    pub fn exit_if_printing(&self, runtime: &Runtime, jobs: &[&Job]) {
         if !self.print_setup {
             return;
         }
-        let setup = runtime.setup(job).unwrap_or_else(|error| {
-            say(&format!("error: {error}"));
-            exit(WRONG_USAGE.into())
+        let scripts = jobs.iter().map(|job| {
+            let setup = runtime.setup(job).unwrap_or_else(|error| {
+                say(&format!("error: {error}"));
+                exit(WRONG_USAGE.into())
+            });
+            self.replication_factor
+                .into_iter()
+                .fold(setup, crate::Setup::replication_factor)
+                .to_string()
         });
-        let setup =
-            self.replication_factor.into_iter().fold(setup, crate::Setup::replication_factor);
-        print_and_exit("the setup", &setup.to_string())
+        print_and_exit("the setup", &String::from_iter(scripts))
     }
 }
 

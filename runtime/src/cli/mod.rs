@@ -45,6 +45,7 @@ pub use kafka::{PASSWORD_VARIABLE, broker_address};
 pub use listen::ListenArgs;
 pub use process::stop_signal;
 pub use program::Program;
+pub use program::service::ServiceProgram;
 pub use registry::RegistryArgs;
 #[doc(hidden)]
 pub use replica::ReplicaArgs;

@@ -1,3 +1,5 @@
+pub(super) mod service;
+
 use std::error::Error as StdError;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;

@@ -318,6 +318,7 @@ impl Driver {
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
             fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if for_work => fetched?,
             () = self.job.arrivals.changed(), if for_work => {}
+            () = self.job.settings.memory_pressed() => self.shards.upkeep.look_again(),
             () = self.calls.ended(), if takes_results => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::Error;
 use crate::job::Deployment;
+use crate::service::memory::Claim;
 use crate::shard::pool::Pool;
 use crate::shard::{LocalState, Setback, Shard};
 
@@ -22,6 +23,8 @@ pub(crate) struct Shards {
     /// A worker thread owns a shard while it runs its task; between tasks all of ours are here.
     shards: Vec<Option<Box<Shard>>>,
     local: Option<Arc<LocalState>>,
+    /// What these shards use of a service's memory.
+    pub(super) claim: Option<Claim>,
     pub(super) upkeep: Upkeep,
     /// The number of the segment that passes belong to.
     segment: u64,
@@ -60,13 +63,17 @@ impl Shards {
     }
 
     fn with_local(job: Arc<Deployment>, local: Option<Arc<LocalState>>) -> Result<Self, Error> {
-        let pool = Pool::new(job.settings.threads.min(job.shards as usize))?;
+        let (threads, shared) = (job.settings.threads, job.settings.shared.as_ref());
+        let pool =
+            Pool::new(threads.min(job.shards as usize), shared.map(|it| it.threads.clone()))?;
+        let claim = shared.map(|it| it.memory.claim());
         let shards = (0..job.shards).map(|_| None).collect();
         Ok(Self {
             job,
             pool,
             shards,
             local,
+            claim,
             upkeep: Upkeep::default(),
             segment: 1,
             unwanted: Arc::default(),
@@ -101,6 +108,9 @@ impl Shards {
 
     pub fn remove(&mut self, shard: u32) {
         self.shards[shard as usize] = None;
+        if self.claim.is_some() {
+            self.upkeep.look_again();
+        }
     }
 
     pub fn take_from(&mut self, mut other: Self, wanted: &BTreeSet<u32>) {

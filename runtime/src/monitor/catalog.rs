@@ -108,7 +108,7 @@ fn state(out: &mut Collector, JobFacts { deployment, measured, .. }: &JobFacts) 
         out.counter(metric, &labels, size.misses);
     }
     let metric = ("semel_state_memory_limit_bytes", "Memory that all stores may use.");
-    out.gauge(metric, &[], deployment.settings.state_memory as f64);
+    out.gauge(metric, &[], deployment.settings.allowed_memory() as f64);
     let metric =
         ("semel_restore_progress_ratio", "How much of the present restore is done; else 1.");
     out.gauge(metric, &[], measured.restore.map_or(1.0, |progress| progress.ratio()));

@@ -226,6 +226,13 @@ impl Monitor {
         watched.failure = failure.map(Error::to_string);
     }
 
+    /// Notes that the job was shut down because something that runs beside it failed.
+    #[cfg(feature = "cli")]
+    pub(crate) fn failed(&self, cause: String) {
+        let mut watched = self.0.watched.lock();
+        (watched.phase, watched.failure) = (Phase::Failed, Some(cause));
+    }
+
     fn move_on(&self, from: Phase, to: Phase) {
         let mut watched = self.0.watched.lock();
         if watched.phase == from {

@@ -6,30 +6,44 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::service::threads::{Loan, Threads};
 use crate::{Error, ErrorKind};
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// Threads that sleep until they are given tasks, and end when the pool is dropped.
-pub(crate) struct Pool {
-    /// Each queue holds at most one item, since `run` waits for what it sent.
-    threads: Vec<mpsc::Sender<Work>>,
-}
+/// A thread that sleeps until it is given work, and ends when this is dropped. Its queue holds at most one
+/// item, since [`Pool::run`] waits for what it sent.
+#[derive(Debug)]
+pub(crate) struct Worker(mpsc::Sender<Work>);
 
-impl Pool {
-    pub fn new(threads: usize) -> Result<Self, Error> {
+impl Worker {
+    pub fn spawn(count: usize) -> Result<Vec<Self>, Error> {
         let spawn = |index| {
             let (sender, receiver) = mpsc::channel::<Work>();
             let thread = std::thread::Builder::new().name(format!("semel-worker-{index}"));
             match thread.spawn(move || receiver.into_iter().for_each(|work| work())) {
-                Ok(_) => Ok(sender),
+                Ok(_) => Ok(Self(sender)),
                 Err(error) => Err(Error::new(
                     ErrorKind::Invalid,
-                    format!("cannot start {threads} worker threads: {error}"),
+                    format!("cannot start {count} worker threads: {error}"),
                 )),
             }
         };
-        Ok(Self { threads: (0..threads).map(spawn).collect::<Result<_, _>>()? })
+        (0..count).map(spawn).collect()
+    }
+}
+
+/// The threads that one job works on.
+pub(crate) struct Pool {
+    own: Vec<Worker>,
+    /// With these it has one of its own, for when other jobs have them all. So it never waits for those.
+    shared: Option<Arc<Threads>>,
+}
+
+impl Pool {
+    pub fn new(threads: usize, shared: Option<Arc<Threads>>) -> Result<Self, Error> {
+        let own = if shared.is_some() { threads.min(1) } else { threads };
+        Ok(Self { own: Worker::spawn(own)?, shared })
     }
 
     /// Runs `work` on each task, and returns the results in the order of the tasks.
@@ -41,26 +55,30 @@ impl Pool {
         tasks: Vec<T>,
         work: impl Fn(T) -> R + Send + Sync + 'static,
     ) -> Result<Vec<R>, Error> {
-        if self.threads.is_empty() {
+        if self.own.is_empty() {
             tokio::task::yield_now().await;
             return Ok(tasks.into_iter().map(work).collect());
         }
         let count = tasks.len();
-        let hands = Hands::deal(tasks, self.threads.len());
+        let mut threads = self.shared.as_ref().map(|it| it.borrow(count)).unwrap_or_default();
+        if threads.is_empty() {
+            threads.extend(self.own.iter().take(count).map(|worker| (worker, None)));
+        }
+        let hands = Hands::deal(tasks, threads.len());
         let shared = Arc::new((Mutex::new(hands), work));
-        let start = |(number, thread): (usize, &mpsc::Sender<Work>)| {
+        let start = |(number, (thread, loan)): (usize, (&Worker, Option<Loan>))| {
             let (shared, (reply, done)) = (shared.clone(), oneshot::channel());
             // A dead thread drops `reply`, which is noticed below.
-            let _ = thread.send(Box::new(move || {
+            let _ = thread.0.send(Box::new(move || {
                 let tasks = std::iter::from_fn(|| shared.0.lock().take(number));
                 let results: Vec<_> =
                     tasks.map(|(index, task)| (index, (shared.1)(task))).collect();
-                drop(shared);
+                drop((shared, loan));
                 let _ = reply.send(results);
             }));
             done
         };
-        let replies: Vec<_> = self.threads.iter().take(count).enumerate().map(start).collect();
+        let replies: Vec<_> = threads.into_iter().enumerate().map(start).collect();
 
         let mut results = Vec::with_capacity(count);
         for done in replies {

@@ -41,19 +41,32 @@ impl Shards {
         shares.resize_with(here, || share.clone());
         // Each sibling has one more, so this errs on the small side while there are any.
         let all = (Arc::strong_count(share) - 1).max(1);
-        (self.job().settings.state_memory - local.memory_bytes()) / all * here
+        (self.job().settings.allowed_memory() - local.memory_bytes()) / all * here
     }
 
     /// Shrinks the largest slices if all together are over the budget.
     pub async fn fit_memory(&mut self) -> Result<(), Setback> {
         let Some(local) = self.local() else { return Ok(()) };
+        self.claim_memory(&local);
         let budget = self.budget(&local);
         let Some(sizes) = budget::evictions(&self.slice_uses(), budget) else { return Ok(()) };
         self.await_confirmation().await?;
         // Every save is under way before any is waited for, so that their syncs overlap.
-        let spill = move |shard: &mut Shard, sizes: Vec<_>| shard.spill_slices(&sizes, &local);
+        let copies = local.clone();
+        let spill = move |shard: &mut Shard, sizes: Vec<_>| shard.spill_slices(&sizes, &copies);
         self.run(self.by_shard(&sizes), spill).await?;
-        self.run(self.by_shard(&sizes), |shard, sizes| shard.shrink_slices(&sizes)).await.map(drop)
+        self.run(self.by_shard(&sizes), |shard, sizes| shard.shrink_slices(&sizes)).await?;
+        self.claim_memory(&local);
+        Ok(())
+    }
+
+    /// Tells a service's other jobs how much these shards use.
+    fn claim_memory(&mut self, local: &LocalState) {
+        if let Some(mut claim) = self.claim.take() {
+            let entries: usize = self.slice_uses().iter().map(|it| it.memory.memory_bytes).sum();
+            claim.set(entries + local.memory_bytes());
+            self.claim = Some(claim);
+        }
     }
 
     /// Reads about `bytes` more of the copies that would fit in memory, which then need no more lookups.

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::wire::{MAX_HEAD_BYTES, Request, Response};
-use super::{Site, routes};
+use super::{Site, routes, service};
 
 const READ_TIME: Duration = Duration::from_secs(5);
 
@@ -21,7 +21,8 @@ const LINGER_TIME: Duration = Duration::from_secs(1);
 /// A client that is silent, slow or gone is dropped without a word.
 pub(super) async fn converse(mut stream: TcpStream, site: &Site) -> io::Result<()> {
     let (response, wants_body) = match timeout(READ_TIME, read(&mut stream)).await?? {
-        Ok(request) => {
+        Ok(mut request) => {
+            let site = service::choose(site, &mut request);
             let late = |_| Response::error(503, "the job or its broker gave no answer in time");
             let answered = timeout(ANSWER_TIME, routes::answer(site, &request)).await;
             (answered.unwrap_or_else(late), request.method != "HEAD")

@@ -8,6 +8,7 @@ mod overview;
 mod records;
 mod routes;
 mod schemas;
+mod service;
 mod state;
 mod wire;
 
@@ -44,25 +45,44 @@ pub struct HttpServer {
 /// What the connections share.
 struct Site {
     monitor: Monitor,
-    access: Access,
-    browsers: Semaphore,
+    access: Arc<Access>,
+    browsers: Arc<Semaphore>,
+    /// If it is a service's, each job's id and site. Its own monitor then watches nothing.
+    jobs: Vec<(String, Site)>,
 }
 
 impl Monitor {
     /// Serves what it watches.
     #[doc(hidden)]
     pub async fn serve(&self, config: HttpConfig) -> Result<HttpServer, Error> {
+        self.serve_with(config, Vec::new()).await
+    }
+
+    /// The same, or if there are any, serves these jobs of a service.
+    pub(crate) async fn serve_with(
+        &self,
+        config: HttpConfig,
+        jobs: Vec<(String, Self)>,
+    ) -> Result<HttpServer, Error> {
         let named = &config.address;
         let failed =
             |kind, cause| Error::new(kind, format!("cannot serve HTTP on {named}: {cause}"));
         let found = lookup_host(named).await.map_err(|cause| failed(ErrorKind::Invalid, cause))?;
         let addresses: Vec<_> = found.collect();
-        let access = Access::new(&config, &addresses)?;
+        let access = Arc::new(Access::new(&config, &addresses)?);
         let bound = TcpListener::bind(&addresses[..]).await;
         let bound = bound.and_then(|listener| Ok((listener.local_addr()?, listener)));
         let (address, listener) = bound.map_err(|cause| failed(ErrorKind::Listen, cause))?;
         config.announce.inspect(|announce| announce(address));
-        let site = Site { monitor: self.clone(), access, browsers: Semaphore::new(MAX_BROWSERS) };
+        let browsers = Arc::new(Semaphore::new(MAX_BROWSERS));
+        let site = |monitor, jobs| Site {
+            monitor,
+            access: access.clone(),
+            browsers: browsers.clone(),
+            jobs,
+        };
+        let jobs = jobs.into_iter().map(|(id, monitor)| (id, site(monitor, Vec::new()))).collect();
+        let site = site(self.clone(), jobs);
         Ok(HttpServer { address, task: tokio::spawn(accept(listener, Arc::new(site))) })
     }
 }
@@ -70,7 +90,9 @@ impl Monitor {
 async fn accept(listener: TcpListener, site: Arc<Site>) {
     // Dropping these ends their tasks.
     let (mut connections, mut sampler) = (JoinSet::new(), JoinSet::new());
-    sampler.spawn(sample(site.monitor.clone()));
+    for site in site.jobs.iter().map(|(_, job)| job).chain([&*site]) {
+        sampler.spawn(sample(site.monitor.clone()));
+    }
     loop {
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {

@@ -4,7 +4,7 @@ use semel_client::ErrorKind as ClientErrorKind;
 
 use super::schemas::Schemas;
 use super::wire::{Request, Response};
-use super::{Site, browse, overview, records, state};
+use super::{Site, browse, overview, records, service, state};
 use crate::monitor::meter::Phase;
 use crate::{Error, ErrorKind, Metrics};
 
@@ -20,6 +20,7 @@ const SCRIPTS: &[(&str, &str)] = &scripts![
     "charts.js",
     "dom.js",
     "format.js",
+    "jobs.js",
     "main.js",
     "overview.js",
     "pipeline.js",
@@ -33,11 +34,16 @@ pub(super) async fn answer(site: &Site, request: &Request) -> Response {
     if !matches!(&*request.method, "GET" | "HEAD") {
         return Response::error(405, "the console only reads");
     }
-    if let Some(response) = public(site, &request.path) {
+    if let Some(response) =
+        service::public(site, &request.path).or_else(|| public(site, &request.path))
+    {
         return response;
     }
     if !site.access.admits(request.authorization.as_deref()) {
         return Response::error(401, "send the token, as `Authorization: Bearer TOKEN`");
+    }
+    if !site.jobs.is_empty() {
+        return service::guarded(site, &request.path).await;
     }
     guarded(site, request).await.unwrap_or_else(|error| refusal(&error))
 }

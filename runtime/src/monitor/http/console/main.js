@@ -62,7 +62,8 @@ function drawFrame(overview) {
       count,
     );
   });
-  show(part("tabs"), ...links);
+  const isInService = location.pathname.endsWith(`/jobs/${overview.name}/`);
+  show(part("tabs"), ...links, isInService && html("a", { href: "../../" }, "All jobs"));
   const facts = [`Semel ${version}`];
   if (job) {
     facts.push(job.isRemote ? "on Kafka" : "on the built-in broker", job.guarantee);
