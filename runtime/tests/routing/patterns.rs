@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use semel::client::testing::{in_memory, power_cut};
 use semel::client::{Client, NewTopic, ProducerConfig, ProducerRecord, TopicPartition};
-use semel::{Job, OnError, Pattern, Routes, Text};
+use semel::{Call, Job, OnError, Pattern, Routes, StepError, Text};
 
 use crate::support::*;
 
@@ -225,4 +225,30 @@ async fn a_dead_letter_comes_back_after_its_topic_has_gone() {
     producer.send(copy).await.unwrap().await.unwrap();
     soon(app.drain()).await;
     assert_eq!(app.read(&output).await.unwrap(), [((), "7 from in.a".into())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_shows_no_record_of_a_later_topic_with_the_same_name() {
+    let (client, job) = (Client::in_memory(), Job::new("caller").on_error(OnError::DeadLetter));
+    let call = Call::new(|_: Text, _: i64, _| async {
+        tokio::time::sleep(SECOND * 20).await;
+        Err::<(), StepError>("no answer".into())
+    });
+    let doubled = job.read_keyed_matching(&inputs()).map_values(|value| value * 2);
+    _ = doubled.call("calls", call.attempts(1));
+    let producer = async |value: &str, timestamp_ms| {
+        put_in_order(&client, "in.a", &[]).await;
+        let producer = client.producer(ProducerConfig::new()).await.unwrap();
+        let record = ProducerRecord::new("in.a").key("k").value(value).timestamp_ms(timestamp_ms);
+        producer.send(record).await.unwrap().await.unwrap();
+    };
+    producer("1", 1000).await;
+    let app = inline(&client).start(&job).await.unwrap();
+    tokio::time::sleep(SECOND).await;
+    delete(&client, "in.a").await;
+    producer("50", 2000).await;
+    soon(app.drain()).await;
+    // The first has only the value that the call had, and the second its own input record.
+    let letters = app.read(&numbers("caller-dead-letters")).await.unwrap();
+    assert_eq!(Vec::from_iter(letters.iter().map(|(_, value)| *value)), [2, 50]);
 }

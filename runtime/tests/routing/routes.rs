@@ -218,3 +218,30 @@ fn mistakes_are_refused_and_the_setup_has_prefixed_rights() {
     records.route(&Routes::new(numbers("out.eu.")), |key, _| key.clone());
     assert!(setup(&job).unwrap_err().contains("none starts another"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_codec_that_waits_for_each_topics_schema_costs_one_more_replay() {
+    #[derive(Default)]
+    struct Registering(std::sync::Mutex<std::collections::BTreeSet<String>>);
+    impl Codec<i64> for Registering {
+        fn encode(&self, value: &i64, out: &mut Encoder<'_>) -> Result<(), StepError> {
+            match self.0.lock().unwrap().insert(out.topic().into()) {
+                true => Err(semel_operators::engine::waiting("the schema is on its way".into())),
+                false => Utf8.encode(value, out),
+            }
+        }
+        fn decode(&self, input: &Decoder<'_>) -> Result<i64, StepError> {
+            Utf8.decode(input)
+        }
+    }
+    let routes = Routes::new(Topic::new("out.", Utf8, Registering::default()).partitions(1));
+    let client = Client::in_memory();
+    put(&client, "out.in", &Vec::from_iter((0..20).map(|at| (format!("k{at}"), at)))).await;
+    let app = inline(&client).start(&by_key(&routes, OnError::Stop)).await.unwrap();
+    soon(app.drain()).await;
+    assert_eq!(app.stats().rounds_aborted, 2);
+    for at in 0..20 {
+        let key = Text::from(format!("k{at}"));
+        assert_eq!(app.read(&routes.topic(&key)).await.unwrap(), [(key, at)]);
+    }
+}

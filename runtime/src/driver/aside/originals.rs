@@ -23,7 +23,7 @@ impl Originals {
     ) -> Result<BTreeMap<StoredOrigin, OwnedRecord>, Error> {
         let (mut wanted, mut found) = (BTreeMap::<_, BTreeSet<i64>>::new(), BTreeMap::new());
         for (topic, partition, offset) in origins {
-            if job.origin_topic(topic).is_some() {
+            if job.input_topic(topic).is_some() {
                 wanted
                     .entry(TopicPartition::new(&**topic, *partition))
                     .or_default()

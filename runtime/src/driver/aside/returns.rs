@@ -6,8 +6,8 @@ use std::sync::Arc;
 use semel_client::{FetchedBatch, TopicPartition};
 use semel_operators::StepError;
 use semel_operators::engine::{
-    Aside, EncodedRecord, Engine, InputId, Inputs, Io, Meta, Outputs, Partition, Point, Tally,
-    Times,
+    Aside, EncodedRecord, Engine, InputId, Inputs, Io, Meta, Outputs, Partition, Point,
+    StoredOrigin, Tally, Times,
 };
 
 use crate::driver::Driver;
@@ -95,7 +95,7 @@ async fn find_outdated(
         let Some((topic, partition, offset)) = &letter.origin else { continue };
         let Some(input) = job.input_index(topic) else { continue };
         let rows = trial.rows_of_letter(input, letter)?;
-        let Some(found) = job.origin_topic(topic) else {
+        let Some(found) = job.input_topic(topic).filter(|_| !job.has_namesake(topic)) else {
             unknown.extend((!rows.is_empty()).then_some(index));
             continue;
         };
@@ -109,7 +109,7 @@ async fn find_outdated(
             BTreeMap::from_iter(waiting.iter().flat_map(|it| &it.2).map(|row| (row.clone(), -1)));
         let offsets = BTreeSet::from_iter(waiting.iter().map(|&(_, offset, _)| offset));
         let mut gone = offsets.clone();
-        let is_compacted = job.origin_topic(at.topic()).is_some_and(|topic| topic.compacted);
+        let is_compacted = job.input_topic(at.topic()).is_some_and(|topic| topic.compacted);
         let mut consumer = job.client.consumer(committed_from_start()).await?;
         consumer.assign([&at]).await?;
         let (start, end) = (
@@ -146,6 +146,29 @@ async fn find_outdated(
         }
     }
     Ok(unknown)
+}
+
+/// Whether the record that is at an origin now makes a value with this timestamp. If not, the value came from
+/// an earlier topic of the same name.
+pub(super) fn makes_value_at(
+    job: &Deployment,
+    (origin, record): (&StoredOrigin, &OwnedRecord),
+    timestamp_ms: i64,
+) -> bool {
+    let Some(input) = job.input_index(&origin.0) else { return false };
+    let (record, origin, outdated_rows) = (record.clone(), Some(origin.clone()), Vec::new());
+    let letter = Arc::new(Returned { record, origin, held: None, outdated_rows });
+    let (mut inputs, mut is_made) = (RoundInputs::default(), false);
+    let id = inputs.add_returned(letter.clone());
+    let mut trial = Trial { job, engine: Engine::for_trials(job.plan.clone()) };
+    let tried = trial.rows(&inputs, |engine, partition, io| {
+        let fed = engine.feed(input, partition, &[letter.as_input(id)], io);
+        for parcel in engine.take_parcels() {
+            parcel.keys(&mut |meta, _| is_made |= meta.timestamp_ms == timestamp_ms);
+        }
+        fed.map_err(|failure| Setback::in_step(job, &inputs, failure))
+    });
+    tried.is_ok() && is_made
 }
 
 /// Runs records as far as the shuffles, only to see which rows they make.

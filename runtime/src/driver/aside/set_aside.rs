@@ -6,7 +6,7 @@ use semel_operators::Origin;
 use semel_operators::engine::{Failure, Held, InputId, Inputs, Late, LateRecord, Point};
 
 use super::originals::Originals;
-use super::returns::Refused;
+use super::returns::{Refused, makes_value_at};
 use crate::job::Deployment;
 use crate::job::cluster::repartition::Record;
 use crate::job::letter::{OwnedRecord, Story, decode_held, encode_held};
@@ -128,7 +128,10 @@ impl SetAside<'_> {
                     (origin, Some(OwnedRecord::showing(shown, timestamp_ms)), true)
                 }
             };
-            if origin.as_ref().is_some_and(|origin| !seen.insert((step, origin.clone()))) {
+            // Two topics of one name have the same offsets.
+            let is_ambiguous = origin.as_ref().is_some_and(|it| job.has_namesake(&it.0));
+            let time = record.as_ref().filter(|_| is_ambiguous).map(|it| it.timestamp_ms);
+            if origin.as_ref().is_some_and(|origin| !seen.insert((step, origin.clone(), time))) {
                 continue;
             }
             let Some(record) = record.filter(|_| job.plan.keeps_late(step)) else {
@@ -154,8 +157,12 @@ impl SetAside<'_> {
         let (originals, mut buffer) =
             (self.originals.read(self.job, origins).await?, topic.new_buffer());
         for Draft { record, story, is_stand_in, behind_ms } in drafts {
-            let original =
-                story.origin.as_ref().filter(|_| is_stand_in).and_then(|it| originals.get(it));
+            let origin = story.origin.as_ref().filter(|_| is_stand_in);
+            let found = origin.and_then(|it| originals.get_key_value(it)).filter(|&found| {
+                !self.job.has_namesake(&found.0.0)
+                    || makes_value_at(self.job, found, record.timestamp_ms)
+            });
+            let original = found.map(|(_, original)| original);
             let bare = OwnedRecord { key: None, value: None, headers: Vec::new(), ..record };
             let mut push = |mut record: OwnedRecord| {
                 behind_ms.into_iter().for_each(|behind_ms| record.mark_late(behind_ms));

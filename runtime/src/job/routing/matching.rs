@@ -172,10 +172,15 @@ impl Deployment {
         found.ok().map(|index| matches[index].clone())
     }
 
-    /// The input topic in which a record with an origin of this name can be found again, if there is one.
-    pub fn origin_topic(&self, name: &str) -> Option<JobTopic> {
-        let matched = || self.matched(name).filter(|it| !it.has_namesake).map(|it| it.topic);
+    /// The input topic of this name, unless it has been deleted.
+    pub fn input_topic(&self, name: &str) -> Option<JobTopic> {
+        let matched = || self.matched(name).map(|it| it.topic);
         self.named_inputs().find(|it| it.name() == name).cloned().or_else(matched)
+    }
+
+    /// See [`Match::has_namesake`].
+    pub fn has_namesake(&self, name: &str) -> bool {
+        self.matched(name).is_some_and(|it| it.has_namesake)
     }
 }
 
