@@ -13,6 +13,7 @@ use crate::call::CallSpec;
 use crate::edges::{Edge, EdgeSpec, Input};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
+use crate::routing::{PatternSpec, RouteSpec};
 use crate::state::{Exposed, TableOutput};
 use crate::steps::{Step, TableEdges};
 use crate::store::{Format, Layout, Slice, State, StoreId, StoreSpec, Upgrade, ValueType};
@@ -39,6 +40,9 @@ pub(crate) struct Graph {
     pub table_outputs: Vec<TableOutput>,
     pub inputs: Vec<TopicSpec>,
     pub outputs: Vec<TopicSpec>,
+    /// The inputs whose names are patterns.
+    pub patterns: BTreeMap<usize, PatternSpec>,
+    pub routes: Vec<RouteSpec>,
     /// For each step that writes, its topic's name and what must come first.
     pub preparations: Vec<(String, Preparation)>,
     /// The schema registries of the topics' codecs.
@@ -226,6 +230,8 @@ impl Graph {
             table_outputs: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            patterns: BTreeMap::new(),
+            routes: Vec::new(),
             preparations: Vec::new(),
             registries: Vec::new(),
             sampled_outputs: BTreeSet::new(),

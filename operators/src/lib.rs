@@ -27,6 +27,7 @@ mod pipeline;
 mod placement;
 mod raw;
 mod record;
+mod routing;
 mod state;
 mod steps;
 mod store;
@@ -47,8 +48,10 @@ pub use pipeline::{
     Correctable, Fixed, Job, JoinWindow, Keyed, Merging, Regrouped, Stream, Table, Windowed,
 };
 pub use record::{Change, Either, Emitter, Header, Metadata, Origin};
+pub use routing::{Pattern, Routes};
 pub use state::{
-    Expiring, KeyParts, ListState, Lookup, MapState, OpenWindows, Queryable, ValueState, Versions, Walk,
+    Expiring, KeyParts, ListState, Lookup, MapState, OpenWindows, Queryable, ValueState, Versions,
+    Walk,
 };
 pub use steps::{Number, Outgoing, Payload};
 pub use store::State;

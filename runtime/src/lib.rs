@@ -65,6 +65,7 @@ mod job;
 mod monitor;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod service;
 mod settings;
 mod shard;
 mod stored;
@@ -75,10 +76,11 @@ pub use bytes::Bytes;
 #[doc(inline)]
 pub use semel_operators::{
     AsKey, Attempt, Call, Change, Clock, Context, Correctable, Either, Emitter, EventTime,
-    Expiring, Fixed, Header, Job, JoinWindow, Key, KeyParts, Keyed, ListState, Lookup, MapState, Merging,
-    Metadata, Number, OnError, OpenWindows, Operator, Order, Origin, Outgoing, Payload, Period,
-    Queryable, Regrouped, Revision, SideOutput, State, StepError, Stream, Table, Text, Timer,
-    Topic, ValueState, Versions, Walk, Window, Windowed, codec, key, local_date,
+    Expiring, Fixed, Header, Job, JoinWindow, Key, KeyParts, Keyed, ListState, Lookup, MapState,
+    Merging, Metadata, Number, OnError, OpenWindows, Operator, Order, Origin, Outgoing, Pattern,
+    Payload, Period, Queryable, Regrouped, Revision, Routes, SideOutput, State, StepError, Stream,
+    Table, Text, Timer, Topic, ValueState, Versions, Walk, Window, Windowed, codec, key,
+    local_date,
 };
 
 pub use app::runtime::Runtime;
@@ -89,6 +91,7 @@ pub use job::Setup;
 #[cfg(feature = "http")]
 pub use monitor::HttpConfig;
 pub use monitor::{Metric, MetricKind, Metrics, Monitor, Sample, Status};
+pub use service::Service;
 pub use settings::{Guarantee, StateStore};
 pub use source::files::{DateOrder, DecimalMark, Encoding, FileFormat, FileSource, Zone};
 pub use source::{Loaded, Source, SourceBatch, SourceTopics};

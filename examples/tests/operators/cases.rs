@@ -9,6 +9,7 @@ pub use crate::going_back::*;
 pub use crate::outside::*;
 pub use crate::remote::*;
 use crate::rig::Rig;
+pub use crate::routing::*;
 
 const TEN: Duration = Duration::from_millis(10);
 

@@ -56,6 +56,7 @@ impl Plan {
         apply_changes(&mut graph);
         read_lookups_first(&mut graph);
         check_settings(&mut graph);
+        graph.check_routing();
         if !graph.mistakes.is_empty() {
             return Err(graph.mistakes.join("; "));
         }

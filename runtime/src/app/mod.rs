@@ -6,6 +6,7 @@ mod disk;
 mod exposed;
 mod hold;
 pub(crate) mod hosted;
+mod matches;
 mod page;
 pub(crate) mod prepare;
 mod query;
@@ -14,6 +15,7 @@ pub(crate) mod runtime;
 mod savepoints;
 pub(crate) mod scan;
 pub(crate) mod send;
+mod service;
 mod sinks;
 mod standby;
 
@@ -235,7 +237,11 @@ impl App {
         let job = &self.0.control.job;
         self.while_room(async {
             // Records that wait behind an open transaction came before the end, too.
-            self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?).await?;
+            self.over_same_topics(|| async {
+                self.processed(&true_ends(&job.client, &self.input_partitions().await?).await?)
+                    .await
+            })
+            .await?;
             self.rest(0).await?;
             for stages in 1..=job.finish_stages() {
                 if let Some(cluster) = &job.cluster {
@@ -250,6 +256,10 @@ impl App {
 
     /// Waits until the job has nothing to do, having finished the first `finish` stages of its input.
     async fn rest(&self, finish: u32) -> Result<(), Error> {
+        self.over_same_topics(|| self.rest_once(finish)).await
+    }
+
+    async fn rest_once(&self, finish: u32) -> Result<(), Error> {
         let job = &self.0.control.job;
         if let Some(cluster) = &job.cluster {
             self.settle(0).await?;
@@ -311,11 +321,17 @@ impl App {
 
     /// Waits until the job has stopped, and returns the error that stopped it, if one did.
     pub async fn stopped(&self) -> Result<(), Error> {
+        self.outcome().await
+    }
+
+    /// As [`stopped`](Self::stopped), and does not keep the job running.
+    pub(crate) fn outcome(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut outcome = self.0.outcome.clone();
-        let outcome =
-            outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome
-            .unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "the job's task ended early")))
+        async move {
+            let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            let early = || Err(Error::new(ErrorKind::Internal, "the job's task ended early"));
+            outcome.unwrap_or_else(early)
+        }
     }
 
     /// Commits the open round and stops, within 30 seconds. Input that is left waits for the next start.

@@ -3,7 +3,6 @@ use std::process::exit;
 
 use clap::builder::TypedValueParser;
 use clap::{ArgGroup, Args, value_parser};
-use semel_operators::Job;
 
 use super::process::{WRONG_USAGE, print_and_exit, say};
 use crate::{Error, Runtime, Setup};
@@ -63,22 +62,19 @@ impl KafkaArgs {
             .fold(config, semel_client::KafkaConfig::replication_factor)
     }
 
-    /// `complete` adds what the program needs besides its job.
-    pub fn exit_if_printing(
-        &self,
-        runtime: &Runtime,
-        job: &Job,
-        complete: impl FnOnce(Setup) -> Result<Setup, Error>,
-    ) {
+    /// `setups` says what each of the program's jobs needs.
+    pub fn exit_if_printing(&self, setups: impl FnOnce() -> Result<Vec<Setup>, Error>) {
         if !self.print_setup {
             return;
         }
-        let setup = runtime.setup(job).and_then(complete).unwrap_or_else(|error| {
+        let setups = setups().unwrap_or_else(|error| {
             say(&format!("error: {error}"));
             exit(WRONG_USAGE.into())
         });
-        let setup = self.replication_factor.into_iter().fold(setup, Setup::replication_factor);
-        print_and_exit("the setup", &setup.to_string())
+        let script = |setup| {
+            self.replication_factor.into_iter().fold(setup, Setup::replication_factor).to_string()
+        };
+        print_and_exit("the setup", &String::from_iter(setups.into_iter().map(script)))
     }
 }
 

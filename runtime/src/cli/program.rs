@@ -1,3 +1,5 @@
+pub(super) mod service;
+
 use std::error::Error as StdError;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -11,7 +13,7 @@ use super::process::{self, Failure, Verbosity, say, stop_signal};
 use super::sources::Sources;
 use crate::sink::{Planned, Sink};
 use crate::source::files::Load;
-use crate::{App, FileSource, Runtime};
+use crate::{App, FileSource, Runtime, Setup};
 
 /// Runs a job as a whole program. Get one from [`JobArgs::program`](super::JobArgs::program).
 ///
@@ -86,12 +88,19 @@ impl Program {
         self,
         report: impl AsyncFnOnce(&App, &mut dyn Write) -> Result<(), Box<dyn StdError>>,
     ) -> ExitCode {
-        self.kafka.exit_if_printing(&self.runtime, &self.job, |it| self.sources.complete(it));
-        let follows = !self.sources.is_empty() || self.files.iter().any(Load::follows);
-        let has_end = self.drains || (!self.files.is_empty() && !follows);
+        self.kafka.exit_if_printing(|| Ok(vec![self.setup()?]));
+        let has_end = self.drains || (!self.files.is_empty() && !self.follows());
         let verbosity = if has_end { Verbosity::Command } else { Verbosity::Service };
         let tokio = tokio::runtime::Builder::new_current_thread();
         process::run(tokio, verbosity, self.run_until_signal(report))
+    }
+
+    fn setup(&self) -> Result<Setup, crate::Error> {
+        self.sources.complete(self.runtime.setup(&self.job)?)
+    }
+
+    fn follows(&self) -> bool {
+        !self.sources.is_empty() || self.files.iter().any(Load::follows)
     }
 
     async fn run_until_signal(
@@ -103,10 +112,7 @@ impl Program {
             let cause = "--follow never ends, so it cannot go with --drain or --finish";
             return Err(process::WrongUsage(cause.into()).into());
         }
-        if self.sources.drops_slots && self.sources.is_empty() {
-            let cause = "--drop-slot needs a PostgreSQL source, and this run has none";
-            return Err(process::WrongUsage(cause.into()).into());
-        }
+        Sources::check_flags([&self.sources])?;
         let mut signal = std::pin::pin!(stop_signal()?);
         let runs_on = !self.drains && self.files.iter().all(Load::follows);
         let app = tokio::select! {

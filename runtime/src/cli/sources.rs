@@ -1,6 +1,7 @@
 //! A program's database sources. A build without the feature `postgres` has none.
 
 use super::JobArgs;
+use super::process::WrongUsage;
 #[cfg(feature = "postgres")]
 use crate::source::Postgres;
 use crate::{App, Error, Setup};
@@ -11,6 +12,17 @@ pub(super) struct Sources {
     pub all: Vec<Postgres>,
     /// Whether the program only drops their slots.
     pub drops_slots: bool,
+}
+
+impl Sources {
+    /// `all` are those of each job of the program.
+    pub fn check_flags<'a>(all: impl IntoIterator<Item = &'a Self>) -> Result<(), WrongUsage> {
+        if all.into_iter().all(|it| it.drops_slots && it.is_empty()) {
+            let cause = "--drop-slot needs a PostgreSQL source, and this run has none";
+            return Err(WrongUsage(cause.into()));
+        }
+        Ok(())
+    }
 }
 
 #[cfg(feature = "postgres")]

@@ -11,6 +11,7 @@ mod measure;
 mod placement;
 mod recovery;
 mod round;
+mod routing;
 mod schedule;
 mod shards;
 mod start;
@@ -252,7 +253,9 @@ impl Driver {
     }
 
     fn has_open_round(&self) -> bool {
-        self.round.has_begun() || !self.intake.moved.is_empty()
+        self.round.has_begun()
+            || !self.intake.moved.is_empty()
+            || self.intake.watermarks.has_new_floor()
     }
 
     /// Whether memory holds nothing that is not committed.
@@ -320,6 +323,7 @@ impl Driver {
             () = sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
             fetched = self.intake.fetch(open, self.sizer.budget(), UPKEEP_INTERVAL), if for_work => fetched?,
             () = self.job.arrivals.changed(), if for_work => {}
+            () = self.job.settings.memory_pressed() => self.shards.upkeep.look_again(),
             () = self.calls.ended(), if takes_results => {}
             Some(question) = self.inbox.questions.recv(), if self.queries.has_room() => {
                 self.queries.add(question);

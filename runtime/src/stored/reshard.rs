@@ -49,8 +49,10 @@ pub(crate) async fn reshard(
 
     tracing::info!(target: PROGRESS, "moving the state from {was} shards to {shards}");
     let mut manifest = Manifest { shards: Some(shards), ..old.clone() };
-    for ((input, topic), read) in manifest.inputs.iter_mut().zip(&topics).zip(&inputs) {
-        input.start_at(topic, &InputTopic::offsets(read));
+    // The positions in topics that patterns match belong to no shard, and stay where they are.
+    for (topic, read) in topics.iter().zip(&inputs) {
+        let named = manifest.inputs.iter_mut().filter(|it| it.topic == topic.name());
+        named.for_each(|input| input.start_at(topic, &InputTopic::offsets(read)));
     }
     let mut switch = Switch::begin((client, job), old, manifest).await?;
     let filled = async {

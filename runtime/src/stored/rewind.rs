@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use semel_client::{Client, Offsets, TopicPartition};
-use semel_operators::engine::{InputUse, Placement};
+use semel_operators::engine::{InputUse, Placement, is_pattern};
 
 use super::file::{Frame, InputTopic};
 use super::job::{check_stopped, manifest};
@@ -15,6 +15,7 @@ use super::switch::{Next, Switch, settle};
 use crate::job::manifest::{Manifest, Store};
 use crate::job::notes::Input;
 use crate::job::positions;
+use crate::job::routing::{Places, places_topic, stored_matches};
 use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, has_lost_records, tombstones_kept_ms,
     watermark_metadata,
@@ -122,7 +123,8 @@ impl Rewind {
         let mut replaced = now.succession().replaced;
         replaced.extend(now.stores.iter().filter(|store| !store.name.contains('.')).cloned());
         let (call_salts, letters_of) = (calls.map(salt).collect(), Some(self.savepoint));
-        let next = Next { replaced, call_salts, letters_of, obsolete: Vec::new() };
+        let next =
+            Next { replaced, call_salts, letters_of, obsolete: vec![places_topic(job).name] };
         switch.end(filled.map(|()| next)).await.map(|()| plan)
     }
 
@@ -147,9 +149,8 @@ impl Rewind {
         let late_records = written.remove(&OwnTopic::late_records(job).name).unwrap_or(0);
 
         let mut inputs = Vec::new();
-        let is_saved = |it: &&Input| content.inputs.iter().any(|saved| saved.name == it.topic);
-        let added = now.inputs.iter().filter(|it| !is_saved(it)).map(|it| (&it.topic, None));
-        for (name, saved) in content.inputs.iter().map(|it| (&it.name, Some(it))).chain(added) {
+        for (name, saved) in self.inputs(client, now, (entry, content)).await? {
+            let name = &name;
             let topic = JobTopic::find(client, name).await?;
             let topic =
                 topic.filter(|it| saved.is_none_or(|saved| saved.incarnation == it.incarnation));
@@ -170,8 +171,10 @@ impl Rewind {
             let removed = Manifest { inputs: notes.removed.clone(), ..Manifest::default() };
             let only = std::slice::from_ref(&topic);
             let chosen = saved.map_or_else(|| removed.first_offsets(only), InputTopic::offsets);
-            let least_ms =
-                saved.and_then(|it| it.partitions.iter().map(|it| it.watermark_ms).min()?);
+            let floor = content.manifest.pattern_of(name).and_then(|it| content.input(it));
+            let least_ms = saved
+                .or(floor)
+                .and_then(|it| it.partitions.iter().map(|it| it.watermark_ms).min()?);
             let is_table = now.use_of(name) == Some(InputUse::Table);
             let reached = positions::stored(client, job, now, only).await?;
             let offsets = (chosen, least_ms, &reached);
@@ -180,12 +183,17 @@ impl Rewind {
                 (at.clone(), from..from.max(reached.get(at).unwrap_or(0)))
             };
             inputs.extend(offsets.iter().map(again));
-            if saved.is_none() {
+            if content.manifest.inputs.iter().all(|input| input.topic != *name) {
                 notes.removed.retain(|input| input.topic != *name);
                 notes.removed.push(Input { topic: name.clone(), ..Input::default() });
             }
             let all = new.inputs.iter_mut().chain(&mut notes.removed);
             all.filter(|it| it.topic == *name).for_each(|input| input.start_at(&topic, &offsets));
+        }
+        for input in new.inputs.iter_mut().filter(|it| is_pattern(&it.topic)) {
+            let floor =
+                content.input(&input.topic).and_then(|it| it.partitions[..].first()?.watermark_ms);
+            input.first_offsets = floor.map(|ms| (0, vec![(0, watermark_metadata(ms))]));
         }
 
         let lacks = |all: &[Store], store: &Store| {
@@ -208,6 +216,33 @@ impl Rewind {
             outputs: repeats(client, job, written).await?,
         };
         Ok((plan, new))
+    }
+
+    /// The topics that the job read then or reads now, each with its place in the savepoint.
+    async fn inputs<'a>(
+        &self,
+        client: &Client,
+        now: &Manifest,
+        (entry, content): (&Entry, &'a Content),
+    ) -> Result<BTreeMap<String, Option<&'a InputTopic>>, Error> {
+        let mut matches = stored_matches(client, &self.job, now).await?;
+        let places = Places::read(client, &self.job, now).await?;
+        if let Some(name) = places.lost(now, &matches, entry.time_ms).filter(|_| !self.accepts_loss)
+        {
+            return Err(self.refusal(format!(
+                "it has since read a topic {name} that was deleted, so the second run could lack records \
+                 that the first had. Choose a later savepoint, or add --accept-loss"
+            )));
+        }
+        matches.extend(stored_matches(client, &self.job, &content.manifest).await?);
+        let matched = matches.iter().map(|topic| {
+            let saved =
+                content.input(topic.name()).filter(|it| it.incarnation == topic.incarnation);
+            (topic.name().to_owned(), saved)
+        });
+        let named = content.manifest.inputs.iter().chain(&now.inputs).map(|input| &input.topic);
+        let named = named.filter(|it| !is_pattern(it)).map(|it| (it.clone(), content.input(it)));
+        Ok(matched.chain(named).collect())
     }
 
     /// Where to read each partition of an input. One that was added gets the least watermark of the others.

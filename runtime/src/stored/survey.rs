@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use semel_client::{Client, Consumer, ErrorKind as ClientErrorKind, Offsets, TopicPartition};
+use semel_operators::engine::is_pattern;
 use tokio::time::{Instant, sleep};
 
 use super::file::{InputTopic, Place};
@@ -11,6 +12,7 @@ use crate::job::cluster::FIXED_TOPICS;
 use crate::job::cluster::repartition::Record;
 use crate::job::letter::OwnedRecord;
 use crate::job::manifest::{Manifest, Store};
+use crate::job::routing::{Places, places_topic, stored_matches, stored_outputs};
 use crate::job::topics::{
     FETCH_WAIT, JobTopic, OwnTopic, check_nothing_lost, committed_from_start, read_to_end,
     stored_watermark, true_ends, unreadable,
@@ -67,7 +69,8 @@ impl Survey<'_> {
             let topic = topic.filter(|topic| topic.incarnation == *incarnation);
             partitions.extend(topic.ok_or_else(|| self.refusal(gone()))?.partitions);
         }
-        let others = [OwnTopic::sources, OwnTopic::returned, positions::embedded_topic];
+        let others =
+            [OwnTopic::sources, OwnTopic::returned, positions::embedded_topic, places_topic];
         let others = others.map(|topic| topic(self.job).name);
         for name in self.manifest.cluster_topics.iter().chain(&others) {
             let topic = JobTopic::find(self.client, name).await?;
@@ -97,14 +100,33 @@ impl Survey<'_> {
 
     pub async fn input_topics(&self) -> Result<Vec<JobTopic>, Error> {
         let mut topics = Vec::new();
-        for name in self.manifest.inputs.iter().map(|input| &input.topic) {
+        for name in self.manifest.inputs.iter().map(|it| &it.topic).filter(|it| !is_pattern(it)) {
             let gone = || self.refusal(format!("its input topic {name} was deleted"));
             topics.push(JobTopic::find(self.client, name).await?.ok_or_else(gone)?);
         }
+        topics.extend(stored_matches(self.client, self.job, self.manifest).await?);
         Ok(topics)
     }
 
-    /// The job's place in each of its inputs.
+    /// Each pattern, as if it were a topic whose one partition has the watermark that new topics start with.
+    async fn floors(&self) -> Result<Vec<InputTopic>, Error> {
+        let places = Places::read(self.client, self.job, self.manifest).await?;
+        let patterns = self.manifest.inputs.iter().filter(|input| is_pattern(&input.topic));
+        let floors = patterns.map(|input| {
+            let watermark_ms = Some(places.floor_ms(&input.topic));
+            InputTopic {
+                name: input.topic.clone(),
+                incarnation: 0,
+                branch: 0,
+                max_batch_bytes: 0,
+                compacted: false,
+                partitions: vec![Place { offset: 0, watermark_ms, has_unread: false }],
+            }
+        });
+        Ok(floors.collect())
+    }
+
+    /// The job's place in each of these inputs, and then its patterns' [floors](Self::floors).
     pub async fn inputs(&self, topics: &[JobTopic]) -> Result<Vec<InputTopic>, Error> {
         let places = self.places(topics).await?;
         // An open transaction may commit, and hides the records behind it.
@@ -122,7 +144,7 @@ impl Survey<'_> {
             compacted: topic.compacted,
             partitions: topic.partitions.iter().map(place).collect(),
         });
-        Ok(inputs.collect())
+        Ok(inputs.chain(self.floors().await?).collect())
     }
 
     async fn places(&self, topics: &[JobTopic]) -> Result<Offsets, Error> {
@@ -177,7 +199,7 @@ impl Survey<'_> {
     /// For each output and for the late records, the sum of its partitions' ends.
     pub async fn written(&self) -> Result<BTreeMap<String, i64>, Error> {
         let (late, mut written) = (OwnTopic::late_records(self.job).name, BTreeMap::new());
-        for name in self.manifest.outputs.iter().chain([&late]) {
+        for name in stored_outputs(self.client, self.manifest).await?.iter().chain([&late]) {
             if let Some(topic) = JobTopic::find(self.client, name).await? {
                 let ends = true_ends(self.client, &topic.partitions).await?;
                 written.insert(name.clone(), ends.iter().map(|(_, end)| end).sum());

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use semel_client::{Client, Offsets, Producer};
+use semel_operators::engine::is_pattern;
 use tokio::time::sleep;
 
 use super::job::{hold_at, input_topics};
@@ -18,6 +19,7 @@ use super::route::rename_changelogs;
 use super::savepoints::restore_letters;
 use crate::job::change::has_members;
 use crate::job::manifest::{self, Manifest, Store};
+use crate::job::routing::{Places, floor_at};
 use crate::job::succession::{Stage, Succession};
 use crate::job::topics::{
     JobTopic, OwnTopic, Writes, ensure_own, transactional_producer, true_ends,
@@ -261,11 +263,38 @@ async fn conclude(writer: Writer<'_>, mut manifest: Manifest) -> Result<(), Erro
             }
             let mut read = manifest.clone();
             read.inputs.extend(manifest.notes.iter().flat_map(|notes| notes.removed.clone()));
-            let offsets = read.first_offsets(&input_topics(client, &read).await?);
-            hold_at(client, job, &input_topics(client, &manifest).await?, &offsets).await?;
+            let topics = input_topics(client, job, &read).await?;
+            let offsets = read.first_offsets(&topics);
+            if letters_of.is_some() {
+                rewind_places(writer, &mut manifest, &topics, offsets.clone()).await?;
+            }
+            hold_at(client, job, &input_topics(client, job, &manifest).await?, &offsets).await?;
             record(writer, &mut manifest, offsets).await
         }
     }
+}
+
+/// A rewind leaves the positions in matched topics among the removed inputs, and each pattern's floor as
+/// its first offset. This moves them to where a job with patterns keeps them.
+async fn rewind_places(
+    (client, job, producer): Writer<'_>,
+    manifest: &mut Manifest,
+    topics: &[JobTopic],
+    mut offsets: Offsets,
+) -> Result<(), Error> {
+    for input in manifest.inputs.iter_mut().filter(|it| is_pattern(&it.topic)) {
+        for (offset, metadata) in input.first_offsets.take().into_iter().flat_map(|it| it.1) {
+            offsets.insert_with_metadata(floor_at(&input.topic), offset, metadata);
+        }
+    }
+    let places = Places::first_records((client, job), manifest, topics, &offsets).await?;
+    if !places.is_empty() {
+        producer.transact(places, None).await?;
+    }
+    let mut removed = std::mem::take(&mut manifest.notes.get_or_insert_default().removed);
+    removed.retain(|input| manifest.pattern_of(&input.topic).is_none());
+    manifest.notes.get_or_insert_default().removed = removed;
+    Ok(())
 }
 
 /// One who has taken over may have made a new topic of that name already.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use semel_client::{Client, ErrorKind as ClientErrorKind, Hold, Offsets, RecordRef};
+use semel_operators::engine::is_pattern;
 use serde::{Deserialize, Serialize};
 
 use super::Savepoint;
@@ -110,7 +111,7 @@ impl Catalog {
         let (admin, group, mut least) =
             (client.admin(), format!("{job}:savepoints"), Offsets::new());
         let contents = self.entries.values().filter_map(|entry| entry.content.as_ref());
-        for input in contents.flat_map(|content| &content.inputs) {
+        for input in contents.flat_map(|it| &it.inputs).filter(|it| !is_pattern(&it.name)) {
             let topic = JobTopic::find(client, &input.name).await?;
             if topic.is_some_and(|topic| topic.incarnation == input.incarnation) {
                 for (at, offset) in input.offsets().iter() {
@@ -130,6 +131,12 @@ impl Catalog {
             admin.set_group_offsets(&group, least).await?;
         }
         Ok(admin.hold(&group, hold).await.map(drop)?)
+    }
+}
+
+impl Content {
+    pub fn input(&self, name: &str) -> Option<&InputTopic> {
+        self.inputs.iter().find(|input| input.name == name)
     }
 }
 

@@ -150,7 +150,7 @@ async fn check_duration(survey: &Survey<'_>, took: Duration) -> Result<(), Error
 impl Taking<'_> {
     async fn copy_state(&mut self) -> Result<Cut, Error> {
         let (survey, Survey { client, job, .. }) = (self.survey, self.survey);
-        let (mut own, inputs) = (survey.own_partitions().await?, survey.input_topics().await?);
+        let mut own = survey.own_partitions().await?;
         // Sources go on while the job pauses, and are no part of a savepoint.
         own.retain(|at| at.topic() != OwnTopic::sources(job).name);
         let letters = JobTopic::find(client, &OwnTopic::dead_letters(job).name).await?;
@@ -169,7 +169,8 @@ impl Taking<'_> {
             let undelivered = if stable == ends { survey.undelivered(&ends).await? } else { None };
             if stable == ends && undelivered.is_none() {
                 let cut = Cut {
-                    inputs: survey.inputs(&inputs).await?,
+                    // Only now, since the job may have found further topics meanwhile.
+                    inputs: survey.inputs(&survey.input_topics().await?).await?,
                     first_letter: first_waiting(client, job).await?,
                     written: survey.written().await?,
                     time_ms: client.now_ms(),
