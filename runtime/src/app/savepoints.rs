@@ -84,7 +84,7 @@ async fn follow_catalog(job: &Deployment) -> Result<(), Error> {
         // A command that reaches the broker over the network cannot set the hold.
         let savepoints = Some(catalog.savepoints());
         if consumer.position(at) >= old && held != savepoints {
-            catalog.hold_inputs(client, &job.id).await?;
+            catalog.hold_inputs(client, &job.id, &[]).await?;
             held = savepoints;
         }
     }

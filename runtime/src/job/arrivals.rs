@@ -1,10 +1,12 @@
 //! Tells the driver where the transactions of this process's sources end, so that no round stops inside one.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use semel_client::{Offsets, TopicPartition};
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::Deployment;
 use super::topics::{JobTopic, committed_from_start};
@@ -12,6 +14,8 @@ use crate::Error;
 
 /// Beyond this many commits that wait for the job, neighbours are taken as one.
 const MAX_WAITING: usize = 4096;
+/// Several times as long as a job on Kafka takes to find a new topic.
+const MATCHED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Arrivals {
@@ -44,6 +48,15 @@ impl Deployment {
             partitions.extend(
                 JobTopic::find(&self.client, name).await?.into_iter().flat_map(|it| it.partitions),
             );
+        }
+        // Until the job has found a topic by its pattern, it cannot wait for the records there.
+        let is_unknown = |at: &TopicPartition| self.input_topic(at.topic()).is_none();
+        let deadline = Instant::now() + MATCHED_WITHIN;
+        while *self.arrivals.is_working.borrow()
+            && partitions.iter().any(is_unknown)
+            && Instant::now() < deadline
+        {
+            tokio::time::sleep(super::POLL_INTERVAL).await;
         }
         if !partitions.is_empty() {
             let consumer = self.client.consumer(committed_from_start()).await?;

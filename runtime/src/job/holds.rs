@@ -6,6 +6,7 @@ use super::routing::Match;
 use super::{Deployment, positions};
 use crate::Error;
 use crate::job::topics::JobTopic;
+use crate::stored::savepoints::catalog::Catalog;
 
 /// The group at whose offsets retention waits for a job. Any consumer may move the job's own group.
 pub fn input_group(job: &str) -> String {
@@ -33,7 +34,12 @@ impl Deployment {
     /// As [`hold_input`], for the named inputs and these.
     pub async fn hold_inputs(&self, matches: &[Match]) -> Result<[Offsets; 2], Error> {
         let inputs = self.named_inputs().chain(matches.iter().map(|it| &it.topic));
-        hold_input(&self.client, &self.id, &Vec::from_iter(inputs.cloned())).await
+        let inputs = Vec::from_iter(inputs.cloned());
+        let savepoints = Catalog::read(&self.client, &self.id).await?;
+        if !savepoints.entries.is_empty() {
+            savepoints.hold_inputs(&self.client, &self.id, &inputs).await?;
+        }
+        hold_input(&self.client, &self.id, &inputs).await
     }
 
     /// A cluster on a remote broker cannot move a hold, so it ends one from when it ran in that broker.

@@ -64,6 +64,10 @@ pub(crate) struct StoreNotes {
 }
 
 impl Notes {
+    pub fn awaits_any_refill(&self) -> bool {
+        self.refills.values().any(|refill| refill.done_ms.is_none())
+    }
+
     /// Whether the tables of this topic's rows must be read again, to its end.
     pub fn awaits_refill(&self, topic: &str) -> bool {
         self.refills.get(topic).is_some_and(|refill| refill.done_ms.is_none())

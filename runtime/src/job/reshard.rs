@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::change::{Change, Verdict, has_members};
 use super::cluster;
 use super::manifest::Manifest;
+use super::notes::Notes;
 use crate::stored::{reshard, switch};
 use crate::{Error, ErrorKind};
 
@@ -41,6 +42,16 @@ impl Change<'_> {
                     }
                     tokio::time::sleep(MEMBERS_INTERVAL).await;
                     continue;
+                }
+                // The switch takes away what shows that the job has been stopped for too long.
+                (Some(_), Some((was, is)))
+                    if verdict.wanted.notes.iter().any(Notes::awaits_any_refill) =>
+                {
+                    let message = format!(
+                        "job `{job}` must read a table again, so it cannot change to {is} shards yet: \
+                         start it once with --shards {was}"
+                    );
+                    return Err(Error::new(ErrorKind::Incompatible, message));
                 }
                 (Some(old), Some((_, is))) => {
                     // A start that was cut short may have left some that no manifest names.

@@ -100,6 +100,12 @@ impl Rewind {
         let routes = new.stores.iter().map(|store| Route::of(store, [shards; 2]));
         let routes = routes.collect::<Result<Vec<_>, _>>().map_err(|it| self.refusal(it))?;
 
+        // If it gets a new position in every topic, it keeps those that show which topics are gone.
+        let places = Places::read(client, job, &now).await?;
+        let keeps_places = new.inputs.iter().any(|it| is_pattern(&it.topic))
+            && places.names().all(|name| new.reads(name));
+        let obsolete = Vec::from_iter((!keeps_places).then(|| places_topic(job).name));
+
         let mut switch = Switch::begin((client, job), &now, new).await?;
         let filled = async {
             let mut reader = Reader::open(client, job, saved).await?;
@@ -123,8 +129,7 @@ impl Rewind {
         let mut replaced = now.succession().replaced;
         replaced.extend(now.stores.iter().filter(|store| !store.name.contains('.')).cloned());
         let (call_salts, letters_of) = (calls.map(salt).collect(), Some(self.savepoint));
-        let next =
-            Next { replaced, call_salts, letters_of, obsolete: vec![places_topic(job).name] };
+        let next = Next { replaced, call_salts, letters_of, obsolete };
         switch.end(filled.map(|()| next)).await.map(|()| plan)
     }
 
@@ -226,15 +231,15 @@ impl Rewind {
         (entry, content): (&Entry, &'a Content),
     ) -> Result<BTreeMap<String, Option<&'a InputTopic>>, Error> {
         let mut matches = stored_matches(client, &self.job, now).await?;
+        matches.extend(stored_matches(client, &self.job, &content.manifest).await?);
         let places = Places::read(client, &self.job, now).await?;
-        if let Some(name) = places.lost(now, &matches, entry.time_ms).filter(|_| !self.accepts_loss)
-        {
+        let lost = |manifest| places.lost(manifest, &matches, entry.time_ms);
+        if let Some(name) = lost(now).or(lost(&content.manifest)).filter(|_| !self.accepts_loss) {
             return Err(self.refusal(format!(
                 "it has since read a topic {name} that was deleted, so the second run could lack records \
                  that the first had. Choose a later savepoint, or add --accept-loss"
             )));
         }
-        matches.extend(stored_matches(client, &self.job, &content.manifest).await?);
         let matched = matches.iter().map(|topic| {
             let saved =
                 content.input(topic.name()).filter(|it| it.incarnation == topic.incarnation);

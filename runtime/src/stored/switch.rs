@@ -19,7 +19,7 @@ use super::route::rename_changelogs;
 use super::savepoints::restore_letters;
 use crate::job::change::has_members;
 use crate::job::manifest::{self, Manifest, Store};
-use crate::job::routing::{Places, floor_at};
+use crate::job::routing::{Places, floor_at, has_places};
 use crate::job::succession::{Stage, Succession};
 use crate::job::topics::{
     JobTopic, OwnTopic, Writes, ensure_own, transactional_producer, true_ends,
@@ -267,6 +267,9 @@ async fn conclude(writer: Writer<'_>, mut manifest: Manifest) -> Result<(), Erro
             let offsets = read.first_offsets(&topics);
             if letters_of.is_some() {
                 rewind_places(writer, &mut manifest, &topics, offsets.clone()).await?;
+            } else if has_places(&manifest) {
+                // Its positions have stayed, and its group may hold a move that it has yet to follow.
+                return record(writer, &mut manifest, Offsets::new()).await;
             }
             hold_at(client, job, &input_topics(client, job, &manifest).await?, &offsets).await?;
             record(writer, &mut manifest, offsets).await

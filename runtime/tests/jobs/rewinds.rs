@@ -214,7 +214,10 @@ async fn a_pending_call_keeps_its_idempotency_key_and_its_shard() {
     let seen = keys.clone();
     let call = Call::new(move |_: Text, _: Text, attempt: Attempt| {
         seen.lock().unwrap().push(attempt.idempotency_key().to_owned());
-        async { Ok(sleep(SECOND * 20).await) }
+        async {
+            sleep(SECOND * 20).await;
+            Ok(())
+        }
     });
     let _ = job.read(&input()).key_by(Text::clone).call("slow", call);
     let app = inline(&client).start(&job).await.unwrap();

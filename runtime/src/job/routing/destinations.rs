@@ -147,6 +147,12 @@ fn route_of(plan: &Plan, name: &str) -> Option<usize> {
 }
 
 impl Deployment {
+    /// Whether it writes to a topic, or a record may choose it.
+    pub fn may_write(&self, name: &str) -> bool {
+        self.outputs.iter().chain(self.set_aside()).any(|it| it.name() == name)
+            || route_of(&self.plan, name).is_some()
+    }
+
     /// The outputs, with the partitions that they were last seen to have.
     pub fn outputs_now(&self) -> Arc<Destinations> {
         self.outputs_now.lock().clone()

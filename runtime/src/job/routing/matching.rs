@@ -214,7 +214,9 @@ pub(crate) async fn stored_outputs(
     if !routes.is_empty() {
         let all = survey::list(client).await?;
         let is_routed = |name: &&String| {
-            routes.iter().any(|it| name.starts_with(fixed_start(it))) && !is_of_a_job(name, &all)
+            routes.iter().any(|it| name.starts_with(fixed_start(it)))
+                && !is_of_a_job(name, &all)
+                && manifest.inputs.iter().all(|it| it.topic != **name)
         };
         names.extend(all.keys().filter(is_routed).cloned());
     }

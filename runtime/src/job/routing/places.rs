@@ -98,6 +98,11 @@ impl Places {
         offsets
     }
 
+    /// Every topic and pattern that has a position.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.known.keys().map(String::as_str)
+    }
+
     /// Those of the topics of this name that the job has had a position in.
     pub fn incarnations(&self, name: &str) -> impl Iterator<Item = u128> {
         self.known.get(name).into_iter().flat_map(|known| known.keys().copied())
@@ -124,8 +129,7 @@ impl Places {
         self.known.iter().find(is_lost).map(|(name, _)| &**name)
     }
 
-    /// The records that give a job these positions and [floors](floor_at), if it reads by a pattern. Its
-    /// earlier ones must have been deleted.
+    /// The records that give a job these positions and [floors](floor_at), if it reads by a pattern.
     pub async fn first_records(
         (client, job): (&Client, &str),
         manifest: &mut Manifest,

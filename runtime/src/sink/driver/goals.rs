@@ -32,6 +32,7 @@ struct State {
     partitions: BTreeSet<TopicPartition>,
     /// Whether the job writes any of them.
     has_outputs: bool,
+    has_others: bool,
     /// Compaction that does not wait for the sinks may have taken what an earlier cut needs.
     needs_newest: bool,
     has_warned: bool,
@@ -46,8 +47,8 @@ impl Goals {
 
     pub fn add(&self, sink: &str, topic: &JobTopic) {
         let (job, state) = (&self.job, &mut *self.state.lock());
-        let is_output =
-            job.outputs.iter().chain(job.set_aside()).any(|it| it.name() == topic.name());
+        let is_output = job.may_write(topic.name());
+        let was_mixed = state.has_outputs && state.has_others;
         if !is_output && job.client.is_remote() {
             tracing::warn!(
                 sink,
@@ -58,6 +59,14 @@ impl Goals {
         }
         state.partitions.extend(topic.partitions.iter().cloned());
         state.has_outputs |= is_output;
+        state.has_others |= !is_output;
+        if state.has_outputs && state.has_others && !was_mixed {
+            tracing::warn!(
+                sink,
+                "the database gets topics that the job writes and topics that it does not, so the \
+                 tables of the latter may be ahead. To keep them together, let the job write them all"
+            );
+        }
         state.needs_newest |= topic.compacted && job.client.is_remote();
         // Compaction has not been waiting for the new sink.
         state.earlier = Earlier::default();

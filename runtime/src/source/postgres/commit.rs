@@ -26,6 +26,8 @@ pub(super) struct Committer<'a> {
     pub committed: watch::Sender<Lsn>,
     pub target: Option<Lsn>,
     pub meter: &'a SourceMeter,
+    /// Held during a commit. One that is dropped may still land, and the job would not know where it ends.
+    pub committing: &'a tokio::sync::Mutex<()>,
 }
 
 /// What a run has committed.
@@ -53,7 +55,9 @@ impl Committer<'_> {
             self.head.lsn = lsn;
             let mut positions = std::mem::take(&mut self.news);
             positions.extend([self.keys.store(&self.head)?]);
+            let committing = self.committing.lock().await;
             self.feed.commit(writes, positions).await.map_err(|error| failure(error, open))?;
+            drop(committing);
             self.committed.send_replace(lsn);
             self.show(None);
             (tally.commits, tally.records) = (tally.commits + 1, tally.records + records);

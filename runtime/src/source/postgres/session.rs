@@ -78,6 +78,7 @@ impl Session<'_> {
         }
 
         let (target, queries) = (lessons.target, Mutex::new(queries));
+        let committing = Mutex::new(());
         let work = async {
             let mut writers = self.writers((&topics, &shapes), &plan, lessons).await?;
             let snapshot = self.snapshot(replication, &shapes, &plan).await?;
@@ -95,14 +96,15 @@ impl Session<'_> {
                 horizon,
             };
             let (inputs, pieces) = decode::spawn(writers, Outbox::new(self.slot, &topics), course)?;
-            let (committing, committed) = watch::channel(stored.unwrap_or(0));
+            let (progress, committed) = watch::channel(stored.unwrap_or(0));
             let Server { system, database, timeline, .. } = server;
             let committer = Committer {
                 feed,
                 keys,
                 head: Head { system, database, timeline, lsn: from, epoch: plan.epoch },
                 news: plan.news.clone(),
-                committed: committing,
+                committed: progress,
+                committing: &committing,
                 target,
                 meter: self.meter,
             };
@@ -130,13 +132,13 @@ impl Session<'_> {
             tokio::select! {
                 biased;
                 Err(fault) = committer.run(pieces, tally) => Err(fault),
-                read = read => read,
+                read = between_commits(read, &committing) => read,
             }
         };
         tokio::select! {
             biased;
             worked = work => worked,
-            Err(fault) = self.watch(&queries, &shapes) => Err(fault),
+            Err(fault) = between_commits(self.watch(&queries, &shapes), &committing) => Err(fault),
         }
     }
 
@@ -291,4 +293,11 @@ fn copied<'a>(shapes: &'a [Shape], plan: &'a Plan) -> impl Iterator<Item = (usiz
 async fn in_time<T>(query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let silent = |_| Fault::Away("PostgreSQL has not answered for a minute".into());
     tokio::time::timeout(ANSWER_TIME, query).await.map_err(silent)?
+}
+
+/// Ends once `work` has, and no commit is under way.
+async fn between_commits<T>(work: impl Future<Output = T>, committing: &Mutex<()>) -> T {
+    let outcome = work.await;
+    drop(committing.lock().await);
+    outcome
 }

@@ -14,6 +14,7 @@ use crate::job::topics::{
     JobTopic, OwnTopic, Writes, decode_versioned, encode_versioned, read_to_end,
 };
 use crate::stored::file::InputTopic;
+use crate::stored::job::input_topics;
 use crate::{Error, ErrorKind};
 
 const VERSION: u8 = 1;
@@ -104,7 +105,12 @@ impl Catalog {
     }
 
     /// Makes retention and compaction keep what a rewind would read again. A remote client cannot.
-    pub async fn hold_inputs(&self, client: &Client, job: &str) -> Result<(), Error> {
+    pub async fn hold_inputs(
+        &self,
+        client: &Client,
+        job: &str,
+        added: &[JobTopic],
+    ) -> Result<(), Error> {
         if client.is_remote() {
             return Ok(());
         }
@@ -116,6 +122,19 @@ impl Catalog {
             if topic.is_some_and(|topic| topic.incarnation == input.incarnation) {
                 for (at, offset) in input.offsets().iter() {
                     least.insert(at.clone(), least.get(at).unwrap_or(offset).min(offset));
+                }
+            }
+        }
+        // A rewind reads an input that its savepoint lacks from the start.
+        if let Some(manifest) =
+            Manifest::read(client, job).await?.filter(|_| !self.entries.is_empty())
+        {
+            for topic in input_topics(client, job, &manifest).await?.iter().chain(added) {
+                let lacks = |content: &Content| {
+                    content.input(topic.name()).is_none_or(|it| it.incarnation != topic.incarnation)
+                };
+                if self.entries.values().filter_map(|entry| entry.content.as_ref()).any(lacks) {
+                    topic.partitions.iter().for_each(|at| least.insert(at.clone(), 0));
                 }
             }
         }

@@ -60,7 +60,7 @@ impl StoredJob {
         let entry = Catalog::read(client, id).await?.find(id, savepoint)?.0.clone();
         let producer = client.producer(ProducerConfig::new().idempotent(true)).await?;
         data::delete((client, id, &producer), entry).await?;
-        Catalog::read(client, id).await?.hold_inputs(client, id).await
+        Catalog::read(client, id).await?.hold_inputs(client, id, &[]).await
     }
 }
 

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use semel_client::{Client, Hold, Offsets, ProducerConfig, TopicPartition};
+use semel_operators::engine::is_pattern;
 use tokio::time::{Instant, sleep};
 
 use super::Savepoint;
@@ -17,6 +18,8 @@ use super::data::{self, Writer};
 use crate::job::POLL_INTERVAL;
 use crate::job::letter::first_waiting;
 use crate::job::manifest::Manifest;
+use crate::job::notes::Input;
+use crate::job::routing::Places;
 use crate::job::topics::{
     JobTopic, OwnTopic, committed_from_start, encode_versioned, tombstones_kept_ms,
     transactional_producer, true_ends,
@@ -96,7 +99,7 @@ pub(crate) async fn take(
     }
     check_duration(&survey, began.elapsed()).await?;
     let savepoint = taking.finish(cut).await?;
-    Catalog::read(client, job).await?.hold_inputs(client, job).await?;
+    Catalog::read(client, job).await?.hold_inputs(client, job, &[]).await?;
     Ok(savepoint)
 }
 
@@ -119,6 +122,22 @@ fn fingerprint(manifest: &Manifest, ends: &Offsets, inputs: &[InputTopic]) -> u6
     let places = inputs.iter().flat_map(|input| &input.partitions);
     let places = Vec::from_iter(places.map(|place| (place.offset, place.watermark_ms)));
     xxhash_rust::xxh3::xxh3_64(&encode_versioned(0, &(&manifest.stores, ends, places)))
+}
+
+/// The job's positions in the topics of patterns that a deploy has removed.
+async fn formerly_matched(survey: &Survey<'_>, removed: &[Input]) -> Result<Vec<Input>, Error> {
+    let Survey { client, job, manifest, .. } = *survey;
+    let (places, mut inputs) = (Places::read(client, job, manifest).await?, Vec::new());
+    for name in places.names().filter(|name| !is_pattern(name) && !manifest.reads(name)) {
+        if removed.iter().all(|input| input.topic != name)
+            && let Some(topic) = JobTopic::find(client, name).await?
+        {
+            let mut input = Input { topic: name.into(), ..Input::default() };
+            input.start_at(&topic, &places.of(std::slice::from_ref(&topic)));
+            inputs.push(input);
+        }
+    }
+    Ok(inputs)
 }
 
 /// Keeps the changelogs' tombstones as a restore does, or ends that. Gives how far they are gone. If the hold
@@ -241,13 +260,15 @@ impl Taking<'_> {
         if !Manifest::read(client, job).await?.is_some_and(|now| now.same_state_as(manifest)) {
             return Err(survey.refusal("it was reset or changed meanwhile: try again"));
         }
+        let mut notes = manifest.notes.clone().unwrap_or_default();
+        notes.removed.extend(formerly_matched(survey, &notes.removed).await?);
         writer.entry.time_ms = cut.time_ms;
         writer.entry.content = Some(Content {
             bytes: writer.bytes,
             checksum: writer.sum.digest(),
             fingerprint: fingerprint(manifest, &cut.ends, &cut.inputs),
             manifest: manifest.clone(),
-            notes: manifest.notes.clone().unwrap_or_default(),
+            notes,
             succession: manifest.succession(),
             inputs: cut.inputs,
             written: cut.written,
