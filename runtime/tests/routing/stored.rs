@@ -1,7 +1,7 @@
 //! Describing, resetting and moving a job that reads by a pattern.
 
 use semel::client::Client;
-use semel::{Import, Reset, Rewind, StartFrom, StoredJob, Text};
+use semel::{Import, Pattern, Reset, Rewind, StartFrom, StoredJob, Text};
 
 use crate::support::*;
 
@@ -73,6 +73,9 @@ async fn a_rewind_covers_old_and_new_matching_topics_and_minds_those_that_are_go
     put_in_order(&client, "in.b", &[("k", 2)]).await;
     let all = pairs(&[("in.a/k", 11), ("in.b/k", 2), ("in.done/k", 7)]);
     assert_eq!(sums(&client).await, all);
+    let held = client.admin().group_offsets("sums:savepoints").await.unwrap();
+    let held = Vec::from_iter(held.iter().map(|(at, offset)| (at.topic(), offset)));
+    assert_eq!(held, [("in.a", 1), ("in.b", 0)]);
 
     let plan = Rewind::new("sums", saved).run(&client).await.unwrap();
     let again = plan.inputs.iter().map(|(at, offsets)| (at.topic(), offsets.clone()));
@@ -90,6 +93,20 @@ async fn a_rewind_covers_old_and_new_matching_topics_and_minds_those_that_are_go
     assert!(error.contains("in.b") && error.contains("--accept-loss"), "{error}");
     Rewind::new("sums", saved).accept_loss(true).run(&client).await.unwrap();
     assert_eq!(sums(&client).await, pairs(&[("in.a/k", 11), ("in.done/k", 7)]));
+    assert!(Rewind::new("sums", saved).run(&client).await.is_err(), "the loss is not forgotten");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rewind_keeps_the_positions_of_a_pattern_that_the_job_no_longer_had() {
+    let client = Client::in_memory();
+    put_in_order(&client, "in.a", &[("k", 1)]).await;
+    put_in_order(&client, "in.b", &[("k", 2)]).await;
+    let all = sums(&client).await;
+    let app = inline(&client).start(&summing(Pattern::new(numbers("in.a*"))).0).await.unwrap();
+    let saved = soon(app.savepoint()).await.id;
+    app.shutdown().await.unwrap();
+    Rewind::new("sums", saved).run(&client).await.unwrap();
+    assert_eq!(sums(&client).await, all);
 }
 
 #[tokio::test(start_paused = true)]

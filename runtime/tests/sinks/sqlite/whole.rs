@@ -8,7 +8,7 @@ use fastrand::Rng;
 use semel::client::Client;
 use semel::client::testing::power_cut;
 use semel::sink::{Batch, Sqlite};
-use semel::{App, Job, Runtime, StepError, Topic};
+use semel::{App, Job, Routes, Runtime, Source, SourceBatch, StepError, Topic};
 use tokio::time::sleep;
 
 use super::{File, rows};
@@ -96,6 +96,49 @@ async fn balances_sum_to_zero_at_every_commit_across_topics_and_crashes() {
             Vec::from_iter(model.iter().map(|(account, cents)| format!("{account}|{cents}")));
         assert_eq!(file.rows("SELECT * FROM balances ORDER BY 1"), expected, "seed {seed}");
     }
+}
+
+/// One transaction, whose debits come before its credits.
+struct Payroll;
+
+impl Source for Payroll {
+    type Key = u32;
+    type Value = i64;
+    type Position = bool;
+
+    fn name(&self) -> &str {
+        "payroll"
+    }
+
+    async fn read(
+        &mut self,
+        after: Option<&bool>,
+        batch: &mut SourceBatch<u32, i64>,
+    ) -> Result<Option<bool>, StepError> {
+        if after.is_some() {
+            return Ok(None);
+        }
+        (0..6000).try_for_each(|at| batch.push(&at, if at < 3000 { &-1 } else { &1 }))?;
+        Ok(Some(true))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_routed_topic_shows_a_transaction_of_many_rounds_whole() {
+    let (file, job, routes) = (File::new(TABLES), Job::new("bank"), Routes::new(by_account("to.")));
+    job.read_keyed(&by_account("entries")).route(&routes, |_, _| "all");
+    let runtime = Runtime::on(&Client::in_memory()).threads(0).max_round_bytes(2 << 10);
+    let app = runtime.min_round_interval(Duration::from_millis(50)).start(&job).await.unwrap();
+    let seen = Arc::default();
+    app.sink("ledger", &routes.topic("all"), ledger(&file, &seen, Rng::with_seed(1)))
+        .await
+        .unwrap();
+    app.ingest(&by_account("entries"), Payroll).await.unwrap();
+    app.drain().await.unwrap();
+    assert!(app.stats().rounds_committed > 3);
+    assert_eq!(file.rows("SELECT count(*) FROM ledger"), ["6000"]);
+    let seen = seen.lock().unwrap();
+    assert!(seen.iter().all(|it| it == "0.0|0"), "{seen:?}");
 }
 
 /// The position that each batch's transaction went to, and the batch's size.
