@@ -83,6 +83,16 @@ pub trait Operator: Send + Sync + 'static {
     ) -> Result<(), StepError> {
         self.on_timer(timer, cx)
     }
+
+    /// Called when what a timer has just emitted goes to dead letters.
+    #[doc(hidden)]
+    fn note_set_aside(&self, _: Timer<'_>, _: &mut Context<'_, Self::Key, Self::Output>) {}
+
+    /// Whether such an output, which has been sent back, would overwrite a later one.
+    #[doc(hidden)]
+    fn is_replaced(&self, _: &Self::Output, _: &mut Context<'_, Self::Key, Self::Output>) -> bool {
+        false
+    }
 }
 
 /// A closure as an operator without timers.

@@ -110,3 +110,21 @@ def test_a_standby_on_kafka_takes_over(shop: Shop, kafka: ApacheKafka) -> None:
         writer.finish()
         shop.await_views(job)
         check(reader)
+
+
+def test_a_rewritten_table_meets_no_later_change_with_its_old_rows(shop: Shop) -> None:
+    shop.sql(
+        "TRUNCATE order_lines; UPDATE products SET cents = 5;"
+        "INSERT INTO order_lines VALUES (1, 1, 1, 1)"
+    )
+    job = shop.start()
+    shop.await_views(job)
+    reader = shop.psql()
+    reader.send("SELECT cents FROM order_totals \\watch 0.01\n")
+    wait_until("the reader", reader.lines, reader)
+    shop.sql("ALTER TABLE products ALTER cents TYPE bigint USING cents * 100")
+    shop.sql("UPDATE order_lines SET quantity = 2")
+    shop.await_views(job)
+    wait_until("the last total", lambda: "1000" in reader.lines(), reader)
+    reader.kill()
+    assert {line for line in reader.lines() if line} <= {"5", "500", "1000"}

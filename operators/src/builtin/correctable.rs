@@ -16,6 +16,9 @@ use crate::{
 /// A timer's name is one of these, and then the start of its window.
 const CLOSE: char = 'c';
 const FORGET: char = 'f';
+/// Set in a window's count of results if one of them is a dead letter. If there are later ones, the count
+/// outlives the window, since the letter may be sent back at any time.
+const HAS_LETTER: u32 = 1 << 31;
 
 pub(crate) struct Corrections<K> {
     pub within_ms: i64,
@@ -34,6 +37,7 @@ pub(crate) struct FixedWindows<K, V, A, R> {
     pub every_update: bool,
     pub corrections: Option<Corrections<K>>,
     pub result: fn(Revision<A>) -> R,
+    pub number_of: fn(&R) -> u32,
 }
 
 type Cx<'a, K, R> = Context<'a, K, WindowResult<K, R>>;
@@ -120,7 +124,8 @@ impl<K: Key, V: Payload, A: State, R> FixedWindows<K, V, A, R> {
         cx: &mut Cx<'_, K, R>,
     ) -> u32 {
         let results = kept.results.get_or_insert_with(cx, &window.start_ms, || 0);
-        let number = std::mem::replace(results, results.saturating_add(1));
+        let number = *results & !HAS_LETTER;
+        *results += u32::from(number + 1 < HAS_LETTER);
         if number == 0 {
             self.wake(FORGET, window, window.end_ms + kept.within_ms, cx);
         }
@@ -167,13 +172,34 @@ impl<K: Key, V: Payload, A: State, R: Send + 'static> Operator for FixedWindows<
     }
 
     fn on_timer(&self, timer: Timer<'_>, cx: &mut Cx<'_, K, R>) -> Result<(), StepError> {
-        let start_ms = timer.name.get(1..).and_then(|start| start.parse().ok());
-        let start_ms = start_ms.unwrap_or_else(|| misuse("a stored timer names no window".into()));
+        let start_ms = start_of(timer);
         if timer.name.starts_with(CLOSE) {
             return self.close(Window { start_ms, end_ms: timer.at_ms + 1 }, cx);
         }
         self.values.remove(cx, &start_ms);
-        self.corrections.iter().for_each(|kept| _ = kept.results.remove(cx, &start_ms));
+        if let Some(kept) = &self.corrections
+            && kept.results.get(cx, &start_ms).is_some_and(|&it| it <= HAS_LETTER + 1)
+        {
+            kept.results.remove(cx, &start_ms);
+        }
         Ok(())
     }
+
+    fn note_set_aside(&self, timer: Timer<'_>, cx: &mut Cx<'_, K, R>) {
+        if let Some(kept) = self.corrections.as_ref().filter(|_| timer.name.starts_with(CLOSE))
+            && let Some(results) = kept.results.slot(cx, &start_of(timer))
+        {
+            *results |= HAS_LETTER;
+        }
+    }
+
+    fn is_replaced(&self, (_, (window, result)): &Self::Output, cx: &mut Cx<'_, K, R>) -> bool {
+        let results = self.corrections.as_ref().and_then(|it| it.results.get(cx, &window.start_ms));
+        results.is_some_and(|&it| (it & !HAS_LETTER).saturating_sub(1) > (self.number_of)(result))
+    }
+}
+
+fn start_of(timer: Timer<'_>) -> i64 {
+    let start_ms = timer.name.get(1..).and_then(|start| start.parse().ok());
+    start_ms.unwrap_or_else(|| misuse("a stored timer names no window".into()))
 }

@@ -95,7 +95,7 @@ impl<K: Key, V: Payload> Correctable<K, V> {
         else {
             unreachable!("only fixed windows are correctable");
         };
-        keyed.fixed_windows((name, kind), (bounds, Some(within_ms)), fold, |revision| revision)
+        keyed.fixed_windows((name, kind), (bounds, Some(within_ms)), fold, |it| it, |it| it.number)
     }
 }
 
@@ -107,6 +107,7 @@ impl<K: Key, V: Payload> Keyed<K, V> {
         (bounds, within_ms): (Bounds<K>, Option<i64>),
         fold: Fold<V, A>,
         result: fn(Revision<A>) -> R,
+        number_of: fn(&R) -> u32,
     ) -> Keyed<K, (Window, R)> {
         let (every_update, mut kind) = self.begin_windows(name, kind);
         kind += &format!(" over {bounds}");
@@ -130,7 +131,8 @@ impl<K: Key, V: Payload> Keyed<K, V> {
             }
         });
         drop(graph);
-        let windows = FixedWindows { values, bounds, fold, every_update, corrections, result };
+        let windows =
+            FixedWindows { values, bounds, fold, every_update, corrections, result, number_of };
         self.run_builtin(name, timers, windows)
     }
 }

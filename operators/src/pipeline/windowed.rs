@@ -180,7 +180,7 @@ impl<K: Key, V: Payload, Kind> Windowed<K, V, Kind> {
     ) -> Keyed<K, (Window, A)> {
         let Self { keyed, shape, .. } = self;
         if let Shape::Fixed(bounds @ Bounds::Calendar(..)) = shape {
-            return keyed.fixed_windows((name, kind), (bounds, None), fold, |it| it.value);
+            return keyed.fixed_windows((name, kind), (bounds, None), fold, |it| it.value, |_| 0);
         }
         let ((every_update, kind), job) =
             (keyed.begin_windows(name, kind), keyed.pairs.job.clone());

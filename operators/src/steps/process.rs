@@ -229,6 +229,7 @@ impl<O: Operator> Process<O> {
             let mut held = Vec::new();
             if codec.is_some() {
                 operator.on_timer(timer, cx)?;
+                operator.note_set_aside(timer, cx);
             } else {
                 let (is_wall, name) = (timer.clock == Clock::Wall, timer.name.into());
                 let meta = Meta { timestamp_ms: timer.at_ms, ..meta };
@@ -246,6 +247,26 @@ impl<O: Operator> Process<O> {
             run.diverted.push(Held { step, point, key, value, timestamp_ms, watermark_ms });
         }
         Ok(())
+    }
+
+    fn take_output_back(
+        &mut self,
+        held: &Held,
+        item: Item<O::Output>,
+        run: &mut Run<'_>,
+    ) -> Result<(), Failure> {
+        self.with_outputs(run, |this, items, run| {
+            if let Ok(key) = held.key() {
+                let turn = Turn { key: &key, meta: item.meta, time: this.time(run), firing: None };
+                let is_replaced =
+                    this.take_turn(turn, items, run, |it, cx| Ok(it.is_replaced(&item.value, cx)))?;
+                if is_replaced != Some(false) {
+                    return Ok(());
+                }
+            }
+            items.push(item);
+            Ok(())
+        })
     }
 
     fn with_outputs(
@@ -298,15 +319,21 @@ impl<O: Operator> Step for Process<O> {
 
     fn take_back(&mut self, held: &Held, input: InputId, run: &mut Run<'_>) -> Result<(), Failure> {
         let decoded = match (&held.point, &self.output_codec) {
-            (Point::Output, Some(codec)) => (codec.decode)(held).map(|value| {
-                run.edges.buffer(self.output).push(Item { meta: held.meta(input), value });
-                None
-            }),
-            (Point::Timer { is_wall, name }, _) => held.key().map(|key| Some((key, is_wall, name))),
+            (Point::Output, Some(codec)) => match (codec.decode)(held) {
+                Ok(value) => {
+                    return self.take_output_back(
+                        held,
+                        Item { meta: held.meta(input), value },
+                        run,
+                    );
+                }
+                Err(error) => Err(error),
+            },
+            (Point::Timer { is_wall, name }, _) => held.key().map(|key| (key, is_wall, name)),
             _ => Err("the step is of another kind now".into()),
         };
         let decoded = decoded.inspect_err(|error| run.failures.refuse_letter(input, error));
-        let Ok(Some((key, &is_wall, name))) = decoded else { return Ok(()) };
+        let Ok((key, &is_wall, name)) = decoded else { return Ok(()) };
         let clock = if is_wall { Clock::Wall } else { Clock::Event };
         let (due, time) = (Due::returned(clock, held.timestamp_ms), self.time(run));
         let timer = Timer { name, clock, at_ms: due.at_ms };

@@ -89,10 +89,12 @@ impl App {
         let (its_sinks, its_monitor) = (sinks.clone(), monitor.clone());
         let mut hold = hold::Reporter::new(&control);
         let client = control.job.client.clone();
-        let savepoints = savepoints::attend(control.job.clone());
+        // These futures are large, and a debug build would copy them on the stack at each move.
+        let savepoints = Box::pin(savepoints::attend(control.job.clone()));
+        let driving = Box::pin(driver.run());
         let run = async move {
             let _attending = Task::spawn(savepoints);
-            driver.run().await?;
+            driving.await?;
             Ok(client.confirmed().await?)
         };
         let supervisor = async move {

@@ -98,16 +98,21 @@ impl Arrivals {
         state.topics.contains(partition.topic()).then(|| state.limit.get(partition).unwrap_or(0))
     }
 
-    /// Moves the limit past the next commit, and past those after it that have been fetched.
-    pub fn advance(&self, fetched: &Offsets) {
+    /// Moves the limit past the next commit, and past those after it that have been fetched, up to so many
+    /// records in all. A round cannot end between them.
+    pub fn advance(&self, fetched: &Offsets, mut records: i64) {
         let State { limit, waiting, open, .. } = &mut *self.state.lock();
         let is_fetched = |commit: &mut Offsets| {
             commit.iter().all(|(at, end)| fetched.get(at).is_none_or(|offset| offset >= end))
         };
+        let size = |commit: &Offsets, limit: &Offsets| -> i64 {
+            commit.iter().map(|(at, end)| (end - limit.get(at).unwrap_or(0)).max(0)).sum()
+        };
         let mut next = waiting.pop_front();
         while let Some(commit) = next {
+            records -= size(&commit, limit);
             raise(limit, commit.iter());
-            next = waiting.pop_front_if(is_fetched);
+            next = waiting.pop_front_if(|it| is_fetched(it) && size(it, limit) <= records);
         }
         if waiting.is_empty() {
             // Anything else that has been fetched is from another writer.

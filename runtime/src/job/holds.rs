@@ -37,7 +37,7 @@ impl Deployment {
         let inputs = Vec::from_iter(inputs.cloned());
         let savepoints = Catalog::read(&self.client, &self.id).await?;
         if !savepoints.entries.is_empty() {
-            savepoints.hold_inputs(&self.client, &self.id, &inputs).await?;
+            Box::pin(savepoints.hold_inputs(&self.client, &self.id, &inputs)).await?;
         }
         hold_input(&self.client, &self.id, &inputs).await
     }

@@ -53,6 +53,34 @@ fn a_windows_result_waits_as_a_value_and_goes_on_from_there() {
 }
 
 #[test]
+fn a_windows_result_does_not_come_back_over_its_correction() {
+    // At 5000 the windows can no longer be corrected.
+    for (shuffles, now_ms) in Shuffles::BOTH.into_iter().zip([20, 5000]) {
+        let (job, bug) = (tolerant_job(), Bug::default());
+        let sums = timed(&job).tumbling(MS * 10).correctable(MS * 1000).sum("sums", |&it| it);
+        let its_bug = bug.clone();
+        sums.try_map_values(move |(_, it)| its_bug.check(it.value == 7).map(|()| it.value))
+            .write(&numbers("out"));
+
+        let mut test = shuffles.start(&job);
+        let input = numbers("in");
+        let mut send = |key, values: &[i64]| {
+            test.send_all(&input, of_key(key, values.to_vec())).unwrap();
+        };
+        send("ann", &[3, 4]);
+        send("bob", &[7, 15]);
+        send("ann", &[2]);
+        send("bob", &[now_ms]);
+        assert_eq!(failed(&mut test).len(), 2);
+        let out = test.read(&numbers("out")).unwrap();
+        assert!(out.contains(&("ann".into(), 9)), "{out:?}");
+        bug.fix();
+        test.resend_dead_letters().unwrap();
+        assert_eq!(test.read(&numbers("out")).unwrap(), of_key("bob", [7]));
+    }
+}
+
+#[test]
 fn of_the_values_of_one_timer_only_the_failing_one_waits() {
     let (job, bug) = (tolerant_job(), Bug::default());
     let read = |name| job.read_keyed(&numbers(name)).event_time(EventTime::of_record()).0;

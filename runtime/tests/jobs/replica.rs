@@ -170,9 +170,11 @@ async fn a_standby_that_could_not_take_over_is_stuck() {
         std::os::unix::fs::symlink(&chain, &chain).unwrap();
         until(async || is_stuck_on("cannot reach the replica").await).await;
     };
-    let standby = site.machine("second").shards(8).standby(true).monitor(&monitor);
+    let (standby, other) =
+        (site.machine("second").standby(true).monitor(&monitor), Job::new("counter"));
+    _ = other.read(&input()).key_by(|_| 0u8).count("counts");
     tokio::select! {
-        started = standby.start(&job) => panic!("{started:?}"),
+        started = standby.start(&other) => panic!("{started:?}"),
         () = watch => {}
     }
 }

@@ -33,7 +33,7 @@ impl Unsunk {
         format!(
             "{}. What a sink refused cannot be sent back: store the record yourself or correct the \
              job's input, and dismiss this",
-            self.cause
+            self.cause.trim_end_matches('.')
         )
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::Lsn;
 use super::decode::{Piece, Pieces};
 use super::fault::Fault;
+use super::lookout::Lookout;
 use super::position::{Head, Keys};
 use crate::monitor::meter::SourceMeter;
 use crate::source::feed::Feed;
@@ -28,6 +29,10 @@ pub(super) struct Committer<'a> {
     pub meter: &'a SourceMeter,
     /// Held during a commit. One that is dropped may still land, and the job would not know where it ends.
     pub committing: &'a tokio::sync::Mutex<()>,
+    pub lookout: &'a Lookout<'a>,
+    /// Whether the next commit has a copy. That ends first, or a table that gets a partition every hour might
+    /// never have one.
+    pub is_copy: bool,
 }
 
 /// What a run has committed.
@@ -52,6 +57,9 @@ impl Committer<'_> {
                 self.show(Some(records));
                 continue;
             };
+            if !std::mem::take(&mut self.is_copy) {
+                self.lookout.glance().await?;
+            }
             self.head.lsn = lsn;
             let mut positions = std::mem::take(&mut self.news);
             positions.extend([self.keys.store(&self.head)?]);

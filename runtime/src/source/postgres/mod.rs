@@ -9,6 +9,7 @@ mod commit;
 mod decode;
 mod fault;
 mod format;
+mod lookout;
 mod names;
 mod position;
 mod publication;

@@ -10,7 +10,8 @@ use super::catalog::{Horizon, Shape, describe};
 use super::commit::{Committer, Tally};
 use super::decode::{self, Course, Input, Inputs, KnownRows, Scratch, Writer};
 use super::fault::Fault;
-use super::position::{Head, Keys, Plan, Print, REFILL, Start};
+use super::lookout::Lookout;
+use super::position::{Head, Keys, Plan, REFILL, Start};
 use super::server::{self, Server, Slot};
 use super::snapshot::Snapshot;
 use super::stream::{self, Feedback};
@@ -78,7 +79,7 @@ impl Session<'_> {
         }
 
         let (target, queries) = (lessons.target, Mutex::new(queries));
-        let committing = Mutex::new(());
+        let (committing, lookout) = (Mutex::new(()), Lookout::new(self, &queries, &shapes));
         let work = async {
             let mut writers = self.writers((&topics, &shapes), &plan, lessons).await?;
             let snapshot = self.snapshot(replication, &shapes, &plan).await?;
@@ -105,6 +106,8 @@ impl Session<'_> {
                 news: plan.news.clone(),
                 committed: progress,
                 committing: &committing,
+                lookout: &lookout,
+                is_copy: snapshot.is_some(),
                 target,
                 meter: self.meter,
             };
@@ -138,7 +141,7 @@ impl Session<'_> {
         tokio::select! {
             biased;
             worked = work => worked,
-            Err(fault) = between_commits(self.watch(&queries, &shapes), &committing) => Err(fault),
+            Err(fault) = between_commits(self.watch(&queries, &lookout), &committing) => Err(fault),
         }
     }
 
@@ -159,7 +162,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn describe(&self, connection: &mut Connection) -> Result<Vec<Shape>, Fault> {
+    pub async fn describe(&self, connection: &mut Connection) -> Result<Vec<Shape>, Fault> {
         describe(connection, (&self.source.tables, self.names), self.slot).await
     }
 
@@ -261,7 +264,7 @@ impl Session<'_> {
     async fn watch(
         &self,
         queries: &Mutex<Connection>,
-        shapes: &[Shape],
+        lookout: &Lookout<'_>,
     ) -> Result<Infallible, Fault> {
         loop {
             let slot = in_time(Slot::find(&mut *queries.lock().await, self.slot)).await?;
@@ -274,14 +277,7 @@ impl Session<'_> {
             if self.meter.lock().uncommitted.is_some() {
                 continue;
             }
-            let now = in_time(self.describe(&mut *queries.lock().await)).await?;
-            for ((table, old), new) in self.source.tables.iter().zip(shapes).zip(&now) {
-                if old.leaves.len() != new.leaves.len()
-                    || Print::of(table, old).breach(table, new).is_some()
-                {
-                    return Err(Fault::Altered);
-                }
-            }
+            lookout.look().await?;
         }
     }
 }
@@ -290,7 +286,7 @@ fn copied<'a>(shapes: &'a [Shape], plan: &'a Plan) -> impl Iterator<Item = (usiz
     shapes.iter().enumerate().filter(|(table, _)| plan.starts[*table] != Start::Follow)
 }
 
-async fn in_time<T>(query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+pub(super) async fn in_time<T>(query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let silent = |_| Fault::Away("PostgreSQL has not answered for a minute".into());
     tokio::time::timeout(ANSWER_TIME, query).await.map_err(silent)?
 }

@@ -58,7 +58,7 @@ impl Script {
                 Step::Advance(time) => tokio::time::advance(time).await,
                 Step::Operate(ref operation) => {
                     world.set(&world.turn, world.turn.get() + 1);
-                    while !operation.perform(world).await {
+                    while !Box::pin(operation.perform(world)).await {
                         pursue(world, false).await;
                     }
                 }

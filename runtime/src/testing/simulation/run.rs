@@ -97,14 +97,14 @@ async fn live(world: &World<'_>) -> Result<Remains, String> {
     create_topics(world).await.map_err(|error| format!("no topic can be created: {error}"))?;
     if world.conditions.loses_disk {
         let saved = OnceCell::new();
-        tokio::select! { biased; result = work(world) => result?, () = Saved::keep(world, &saved) => {} }
+        tokio::select! { biased; result = Box::pin(work(world)) => result?, () = Saved::keep(world, &saved) => {} }
         match saved.into_inner() {
             Some(saved) => saved.restore(world),
             None => Saved::take(world).await.restore(world),
         }
         boot(world)?;
     }
-    work(world).await?;
+    Box::pin(work(world)).await?;
 
     world.machine.disown_processes();
     if !world.conditions.is_clean() {

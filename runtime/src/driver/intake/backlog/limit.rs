@@ -10,6 +10,9 @@ use semel_client::{FetchedBatch, Offsets};
 use super::{Backlog, Queue};
 use crate::Error;
 
+/// How much of a round one record is taken to fill, when small transactions are let through together.
+const BYTES_FOR_A_RECORD: usize = 1 << 10;
+
 /// The part of a queue that lies beyond its limit.
 #[derive(Default)]
 pub(super) struct Beyond {
@@ -102,7 +105,8 @@ impl Backlog {
         let slots = self.queues.iter().zip(&self.layout.slots);
         let fetched = slots
             .filter_map(|(it, slot)| Some((slot.partition.clone(), it.beyond.as_ref()?.fetched)));
-        self.job.arrivals.advance(&Offsets::from_iter(fetched));
+        let records = self.job.settings.max_round_bytes / BYTES_FOR_A_RECORD;
+        self.job.arrivals.advance(&Offsets::from_iter(fetched), records as i64);
         for (queue, slot) in self.queues.iter_mut().zip(&self.layout.slots) {
             if let Some(beyond) = &mut queue.beyond {
                 beyond.limit = self.job.arrivals.limit(&slot.partition).unwrap_or(0);

@@ -389,7 +389,10 @@ impl Writer {
         if let Some(fault) = transient(error) {
             return Err(fault);
         } else if !self.sets_aside {
-            return Err(stop("Make the row's type fit, or give the job `OnError::DeadLetter`"));
+            return Err(stop(
+                "Make the row's type fit, or give the job `OnError::DeadLetter`. Correcting the row \
+                 does not help, since the log keeps this change",
+            ));
         } else if let Before::Cells(_) = before {
             let before = Before::Known(self.recall(id)?);
             return self.write(id, before, after, output);
