@@ -152,7 +152,7 @@ mod tests {
                 "2018-11-05T02:00Z",
             ),
             // Midnight comes twice.
-            (Day, "America/Havana", "2026-11-01T05:30Z", "2026-11-01T04:00Z", "2026-11-02T05:00Z"),
+            (Day, "America/Havana", "2023-11-05T05:30Z", "2023-11-05T04:00Z", "2023-11-06T05:00Z"),
             // At 00:01 the clock goes back to 23:01.
             (
                 Day,

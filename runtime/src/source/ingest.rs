@@ -38,7 +38,7 @@ pub(crate) async fn ingest<S: Source>(
     let key = |topic: &JobTopic| format!("{}:{name}", topic.name()).into_bytes();
     let mut turns_lost = 0;
     let mut feed = loop {
-        match Feed::open((job, positions), [key(&topics[0])], false).await {
+        match Feed::open((job, positions), topics.iter().map(key), false).await {
             Err(error) if waits_for_turn(&error, false, &mut turns_lost).await => {}
             opened => break opened?,
         }
