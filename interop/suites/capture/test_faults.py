@@ -127,8 +127,10 @@ def test_idleness_and_an_outage(capture: Capture) -> None:
     def metric(name: str, label: str = "") -> float:
         with urlopen(f"http://{address}/metrics") as page:
             lines = page.read().decode().splitlines()
-        [line] = [it for it in lines if it.startswith(name + "{") and label in it]
-        return float(line.split()[-1])
+        values = [it.split()[-1] for it in lines if it.startswith(name + "{") and label in it]
+        # The slot's figures are missing until the source's next look at it.
+        [value] = values or ["nan"]
+        return float(value)
 
     capture.await_slot(job)
     capture.sql("CREATE TABLE other (n int)")
@@ -145,7 +147,7 @@ def test_idleness_and_an_outage(capture: Capture) -> None:
     capture.sql("INSERT INTO other VALUES (0)")
     capture.postgres.stop()
     try:
-        wait_until("a reason", lambda: metric("semel_stuck", '"source"'), job, interval=0.2)
+        wait_until("a reason", lambda: metric("semel_stuck", '"source"') > 0, job, interval=0.2)
     finally:
         capture.postgres.start()
     capture.await_slot(job)

@@ -35,7 +35,8 @@ def transaction(choices: random.Random) -> str:
         f"UPDATE order_lines SET product_id = {product} WHERE id / 2 = {pair}",
         f"UPDATE order_lines SET order_id = {order} WHERE id = {pair}",
         f"UPDATE order_lines SET order_id = NULL, quantity = NULL WHERE id / 2 = {pair}",
-        f"INSERT INTO products VALUES ({row}, {price}) ON CONFLICT (id) DO UPDATE SET cents = {price}",
+        f"INSERT INTO products VALUES ({row}, {price}) "
+        f"ON CONFLICT (id) DO UPDATE SET cents = {price}",
         f"DELETE FROM products WHERE id = {row} AND {choices.random() < 0.3}",
         f"DELETE FROM orders WHERE id = {order}; INSERT INTO orders VALUES ({order}, {key(9)})",
         f"UPDATE customers SET name = nullif('c{pair % 5}', 'c0') WHERE id = {row}",
@@ -122,9 +123,10 @@ def test_a_rewritten_table_meets_no_later_change_with_its_old_rows(shop: Shop) -
     reader = shop.psql()
     reader.send("SELECT cents FROM order_totals \\watch 0.01\n")
     wait_until("the reader", reader.lines, reader)
-    shop.sql("ALTER TABLE products ALTER cents TYPE bigint USING cents * 100")
+    shop.sql(
+        "DROP VIEW right_totals; ALTER TABLE products ALTER cents TYPE bigint USING cents * 100"
+    )
     shop.sql("UPDATE order_lines SET quantity = 2")
-    shop.await_views(job)
-    wait_until("the last total", lambda: "1000" in reader.lines(), reader)
+    wait_until("the last total", lambda: "1000" in reader.lines(), job)
     reader.kill()
     assert {line for line in reader.lines() if line} <= {"5", "500", "1000"}
