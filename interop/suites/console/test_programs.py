@@ -12,8 +12,9 @@ from harness.processes import wait_until
 from .scenes import Scene, transfer
 
 MANUAL = (programs.ROOT.parent / "docs" / "operations.md").read_text()
-# These need a cap, a sink that has connected, or calls.
+# These need a cap, a sink that has connected, calls, or a database source.
 ELSEWHERE = {"disk_limit_bytes", "sink_lag_records", "calls_pending", "call_failures_total"}
+ELSEWHERE |= {"source_retained_bytes", "source_lag_bytes", "source_failures_total"}
 
 
 def promtool(*arguments, text=None):

@@ -108,8 +108,9 @@ def test_a_transaction_that_times_out_is_aborted_and_fenced(connection, name, to
     producer = Producer(connection, name).init(timeout_ms=2000)
     assert producer.write(topic, 0, "a") == "at 0"
     topic.wait_for_stable(2)
+    # The marker comes so much later that it may take a fetch of its own.
     fetched = topic.fetch(committed=True)
-    assert (fetched.values, fetched.aborted) == (["a", "ABORT"], [(producer.id, 0)])
+    assert (topic.values(), fetched.aborted) == (["a", "ABORT"], [(producer.id, 0)])
     assert producer.send(topic, 1, "x") == "INVALID_PRODUCER_EPOCH"
     assert producer.commit() == Error.PRODUCER_FENCED
 
