@@ -89,6 +89,8 @@ def debezium(directory: Path, postgres: Postgres, changes: int) -> Result:
         "snapshot.mode.configuration.based.snapshot.schema": "false",
         "snapshot.mode.configuration.based.start.stream": "true",
         "tombstones.on.delete": "false",
+        # Semel marks the end of the log with a message, which is no change.
+        "message.prefix.exclude.list": "semel",
         "converter.schemas.enable": "false",
         # With its default of 500 ms it would mostly sleep.
         "poll.interval.ms": 5,
