@@ -141,3 +141,10 @@ fn a_seed_gives_the_same_run_whatever_ran_before_it_and_another_seed_does_not() 
     let (first, other, again) = (digest(3), digest(4), digest(3));
     assert!(first == again && first != other);
 }
+
+/// In these seeds the answer for a row's former foreign key arrives last, which the usual ones do not reach.
+#[test]
+fn an_overtaken_answer_leaves_no_wrong_row() {
+    workloads::run(890..900).unwrap();
+    workloads::run(1190..1200).unwrap();
+}
