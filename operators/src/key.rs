@@ -1,6 +1,6 @@
 //! The frozen, order-preserving encoding of keys, and the shard that a key belongs to.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use bytes::Bytes;
 
@@ -27,6 +27,20 @@ pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     /// Names the encoding. A job refuses to start on state whose keys had another shape. State can move
     /// to another number of shards only if this is the shape of built-in keys that encode the same way.
     fn shape() -> String;
+
+    /// As `Hash`, without having to agree with a borrowed form of the key.
+    #[doc(hidden)]
+    #[inline]
+    fn hash_owned(&self, state: &mut impl Hasher) {
+        self.hash(state);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn quick_hash(hasher: &impl BuildHasher, key: &impl Key) -> u64 {
+    let mut state = hasher.build_hasher();
+    key.hash_owned(&mut state);
+    state.finish()
 }
 
 /// Makes a struct a [`Key`], given all its fields. It then sorts, and is stored, as a tuple of them in that order.
@@ -84,6 +98,35 @@ pub trait AsKey<K> {
     fn encode_key(&self, out: &mut Vec<u8>);
 }
 
+impl Key for Text {
+    #[inline(always)]
+    fn encode(&self, out: &mut Vec<u8>) {
+        match self.append_if_plain(out) {
+            true => out.push(END),
+            false => encode_bytes(self.as_bytes(), out),
+        }
+    }
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        let plain = input.iter().position(|&byte| byte <= ESCAPE).filter(|&at| input[at] == END);
+        let Some(end) = plain else { return String::decode(input).map(Self::from) };
+        str::from_utf8(&input.split_off(..=end)?[..end]).ok().map(Self::from)
+    }
+    fn shape() -> String {
+        String::shape()
+    }
+    #[inline(always)]
+    fn hash_owned(&self, state: &mut impl Hasher) {
+        self.hash_words(state);
+    }
+}
+
+impl AsKey<Text> for str {
+    #[inline]
+    fn encode_key(&self, out: &mut Vec<u8>) {
+        encode_bytes(self.as_bytes(), out);
+    }
+}
+
 impl AsKey<Text> for String {
     #[inline]
     fn encode_key(&self, out: &mut Vec<u8>) {
@@ -110,7 +153,6 @@ const END: u8 = 0;
 const ESCAPE: u8 = 1;
 
 /// Bytes 0 and 1 become `1 1` and `1 2`, which frees 0 to end the string and keeps the order.
-#[inline]
 fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     if bytes.iter().all(|&byte| byte > ESCAPE) {
         out.extend_from_slice(bytes);
@@ -161,7 +203,6 @@ macro_rules! string_keys {
 }
 
 string_keys! {
-    Text, str, "text", |bytes| String::from_utf8(bytes).ok();
     String, str, "text", |bytes| String::from_utf8(bytes).ok();
     Bytes, [u8], "bytes", Some;
     Vec<u8>, [u8], "bytes", Some;
@@ -249,6 +290,10 @@ macro_rules! tuple_keys {
             }
             fn shape() -> String {
                 format!("({})", [$($part::shape()),*].join(", "))
+            }
+            #[inline]
+            fn hash_owned(&self, state: &mut impl Hasher) {
+                $(self.$index.hash_owned(state);)*
             }
         }
     )*};

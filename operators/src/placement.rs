@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Key;
 use crate::key::shard_of;
 use crate::key_shape::Shape;
+use crate::store::parts_of_value;
 
 /// How a store's entries are spread over the shards. A job's manifest keeps it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +32,22 @@ impl Placement {
     }
 }
 
+/// The keys that share a timer with the one in its own key, by the timer's stored value. Each comes after its
+/// length, in two bytes.
+pub fn further_keys(stored: &[u8]) -> Vec<&[u8]> {
+    let mut body = parts_of_value(stored).map_or(&[][..], |(.., body)| body);
+    rmp::decode::read_bin_len(&mut body).map_or(Vec::new(), |_| split_keys(body).collect())
+}
+
+pub(crate) fn split_keys(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let key;
+        (key, bytes) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+        Some(key)
+    })
+}
+
 /// Finds the shard of each entry of a store that is placed by key.
 #[derive(Debug)]
 pub struct Placer {
@@ -47,6 +64,11 @@ impl Placer {
     /// How many of an entry's first bytes it takes to tell its shard, if it has them all.
     pub fn length(&self, entry: &[u8]) -> Option<usize> {
         Some(self.after + self.shape.length(entry.get(self.after..)?)?)
+    }
+
+    /// The entry that a timer would have for another key.
+    pub fn with_key(&self, timer: &[u8], key: &[u8]) -> Vec<u8> {
+        [timer.get(..self.after).unwrap_or(timer), key].concat()
     }
 
     /// `None` if the entry's key does not have the shape.

@@ -71,7 +71,7 @@ pub(crate) fn append_name(key: &mut Vec<u8>, name: &str) {
     AsKey::<Text>::encode_key(name, key);
 }
 
-fn time_in(queue_key: &[u8]) -> i64 {
+pub(crate) fn time_in(queue_key: &[u8]) -> i64 {
     i64::decode(&mut &queue_key[1..]).unwrap_or_else(|| misuse("a stored timer has no time".into()))
 }
 
@@ -177,10 +177,10 @@ impl Timers {
 
     fn first(&mut self, queue: &mut Queue, clock: Clock) -> Option<Due> {
         let (index, end) = (clock as usize, [clock as u8 + 1]);
-        let first = queue.range(&self.cursors[index], Some(&end)).next();
+        let first = queue.first_of(&self.cursors[index], &end, |&generation| generation);
         let first =
             first.map(|(key, generation)| Due { clock, at_ms: time_in(&key), generation, key });
-        self.cursors[index] = first.as_ref().map_or_else(|| end[..].into(), |due| due.key.clone());
+        self.cursors[index] = first.as_ref().map_or_else(|| end[..].into(), |due| due.key[..].into());
         self.earliest_ms[index] = first.as_ref().map_or(i64::MAX, |due| due.at_ms);
         first
     }

@@ -99,6 +99,13 @@ impl FetchedBatch {
         FetchedRecords { batch: self, records: self.records.iter_from(position) }
     }
 
+    /// The bytes that positions count.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.records.bytes()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.start >= self.end()
     }

@@ -5,8 +5,8 @@ use semel_storage::batch::BatchBuilder;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Batches roll at this size even where the topic allows more, so that readers get them in
-/// pieces that are quick to pass around. Only a larger record makes a larger batch.
-const ROLL_BYTES: usize = (1 << 20) + 12;
+/// pieces that a job can hand to its threads uncut. Only a larger record makes a larger batch.
+const ROLL_BYTES: usize = 128 << 10;
 
 /// Records for one partition, encoded straight into the batches that the broker will store.
 #[derive(Clone, Debug)]

@@ -37,7 +37,7 @@ pub use crate::graph::{DeclaredChanges, ShuffleSpec, Timing};
 pub use crate::key::{shape_of, shape_of_fields, shard_of};
 pub use crate::pack::TypePrint;
 pub use crate::pass::{Divert, Exchange, Firing, InOrder, Times};
-pub use crate::placement::{Placement, Placer};
+pub use crate::placement::{Placement, Placer, further_keys};
 pub use crate::record::{InputId, Inputs, Meta, StoredOrigin};
 pub use crate::routing::{
     MAX_TOPICS, PatternSpec, RouteSpec, fixed_start, is_name_character, is_pattern,
@@ -48,7 +48,7 @@ pub use crate::state::{
 pub use crate::steps::{Outputs, Parcel, Partition, WritePair};
 pub use crate::store::{
     BoxError, EncodedEntry, LocalCopy, ScanStep, SliceStats, StoreId, StoreSlice, StoreSpec,
-    Stretch, WriteEntry,
+    Stretch, WriteEntry, parts_of_value,
 };
 pub use crate::time::Alarms;
 pub use crate::topic::{EncodedRecord, InputRecord, Preparation, TopicSpec, UNREADABLE};

@@ -1,6 +1,5 @@
 use std::any::{TypeId, type_name};
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use crate::graph::{Graph, Node};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::state::Cell;
-use crate::steps::{Expire, Keep, Sweep};
+use crate::steps::{Expire, Further, Keep, Sweep};
 use crate::store::{Layout, StoreId, Upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
 use crate::{
@@ -102,25 +101,18 @@ impl Job {
     /// Deletes each entry of value, map or list state once it has not been written for `time_to_live` by the
     /// machine's time, even if input is waiting. Reading does not renew an entry, and entries from before
     /// the job said this stay until they are next written. A changed `time_to_live` applies to all others.
-    ///
-    /// Each entry gets a deadline and a timer. For many small entries, [`sweep`](Self::sweep) costs less.
     pub fn expire<S: Expiring + 'static>(&self, state: &S, time_to_live: Duration) {
         let (mut graph, store) = (self.graph.lock(), state.store());
         let Some(name) = tended(&mut graph, store, "expire") else { return };
         let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
         let deadlines = graph.add_part::<S::Key, i64>(&name, "deadlines", Layout::Plain);
-        let timers = graph.add_wakeups::<S::Key>(&name);
+        let queue = graph.add_part::<S::Key, Further>(&name, "queue", Layout::Plain);
         if let Placement::ByKey { shape, .. } = graph.stores[store.index].placement.clone() {
             graph.place(&[deadlines], Placement::ByKey { shape: shape.clone(), after: 0 });
-            graph.place(&[timers.queue], Placement::ByKey { shape, after: IDENTITY_AT });
+            graph.place(&[queue], Placement::ByKey { shape, after: IDENTITY_AT });
         }
-        let node = Node::new(format!("expire {name}"), 0, move |_| Expire::<S> {
-            store,
-            times: deadlines,
-            timers: Timers::new(timers),
-            time_to_live_ms,
-            resumed_ms: i64::MAX,
-            values: PhantomData,
+        let node = Node::new(format!("expire {name}"), 0, move |_| {
+            Expire::<S>::new([store, queue, deadlines], time_to_live_ms)
         });
         add_last(&mut graph, Node { is_prompt: true, ..node });
     }

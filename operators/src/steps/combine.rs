@@ -1,19 +1,24 @@
-use std::hash::BuildHasher;
 use std::hint::black_box;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use super::{Failure, Run, Step};
 use crate::Key;
 use crate::edges::{Edge, Input};
 use crate::error::attempt;
-use crate::record::{Item, Meta};
-use crate::store::{Bucket, widen};
+use crate::key::quick_hash;
+use crate::record::{InputId, Item, Meta};
 
-const NO_SLOT: u32 = u32::MAX;
+const FREE: u32 = u32::MAX;
+
+/// What each of a key's records touches.
+struct Partial<K, A> {
+    key: K,
+    amount: A,
+    timestamp_ms: i64,
+}
 
 /// Turns values into amounts and, if allowed, adds up each key's amounts until the round closes, so
 /// that a key crosses the shuffle once rather than once for every record.
@@ -23,52 +28,64 @@ pub(crate) struct Combine<K, V, A, F> {
     amount: Arc<F>,
     combines: bool,
     /// In order of arrival, so that the output does not depend on the hasher's seed.
-    partials: Vec<Item<(K, A)>>,
-    index: HashTable<Bucket>,
-    /// For each item of the batch, its key's hash and the partial that probably has its key.
-    guesses: Vec<Bucket>,
+    partials: Vec<Partial<K, A>>,
+    /// The input and the watermark of each one's first record.
+    firsts: Vec<(InputId, i64)>,
+    /// Slots of partials, each at the first free place from that of its key's hash.
+    index: Vec<u32>,
+    /// That place, for each item of the batch.
+    places: Vec<usize>,
     hasher: RandomState,
 }
 
 impl<K, V, A, F> Combine<K, V, A, F> {
     pub fn new(input: Input<(K, V)>, output: Edge<(K, A)>, amount: Arc<F>, combines: bool) -> Self {
-        let (partials, index, guesses, hasher) = Default::default();
-        Self { input, output, amount, combines, partials, index, guesses, hasher }
+        let (partials, firsts, index, places, hasher) = Default::default();
+        Self { input, output, amount, combines, partials, firsts, index, places, hasher }
     }
 }
 
 impl<K: Key, V, A: AddAssign, F> Combine<K, V, A, F> {
-    /// A look-up is a chain of cache misses. In these short loops those of many items overlap.
-    fn guess(&mut self, batch: &[Item<(K, V)>]) {
-        let Self { partials, index, guesses, hasher, .. } = self;
-        let hashes = batch.iter().map(|item| hasher.hash_one(&item.value.0) as u32);
-        guesses.clear();
-        guesses.extend(hashes.map(|hash| Bucket { hash, slot: NO_SLOT }));
-        for guess in &mut *guesses {
-            let found = index.find(widen(guess.hash), |bucket| bucket.hash == guess.hash);
-            guess.slot = found.map_or(NO_SLOT, |bucket| bucket.slot);
-        }
-        for partial in guesses.iter().filter_map(|guess| partials.get(guess.slot as usize)) {
-            black_box(partial.meta.timestamp_ms);
+    /// A look-up is a chain of cache misses. These loops have no branch, so those of many items overlap.
+    fn prefetch(&mut self, batch: &[Item<(K, V)>]) {
+        self.make_room(self.partials.len() + batch.len());
+        let Self { partials, index, places, hasher, .. } = self;
+        let mask = index.len() - 1;
+        places.clear();
+        places.extend(batch.iter().map(|item| quick_hash(hasher, &item.value.0) as usize & mask));
+        let Some(last) = partials.len().checked_sub(1) else { return };
+        let slot = |&place: &usize| &partials[(index[place] as usize).min(last)];
+        black_box(places.iter().map(slot).fold(0, |any, partial| any ^ partial.timestamp_ms));
+    }
+
+    /// Keeps at least half of the index free.
+    fn make_room(&mut self, keys: usize) {
+        if self.index.len() <= keys * 2 {
+            self.index = vec![FREE; (keys * 4).next_power_of_two()];
+            let mask = self.index.len() - 1;
+            for (slot, partial) in (0..).zip(&self.partials) {
+                let mut place = quick_hash(&self.hasher, &partial.key) as usize & mask;
+                while self.index[place] != FREE {
+                    place = (place + 1) & mask;
+                }
+                self.index[place] = slot;
+            }
         }
     }
 
-    #[inline]
-    fn add(&mut self, Bucket { hash, slot }: Bucket, meta: Meta, key: &K, amount: A) {
-        let Self { partials, index, .. } = self;
-        let has_key = |slot: u32| partials.get(slot as usize).is_some_and(|it| it.value.0 == *key);
-        let found = Some(slot).filter(|&slot| has_key(slot)).or_else(|| {
-            index.find(widen(hash), |it| it.hash == hash && has_key(it.slot)).map(|it| it.slot)
-        });
-        if let Some(slot) = found {
-            let partial = &mut partials[slot as usize];
-            partial.value.1 += amount;
-            partial.meta.timestamp_ms = partial.meta.timestamp_ms.max(meta.timestamp_ms);
-        } else {
-            let slot = u32::try_from(partials.len()).expect("a round holds fewer than 2^32 keys");
-            index.insert_unique(widen(hash), Bucket { hash, slot }, |it| widen(it.hash));
-            partials.push(Item { meta, value: (key.clone(), amount) });
+    #[inline(always)]
+    fn add(&mut self, mut place: usize, meta: &Meta, key: &K, amount: A) {
+        while let Some(partial) = self.partials.get_mut(self.index[place] as usize) {
+            if partial.key == *key {
+                partial.amount += amount;
+                partial.timestamp_ms = partial.timestamp_ms.max(meta.timestamp_ms);
+                return;
+            }
+            place = (place + 1) & (self.index.len() - 1);
         }
+        self.index[place] = u32::try_from(self.partials.len()).expect("a round has fewer keys");
+        self.partials.push(Partial { key: key.clone(), amount, timestamp_ms: meta.timestamp_ms });
+        self.firsts.push((meta.input, meta.watermark_ms));
     }
 }
 
@@ -82,8 +99,8 @@ where
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let mut batch = run.edges.take(self.input);
         let out = run.edges.buffer(self.output);
-        if self.combines {
-            self.guess(&batch);
+        if self.combines && !batch.is_empty() {
+            self.prefetch(&batch);
         }
         for (at, Item { meta, value: (key, value) }) in batch.iter().enumerate() {
             let amount = match attempt(|| Ok((self.amount)(value))) {
@@ -94,7 +111,7 @@ where
                 }
             };
             if self.combines {
-                self.add(self.guesses[at], *meta, key, amount);
+                self.add(self.places[at], meta, key, amount);
             } else {
                 out.push(Item { meta: *meta, value: (key.clone(), amount) });
             }
@@ -105,14 +122,19 @@ where
     }
 
     fn held_bytes(&self) -> usize {
-        size_of_val(&self.partials[..])
+        self.partials.len() * size_of::<Item<(K, A)>>()
     }
 
     fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
-        self.index.clear();
-        // Clearing costs the table's capacity, which small rounds must not inherit from a large one.
-        self.index.shrink_to(self.partials.len() * 2, |it| widen(it.hash));
-        run.edges.buffer(self.output).append(&mut self.partials);
+        // Clearing costs the index's size, which small rounds must not inherit from a large one.
+        self.index.truncate((self.partials.len() * 4).next_power_of_two());
+        self.index.fill(FREE);
+        let item = |(Partial { key, amount, timestamp_ms }, (input, watermark_ms))| Item {
+            meta: Meta { input, timestamp_ms, watermark_ms },
+            value: (key, amount),
+        };
+        let partials = self.partials.drain(..).zip(self.firsts.drain(..));
+        run.edges.buffer(self.output).extend(partials.map(item));
         Ok(())
     }
 }

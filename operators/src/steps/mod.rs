@@ -28,7 +28,7 @@ pub(crate) use calls::{Calls, Pending};
 pub(crate) use combine::Combine;
 pub(crate) use contribute::{Contribute, Contribution, Move};
 pub(crate) use enrich::{JoinTable, JoinTables, LookUp, Past};
-pub(crate) use expire::Expire;
+pub(crate) use expire::{Expire, Further};
 pub(crate) use merge::Merge;
 pub use number::Number;
 pub(crate) use number::add_to;

@@ -39,6 +39,8 @@ pub struct Parcel {
     pub shard: u32,
     /// The index in the plan of the shuffle that they cross.
     pub step: usize,
+    /// How many there are.
+    pub count: usize,
     pub(crate) items: Box<dyn Any + Send>,
     encode: Encode,
     keys: fn(&dyn Any, &mut VisitKey<'_>),
@@ -46,7 +48,8 @@ pub struct Parcel {
 
 impl Parcel {
     fn new<K: Key, V: Payload>(shard: u32, step: usize, items: Vec<Item<(K, V)>>) -> Self {
-        Self { shard, step, items: Box::new(items), encode: encode::<K, V>, keys: keys::<K, V> }
+        let (count, items) = (items.len(), Box::new(items));
+        Self { shard, step, count, items, encode: encode::<K, V>, keys: keys::<K, V> }
     }
 
     /// Visits the encoded key of each pair.

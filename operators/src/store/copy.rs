@@ -6,6 +6,7 @@
 use std::mem;
 
 use super::entry::{COPIED, UNSAVED};
+use super::format::written_ms;
 use super::slice::Held;
 use super::{LocalCopy, Slice, State, WriteEntry, successor};
 use crate::StepError;
@@ -25,15 +26,16 @@ impl<V: State> Slice<V> {
     /// The copy, if it may have the value of a key that is not in memory.
     #[inline]
     pub(super) fn copy_for(&self, key: &[u8]) -> Option<&dyn LocalCopy> {
-        self.fuller_copy().filter(|_| !self.wipes.hide(key))
+        let may_be_evicted = || self.evicted.as_ref().is_none_or(|it| it.may_have(self.hash(key)));
+        self.fuller_copy().filter(|_| may_be_evicted() && !self.wipes.hide(key))
     }
 
-    pub(super) fn get_from_copy(&mut self, key: &[u8]) -> Option<V> {
+    fn get_from_copy(&mut self, key: &[u8]) -> Option<(V, i64)> {
         let stored = self.copy_for(key)?.get(key);
         self.misses += 1;
         let stored = stored.map_err(|error| StepError::with_cause(Cause::LocalCopy, error));
         let bytes = stored.map_err(|error| self.failure.get_or_insert(error)).ok()??;
-        self.decode_stored(&bytes)
+        Some((self.decode_stored(&bytes)?, written_ms(&bytes)))
     }
 
     pub(super) fn fill_from_copy(&mut self, slot: u32, key: &[u8]) {
@@ -80,13 +82,13 @@ impl<V: State> Slice<V> {
                 write(&key, None)?;
             }
             let is_copied = wiped.next_if_eq(&entry.key).is_some() || entry.is(COPIED);
-            let confirmed = match entry.stamp.checked_sub(self.open_stamp) {
-                Some(rank) => &self.open[rank as usize].value,
-                None => &entry.value,
+            let (confirmed, written_ms) = match entry.rank() {
+                Some(rank) => (&self.open[rank].value, self.open[rank].stamp),
+                None => (&entry.value, entry.stamp),
             };
             let exists = confirmed.is_some();
             if let Some(value) = confirmed {
-                self.format.encode(value, &mut buffer)?;
+                self.format.encode(value, written_ms, &mut buffer)?;
             }
             if exists || is_copied {
                 write(&entry.key, exists.then_some(&buffer))?;
@@ -136,7 +138,7 @@ impl<V: State> Slice<V> {
                     let decoded = self.format.decode_copied(&value)?;
                     let slot = self.insert(hash, &key);
                     self.entries[slot as usize].set(COPIED, true);
-                    self.fill(slot, Some(decoded));
+                    self.fill(slot, Some((decoded, written_ms(&value))));
                 }
             }
             self.held = next.map_or(Held::All, Held::Before);

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::format::UNTIMED;
+
 pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
 /// It was looked up since the last eviction.
@@ -22,15 +24,22 @@ const FLAG_BITS: u32 = 5;
 pub(super) struct Entry<V> {
     pub key: KeyBytes,
     pub value: Option<V>,
-    /// From `open_stamp` on: the open round changed this entry, and `open[stamp - open_stamp]` undoes it.
-    pub stamp: u64,
+    /// If the open round has changed it, the complement of its rank. Otherwise the time of its last write, or
+    /// [`UNTIMED`].
+    pub stamp: i64,
     bits: u32,
 }
 
 impl<V> Entry<V> {
     #[inline]
     pub fn new(key: KeyBytes) -> Self {
-        Self { key, value: None, stamp: 0, bits: 0 }
+        Self { key, value: None, stamp: UNTIMED, bits: 0 }
+    }
+
+    /// Its place among the keys that the open round has changed.
+    #[inline]
+    pub fn rank(&self) -> Option<usize> {
+        usize::try_from(!self.stamp).ok()
     }
 
     #[inline]

@@ -1,8 +1,11 @@
 //! Counts a slice's memory, and removes entries from it: deleted ones, and cold ones that its local copy
 //! holds.
 
+use std::mem;
+
 use super::entry::{Entry, KeyBytes, UNSAVED, USED, VOID};
-use super::slice::{Before, Held};
+use super::evicted::Evicted;
+use super::slice::{Before, Held, hash_of};
 use super::{Slice, State};
 
 /// Fewer void entries than this are not worth a compaction.
@@ -28,6 +31,7 @@ impl<V: State> Slice<V> {
             + (self.open.capacity() + self.sealed.capacity()) * size_of::<Before<V>>()
             + logged * ((self.heap_bytes - self.key_heap_bytes) / self.entries.len().max(1))
             + self.unsaved.capacity() * size_of::<u32>()
+            + self.evicted.as_ref().map_or(0, Evicted::bytes)
             + self.covered.bytes()
             + self.wipes.bytes()
     }
@@ -45,23 +49,24 @@ impl<V: State> Slice<V> {
         let Some(excess) = self.total_bytes().checked_sub(target_bytes) else { return };
         let fixed_bytes = self.entries_bytes() / self.entries.len().max(1);
         let frees = |entry: &Entry<V>| fixed_bytes + entry.heap_bytes();
-        let open_stamp = self.open_stamp;
-        let may_go = |entry: &Entry<V>| entry.stamp < open_stamp && !entry.is(UNSAVED);
+        let may_go = |entry: &Entry<V>| entry.rank().is_none() && !entry.is(UNSAVED);
         let cold: usize = self.entries.iter().filter(|e| may_go(e) && !e.is(USED)).map(frees).sum();
-        let (mut left, mut lost_value) = ([excess, excess.saturating_sub(cold)], false);
+        let (mut left, mut lost) = ([excess, excess.saturating_sub(cold)], Vec::new());
+        let (hasher, entries) = (self.hasher.clone(), self.entries.len());
         self.compact(|entry| {
             let left = &mut left[usize::from(entry.is(USED))];
             entry.set(USED, false);
             let goes = *left > 0 && may_go(entry);
             if goes {
                 *left = left.saturating_sub(frees(entry));
-                lost_value |= entry.value.is_some();
+                lost.extend(entry.value.as_ref().map(|_| hash_of(&hasher, &entry.key)));
             }
             goes
         });
-        if lost_value {
-            self.held = Held::Some;
+        if !lost.is_empty() && mem::replace(&mut self.held, Held::Some) == Held::All {
+            self.evicted = Some(Evicted::new(entries));
         }
+        self.evicted = self.evicted.take().and_then(|it| it.with(&lost, target_bytes / 3));
         self.open.shrink_to(2 * self.open.len());
         self.sealed.shrink_to_fit();
     }
@@ -74,7 +79,7 @@ impl<V: State> Slice<V> {
         let mut new_slots = Vec::with_capacity(self.entries.len());
         let mut kept = 0u32;
         self.entries.retain_mut(|entry| {
-            let keep = entry.stamp >= self.open_stamp || !remove(entry);
+            let keep = entry.rank().is_some() || !remove(entry);
             new_slots.push(if keep { kept } else { GONE });
             if keep {
                 kept += 1;

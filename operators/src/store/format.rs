@@ -1,4 +1,5 @@
-//! The stored form of a state value: a version byte, then [MessagePack](crate::pack) with field names.
+//! The stored form of a state value: a version byte, the time of its write if it expires, and then
+//! [MessagePack](crate::pack) with field names.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,6 +10,30 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Cause, attempt};
 use crate::pack::{MayDrop, TypePrint};
 use crate::{StepError, pack};
+
+/// Comes before the time of a write. No MessagePack starts with it.
+const TIME_MARK: u8 = 0xc1;
+const TIME_BYTES: usize = 6;
+/// In place of that time, for a value that does not expire.
+pub(crate) const UNTIMED: i64 = 0;
+
+/// A stored value's version, the time of its write or 0, and its MessagePack.
+#[inline]
+pub fn parts_of_value(stored: &[u8]) -> Option<(u8, i64, &[u8])> {
+    match stored {
+        [version, TIME_MARK, rest @ ..] => {
+            let (time, body) = rest.split_at_checked(TIME_BYTES)?;
+            Some((*version, time.iter().fold(0, |ms, &byte| ms << 8 | i64::from(byte)), body))
+        }
+        [version, body @ ..] => Some((*version, UNTIMED, body)),
+        [] => None,
+    }
+}
+
+#[inline]
+pub(super) fn written_ms(stored: &[u8]) -> i64 {
+    parts_of_value(stored).map_or(UNTIMED, |(_, written_ms, _)| written_ms)
+}
 
 /// A type that can be kept in a store. Every type with the listed traits is one.
 ///
@@ -137,16 +162,20 @@ impl Format {
 
     /// Replaces the contents of `out`, and returns about how much heap the value owns.
     #[inline]
-    pub fn encode<V: State>(&self, value: &V, out: &mut Vec<u8>) -> Result<usize, StepError> {
+    pub fn encode<V: State>(&self, value: &V, written_ms: i64, out: &mut Vec<u8>) -> Result<usize, StepError> {
         out.clear();
         out.push(self.version());
+        if written_ms != UNTIMED {
+            out.push(TIME_MARK);
+            out.extend_from_slice(&written_ms.to_be_bytes()[size_of::<i64>() - TIME_BYTES..]);
+        }
         attempt(|| pack::write(value, out))
             .map_err(|error| program_error("a value cannot be encoded", &error))
     }
 
     /// Fails if what [`encode`](Self::encode) wrote could not be decoded.
     pub fn check<V: State>(&self, encoded: &[u8]) -> Result<(), StepError> {
-        attempt(|| pack::check::<V>(&encoded[1..]))
+        attempt(|| pack::check::<V>(parts_of_value(encoded).ok_or("it is cut short")?.2))
             .map_err(|error| program_error("a value cannot be stored", &error))
     }
 
@@ -168,7 +197,7 @@ impl Format {
         bytes: &'a [u8],
         may_drop: MayDrop<'_>,
     ) -> Result<Cow<'a, [u8]>, StepError> {
-        let (&version, body) = bytes.split_first().ok_or("it is empty")?;
+        let (version, _, body) = parts_of_value(bytes).ok_or("it is cut short")?;
         let Some(upgrades) = self.upgrades.get(usize::from(version)..) else {
             return Err(format!("it has version {version}, not {}", self.version()).into());
         };

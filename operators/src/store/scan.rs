@@ -1,10 +1,10 @@
 //! Reads many entries of a slice, merging memory with the local copy.
 
-use std::ops::Bound;
-
 use smallvec::SmallVec;
 
 use super::entry::{COPIED, UNORDERED};
+use super::format::written_ms;
+use super::order::{Sorted, compare};
 use super::{EncodedEntry, KeyBytes, Slice, State};
 use crate::StepError;
 use crate::error::Cause;
@@ -50,6 +50,15 @@ impl<V: State> Slice<V> {
         .flatten()
     }
 
+    /// The first entry of a range, without the work that further pages would need.
+    #[inline]
+    pub fn first_of<P>(&mut self, start: &[u8], end: &[u8], part: fn(&V) -> P) -> Option<(KeyBytes, P)> {
+        match self.fuller_copy() {
+            Some(_) => self.range_of(start, Some(end), part).next(),
+            None => self.page_in_memory(start, |key| compare(key, end).is_lt(), 1, part).pop(),
+        }
+    }
+
     /// Calls `visit` with every entry, in no particular order.
     pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &V)) {
         for entry in &self.entries {
@@ -77,7 +86,7 @@ impl<V: State> Slice<V> {
         limit: usize,
         part: fn(&V) -> P,
     ) -> (Page<P>, Option<KeyBytes>) {
-        let in_range = |key: &[u8]| end.is_none_or(|end| key < end);
+        let in_range = |key: &[u8]| end.is_none_or(|end| compare(key, end).is_lt());
         let mut page = self.page_in_memory(start, in_range, limit, part);
         let mut next = page.get(limit - 1).map(|(key, _)| successor(key));
         if self.fuller_copy().is_none() {
@@ -122,7 +131,7 @@ impl<V: State> Slice<V> {
             if let Some(value) = self.decode_unless_superseded(key, stored) {
                 let slot = self.insert(self.hash(key), key);
                 self.entries[slot as usize].set(COPIED, true);
-                self.fill(slot, Some(value));
+                self.fill(slot, Some((value, written_ms(stored))));
             }
         }
         let after_last = page.last().map(|(last, _)| successor(last));
@@ -168,7 +177,7 @@ impl<V: State> Slice<V> {
         // Downwards, since new entries join the order as they come.
         let slots = self.unsorted.saturating_sub(limit)..self.unsorted;
         self.unsorted = slots.start;
-        let keys = slots.map(|slot| (self.entries[slot].key.clone(), slot as u32));
+        let keys = slots.map(|slot| (Sorted::of(&self.entries[slot].key), slot as u32));
         match &mut self.ordered {
             Some(ordered) => ordered.extend(keys),
             None => self.ordered = Some(keys.collect()),
@@ -188,18 +197,18 @@ impl<V: State> Slice<V> {
         self.is_order_borrowed = false;
         let (entries, ordered) = (&mut self.entries, self.ordered.get_or_insert_default());
         let (mut page, mut deleted) = (Page::new(), SmallVec::<[u32; 8]>::new());
-        for (key, &slot) in ordered.range::<[u8], _>((Bound::Included(start), Bound::Unbounded)) {
+        for (Sorted(key), &slot) in ordered.range(Sorted::of(start)..) {
             if page.len() == limit || !in_range(key) {
                 break;
             }
             match &entries[slot as usize].value {
-                Some(value) => page.push((key.clone(), part(value))),
+                Some(value) => page.push((KeyBytes::from_slice(key), part(value))),
                 None => deleted.push(slot),
             }
         }
         for slot in deleted {
             let entry = &mut entries[slot as usize];
-            ordered.remove(&entry.key);
+            ordered.remove(&Sorted::of(&entry.key));
             entry.set(UNORDERED, true);
         }
         page

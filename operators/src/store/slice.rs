@@ -10,11 +10,13 @@ use hashbrown::HashTable;
 use super::copy::RECORD_BYTES;
 use super::covered::Covered;
 use super::entry::{COPIED, Entry, KeyBytes, UNORDERED, USED, VOID};
-use super::format::heap_bytes;
+use super::evicted::Evicted;
+use super::format::{UNTIMED, heap_bytes, written_ms};
+use super::order::{Sorted, same};
 use super::scan::MAX_PAGE_ENTRIES;
 use super::snapshot::Snapshot;
 use super::wipe::Wipes;
-use super::{EncodedEntry, Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
+use super::{EncodedEntry, Format, LocalCopy, NextKeys, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
 
 pub(crate) struct Slice<V> {
@@ -22,19 +24,19 @@ pub(crate) struct Slice<V> {
     pub(super) entries: Vec<Entry<V>>,
     pub(super) index: HashTable<Bucket>,
     /// The slots in key order. Built by the first scan, so stores that never scan do not pay for it.
-    pub(super) ordered: Option<BTreeMap<KeyBytes, u32>>,
+    pub(super) ordered: Option<BTreeMap<Sorted, u32>>,
     /// The slots before this have yet to be put in that order.
     pub(super) unsorted: usize,
     /// Whether the order goes when the queries that are under way have ended.
     pub(super) is_order_borrowed: bool,
     pub(super) snapshots: Vec<Snapshot<V>>,
-    hasher: RandomState,
+    pub(super) hasher: RandomState,
     pub(super) format: Format,
 
     /// What each key held before the open round first changed it.
     pub(super) open: Vec<Before<V>>,
-    /// The stamp of the key behind `open[0]`.
-    pub(super) open_stamp: u64,
+    /// The time of writing that the next seal stores with each value.
+    pub writes_at_ms: i64,
     pub(super) sealed: Vec<Before<V>>,
     /// How much of `sealed` is from before the present segment.
     earlier_sealed: usize,
@@ -42,6 +44,8 @@ pub(crate) struct Slice<V> {
 
     pub(super) copy: Option<Box<dyn LocalCopy>>,
     pub(super) held: Held,
+    /// If set, it has every key that only the copy has.
+    pub(super) evicted: Option<Evicted>,
     pub(super) covered: Covered,
     pub(super) wipes: Wipes,
     /// The slots that have changed since the copy was last saved.
@@ -64,7 +68,7 @@ pub(crate) struct Slice<V> {
 
 /// The hash is kept beside the slot so that growing the table does not touch the entries.
 #[derive(Clone, Copy)]
-pub(crate) struct Bucket {
+pub(super) struct Bucket {
     pub hash: u32,
     pub slot: u32,
 }
@@ -72,6 +76,7 @@ pub(crate) struct Bucket {
 pub(super) struct Before<V> {
     pub slot: u32,
     pub value: Option<V>,
+    pub stamp: i64,
 }
 
 /// Undoes the changes of one record.
@@ -80,13 +85,20 @@ struct Savepoint<V> {
     open_len: usize,
     next_wipe: u64,
     /// Earlier values of keys that were in `open` already.
-    overwritten: Vec<Before<V>>,
+    overwritten: Vec<(u32, Option<V>)>,
 }
 
 /// The table takes its tags from the top bits of a hash.
 #[inline]
-pub(crate) fn widen(hash: u32) -> u64 {
+pub(super) fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
+}
+
+#[inline(always)]
+pub(super) fn hash_of(hasher: &RandomState, key: &[u8]) -> u32 {
+    let mut hasher = hasher.build_hasher();
+    hasher.write(key);
+    hasher.finish() as u32
 }
 
 impl<V: State> Slice<V> {
@@ -104,7 +116,7 @@ impl<V: State> Slice<V> {
             snapshots: Vec::new(),
             hasher: RandomState::default(),
             open: Vec::new(),
-            open_stamp: 1,
+            writes_at_ms: UNTIMED,
             sealed: Vec::new(),
             earlier_sealed: 0,
             savepoint: Savepoint {
@@ -115,6 +127,7 @@ impl<V: State> Slice<V> {
             },
             copy: None,
             held: Held::All,
+            evicted: None,
             covered: Covered::default(),
             wipes: Wipes::default(),
             unsaved: Vec::new(),
@@ -198,7 +211,7 @@ impl<V: State> Slice<V> {
         let slot = self.slot(key);
         self.remember(slot, Clone::clone);
         let entry = &mut self.entries[slot as usize];
-        (&mut entry.value, (entry.stamp - self.open_stamp) as usize)
+        (&mut entry.value, !entry.stamp as usize)
     }
 
     /// The keys that the open round changed, by rank, each with its value before the round and now.
@@ -209,6 +222,20 @@ impl<V: State> Slice<V> {
         })
     }
 
+    /// The keys that the open round has given values, each with the time of its write before that.
+    pub fn writes(&self) -> impl Iterator<Item = (&[u8], i64)> {
+        self.open.iter().filter_map(|before| {
+            let entry = &self.entries[before.slot as usize];
+            entry.value.as_ref().map(|_| (&entry.key[..], before.stamp))
+        })
+    }
+
+    /// When a key's value was written, if it has one. The open round must not have changed it.
+    pub fn written_ms(&mut self, key: &[u8]) -> Option<i64> {
+        self.get(key)?;
+        self.find(self.hash(key), key).map(|slot| self.entries[slot as usize].stamp)
+    }
+
     /// Whether it is known, without a scan, to have no more than `count` entries.
     pub fn has_at_most(&self, count: usize) -> bool {
         self.held == Held::All && self.entries.len() <= count
@@ -217,7 +244,7 @@ impl<V: State> Slice<V> {
     /// A value in the form that the changelog has.
     pub fn encode(&self, value: &V) -> Result<Vec<u8>, StepError> {
         let mut bytes = Vec::new();
-        self.format.encode(value, &mut bytes).map(|_| bytes)
+        self.format.encode(value, UNTIMED, &mut bytes).map(|_| bytes)
     }
 
     /// Reads a value in the form that the changelog has.
@@ -228,7 +255,7 @@ impl<V: State> Slice<V> {
     /// Whether the open round changed a key.
     pub fn is_changed(&self, key: &[u8]) -> bool {
         let slot = self.find(self.hash(key), key);
-        slot.is_some_and(|slot| self.entries[slot as usize].stamp >= self.open_stamp)
+        slot.is_some_and(|slot| self.entries[slot as usize].rank().is_some())
     }
 
     /// Makes the changes that follow part of `record`, so that they can be undone apart from the round.
@@ -244,15 +271,13 @@ impl<V: State> Slice<V> {
 
     #[inline]
     pub(super) fn hash(&self, key: &[u8]) -> u32 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(key);
-        hasher.finish() as u32
+        hash_of(&self.hasher, key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, hash: u32, key: &[u8]) -> Option<u32> {
         let matches = |bucket: &Bucket| {
-            bucket.hash == hash && *self.entries[bucket.slot as usize].key == *key
+            bucket.hash == hash && same(&self.entries[bucket.slot as usize].key, key)
         };
         self.index.find(widen(hash), matches).map(|bucket| bucket.slot)
     }
@@ -278,7 +303,7 @@ impl<V: State> Slice<V> {
         let slot = u32::try_from(self.entries.len()).expect("the budget keeps a slice below 2^32");
         let mut entry = Entry::new(KeyBytes::from_slice(key));
         if let Some(ordered) = &mut self.ordered {
-            ordered.insert(entry.key.clone(), slot);
+            ordered.insert(Sorted::of(key), slot);
         }
         entry.set_heap_bytes(entry.key_heap_bytes());
         self.key_heap_bytes += entry.key_heap_bytes();
@@ -300,7 +325,7 @@ impl<V: State> Slice<V> {
         if entry.is(UNORDERED)
             && let Some(ordered) = &mut self.ordered
         {
-            ordered.insert(entry.key.clone(), slot);
+            ordered.insert(Sorted::of(&entry.key), slot);
             entry.set(UNORDERED, false);
         }
         entry
@@ -316,11 +341,13 @@ impl<V: State> Slice<V> {
         }
     }
 
-    /// Sets a confirmed value.
+    /// Sets a confirmed value, with the time of its write.
     #[inline]
-    pub(super) fn fill(&mut self, slot: u32, value: Option<V>) {
+    pub(super) fn fill(&mut self, slot: u32, value: Option<(V, i64)>) {
+        let (value, written_ms) = value.unzip();
         let heap_bytes = value.as_ref().filter(|_| mem::needs_drop::<V>()).map(heap_bytes);
-        self.revive(slot).value = value;
+        let entry = self.revive(slot);
+        (entry.value, entry.stamp) = (value, written_ms.unwrap_or(UNTIMED));
         self.weigh(slot, heap_bytes.unwrap_or(0));
     }
 
@@ -347,16 +374,16 @@ impl<V: State> Slice<V> {
     fn remember(&mut self, slot: u32, before: impl FnOnce(&Option<V>) -> Option<V>) {
         self.revive(slot).set(USED, true);
         let entry = &mut self.entries[slot as usize];
-        if entry.stamp < self.open_stamp {
+        if entry.rank().is_none() {
             let value = before(&entry.value);
-            entry.stamp = self.open_stamp + self.open.len() as u64;
+            let stamp = mem::replace(&mut entry.stamp, !(self.open.len() as i64));
             // A new value has not been weighed yet, and is taken to be like those that last were.
             let heap_bytes =
                 if value.is_some() { entry.heap_bytes() } else { self.last_heap_bytes };
             self.dirty_bytes += Self::ENTRY_BYTES + entry.key.len() + heap_bytes;
-            self.open.push(Before { slot, value });
+            self.open.push(Before { slot, value, stamp });
         } else if self.savepoint.record.is_some() {
-            self.savepoint.overwritten.push(Before { slot, value: before(&entry.value) });
+            self.savepoint.overwritten.push((slot, before(&entry.value)));
         }
     }
 
@@ -366,7 +393,7 @@ impl<V: State> Slice<V> {
             && let Some(before) = self.open.pop()
         {
             let entry = self.revive(before.slot);
-            (entry.value, entry.stamp) = (before.value, 0);
+            (entry.value, entry.stamp) = (before.value, before.stamp);
             self.recount(before.slot);
         }
     }
@@ -385,7 +412,7 @@ impl<V: State> StoreSlice for Slice<V> {
             let slot = self.open[rank].slot;
             let entry = &self.entries[slot as usize];
             let with_key = |error| (entry.key.to_vec(), error);
-            let encode = |value| self.format.encode(value, &mut buffer);
+            let encode = |value| self.format.encode(value, self.writes_at_ms, &mut buffer);
             let heap_bytes = entry.value.as_ref().map(encode).transpose().map_err(with_key)?;
             let encoded = heap_bytes.map(|_| &buffer[..]);
             if encoded.is_some() && mem::take(&mut is_first) {
@@ -396,11 +423,11 @@ impl<V: State> StoreSlice for Slice<V> {
                 write(&entry.key, encoded).map_err(|error| with_key(error.into()))?;
                 self.log(slot, encoded);
             }
+            self.entries[slot as usize].stamp = encoded.map_or(UNTIMED, |_| self.writes_at_ms);
             self.weigh(slot, heap_bytes.unwrap_or(0));
             sealed_heap_bytes += heap_bytes.filter(|_| mem::needs_drop::<V>()).unwrap_or(0);
         }
         self.last_heap_bytes = sealed_heap_bytes / self.open.len().max(1);
-        self.open_stamp += self.open.len() as u64;
         self.wipes.unsealed = self.wipes.next;
         if self.sealed.is_empty() {
             mem::swap(&mut self.open, &mut self.sealed);
@@ -443,8 +470,8 @@ impl<V: State> StoreSlice for Slice<V> {
 
     fn undo_record(&mut self, record: u64) {
         if self.savepoint.record == Some(record) {
-            while let Some(before) = self.savepoint.overwritten.pop() {
-                self.revive(before.slot).value = before.value;
+            while let Some((slot, value)) = self.savepoint.overwritten.pop() {
+                self.revive(slot).value = value;
             }
             self.undo_open(self.savepoint.open_len);
             self.undo_wipes(self.savepoint.next_wipe);
@@ -459,7 +486,7 @@ impl<V: State> StoreSlice for Slice<V> {
             self.entries[slot as usize].set(COPIED, may_be_copied);
             slot
         });
-        self.fill(slot, decoded);
+        self.fill(slot, decoded.zip(value.map(written_ms)));
         self.log(slot, value);
         self.drop_void();
         Ok(())
@@ -469,7 +496,7 @@ impl<V: State> StoreSlice for Slice<V> {
         let page = Vec::from_iter(self.range(start, None).take(limit));
         let encode = |(key, value): (KeyBytes, V)| {
             let mut encoded = Vec::new();
-            self.format.encode(&value, &mut encoded).map(|_| (key.into_vec(), encoded))
+            self.format.encode(&value, UNTIMED, &mut encoded).map(|_| (key.into_vec(), encoded))
         };
         let page = page.into_iter().map(encode).collect();
         self.failure.take().map_or(page, Err)
@@ -514,6 +541,14 @@ impl<V: State> StoreSlice for Slice<V> {
 
     fn dirty_bytes(&self) -> usize {
         self.dirty_bytes
+    }
+
+    fn prefetch(&self, keys: &NextKeys) {
+        self.touch(keys);
+    }
+
+    fn warm(&self, records: usize) {
+        self.touch_all(records);
     }
 
     fn take_failure(&mut self) -> Option<StepError> {

@@ -394,7 +394,7 @@ fn values_survive_reordered_and_added_fields() {
         debit: u32,
     }
     let mut bytes = Vec::new();
-    Format::default().encode(&Old { debit: 1, credit: 2 }, &mut bytes).unwrap();
+    Format::default().encode(&Old { debit: 1, credit: 2 }, UNTIMED, &mut bytes).unwrap();
     assert_eq!(bytes, b"\0\x82\xa5debit\x01\xa6credit\x02");
     assert_eq!(
         Format::default().decode::<New>(&bytes).unwrap(),

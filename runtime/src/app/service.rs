@@ -11,7 +11,7 @@ use semel_operators::engine::{Plan, agree_on_topics};
 use super::hosted::Hosted;
 use super::runtime::Broker;
 use crate::service::memory::Share;
-use crate::service::threads::Threads;
+use crate::shard::Threads;
 use crate::service::{Flow, Shared};
 use crate::settings::{MIN_STATE_MEMORY, Settings};
 use crate::{App, Error, ErrorKind, Job, Monitor, Runtime, Service};

@@ -120,6 +120,11 @@ impl Shards {
         self.shards.iter().map(Option::as_deref)
     }
 
+    /// The same, for a pass that hands them to its tasks and puts them back.
+    pub fn lend(&mut self) -> &mut Vec<Option<Box<Shard>>> {
+        &mut self.shards
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Shard> {
         self.shards.iter().flatten().map(|shard| &**shard)
     }

@@ -2,7 +2,6 @@
 
 mod flow;
 pub(crate) mod memory;
-pub(crate) mod threads;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,12 +13,13 @@ use tokio::sync::watch;
 pub(crate) use flow::Flow;
 
 use crate::app::hosted::Hosted;
+use crate::shard::Threads;
 use crate::{App, Error, ErrorKind, Metrics};
 
 /// What one job of a service has of all that they share.
 #[derive(Clone, Debug)]
 pub(crate) struct Shared {
-    pub threads: Arc<threads::Threads>,
+    pub threads: Arc<Threads>,
     pub memory: memory::Share,
 }
 

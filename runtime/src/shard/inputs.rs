@@ -41,6 +41,10 @@ impl Span {
         self.batch.first_offset()
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.batch.bytes()[self.bytes.clone()]
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }

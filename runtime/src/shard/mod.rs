@@ -9,8 +9,10 @@ pub(crate) mod pool;
 mod setback;
 mod shuffled;
 mod stores;
+mod threads;
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use semel_operators::engine::{
@@ -26,6 +28,7 @@ pub(crate) use outputs::{Target, Written};
 pub(crate) use setback::Setback;
 pub(crate) use stores::SliceUse;
 use stores::StoreLog;
+pub(crate) use threads::Threads;
 
 use crate::job::Deployment;
 use crate::job::cluster::Marks;
@@ -35,6 +38,9 @@ use crate::{Error, ErrorKind};
 
 /// How many input records go through the steps at a time: few enough to stay in the cache.
 const CHUNK_RECORDS: usize = 64;
+const CACHE_LINE_BYTES: usize = 64;
+/// About what a record takes besides its key and value.
+const FRAMING_BYTES: usize = 9;
 
 /// What one shard does in one wave.
 #[derive(Default)]
@@ -52,6 +58,7 @@ pub(crate) struct Task {
 }
 
 /// What is the same for all the tasks of a wave.
+#[derive(Clone)]
 pub(crate) struct Wave {
     pub number: usize,
     /// Tells the segment that the pass belongs to from all others.
@@ -286,7 +293,11 @@ pub(crate) fn feed(
     io: &mut Io<'_>,
 ) -> Result<u64, Setback> {
     let (mut records, mut chunk, mut count) = (span.records(), Vec::new(), 0);
+    let (mut unread, mut chunk_bytes) = (span.bytes(), 0);
     loop {
+        // Each record says where the next starts, so reading them would miss the cache for one at a time.
+        let next = unread.split_off(..chunk_bytes.min(unread.len())).unwrap_or_default();
+        black_box(next.iter().step_by(CACHE_LINE_BYTES).fold(0, |any, byte| any ^ byte));
         chunk.clear();
         for record in records.by_ref().take(CHUNK_RECORDS) {
             let record: InputRecord<'_> =
@@ -297,6 +308,9 @@ pub(crate) fn feed(
             return Ok(count);
         }
         count += chunk.len() as u64;
+        let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+        let bytes: usize = chunk.iter().map(|it| FRAMING_BYTES + length(it.key) + length(it.value)).sum();
+        chunk_bytes = if count == chunk.len() as u64 { 2 * bytes } else { bytes };
         engine
             .feed(input, partition, &chunk, io)
             .map_err(|it| Setback::in_step(job, inputs, it))?;

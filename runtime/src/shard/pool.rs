@@ -1,41 +1,32 @@
-//! The worker threads.
+//! Runs tasks on the worker threads.
+//!
+//! A thread that ends a task takes the next, and wakes other threads for any more that have become ready. So the
+//! driver hears nothing until all are done, and no thread is held without a task.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::service::threads::{Loan, Threads};
+use super::threads::{Loan, Threads};
 use crate::{Error, ErrorKind};
 
-type Work = Box<dyn FnOnce() + Send>;
+/// Tasks, some of which may have to wait for others. It is locked while it is asked, so it only keeps books.
+pub(crate) trait Tasks: Send + 'static {
+    type Task: Send + 'static;
+    type Done;
 
-/// A thread that sleeps until it is given work, and ends when this is dropped. Its queue holds at most one
-/// item, since [`Pool::run`] waits for what it sent.
-#[derive(Debug)]
-pub(crate) struct Worker(mpsc::Sender<Work>);
-
-impl Worker {
-    pub fn spawn(count: usize) -> Result<Vec<Self>, Error> {
-        let spawn = |index| {
-            let (sender, receiver) = mpsc::channel::<Work>();
-            let thread = std::thread::Builder::new().name(format!("semel-worker-{index}"));
-            match thread.spawn(move || receiver.into_iter().for_each(|work| work())) {
-                Ok(_) => Ok(Self(sender)),
-                Err(error) => Err(Error::new(
-                    ErrorKind::Invalid,
-                    format!("cannot start {count} worker threads: {error}"),
-                )),
-            }
-        };
-        (0..count).map(spawn).collect()
-    }
+    /// One that is ready. If none is and none is running, all are done.
+    fn take(&mut self) -> Option<Self::Task>;
+    fn run(task: Self::Task) -> Self::Done;
+    fn finish(&mut self, done: Self::Done);
 }
 
 /// The threads that one job works on.
 pub(crate) struct Pool {
-    own: Vec<Worker>,
+    own: Arc<Threads>,
     /// With these it has one of its own, for when other jobs have them all. So it never waits for those.
     shared: Option<Arc<Threads>>,
 }
@@ -43,74 +34,171 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(threads: usize, shared: Option<Arc<Threads>>) -> Result<Self, Error> {
         let own = if shared.is_some() { threads.min(1) } else { threads };
-        Ok(Self { own: Worker::spawn(own)?, shared })
+        Ok(Self { own: Arc::new(Threads::new(own)?), shared })
     }
 
     /// Runs `work` on each task, and returns the results in the order of the tasks.
-    ///
-    /// Tasks are dealt out in turn, so a shard mostly stays with the core that has it in its cache. A
-    /// thread that runs out takes from the others, so one heavy shard does not hold up those behind it.
     pub async fn run<T: Send + 'static, R: Send + 'static>(
         &mut self,
         tasks: Vec<T>,
         work: impl Fn(T) -> R + Send + Sync + 'static,
     ) -> Result<Vec<R>, Error> {
-        if self.own.is_empty() {
+        let waiting = tasks.into_iter().enumerate().collect();
+        let tasks = Independent { waiting, work: Arc::new(work), results: BTreeMap::new() };
+        Ok(self.complete(tasks).await?.results.into_values().collect())
+    }
+
+    /// Runs all the tasks.
+    pub async fn complete<T: Tasks>(&mut self, mut tasks: T) -> Result<T, Error> {
+        if self.own.count() == 0 {
             tokio::task::yield_now().await;
-            return Ok(tasks.into_iter().map(work).collect());
+            while let Some(task) = tasks.take() {
+                tasks.finish(T::run(task));
+            }
+            return Ok(tasks);
         }
-        let count = tasks.len();
-        let mut threads = self.shared.as_ref().map(|it| it.borrow(count)).unwrap_or_default();
-        if threads.is_empty() {
-            threads.extend(self.own.iter().take(count).map(|worker| (worker, None)));
+        let Some(first) = tasks.take() else { return Ok(tasks) };
+        let (threads, (reply, done)) =
+            (self.shared.as_ref().unwrap_or(&self.own).clone(), oneshot::channel());
+        let loan = threads.borrow();
+        let mut books = Books { tasks, working: 1, reply };
+        let others = books.recruit(&threads);
+        let crew = Arc::new(Crew { books: Mutex::new(Some(books)), threads });
+        match (loan, crew.clone()) {
+            (Some(loan), crew) => loan.start(move |loan| crew.work(first, Some(loan))),
+            (None, crew) => self.own.queue(move || crew.work(first, None)),
         }
-        let hands = Hands::deal(tasks, threads.len());
-        let shared = Arc::new((Mutex::new(hands), work));
-        let start = |(number, (thread, loan)): (usize, (&Worker, Option<Loan>))| {
-            let (shared, (reply, done)) = (shared.clone(), oneshot::channel());
-            // A dead thread drops `reply`, which is noticed below.
-            let _ = thread.0.send(Box::new(move || {
-                let tasks = std::iter::from_fn(|| shared.0.lock().take(number));
-                let results: Vec<_> =
-                    tasks.map(|(index, task)| (index, (shared.1)(task))).collect();
-                drop((shared, loan));
-                let _ = reply.send(results);
-            }));
-            done
+        crew.start(others);
+        done.await.map_err(|_| Error::new(ErrorKind::Internal, "a worker thread panicked"))
+    }
+}
+
+/// The threads that work on one set of tasks.
+struct Crew<T> {
+    /// Taken by the last thread to leave, or by one that panics.
+    books: Mutex<Option<Books<T>>>,
+    threads: Arc<Threads>,
+}
+
+struct Books<T> {
+    tasks: T,
+    working: usize,
+    reply: oneshot::Sender<T>,
+}
+
+impl<T: Tasks> Books<T> {
+    /// Pairs tasks that are ready with threads that are idle.
+    fn recruit(&mut self, threads: &Arc<Threads>) -> Vec<(Loan, T::Task)> {
+        let pairs = std::iter::from_fn(|| Some((threads.borrow()?, self.tasks.take()?)));
+        let recruits = Vec::from_iter(pairs.take(threads.count().saturating_sub(self.working)));
+        self.working += recruits.len();
+        recruits
+    }
+}
+
+impl<T: Tasks> Crew<T> {
+    fn start(self: &Arc<Self>, recruits: Vec<(Loan, T::Task)>) {
+        for (loan, task) in recruits {
+            let crew = self.clone();
+            loan.start(move |loan| crew.work(task, Some(loan)));
+        }
+    }
+
+    fn work(self: Arc<Self>, first: T::Task, mut loan: Option<Loan>) {
+        let work = AssertUnwindSafe(|| {
+            let mut next = Some(first);
+            while let Some(task) = next {
+                next = self.after(T::run(task), &mut loan);
+            }
+        });
+        // The thread must live on, since another job may borrow it next.
+        if catch_unwind(work).is_err() {
+            drop(loan);
+            self.books.lock().take();
+        }
+    }
+
+    /// The next task of a thread that has ended one.
+    fn after(self: &Arc<Self>, done: T::Done, loan: &mut Option<Loan>) -> Option<T::Task> {
+        let mut locked = self.books.lock();
+        let books = locked.as_mut()?;
+        books.tasks.finish(done);
+        let Some(next) = books.tasks.take() else {
+            // Before anybody can look for an idle thread again.
+            loan.take();
+            books.working -= 1;
+            let Books { tasks, reply, .. } = locked.take_if(|books| books.working == 0)?;
+            let _ = reply.send(tasks);
+            return None;
         };
-        let replies: Vec<_> = threads.into_iter().enumerate().map(start).collect();
-
-        let mut results = Vec::with_capacity(count);
-        for done in replies {
-            let panicked = |_| Error::new(ErrorKind::Internal, "a worker thread panicked");
-            results.extend(done.await.map_err(panicked)?);
-        }
-        results.sort_unstable_by_key(|(index, _)| *index);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
+        let recruits = books.recruit(&self.threads);
+        drop(locked);
+        self.start(recruits);
+        Some(next)
     }
 }
 
-/// For each thread its tasks, with their places in the order of all.
-struct Hands<T>(Vec<VecDeque<(usize, T)>>);
+type Work<T, R> = Arc<dyn Fn(T) -> R + Send + Sync>;
 
-impl<T> Hands<T> {
-    fn deal(tasks: Vec<T>, threads: usize) -> Self {
-        let mut hands: Vec<_> = (0..threads.min(tasks.len())).map(|_| VecDeque::new()).collect();
-        for (index, task) in tasks.into_iter().enumerate() {
-            hands[index % threads].push_back((index, task));
-        }
-        Self(hands)
+struct Independent<T, R> {
+    waiting: VecDeque<(usize, T)>,
+    work: Work<T, R>,
+    results: BTreeMap<usize, R>,
+}
+
+impl<T: Send + 'static, R: Send + 'static> Tasks for Independent<T, R> {
+    type Task = ((usize, T), Work<T, R>);
+    type Done = (usize, R);
+
+    fn take(&mut self) -> Option<Self::Task> {
+        Some((self.waiting.pop_front()?, self.work.clone()))
     }
 
-    fn take(&mut self, thread: usize) -> Option<(usize, T)> {
-        let own = self.0[thread].pop_front();
-        own.or_else(|| self.0.iter_mut().max_by_key(|hand| hand.len())?.pop_back())
+    fn run(((index, task), work): Self::Task) -> Self::Done {
+        (index, work(task))
+    }
+
+    fn finish(&mut self, (index, result): Self::Done) {
+        self.results.insert(index, result);
     }
 }
 
-#[test]
-fn a_thread_takes_its_own_tasks_and_then_the_last_of_the_longest_hand() {
-    let mut hands = Hands::deal(Vec::from_iter("abcde".chars()), 2);
-    let taken: String = std::iter::from_fn(|| hands.take(1)).map(|(_, task)| task).collect();
-    assert_eq!(taken, "bdeca");
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    /// One task, and after it three that can only end together.
+    struct Fan(usize, usize, Arc<Barrier>);
+
+    impl Tasks for Fan {
+        type Task = Option<Arc<Barrier>>;
+        type Done = ();
+
+        fn take(&mut self) -> Option<Self::Task> {
+            let Self(started, ended, barrier) = self;
+            let is_ready = *started == 0 || (*ended > 0 && *started < 4);
+            *started += usize::from(is_ready);
+            is_ready.then(|| (*started > 1).then(|| barrier.clone()))
+        }
+
+        fn run(task: Self::Task) {
+            task.inspect(|barrier| _ = barrier.wait());
+        }
+
+        fn finish(&mut self, (): ()) {
+            self.1 += 1;
+        }
+    }
+
+    #[tokio::test]
+    async fn tasks_that_become_ready_get_every_thread_also_after_a_panic() {
+        let mut pool = Pool::new(3, None).unwrap();
+        let panicked = pool.run(vec![()], |()| panic!("on purpose")).await;
+        assert_eq!(panicked.map(drop::<Vec<()>>).unwrap_err().kind(), ErrorKind::Internal);
+        for _ in 0..200 {
+            assert_eq!(pool.complete(Fan(0, 0, Arc::new(Barrier::new(3)))).await.unwrap().1, 4);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use semel_operators::engine::{Placement, Placer};
+use semel_operators::engine::{Placement, Placer, further_keys};
 
 use super::file::Changes;
 use crate::job::change::free_topic;
@@ -13,8 +13,11 @@ use crate::job::topics::{JobTopic, Writes};
 pub(super) enum Route {
     SameShard { shards: u32 },
     AllShards { shards: u32 },
-    ByKey { placer: Placer, shards: [u32; 2], store: String },
+    ByKey { placer: Placer, shards: [u32; 2], store: String, has_timers: bool },
 }
+
+/// The stored value of a timer that is for one key.
+const LONE_TIMER: &[u8] = &[0, 0];
 
 impl Route {
     pub fn of(store: &Store, [from, to]: [u32; 2]) -> Result<Self, String> {
@@ -23,6 +26,7 @@ impl Route {
                 placer: Placer::new(shape, *after).ok_or_else(|| own_encoding(&store.name))?,
                 shards: [from, to],
                 store: store.name.clone(),
+                has_timers: store.kind == "queue",
             },
             Placement::Everywhere => Self::AllShards { shards: to },
             _ => Self::SameShard { shards: to },
@@ -35,20 +39,33 @@ impl Route {
         mut put: impl FnMut(u32, &[u8], Option<&[u8]>) -> Result<(), String>,
     ) -> Result<(), String> {
         let route = routes.get(changes.store).ok_or(NO_SUCH_STORE)?;
-        for (key, value) in &changes.entries {
+        let mut deal = |key: &[u8], value: Option<&[u8]>| {
             let only = |shard| shard..shard + 1;
             let shards = match route {
                 Self::SameShard { shards } if changes.shard < *shards => only(changes.shard),
                 Self::SameShard { .. } => return Err(NO_SUCH_STORE.into()),
                 Self::AllShards { shards } => 0..*shards,
                 // Finding each key where it was shows that its shape tells the truth.
-                Self::ByKey { placer, shards: [from, to], store } => placer
+                Self::ByKey { placer, shards: [from, to], store, .. } => placer
                     .shard(key, *to)
                     .filter(|_| placer.shard(key, *from) == Some(changes.shard))
                     .map(only)
                     .ok_or_else(|| own_encoding(store))?,
             };
-            shards.into_iter().try_for_each(|shard| put(shard, key, value.as_deref()))?;
+            shards.into_iter().try_for_each(|shard| put(shard, key, value))
+        };
+        for (key, value) in &changes.entries {
+            let further = value.as_deref().map(further_keys).filter(|keys| !keys.is_empty());
+            match (route, further) {
+                // Each key gets a timer of its own. One that outlives the shared timer fires without effect.
+                (Self::ByKey { placer, has_timers: true, .. }, Some(further)) => {
+                    deal(key, Some(LONE_TIMER))?;
+                    for other in further {
+                        deal(&placer.with_key(key, other), Some(LONE_TIMER))?;
+                    }
+                }
+                _ => deal(key, value.as_deref())?,
+            }
         }
         Ok(())
     }

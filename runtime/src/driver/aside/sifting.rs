@@ -326,7 +326,7 @@ impl Driver {
         let (allowance, pass) = (self.throttle.allow(&pass), Pass { closing: true, ..pass });
         match pass.run(&mut self.shards, &self.round.inputs, allowance).await? {
             Ok(mut passed) => {
-                let diverted = std::mem::take(&mut passed.diverted);
+                let diverted = std::mem::take(&mut passed.gathered.diverted);
                 self.take_effects(passed, true);
                 Ok(Ok(diverted))
             }

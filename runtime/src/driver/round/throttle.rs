@@ -92,7 +92,7 @@ impl Throttle {
     pub fn allow(&mut self, pass: &Pass) -> Arc<Allowance> {
         let (round, tasks) = (&mut self.round, pass.tasks.values());
         if pass.has_input() {
-            let records = tasks.clone().flat_map(|task| &task.spans).flat_map(|it| it.2.records());
+            let records = pass.spans().flat_map(|span| span.records());
             round.records += records.take(2 - round.records).count();
             round.input_bytes += pass.input_bytes;
         }

@@ -66,7 +66,7 @@ impl Driver {
     ) -> Result<(), Setback> {
         let budget = self.sizer.budget();
         let taken = budget.min(self.throttle.input_budget());
-        let mut pass = self.round.admit((&mut self.intake, open), taken, &self.shards, times)?;
+        let mut pass = self.round.admit((&mut self.intake, open), (&self.sizer, taken), &self.shards, times)?;
         // Timers that this input makes due belong in its round.
         let closing = may_commit
             && self.job.plan.waiting_steps().is_empty()
@@ -79,8 +79,13 @@ impl Driver {
         let allowance = self.throttle.allow(&pass);
         let max_wait = if pass.has_input() { Duration::ZERO } else { BACKLOG_WAIT };
         let fetch = async {
-            if self.intake.backlog.wants_fetch(open, budget) {
+            // A fetch may bring less than a pass can take.
+            while self.intake.backlog.wants_fetch(open, budget) {
+                let before = self.intake.backlog.bytes(open);
                 self.intake.fetch(open, budget, max_wait).await?;
+                if !max_wait.is_zero() || self.intake.backlog.bytes(open) == before {
+                    break;
+                }
             }
             Ok::<_, Setback>(())
         };
@@ -115,6 +120,7 @@ impl Driver {
     }
 
     pub(crate) fn take_effects(&mut self, passed: Passed, closing: bool) -> PassCost {
+        let Passed { gathered: passed, cost } = passed;
         for (slot, watermark) in passed.watermarks {
             self.intake.watermarks.read_up_to(slot, watermark);
         }
@@ -126,6 +132,6 @@ impl Driver {
             open.take().into_iter().for_each(|open| kept.append(open.made));
             self.shards.keep_segment();
         }
-        passed.cost
+        cost
     }
 }

@@ -18,6 +18,9 @@ use crate::Error;
 use crate::job::topics::unreadable;
 use crate::job::{Deployment, Layout};
 
+/// Smaller pieces keep to their size.
+const MIN_UNCUT_BYTES: usize = 64 << 10;
+
 /// A queue for each of a [`Layout`]'s slots.
 ///
 /// A partition is fetched only while its queue is short, so each holds at most a pass and a fetch.
@@ -229,14 +232,15 @@ impl Backlog {
         Ok(())
     }
 
-    /// Takes about `budget` bytes from the open slots that are not merged, and notes the slots whose
-    /// positions move.
+    /// Takes about `budget` bytes from the open slots that are not merged, in pieces of about `piece_bytes`, and
+    /// notes the slots whose positions move.
     ///
     /// The partitions of one topic are taken as they arrived. With several topics the batch with the
     /// oldest timestamp goes first, so that none falls far behind.
     pub fn take(
         &mut self,
         mut budget: usize,
+        piece_bytes: usize,
         open: &[bool],
         moved: &mut BTreeSet<usize>,
     ) -> Result<Vec<Piece>, Error> {
@@ -260,7 +264,10 @@ impl Backlog {
             let queue = &mut self.queues[slot];
             // The oldest partition has more in the log, so the others wait for the next fetch.
             let Some(Waiting { batch, start, .. }) = queue.batches.front() else { break };
-            let piece = queue.take_until(slot, boundary(batch, *start, budget.min(share))?);
+            // To cut a batch means to walk its records, while the threads wait.
+            let is_uncut = piece_bytes >= MIN_UNCUT_BYTES && batch.end() - start <= 2 * piece_bytes;
+            let bytes = if is_uncut { batch.end() } else { budget.min(share).min(piece_bytes) };
+            let piece = queue.take_until(slot, boundary(batch, *start, bytes)?);
             let size = piece.bytes.len();
             pieces.push(piece);
             moved.insert(slot);

@@ -7,7 +7,8 @@ use semel_client::Offsets;
 use semel_operators::engine::{Behind, Derivation, EncodedEntry, Held, Point, Times};
 
 use super::replay::Replay;
-use crate::driver::round::pass::{Pass, Passed};
+use crate::driver::round::made::Gathered;
+use crate::driver::round::pass::Pass;
 use crate::driver::shards::Shards;
 use crate::job::letter::OwnedRecord;
 use crate::shard::{Returned, RoundInputs, Setback};
@@ -124,7 +125,7 @@ fn pass(shards: &Shards, table: &Arc<Derivation>) -> Pass {
 }
 
 /// Runs a pass, and keeps its changes in the shards alone.
-async fn run(shards: &mut Shards, pass: Pass, inputs: RoundInputs) -> Result<Passed, Setback> {
+async fn run(shards: &mut Shards, pass: Pass, inputs: RoundInputs) -> Result<Gathered, Setback> {
     let passed =
         pass.run(shards, &Arc::new(inputs), Arc::default()).await?.map_err(|failures| {
             let cause = failures.first().map(|it| it.failure.error.to_string()).unwrap_or_default();
@@ -132,5 +133,5 @@ async fn run(shards: &mut Shards, pass: Pass, inputs: RoundInputs) -> Result<Pas
         })?;
     shards.keep_segment();
     shards.confirm(Offsets::new()).await?;
-    Ok(passed)
+    Ok(passed.gathered)
 }
