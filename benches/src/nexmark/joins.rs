@@ -1,36 +1,24 @@
 //! The queries that join without a limit in time. Either side may come first, and a person's or an auction's
 //! id is used once.
 
-use nexmark::event::{Event, Person};
-use semel::{Either, Job, Stream, Topic};
+use semel::{Either, Job, Topic};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Seller {
-    name: String,
-    city: String,
-    state: String,
-}
+use super::event::{Auction, Event, Person, WholeBid};
+use super::input::read;
+use super::rows::{ExpandedBid, LocalItem};
 
 /// Query 3: the auctions in category 10 whose sellers live in Oregon, Idaho or California.
-pub(super) fn local_items(events: Stream<Event>, job: &Job) {
-    #[derive(Serialize, Deserialize)]
-    struct Row {
-        #[serde(flatten)]
-        seller: Seller,
-        id: u64,
-    }
-    let sellers = job.value_state::<u64, Seller>("sellers");
+pub(super) fn local_items(job: &Job) {
+    let sellers = job.value_state::<u64, Person<String>>("sellers");
     let early = job.list_state::<u64, u64>("early-auctions");
-    events
+    read::<Event<Person<String>>>(job)
         .filter_map(|event| match event {
-            Event::Person(Person { id, name, city, state, .. })
-                if ["OR", "ID", "CA"].contains(&&*state) =>
-            {
-                Some((id as u64, Either::Left(Seller { name, city, state })))
+            Event::Person(person) if ["OR", "ID", "CA"].contains(&&*person.state) => {
+                Some((person.id, Either::Left(person)))
             }
             Event::Auction(auction) if auction.category == 10 => {
-                Some((auction.seller as u64, Either::Right(auction.id as u64)))
+                Some((auction.seller, Either::Right(auction.id)))
             }
             _ => None,
         })
@@ -39,12 +27,12 @@ pub(super) fn local_items(events: Stream<Event>, job: &Job) {
             match event {
                 Either::Left(seller) => {
                     while let Some(id) = early.pop_front(cx) {
-                        cx.emit(Row { seller: seller.clone(), id });
+                        cx.emit(LocalItem::new(seller.clone(), id));
                     }
                     sellers.set(cx, seller);
                 }
                 Either::Right(id) => match sellers.get(cx).cloned() {
-                    Some(seller) => cx.emit(Row { seller, id }),
+                    Some(seller) => cx.emit(LocalItem::new(seller, id)),
                     None => early.push(cx, id),
                 },
             }
@@ -53,77 +41,48 @@ pub(super) fn local_items(events: Stream<Event>, job: &Job) {
         .write(&Topic::json(job.name()));
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Terms {
-    category: u64,
-    opens: u64,
-    expires: u64,
+#[derive(Clone, Serialize, Deserialize)]
+enum Listing {
+    Wanted(Box<Auction<String>>),
+    /// In another category, so its bids need not be kept.
+    Unwanted,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Offer {
-    at: u64,
-    price: u64,
-}
-
-/// Query 4: for each category, the average of its auctions' highest bids, rounded down. Later rows of a
-/// category replace earlier ones.
-pub(super) fn average_price(events: Stream<Event>, job: &Job) {
-    #[derive(Serialize, Deserialize)]
-    struct Row {
-        id: u64,
-        r#final: u64,
-    }
-    valid_bids(events, job)
-        .into_keyed()
-        .reduce("highest", |(_, highest), (_, price)| *highest = price.max(*highest))
-        .group_by(|_auction, &category_and_price| category_and_price)
-        .fold(
-            "totals",
-            (0u64, 0u64),
-            |(sum, count), price| (*sum, *count) = (*sum + price, *count + 1),
-            |(sum, count), price| (*sum, *count) = (*sum - price, *count - 1),
-        )
-        .updates()
-        .into_stream()
-        .map(|(id, (sum, count))| (id, Row { id, r#final: sum / count }))
-        .into_keyed()
-        .write(&Topic::json(job.name()));
-}
-
-/// The auction, category and price of each bid that was made while its auction was open.
-fn valid_bids(events: Stream<Event>, job: &Job) -> Stream<(u64, (u64, u64))> {
-    let auctions = job.value_state::<u64, Terms>("auctions");
-    let early = job.list_state::<u64, Offer>("early-bids");
-    events
+/// Query 20: each bid in category 10, with its auction.
+pub(super) fn expanded_bids(job: &Job) {
+    let listings = job.value_state::<u64, Listing>("auctions");
+    // Bids wait only a moment, and a value that is gone by the end of its round is never encoded.
+    let early = job.value_state::<u64, Vec<WholeBid>>("early-bids");
+    read::<Event<Person, Auction<String>, WholeBid>>(job)
         .filter_map(|event| match event {
-            Event::Auction(auction) => {
-                let (category, opens) = (auction.category as u64, auction.date_time);
-                let terms = Terms { category, opens, expires: auction.expires };
-                Some((auction.id as u64, Either::Left(terms)))
+            Event::Auction(auction) if auction.category == 10 => {
+                Some((auction.id, Either::Left(Listing::Wanted(auction.into()))))
             }
-            Event::Bid(bid) => {
-                let offer = Offer { at: bid.date_time, price: bid.price as u64 };
-                Some((bid.auction as u64, Either::Right(offer)))
-            }
+            Event::Auction(auction) => Some((auction.id, Either::Left(Listing::Unwanted))),
+            Event::Bid(bid) => Some((bid.auction, Either::Right(bid))),
             Event::Person(_) => None,
         })
         .into_keyed()
         .process_with(move |event, cx| {
             match event {
-                Either::Left(terms) => {
-                    auctions.set(cx, terms);
-                    while let Some(offer) = early.pop_front(cx) {
-                        cx.emit((*cx.key(), terms, offer));
+                Either::Left(listing) => {
+                    if let (Some(bids), Listing::Wanted(auction)) = (early.take(cx), &listing) {
+                        for bid in bids {
+                            cx.emit(ExpandedBid::new(bid, Auction::clone(auction)));
+                        }
                     }
+                    listings.set(cx, listing);
                 }
-                Either::Right(offer) => match auctions.get(cx).copied() {
-                    Some(terms) => cx.emit((*cx.key(), terms, offer)),
-                    None => early.push(cx, offer),
+                Either::Right(bid) => match listings.get(cx) {
+                    Some(Listing::Wanted(auction)) => {
+                        let row = ExpandedBid::new(bid, Auction::clone(auction));
+                        cx.emit(row);
+                    }
+                    Some(Listing::Unwanted) => {}
+                    None => early.get_or_insert_with(cx, Vec::new).push(bid),
                 },
             }
             Ok(())
         })
-        .filter(|(_, terms, offer)| (terms.opens..=terms.expires).contains(&offer.at))
-        .map(|(auction, terms, offer)| (auction, (terms.category, offer.price)))
+        .write(&Topic::json(job.name()));
 }

@@ -4,48 +4,65 @@
 //! As there, all events are JSON in one topic, and the watermark is four seconds behind. A query writes its
 //! rows as JSON to the topic that has its name.
 
+mod event;
+mod input;
 mod joins;
+mod ranks;
+mod rows;
 mod stateless;
+mod tables;
 mod windows;
-
-use std::time::Duration;
 
 use nexmark::EventGenerator;
 use nexmark::config::NexmarkConfig;
-use nexmark::event::{Bid, Event};
-use semel::{EventTime, Job, Stream, Topic};
+use nexmark::event::Event;
+use semel::Job;
 
-/// The topic that every query reads.
-pub const EVENTS: &str = "events";
+pub use input::EVENTS;
 
-const LATENESS: Duration = Duration::from_secs(4);
-
-/// One of [`QUERIES`].
+/// One of [`QUERIES`] or of [`ON_TABLES`].
 #[derive(Clone, Copy, Debug)]
 pub struct Query {
     /// Names its job and its output topic.
     pub name: &'static str,
-    build: fn(Stream<Event>, &Job),
+    /// Whether its rows have keys, and each replaces the one before it with the same key.
+    pub is_changelog: bool,
+    build: fn(&Job),
 }
 
-/// Queries 0 to 5, 7, 8 and 11.
-pub const QUERIES: [Query; 9] = [
-    Query { name: "q0", build: stateless::pass_through },
-    Query { name: "q1", build: stateless::currency_conversion },
-    Query { name: "q2", build: stateless::selection },
-    Query { name: "q3", build: joins::local_items },
-    Query { name: "q4", build: joins::average_price },
-    Query { name: "q5", build: windows::hot_items },
-    Query { name: "q7", build: windows::highest_bids },
-    Query { name: "q8", build: windows::new_sellers },
-    Query { name: "q11", build: windows::bidder_sessions },
+/// Queries 0 to 5, 7 to 9, 11, 19 and 20.
+pub const QUERIES: [Query; 12] = [
+    Query::appending("q0", stateless::pass_through),
+    Query::appending("q1", stateless::currency_conversion),
+    Query::appending("q2", stateless::selection),
+    Query::appending("q3", joins::local_items),
+    Query::changelog("q4", ranks::average_price),
+    Query::appending("q5", windows::hot_items),
+    Query::appending("q7", windows::highest_bids),
+    Query::appending("q8", windows::new_sellers),
+    Query::changelog("q9", ranks::winning_bids),
+    Query::appending("q11", windows::bidder_sessions),
+    Query::changelog("q19", ranks::top_bids),
+    Query::appending("q20", joins::expanded_bids),
 ];
 
+/// Queries 19 and 20 again, with the operators for tables, which would also follow bids that change.
+pub const ON_TABLES: [Query; 2] =
+    [Query::changelog("q19", tables::top_bids), Query::appending("q20", tables::expanded_bids)];
+
 impl Query {
+    const fn appending(name: &'static str, build: fn(&Job)) -> Self {
+        Self { name, is_changelog: false, build }
+    }
+
+    const fn changelog(name: &'static str, build: fn(&Job)) -> Self {
+        Self { name, is_changelog: true, build }
+    }
+
     /// The query as a job.
     pub fn job(&self) -> Job {
         let job = Job::new(self.name);
-        (self.build)(job.read(&Topic::<(), Event>::json(EVENTS)), &job);
+        (self.build)(&job);
         job
     }
 }
@@ -66,17 +83,4 @@ pub fn events(config: NexmarkConfig) -> impl Iterator<Item = Event> {
 pub fn json_lines(events: impl IntoIterator<Item = Event>) -> String {
     let line = |event| serde_json::to_string(&event).expect("an event has only text and numbers");
     events.into_iter().map(|event| line(event) + "\n").collect()
-}
-
-fn on_time(events: Stream<Event>) -> Stream<Event> {
-    let time = EventTime::of(|event: &Event| event.timestamp() as i64).lateness(LATENESS);
-    let (on_time, _late) = events.event_time(time);
-    on_time
-}
-
-fn bids(events: Stream<Event>) -> Stream<Bid> {
-    events.filter_map(|event| match event {
-        Event::Bid(bid) => Some(bid),
-        _ => None,
-    })
 }

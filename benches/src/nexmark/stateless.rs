@@ -1,34 +1,20 @@
 //! The queries that look at one bid at a time.
 
-use nexmark::event::{Bid, Event};
-use semel::{Job, Stream, Topic};
+use semel::{Job, Topic};
 use serde::{Deserialize, Serialize};
 
-use super::bids;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct BidRow<Price = usize> {
-    auction: usize,
-    bidder: usize,
-    pub price: Price,
-    pub date_time: u64,
-    extra: String,
-}
-
-impl From<Bid> for BidRow {
-    fn from(Bid { auction, bidder, price, date_time, extra, .. }: Bid) -> Self {
-        Self { auction, bidder, price, date_time, extra }
-    }
-}
+use super::event::Bid;
+use super::input::{bids, read};
+use super::rows::BidRow;
 
 /// Query 0: every bid.
-pub(super) fn pass_through(events: Stream<Event>, job: &Job) {
-    bids(events).map(BidRow::from).write(&Topic::json(job.name()));
+pub(super) fn pass_through(job: &Job) {
+    bids::<Bid<String>>(read(job)).map(BidRow::from).write(&Topic::json(job.name()));
 }
 
 /// Query 1: every bid, at 0.908 euros to the dollar.
-pub(super) fn currency_conversion(events: Stream<Event>, job: &Job) {
-    bids(events)
+pub(super) fn currency_conversion(job: &Job) {
+    bids::<Bid<String>>(read(job))
         .map(|Bid { auction, bidder, price, date_time, extra, .. }| {
             // Dividing last gives the float that prints as the exact decimal.
             BidRow { auction, bidder, price: (price * 908) as f64 / 1000.0, date_time, extra }
@@ -37,13 +23,13 @@ pub(super) fn currency_conversion(events: Stream<Event>, job: &Job) {
 }
 
 /// Query 2: the bids on one auction in 123.
-pub(super) fn selection(events: Stream<Event>, job: &Job) {
+pub(super) fn selection(job: &Job) {
     #[derive(Serialize, Deserialize)]
     struct Row {
-        auction: usize,
-        price: usize,
+        auction: u64,
+        price: u64,
     }
-    bids(events)
+    bids::<Bid>(read(job))
         .filter(|bid| bid.auction % 123 == 0)
         .map(|Bid { auction, price, .. }| Row { auction, price })
         .write(&Topic::json(job.name()));

@@ -3,31 +3,25 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use nexmark::event::Event;
-use semel::{Job, JoinWindow, Stream, Topic};
-use serde::{Deserialize, Serialize};
+use semel::{Job, JoinWindow, Topic};
 
-use super::stateless::BidRow;
-use super::{bids, on_time};
+use super::event::{Bid, Event, Person};
+use super::input::{bids, on_time, read};
+use super::rows::{BidRow, HotItem, NewSeller, Session};
 
 const PERIOD_MS: u64 = 10_000;
 const PERIOD: Duration = Duration::from_millis(PERIOD_MS);
 const HOP: Duration = Duration::from_secs(2);
 
 /// Query 5: every two seconds, the auctions that had the most bids in the last ten.
-pub(super) fn hot_items(events: Stream<Event>, job: &Job) {
-    #[derive(Clone, Serialize, Deserialize)]
-    struct Row {
-        auction: u64,
-        num: u64,
-    }
-    bids(on_time(events))
-        .map(|bid| (bid.auction as u64, ()))
+pub(super) fn hot_items(job: &Job) {
+    bids::<Bid>(on_time(read(job)))
+        .map(|bid| (bid.auction, ()))
         .into_keyed()
         .hopping(PERIOD, HOP)
         .count("bids")
         .into_stream()
-        .map(|(auction, (window, num))| (window, Row { auction, num }))
+        .map(|(auction, (window, num))| (window, HotItem { auction, num }))
         .into_keyed()
         // A count has the time of its window's last millisecond, so a window's counts fall in one hop.
         .tumbling(HOP)
@@ -38,8 +32,8 @@ pub(super) fn hot_items(events: Stream<Event>, job: &Job) {
 }
 
 /// Query 7: the highest bids of each ten seconds.
-pub(super) fn highest_bids(events: Stream<Event>, job: &Job) {
-    let bids = bids(on_time(events)).map(BidRow::from);
+pub(super) fn highest_bids(job: &Job) {
+    let bids = bids::<Bid<String>>(on_time(read(job))).map(BidRow::from);
     let (on_edge, within) = bids.branch(|bid| bid.date_time % PERIOD_MS == 0);
     let highest = (within.merge(on_edge.clone()).key_by(|_| ()))
         .tumbling(PERIOD)
@@ -48,9 +42,9 @@ pub(super) fn highest_bids(events: Stream<Event>, job: &Job) {
         .map(|(_, (_, highest))| highest);
 
     // Flink's query also takes a bid of that price in the millisecond after the window.
-    let prices = highest.clone().map(|highest| (highest[0].price as u64, ())).into_keyed();
+    let prices = highest.clone().map(|highest| (highest[0].price, ())).into_keyed();
     let just_after = JoinWindow::between(Duration::ZERO, Duration::from_millis(1));
-    let ties = prices.join("ties", on_edge.key_by(|bid| bid.price as u64), just_after);
+    let ties = prices.join("ties", on_edge.key_by(|bid| bid.price), just_after);
 
     highest
         .flat_map(|highest, out| out.extend(highest))
@@ -59,17 +53,11 @@ pub(super) fn highest_bids(events: Stream<Event>, job: &Job) {
 }
 
 /// Query 8: the people who opened an auction in the ten seconds in which they joined.
-pub(super) fn new_sellers(events: Stream<Event>, job: &Job) {
-    #[derive(Serialize, Deserialize)]
-    struct Row {
-        id: u64,
-        name: String,
-        stime: i64,
-    }
-    on_time(events)
+pub(super) fn new_sellers(job: &Job) {
+    on_time(read::<Event<Person<String>>>(job))
         .filter_map(|event| match event {
-            Event::Person(person) => Some((person.id as u64, (Some(person.name), false))),
-            Event::Auction(auction) => Some((auction.seller as u64, (None, true))),
+            Event::Person(person) => Some((person.id, (Some(person.name), false))),
+            Event::Auction(auction) => Some((auction.seller, (None, true))),
             Event::Bid(_) => None,
         })
         .into_keyed()
@@ -80,29 +68,22 @@ pub(super) fn new_sellers(events: Stream<Event>, job: &Job) {
         })
         .into_stream()
         .filter_map(|(id, (window, (name, sells)))| {
-            Some(Row { id, name: name.filter(|_| sells)?, stime: window.start_ms })
+            Some(NewSeller { id, name: name.filter(|_| sells)?, stime: window.start_ms as u64 })
         })
         .write(&Topic::json(job.name()));
 }
 
 /// Query 11: the number of bids in each of a bidder's sessions, which end ten seconds after their last bid.
-pub(super) fn bidder_sessions(events: Stream<Event>, job: &Job) {
-    #[derive(Serialize, Deserialize)]
-    struct Row {
-        bidder: u64,
-        bid_count: u64,
-        starttime: i64,
-        endtime: i64,
-    }
-    bids(on_time(events))
-        .map(|bid| (bid.bidder as u64, ()))
+pub(super) fn bidder_sessions(job: &Job) {
+    bids::<Bid>(on_time(read(job)))
+        .map(|bid| (bid.bidder, ()))
         .into_keyed()
         .sessions(PERIOD)
         .count("sessions")
         .into_stream()
         .map(|(bidder, (session, bid_count))| {
-            let endtime = session.end_ms + PERIOD_MS as i64;
-            Row { bidder, bid_count, starttime: session.start_ms, endtime }
+            let endtime = session.end_ms as u64 + PERIOD_MS;
+            Session { bidder, bid_count, starttime: session.start_ms as u64, endtime }
         })
         .write(&Topic::json(job.name()));
 }

@@ -5,9 +5,9 @@ mod sql;
 use std::collections::BTreeMap;
 
 use nexmark::config::NexmarkConfig;
-use nexmark::event::{Bid, Event};
+use nexmark::event::{Auction, Bid, Event};
 use semel::{Runtime, Topic};
-use semel_benches::nexmark::{EVENTS, QUERIES, Query, config, events, json_lines};
+use semel_benches::nexmark::{EVENTS, ON_TABLES, QUERIES, Query, config, events, json_lines};
 use semel_benches::rig::Rig;
 use serde_json::Value;
 
@@ -33,7 +33,41 @@ fn sample() -> Vec<Event> {
         bid(4, 10, 20_002),
         bid(4, 10, 30_003),
     ];
-    events(config).take(15_000).chain(edges).collect()
+    events(config).take(15_000).chain(edges).chain(contest(later + 50_000)).collect()
+}
+
+/// An auction that is read after its bids, the best of which tie in one way after another.
+fn contest(opens: u64) -> Vec<Event> {
+    let (id, expires) = (5, opens + 10);
+    let bid = |(price, date_time, bidder, extra): (_, _, _, &str)| {
+        let (channel, url, extra) = (String::new(), String::new(), extra.into());
+        Event::Bid(Bid { auction: id, bidder, price, channel, url, date_time, extra })
+    };
+    let bids = [
+        (90, opens - 1, 2, "too early"),
+        (90, expires + 1, 2, "too late"),
+        (80, expires, 2, "a"),
+        (80, opens, 3, "a"),
+        (80, opens, 2, "c"),
+        (80, opens, 2, "b"),
+        // Two bids that are the same in everything are still two.
+        (70, opens, 2, "a"),
+        (70, opens, 2, "a"),
+    ];
+    let (item_name, description, extra) = Default::default();
+    let auction = Auction {
+        id,
+        item_name,
+        description,
+        initial_bid: 1,
+        reserve: 1,
+        date_time: opens,
+        expires,
+        seller: 1,
+        category: 10,
+        extra,
+    };
+    bids.into_iter().map(bid).chain([Event::Auction(auction)]).collect()
 }
 
 async fn run(query: &Query, runtime: Runtime) -> Vec<Value> {
@@ -41,10 +75,11 @@ async fn run(query: &Query, runtime: Runtime) -> Vec<Value> {
     app.finish().await.unwrap();
     let records = app.read(&Topic::<Option<String>, Value>::json(query.name)).await.unwrap();
     app.shutdown().await.unwrap();
-    // A row with a key replaces the one before it.
-    let (keyed, plain): (Vec<_>, Vec<_>) = records.into_iter().partition(|(key, _)| key.is_some());
-    let latest: BTreeMap<_, _> = keyed.into_iter().collect();
-    plain.into_iter().chain(latest).map(|(_, row)| row).collect()
+    if query.is_changelog {
+        BTreeMap::from_iter(records).into_values().collect()
+    } else {
+        records.into_iter().map(|(_, row)| row).collect()
+    }
 }
 
 fn sorted(rows: Vec<Value>) -> Vec<String> {
@@ -53,15 +88,16 @@ fn sorted(rows: Vec<Value>) -> Vec<String> {
     rows
 }
 
-async fn compare(partitions: u32, configure: impl Fn(Runtime) -> Runtime) {
+async fn compare(queries: &[Query], partitions: u32, configure: impl Fn(Runtime) -> Runtime) {
     let events = sample();
-    let db = sql::load(&events).unwrap();
+    let db = sql::load(events.clone()).unwrap();
     let (rig, text) = (Rig::new(env!("CARGO_TARGET_TMPDIR")).await, json_lines(events));
     rig.produce(&rig.create(EVENTS, partitions).await, &text.lines().collect::<Vec<_>>()).await;
 
-    for query in &QUERIES {
-        let name = query.name;
-        let expected = sorted(sql::answer(&db, name).unwrap());
+    for query in queries {
+        let (name, mut expected) = (query.name, Vec::new());
+        sql::answer(&db, name, |row| expected.push(row)).unwrap();
+        let expected = sorted(expected);
         assert!(expected.len() >= 5, "{name} has too few rows to show anything: {expected:?}");
         let found = sorted(run(query, configure(Runtime::on(&rig.client))).await);
         for (found, expected) in found.iter().zip(&expected) {
@@ -73,10 +109,15 @@ async fn compare(partitions: u32, configure: impl Fn(Runtime) -> Runtime) {
 
 #[tokio::test]
 async fn queries_agree_with_sqlite() {
-    compare(4, |runtime| runtime.shards(16).threads(2)).await;
+    compare(&QUERIES, 4, |runtime| runtime.shards(16).threads(2)).await;
 }
 
 #[tokio::test]
 async fn queries_agree_with_sqlite_in_small_rounds() {
-    compare(3, |runtime| runtime.shards(5).threads(0).max_round_bytes(64 << 10)).await;
+    compare(&QUERIES, 3, |runtime| runtime.shards(5).threads(0).max_round_bytes(64 << 10)).await;
+}
+
+#[tokio::test]
+async fn queries_on_tables_agree_with_sqlite() {
+    compare(&ON_TABLES, 4, |runtime| runtime.threads(2).max_round_bytes(256 << 10)).await;
 }
