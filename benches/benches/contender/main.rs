@@ -1,10 +1,14 @@
 //! Semel's side of the comparison in `benches/peers`, which also loads every system's input and checks its output.
 
+mod cache;
 mod digest;
 mod expected;
 mod limits;
+mod lines;
+mod output;
 #[path = "../../tests/nexmark/sql.rs"]
 mod sql;
+mod topics;
 mod workloads;
 
 use std::path::PathBuf;
@@ -12,22 +16,37 @@ use std::time::Instant;
 
 use clap::{Args, Parser};
 use semel::cli::JobArgs;
-use semel::client::{Client, KafkaConfig, NewTopic, ProducerConfig};
+use semel::client::{Client, KafkaConfig};
 use semel_benches::{rig, workload};
 
 use workloads::Workload;
 
 #[derive(Parser)]
 enum Command {
-    /// Replaces all topics by a workload's input, and prints the digest of the right output
-    Load {
-        workload: Workload,
+    /// Prints the file of the input that these workloads share, and the digest of each one's right output
+    Prepare {
+        #[arg(required = true)]
+        workloads: Vec<Workload>,
         #[arg(long)]
         records: usize,
-        #[arg(long, default_value_t = 4)]
-        partitions: u32,
         #[arg(long, default_value_t = workload::VOCABULARY)]
         vocabulary: usize,
+        /// Where to keep the file and the digests for the next time
+        #[arg(long)]
+        cache: PathBuf,
+    },
+    /// Replaces all topics by a workload's input
+    Load {
+        workload: Workload,
+        file: PathBuf,
+        #[arg(long, default_value_t = 4)]
+        partitions: u32,
+        #[command(flatten)]
+        broker: Broker,
+    },
+    /// Replaces all topics but a workload's input by its empty outputs
+    Clear {
+        workload: Workload,
         #[command(flatten)]
         broker: Broker,
     },
@@ -37,6 +56,9 @@ enum Command {
         /// Run until killed instead
         #[arg(long)]
         serve: bool,
+        /// Write the query with the operators for tables
+        #[arg(long)]
+        on_tables: bool,
         #[command(flatten)]
         job: Box<JobArgs>,
     },
@@ -46,6 +68,8 @@ enum Command {
         #[command(flatten)]
         broker: Broker,
     },
+    /// Prints the digest of what a file of differential dataflow's changes adds up to
+    CheckChanges { workload: Workload, file: PathBuf },
     /// Prints the seconds that the disk takes to write that many records of the pass-through
     Disk { records: usize, directory: PathBuf },
     /// Prints the seconds of a sync, and of a transaction over 1 and over 64 partitions
@@ -62,36 +86,16 @@ struct Broker {
 }
 
 impl Broker {
-    async fn connect(self) -> Client {
-        match self.data_dir {
-            Some(directory) => Client::open(directory).await,
-            None => Client::kafka(KafkaConfig::new(self.brokers.unwrap())).await,
-        }
-        .unwrap()
-    }
-}
-
-async fn load(client: &Client, workload: Workload, lines: &[&str], partitions: u32) {
-    reset(client, workload, &[], partitions).await;
-    let producer = client.producer(ProducerConfig::new()).await.unwrap();
-    for (number, line) in lines.iter().enumerate() {
-        producer.send(workload.record(number, line, partitions)).await.unwrap();
-    }
-    producer.close().await.unwrap();
-}
-
-/// Leaves only the workload's topics, all of them empty but `kept`.
-async fn reset(client: &Client, workload: Workload, kept: &[&str], partitions: u32) {
-    let admin = client.admin();
-    for topic in admin.list_topics().await.unwrap() {
-        if !topic.name.starts_with("__") && !kept.contains(&&*topic.name) {
-            admin.delete_topic(&topic.name).await.unwrap();
-        }
-    }
-    for name in workload.outputs().into_iter().chain(workload.inputs().iter().copied()) {
-        if !kept.contains(&name) {
-            admin.create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
-        }
+    fn with_client(self, work: impl AsyncFnOnce(&Client)) {
+        rig::tokio().block_on(async {
+            let client = match self.data_dir {
+                Some(directory) => Client::open(directory).await,
+                None => Client::kafka(KafkaConfig::new(self.brokers.unwrap())).await,
+            };
+            let client = client.unwrap();
+            work(&client).await;
+            client.close().await.unwrap();
+        });
     }
 }
 
@@ -112,26 +116,33 @@ fn main() {
         return eprintln!("benches/peers/run starts this program");
     }
     match Command::parse() {
-        Command::Load { workload, records, partitions, vocabulary, broker } => {
-            let text = workload.generate(records, vocabulary);
-            let lines: Vec<_> = text.lines().collect();
-            rig::tokio().block_on(async {
-                let client = broker.connect().await;
-                load(&client, workload, &lines, partitions).await;
-                client.close().await.unwrap();
-            });
-            println!("{}", expected::of(workload, &lines));
+        Command::Prepare { workloads, records, vocabulary, cache } => {
+            let input = cache::input(&cache, workloads[0], records, vocabulary);
+            println!("{}\n{}", input.display(), cache::digests(&input, &workloads).join("\n"));
         }
-        Command::Run { workload, serve: true, job } => drop(job.program(&workload.job()).run()),
-        Command::Run { workload, job, .. } => rig::tokio().block_on(run(workload, &job)),
-        Command::Check { workload, broker } => rig::tokio().block_on(async {
-            let client = broker.connect().await;
-            println!("{}", digest::of_output(&client, workload).await);
-            let input = client.admin().describe_topic(workload.inputs()[0]).await.unwrap();
-            let partitions = input.topic_partitions().len() as u32;
-            reset(&client, workload, workload.inputs(), partitions).await;
-            client.close().await.unwrap();
+        Command::Load { workload, file, partitions, broker } => {
+            broker.with_client(async |it| topics::load(it, workload, &file, partitions).await);
+        }
+        Command::Clear { workload, broker } => {
+            broker.with_client(async |client| topics::clear(client, workload).await);
+        }
+        Command::Run { mut workload, serve, on_tables, job } => {
+            if on_tables {
+                workload = workload.on_tables().expect("it has no version on tables");
+            }
+            if serve {
+                let _ = job.program(&workload.job()).run();
+            } else {
+                rig::tokio().block_on(run(workload, &job));
+            }
+        }
+        Command::Check { workload, broker } => broker.with_client(async |client| {
+            println!("{}", output::of_topics(client, workload).await);
+            topics::clear(client, workload).await;
         }),
+        Command::CheckChanges { workload, file } => {
+            println!("{}", output::of_changes(&file, workload));
+        }
         Command::Disk { records, directory } => limits::disk(records, &directory),
         Command::Transactions { directory } => limits::transactions(&directory),
     }

@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use semel::client::ProducerRecord;
 use semel::{Bytes, Job, Text, Topic};
-use semel_benches::nexmark::{self, QUERIES, Query};
+use semel_benches::nexmark::{self, ON_TABLES, QUERIES, Query};
 use semel_benches::workload;
 use semel_examples::{payments, word_count};
 
-use crate::expected::{Transfer, change};
+use crate::lines::{Transfer, change};
 
 #[derive(Clone, Copy)]
 pub enum Workload {
@@ -52,6 +52,20 @@ impl Workload {
             Self::Payments => vec!["ledger", "rejected"],
             Self::ForeignKey => vec!["joined"],
             Self::Nexmark(query) => vec![query.name],
+        }
+    }
+
+    /// The same query, written with the operators for tables.
+    pub fn on_tables(self) -> Option<Self> {
+        ON_TABLES.into_iter().find(|query| self.outputs() == [query.name]).map(Self::Nexmark)
+    }
+
+    /// Whether a record of its output replaces the one before it with the same key.
+    pub fn is_changelog(self) -> bool {
+        match self {
+            Self::PassThrough | Self::Payments => false,
+            Self::WordCount | Self::ForeignKey => true,
+            Self::Nexmark(query) => query.is_changelog,
         }
     }
 
