@@ -1,4 +1,4 @@
-//! The Nexmark queries on two threads with syncs on, beside a loop that only parses their input.
+//! The Nexmark queries on two threads with syncs on, beside a loop that only parses whole events.
 //!
 //! A run is timed from the job's start until its last window has closed and committed.
 

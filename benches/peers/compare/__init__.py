@@ -1,1 +1,1 @@
-"""Measures Semel beside Kafka Streams and Flink."""
+"""Measures Semel beside Kafka Streams, Flink and differential dataflow."""

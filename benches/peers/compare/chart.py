@@ -2,9 +2,10 @@
 
 from html import escape
 
-from compare.parts import BUILT_IN, ON_KAFKA, Results
-from compare.peers import FLINK, JOBS, NEXMARK, STREAMS
+from compare.peers import FLINK, STREAMS
 from compare.report import rounded
+from compare.results import BUILT_IN, ON_KAFKA, Results
+from compare.workloads import JOBS, NEXMARK
 
 COLOURS = {BUILT_IN: "#0b6bcb", ON_KAFKA: "#79b0ea", FLINK: "#8a8f98", STREAMS: "#8a8f98"}
 FONT = 'font-family="sans-serif" font-size="12"'

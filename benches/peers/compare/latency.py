@@ -7,8 +7,9 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
 
+from compare.workloads import PARTITIONS
+
 LINES_PER_SECOND = 1000
-PARTITIONS = 4
 PATIENCE_SECONDS = 60
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-STREAMS, FLINK = "Kafka Streams", "Flink"
-JOBS = ("word-count", "payments", "pass-through")
-FOREIGN_KEY = "foreign-key"
-NEXMARK = ("q3", "q5", "q7", "q8", "q11")
+from compare.workloads import FOREIGN_KEY, JOBS, NEXMARK
+
+STREAMS, FLINK, DIFFERENTIAL = "Kafka Streams", "Flink", "differential dataflow"
+DIFFERENTIAL_WORKLOADS = ("word-count", *NEXMARK)
 
 # The heap and the collector that Kafka's start script chooses. Kafka does not sync.
 KAFKA_JVM = ("-Xms1G", "-Xmx1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
@@ -30,9 +30,16 @@ class Setup:
     options: dict[str, str] = field(default_factory=dict)
     """How the job is written, and for Flink the settings of its Kafka clients."""
     jvm: tuple[str, ...] = ()
+    best_at: tuple[str, ...] = ()
+    """The workloads on which it has been its peer's best."""
+
+    @property
+    def system(self) -> str:
+        return f"{self.peer}, {self.name}"
 
     def varied(self, name: str, workloads: tuple[str, ...], more: dict[str, str]) -> "Setup":
-        return replace(self, name=name, workloads=workloads, settings=self.settings | more)
+        settings = self.settings | more
+        return replace(self, name=name, workloads=workloads, settings=settings, best_at=())
 
 
 THROUGHPUT_JVM = ("-XX:+UseParallelGC", "-Xms1g", "-Xmx4g")
@@ -58,6 +65,7 @@ STREAMS_TUNED = Setup(
     | {"statestore.cache.max.bytes": str(256 << 20), "commit.interval.ms": "500"},
     {"stores": "memory"},
     THROUGHPUT_JVM,
+    best_at=(*JOBS, FOREIGN_KEY),
 )
 STREAMS_TRANSACTIONAL = replace(
     STREAMS_TUNED.varied(
@@ -83,6 +91,7 @@ FLINK_TUNED = Setup(
     | {"pipeline.object-reuse": "true", "execution.checkpointing.interval": "5s"},
     LARGE_BATCHES,
     THROUGHPUT_JVM,
+    best_at=("payments", "pass-through"),
 )
 FLINK_SQL = replace(FLINK_SHIPPED, name="SQL as shipped", workloads=NEXMARK, options={"api": "sql"})
 FLINK_SQL_TUNED = replace(
@@ -94,9 +103,37 @@ FLINK_SQL_TUNED = replace(
             "table.exec.mini-batch.allow-latency": "1s",
             "table.exec.mini-batch.size": "500000",
             "table.optimizer.agg-phase-strategy": "TWO_PHASE",
+            "table.exec.rank.topn-cache-size": "200000",
+            # Each key's updates come from one task, so the sink need not put them in order.
+            "table.exec.sink.upsert-materialize": "NONE",
         },
     ),
-    options=LARGE_BATCHES | {"api": "sql"},
+    options=LARGE_BATCHES
+    | {
+        "api": "sql",
+        # Of the updates to a key that meet in this buffer, only the last is written.
+        "upserts.sink.buffer-flush.max-rows": "50000",
+        "upserts.sink.buffer-flush.interval": "1s",
+    },
+    best_at=("word-count", *NEXMARK),
+)
+# Flink's joins keep every bid. Checkpoints of that are as rare as in Flink's own Nexmark suite.
+FLINK_SQL_LARGE = replace(
+    FLINK_SQL_TUNED.varied(
+        FLINK_SQL_TUNED.name,
+        NEXMARK,
+        {
+            "execution.checkpointing.interval": "3min",
+            # Or the first would come at a random time.
+            "execution.checkpointing.min-pause": "3min",
+            # A full collection of this heap must not look like a dead task manager.
+            "heartbeat.timeout": "10min",
+            "pekko.ask.timeout": "10min",
+        },
+    ),
+    options=FLINK_SQL_TUNED.options | {"heap": "emptied"},
+    jvm=("-XX:+UseParallelGC", "-Xms12g", "-Xmx12g", "-Xmn2g"),
+    best_at=NEXMARK,
 )
 
 FOR_THROUGHPUT = (
@@ -108,6 +145,8 @@ FOR_THROUGHPUT = (
     FLINK_SQL,
     FLINK_SQL_TUNED,
 )
+# The default heap is too small for these.
+FOR_LARGE_INPUTS = (FLINK_SQL_LARGE,)
 
 
 def _prompt(commit_ms: int) -> Setup:
@@ -122,4 +161,4 @@ def _prompt(commit_ms: int) -> Setup:
     return replace(shipped, options={"stores": "memory"})
 
 
-FOR_LATENCY = (STREAMS_SHIPPED, _prompt(10), _prompt(2))
+FOR_LATENCY = (STREAMS_SHIPPED, _prompt(10), replace(_prompt(2), best_at=("word-count",)))

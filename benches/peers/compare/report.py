@@ -1,100 +1,13 @@
 """The tables of docs/performance.md."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from statistics import StatisticsError, geometric_mean
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import StatisticsError
 
-from compare.parts import (
-    AT_LEAST_ONCE,
-    BUILT_IN,
-    DISK,
-    LATENCY,
-    LATENCY_OF_TWO,
-    ON_KAFKA,
-    ONE_THREAD,
-    Results,
-)
-from compare.peers import FLINK, FOREIGN_KEY, JOBS, NEXMARK, STREAMS
-
-
-@dataclass(frozen=True)
-class Target:
-    measure: str
-    ratio: Callable[[], float]
-    least: float = 0
-    most: float = float("inf")
-
-
-def setups_of(results: Results, part: str, peer: str, quantity: str = "rate") -> list[float]:
-    """The median of each of a peer's setups."""
-    systems = [system for system in results.samples[part] if system.startswith(peer)]
-    if not systems:
-        raise StatisticsError(f"{peer} has not run {part}")
-    return [results.median(part, system, quantity) for system in systems]
-
-
-def targets(results: Results) -> list[Target]:
-    median = results.median
-
-    def lead(part: str, peer: str, system: str = BUILT_IN) -> Callable[[], float]:
-        return lambda: median(part, system) / max(setups_of(results, part, peer))
-
-    def share(part: str, system: str, baseline: str) -> Callable[[], float]:
-        return lambda: median(part, system) / median(part, baseline)
-
-    def saving(part: str, quantity: str, system: str = BUILT_IN) -> Callable[[], float]:
-        peer = setups_of
-        return lambda: min(peer(results, part, STREAMS, quantity)) / median(part, system, quantity)
-
-    def nexmark(system: str = BUILT_IN) -> list[float]:
-        return [lead(query, FLINK, system)() for query in NEXMARK]
-
-    words, payments, copy = JOBS
-    return [
-        Target("word count: speed over Kafka Streams", lead(words, STREAMS), 30),
-        Target("word count: speed over Flink", lead(words, FLINK), 5),
-        Target("payments: speed over Kafka Streams", lead(payments, STREAMS), 10),
-        Target("payments: speed over Flink", lead(payments, FLINK), 3),
-        Target("foreign-key join: speed over Kafka Streams", lead(FOREIGN_KEY, STREAMS), 10),
-        Target("pass-through: speed over Kafka Streams", lead(copy, STREAMS), 5),
-        Target("pass-through: share of the raw disk's speed", share(copy, BUILT_IN, DISK), 0.7),
-        Target("word count on Kafka: speed over Kafka Streams", lead(words, STREAMS, ON_KAFKA), 3),
-        Target("payments on Kafka: speed over Kafka Streams", lead(payments, STREAMS, ON_KAFKA), 4),
-        Target("word count on Kafka: speed over Flink", lead(words, FLINK, ON_KAFKA), 5),
-        Target("payments on Kafka: speed over Flink", lead(payments, FLINK, ON_KAFKA), 1.5),
-        Target("pass-through on Kafka: speed over Flink", lead(copy, FLINK, ON_KAFKA), 1.3),
-        Target(
-            "Nexmark on Kafka: speed over Flink, worst query", lambda: min(nexmark(ON_KAFKA)), 1.5
-        ),
-        Target(
-            "latency on Kafka: Kafka Streams' p99 over Semel's", saving(LATENCY, "p99", ON_KAFKA), 2
-        ),
-        Target("the same with two instances of each", saving(LATENCY_OF_TWO, "p99", ON_KAFKA), 1),
-        Target("Nexmark: speed over Flink, geometric mean", lambda: geometric_mean(nexmark()), 3),
-        Target("Nexmark: speed over Flink, worst query", lambda: min(nexmark()), 1),
-        Target("latency: Kafka Streams' p99 over Semel's", saving(LATENCY, "p99"), 20),
-        Target(
-            "exactly once: share of at-least-once speed, worst job",
-            lambda: min(share(job, BUILT_IN, AT_LEAST_ONCE)() for job in JOBS),
-            0.95,
-        ),
-        Target(
-            "small transactions: share of the sync rate",
-            share("transactions", "1 partition", DISK),
-            0.4,
-        ),
-        Target(
-            "small transactions: time of 64 partitions over 1",
-            share("transactions", "1 partition", "64 partitions"),
-            most=2,
-        ),
-        Target("word count: Kafka Streams' memory over Semel's", saving(words, "mib"), 10),
-        Target("word count: speed of 2 threads over 1", share(words, BUILT_IN, ONE_THREAD), 1.7),
-        *(
-            Target(f"ten times the {it}: time per record", share("growth", "usual", it), most=1.5)
-            for it in ("records", "keys", "partitions")
-        ),
-    ]
+from compare.peers import DIFFERENTIAL, FLINK, STREAMS
+from compare.results import LATENCY, LATENCY_OF_TWO, Results
+from compare.targets import targets
+from compare.workloads import NEXMARK, NEXMARK_LARGE, NEXMARK_SMALL, SUITES
 
 
 def target_table(results: Results) -> Iterator[str]:
@@ -110,9 +23,34 @@ def target_table(results: Results) -> Iterator[str]:
         yield f"| {target.measure} | {rounded(ratio)} | {bound} | {verdict} |"
 
 
+def query_table(results: Results) -> Iterator[str]:
+    """Semel's speed over each peer's, at each size."""
+
+    def cell(part: str, peer: str) -> str:
+        with suppress(StatisticsError):
+            return rounded(results.lead(part, peer))
+        return ""
+
+    columns = [
+        (it, peer) for peer in (FLINK, DIFFERENTIAL) for it in (NEXMARK_SMALL, NEXMARK_LARGE)
+    ]
+    titles = [f"over {peer}, {suite.records // 10**6} million" for suite, peer in columns]
+    yield f"| query | {' | '.join(titles)} |\n| --- |" + " ---: |" * len(columns)
+    for query in NEXMARK:
+        if any(cells := [cell(suite.part(query), peer) for suite, peer in columns]):
+            yield f"| {query} | {' | '.join(cells)} |"
+
+
+def latency_table(results: Results) -> Iterator[str]:
+    yield "| latency run | Semel's p99 ms | Kafka Streams' | ratio |\n|" + " ---: |" * 4
+    with suppress(StatisticsError):
+        for run, (ours, theirs) in enumerate(results.p99_of_each_run(STREAMS), 1):
+            yield f"| {run} | {rounded(ours)} | {rounded(theirs)} | {rounded(theirs / ours)} |"
+
+
 def figure_table(results: Results, parts: list[str], columns: dict[str, str]) -> Iterator[str]:
-    yield f"| work | system | {' | '.join(columns.values())} |"
-    yield "| --- | --- |" + " ---: |" * len(columns)
+    titles = " | ".join(columns.values())
+    yield f"| work | system | {titles} |\n| --- | --- |" + " ---: |" * len(columns)
     for part in parts:
         for system, samples in results.samples[part].items():
             cells = [
@@ -124,14 +62,17 @@ def figure_table(results: Results, parts: list[str], columns: dict[str, str]) ->
 
 
 def tables(results: Results) -> str:
+    """Leaves out those that have only their heading."""
     speed = {"rate": "records/s", "cpu": "CPU s", "mib": "peak MiB"}
     all_tables = [
         target_table(results),
-        figure_table(results, [*JOBS, FOREIGN_KEY, *NEXMARK, "growth"], speed),
+        query_table(results),
+        latency_table(results),
+        figure_table(results, [*(part for it in SUITES for part in it.parts), "growth"], speed),
         figure_table(results, [LATENCY, LATENCY_OF_TWO], {"p50": "median ms", "p99": "p99 ms"}),
         figure_table(results, ["transactions"], {"rate": "a second"}),
     ]
-    return "\n\n".join("\n".join(table) for table in all_tables)
+    return "\n\n".join("\n".join(table) for table in map(list, all_tables) if len(table) > 1)
 
 
 def rounded(figure: float) -> str:

@@ -16,10 +16,9 @@ from harness.brokers import ApacheKafka
 from harness.processes import Process, Sandbox
 
 from compare import peers
+from compare.inputs import CACHE, LONGEST_RUN_SECONDS, Work, contender
 from compare.peers import Setup
-
-CACHE = Path(__file__).resolve().parent.parent / ".cache"
-LONGEST_RUN_SECONDS = 900
+from compare.workloads import PARTITIONS
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,14 @@ class Run:
     peak_mib: float
 
 
-@dataclass(frozen=True)
-class Input:
-    """A workload's records on one broker."""
-
-    workload: str
-    place: str
-    """The flag that names the broker."""
-    digest: str
+def _read(answer: str) -> Run:
+    seconds, cpu_seconds, peak_kib = map(float, answer.split())
+    return Run(seconds, cpu_seconds, peak_kib / 1024)
 
 
-def contender_command(*arguments: object) -> list[str]:
-    return [os.environ["SEMEL_CONTENDER"], *map(str, arguments)]
-
-
-def contender(*arguments: object) -> str:
-    command = contender_command(*arguments)
-    return subprocess.check_output(command, text=True, timeout=LONGEST_RUN_SECONDS).strip()
+def _check(work: Work, digest: str) -> None:
+    if digest != work.digest:
+        raise AssertionError(f"{work.workload} gave {digest}, and should give {work.digest}")
 
 
 def _cpu_seconds(process: Process) -> float:
@@ -73,26 +63,39 @@ class Rig:
         self._state = sandbox.directory / "state"
         self._ids = (f"run{number}" for number in itertools.count())
 
-    def load(self, workload: str, place: str, records: int, *flags: str) -> Input:
+    def load(self, work: Work, place: str, partitions: int = PARTITIONS) -> None:
+        """A place is the flag that names a broker."""
         if place == self.built_in:
             shutil.rmtree(self._built_in, ignore_errors=True)
-        digest = contender("load", workload, place, f"--records={records}", *flags)
-        return Input(workload, place, digest)
+        contender("load", work.workload, work.file, place, f"--partitions={partitions}")
+
+    def switch(self, work: Work, place: str) -> None:
+        """Gets ready for a workload whose input is loaded."""
+        contender("clear", work.workload, place)
 
     def new_id(self) -> str:
         return next(self._ids)
 
-    def semel_arguments(self, work: Input, job_id: str, instance: int = 0) -> list[str]:
+    def semel_arguments(self, work: Work, place: str, job_id: str, instance: int = 0) -> list[str]:
         directory = f"--data-dir={self._state / str(instance)}"
-        state = [directory] if work.place == self.on_kafka else []
-        return ["run", work.workload, work.place, *state, f"--job-id={job_id}"]
+        state = [directory] if place == self.on_kafka else []
+        return ["run", work.workload, place, *state, f"--job-id={job_id}"]
 
-    def run_semel(self, work: Input, flags: Sequence[str] = ()) -> Run:
+    def run_semel(self, work: Work, place: str, flags: Sequence[str] = ()) -> Run:
         before = self._prepare()
-        run = self._read(
-            work, contender(*self.semel_arguments(work, self.new_id()), *flags), before
-        )
-        self._check(work)
+        run = _read(contender(*self.semel_arguments(work, place, self.new_id()), *flags))
+        if place == self.on_kafka:
+            run = self._with_kafka(run, before)
+        _check(work, contender("check", work.workload, place))
+        return run
+
+    def run_differential(self, work: Work) -> Run:
+        self._prepare()
+        changes = self.sandbox.directory / "changes"
+        command = [os.environ["SEMEL_DIFFERENTIAL"], work.workload, str(work.file), str(changes)]
+        run = _read(subprocess.check_output(command, text=True, timeout=LONGEST_RUN_SECONDS))
+        _check(work, contender("check-changes", work.workload, changes))
+        changes.unlink()
         return run
 
     def start_peer(self, setup: Setup) -> Process:
@@ -103,6 +106,8 @@ class Rig:
         command = [
             "java",
             *setup.jvm,
+            # Flink would restart the job, again and again.
+            "-XX:+ExitOnOutOfMemoryError",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             f"--class-path={CACHE / 'classes' / name}:{jars}/*",
             f"semel.peers.{name}.Main",
@@ -130,28 +135,22 @@ class Rig:
             time.sleep(0.1)
         return answers[0]
 
-    def run_peer(self, jvm: Process, setup: Setup, work: Input) -> Run:
-        before = self._prepare()
+    def run_peer(self, jvm: Process, setup: Setup, work: Work) -> Run:
+        before = self._prepare(jvm)
         answer = self.order(jvm, setup, work.workload, self.new_id(), drain=True)
-        run = self._read(work, answer, before)
-        self._check(work)
+        run = self._with_kafka(_read(answer), before)
+        _check(work, contender("check", work.workload, self.on_kafka))
         return run
 
-    def _prepare(self) -> float:
-        """Leaves the disk idle and starts Kafka's peak anew. Gives Kafka's CPU time so far."""
+    def _prepare(self, *jvms: Process) -> float:
+        """Leaves the disk idle and starts the JVMs' peaks anew. Gives Kafka's CPU time so far."""
         shutil.rmtree(self._state, ignore_errors=True)
         self._state.mkdir()
         os.sync()
-        Path(f"/proc/{self.kafka.process.pid}/clear_refs").write_text("5")
+        for jvm in (self.kafka.process, *jvms):
+            Path(f"/proc/{jvm.pid}/clear_refs").write_text("5")
         return _cpu_seconds(self.kafka.process)
 
-    def _read(self, work: Input, answer: str, kafka_cpu_before: float) -> Run:
-        seconds, cpu_seconds, peak_kib = map(float, answer.split())
-        if work.place == self.on_kafka:
-            cpu_seconds += _cpu_seconds(self.kafka.process) - kafka_cpu_before
-            peak_kib += _peak_kib(self.kafka.process)
-        return Run(seconds, cpu_seconds, peak_kib / 1024)
-
-    def _check(self, work: Input) -> None:
-        if (found := contender("check", work.workload, work.place)) != work.digest:
-            raise AssertionError(f"{work.workload} gave {found}, and should give {work.digest}")
+    def _with_kafka(self, run: Run, cpu_before: float) -> Run:
+        cpu_seconds = run.cpu_seconds + _cpu_seconds(self.kafka.process) - cpu_before
+        return Run(run.seconds, cpu_seconds, run.peak_mib + _peak_kib(self.kafka.process) / 1024)

@@ -34,11 +34,21 @@ record Connector(Order order) {
             .build();
     }
 
-    /** The WITH clause of a table to read. */
+    /** The WITH clause of a table to read, to its end unless the order names another. */
     String reading(String topic, String format) {
-        return with(consumer(), Map.of(
+        var options = new HashMap<>(Map.of(
             "connector", "kafka", "topic", topic, "format", format,
             "scan.startup.mode", "earliest-offset", "scan.bounded.mode", "latest-offset"));
+        options.putAll(chosen("source."));
+        return with(consumer(), options);
+    }
+
+    /** The encoding of a table whose rows replace earlier ones. */
+    Map<String, String> jsonUpserts() {
+        var options = new HashMap<>(chosen("upserts."));
+        options.putAll(
+            Map.of("connector", "upsert-kafka", "key.format", "json", "value.format", "json"));
+        return options;
     }
 
     /** The WITH clause of a table to write. */
@@ -66,12 +76,19 @@ record Connector(Order order) {
         var properties = new Properties();
         properties.putAll(needed);
         properties.put("bootstrap.servers", order.brokers());
+        properties.putAll(chosen(prefix));
+        return properties;
+    }
+
+    /** The order's options that have this prefix, without it. */
+    private Map<String, String> chosen(String prefix) {
+        var options = new HashMap<String, String>();
         order.options().forEach((name, value) -> {
             if (name.startsWith(prefix)) {
-                properties.put(name.substring(prefix.length()), value);
+                options.put(name.substring(prefix.length()), value);
             }
         });
-        return properties;
+        return options;
     }
 
     private static String with(Properties client, Map<String, String> options) {

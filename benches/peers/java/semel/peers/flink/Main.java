@@ -16,6 +16,12 @@ public final class Main {
     }
 
     private static String run(Order order) throws Exception {
+        if (order.chooses("heap", "emptied")) {
+            // Or this run would pay for collecting the last one's state, which takes two passes.
+            System.gc();
+            System.runFinalization();
+            System.gc();
+        }
         var settings = Configuration.fromMap(order.settings());
         settings.setString("execution.checkpointing.dir", "file://" + order.directory());
         settings.setString("io.tmp.dirs", order.directory());
