@@ -96,10 +96,11 @@ class Comparison:
         rig, plan, jvm = self.rig, self.plan, self.rig.start_peer(setup)
         for work, first in zip(plan.works(suite), plan.warm_ups(suite), strict=True):
             rig.switch(work, rig.on_kafka)
-            if plan.warm_up:
-                warming = setup if first == work else _stopping_after(first.records, setup)
-                rig.run_peer(jvm, warming, first)
-            for _ in range(plan.rounds):
+            warming = _stopping_after(first.records, setup) if suite.is_large else setup
+            for number in range(plan.rounds):
+                # A job's state stays on Flink's heap until the next job, so large runs never meet.
+                if plan.warm_up and (number == 0 or suite.is_large):
+                    rig.run_peer(jvm, warming, first)
                 run = rig.run_peer(jvm, setup, work)
                 self._add(suite.part(work.workload), setup.system, work, run)
         jvm.kill()

@@ -17,9 +17,7 @@ public final class Main {
 
     private static String run(Order order) throws Exception {
         if (order.chooses("heap", "emptied")) {
-            // Or this run would pay for collecting the last one's state, which takes two passes.
-            System.gc();
-            System.runFinalization();
+            // Or this run would pay for collecting the state of earlier ones.
             System.gc();
         }
         var settings = Configuration.fromMap(order.settings());
