@@ -89,6 +89,8 @@ impl Admin {
 
     /// Deletes the records before an offset, or with `None` all that can be, and returns the
     /// offset at which the partition then starts. An open transaction's records cannot be.
+    ///
+    /// It is refused for a topic that is only compacted.
     pub async fn delete_records(
         &self,
         partition: &TopicPartition,

@@ -28,6 +28,14 @@ use crate::writing::{Delivery, ProducerRecord, RecordBuffer};
 ///
 /// Dropping it does in the background what [`close`](Self::close) does, with nobody to hear of a
 /// failure, and only for as long as the runtime lives.
+///
+/// When a batch of an idempotent producer is refused, those behind it go on in order. When its outcome is unknown,
+/// those already sent behind it to that partition share that outcome, since sending them again could duplicate
+/// them.
+///
+/// A record must fit the buffer and its topic's largest batch. A batch that would not shrink is not compressed. A
+/// transaction has one request under way at a time, and its timeout counts from the first. On the built-in broker a
+/// small transaction is one request and one sync, and a change to a topic is seen at the next send.
 pub struct Producer {
     writer: Box<dyn Writer>,
 }

@@ -19,6 +19,20 @@ use semel_broker::replica::{self, ReplicaError};
 /// let client = Client::open_with(DirectoryConfig::new("data").replica(replica)).await?;
 /// # Ok(()) }
 /// ```
+///
+/// | the directory | the replica | a start |
+/// | --- | --- | --- |
+/// | is empty | does not exist | begins both |
+/// | is empty | exists | restores it, and takes over |
+/// | has data and never had a replica | does not exist | copies the directory there |
+/// | belongs to the replica | exists | fetches the commits that it lacks, and takes over |
+/// | belongs to the replica, and was stopped for longer than the history | exists | is refused |
+/// | belongs to a replica | is not given, or does not exist | is refused |
+/// | has other data, or commits that the replica has lost | exists | is refused |
+///
+/// A takeover depends on no clock. The former owner cannot learn of it while it cannot reach the store. A Kafka
+/// producer that retries across a takeover writes each record once. An owner whose replica has been deleted stops
+/// within a few seconds of its next commit.
 #[derive(Clone)]
 #[must_use = "a config does nothing until a broker is opened with it"]
 pub struct ReplicaConfig {

@@ -20,6 +20,9 @@ use crate::schema::{Format, Source};
 ///
 /// A proto3 field that is not `optional` is never missing: left out, it reads as 0, `false` or `""`, and
 /// not as serde's default. Its bytes are the same as those of a real zero.
+///
+/// A member of a `oneof` counts as `optional`. Where zero is no valid value, map it to the default with
+/// `deserialize_with`. Avro's times come only as text, since there is no schema to fix their unit.
 #[derive(Clone)]
 pub struct AnyFormat(Arc<(Registry, Readers<Reader>)>);
 

@@ -45,6 +45,8 @@ const LONG_POLL: Duration = Duration::from_secs(300);
 /// consumer.commit().await?;
 /// # Ok(()) }
 /// ```
+///
+/// Its calls, like an admin client's, retry for 2 minutes. A batch may decompress to 256 MiB.
 pub struct Consumer {
     pub(super) reader: Arc<dyn Reader>,
     pub(super) config: ConsumerConfig,

@@ -18,6 +18,22 @@ impl Client {
     /// Connects to Apache Kafka, or to a Semel broker in another process. It fails if no broker
     /// answers within 15 s, or if the cluster refuses the login. It takes addresses, such as
     /// `"one:9092,two:9092"`, or a [`KafkaConfig`].
+    ///
+    /// # Differences from the built-in broker
+    ///
+    /// - `describe_topic` and `create_topic` need `DescribeConfigs` on the topic. `create_topic` also needs
+    ///   `AlterConfigs` if it leaves the replicas to a cluster whose `min.insync.replicas` is 1.
+    /// - A transaction takes several requests, and readers see it a moment after the commit returns. Its timeout is
+    ///   at least 1 s, and also limits the delivery timeout.
+    /// - A topic whose `max_batch_bytes` is below the producer's `batch_bytes` is written more slowly, one batch at
+    ///   a time for each partition.
+    /// - A producer sees another client's change to a topic within a minute, and a group within 5 s.
+    /// - Kafka limits the session timeout, by default to at least 6 s. A rebalance waits for a member for its
+    ///   `max_poll_interval` and two sessions. A static member that does not read in time leaves the group.
+    /// - A consumer reads ahead, also in a paused partition: twice `partition_fetch_bytes`, and in librdkafka 2 MiB
+    ///   or 50,000 records and one more fetch. It gives that up after a minute's pause. Until it reads, it has no
+    ///   connection of its own.
+    /// - It needs the real clock.
     pub async fn kafka(cluster: impl Into<KafkaConfig>) -> Result<Self> {
         Ok(Self::new(Arc::new(Cluster::connect(cluster.into()).await?)))
     }

@@ -39,6 +39,29 @@ use crate::{Registry, Schema};
 ///
 /// Decimals, dates, times and UUIDs reach the type as text, which `jiff`, `chrono`, `uuid` and decimal
 /// types read. An integer gets a time in the unit of this codec's schema.
+///
+/// | Avro | Rust | JSON |
+/// | --- | --- | --- |
+/// | record | a struct | an object |
+/// | enum | an enum of unit variants, or text | the symbol |
+/// | union of null and one type | `Option` | `null`, or the value |
+/// | other unions | an enum with a variant named for each type, such as `Card(Card)` or `Long(i64)` | `{"long": 5}` |
+/// | bytes, fixed, duration, big-decimal | `Vec<u8>` | base64 |
+/// | decimal | text, or a type that reads itself from text. A float gets the nearest value. | `"12.50"` |
+/// | date, time, timestamp | ISO 8601 text, a type that reads itself from that, or an integer | `"2026-01-31T09:30:00Z"` |
+/// | uuid | text | text |
+///
+/// Fields are matched by name or alias, and one that a record lacks gets this schema's default. A record's name
+/// must match this schema's or an alias, apart from the namespace. A union's branch goes by its full name, such as
+/// `{"shop.Card": ...}`, or by its short name if no other branch has the same.
+///
+/// A decimal keeps its value when its scale changes. A time is converted to this schema's unit, and rounded down if
+/// it is finer. In writing, a decimal with too many places or a time that is too fine is an error.
+///
+/// # Limits
+///
+/// A value may nest 128 levels, where a union counts as two, and a schema to write with 64. A record may hold 4,096
+/// values and 8 more for each byte, up to 4,194,304. A decimal may have 1,000 digits.
 #[derive(Clone)]
 pub struct Avro(Arc<(Declared<Writer>, Readers<Reader>)>);
 

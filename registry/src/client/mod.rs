@@ -25,6 +25,8 @@ use http::{Failure, Http};
 const MAX_REQUESTS: usize = 8;
 
 /// A Confluent-compatible schema registry. Clones share one thread, and the schemas that it has fetched.
+///
+/// A reply may have 8 MiB. One schema may have 100 references behind it, of 8 MiB together.
 #[derive(Clone)]
 pub struct Registry(Arc<Shared>);
 

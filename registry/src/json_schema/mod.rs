@@ -30,6 +30,10 @@ const ROOT: &str = "semel://schemas/semel-root-schema.json";
 
 /// JSON with a JSON Schema, for any serde type. A value that its schema does not allow cannot be
 /// written. In reading, the type decides what fits. An `Option` is `None` for a tombstone.
+///
+/// `multipleOf` is judged in decimal, on the digits as they are written, so 19.99 is a multiple of 0.01. A schema
+/// may have 32 different values of it. Other keywords, such as `maximum`, compare doubles. A value may nest 127
+/// levels.
 #[derive(Clone)]
 pub struct JsonSchema(Arc<(Declared<Writer>, Readers<()>)>);
 

@@ -35,6 +35,13 @@ type Names = HashMap<Vec<usize>, String>;
 ///
 /// A record of another message is unreadable, and a value with a field that the schema lacks cannot be
 /// written.
+///
+/// A schema needs no reference for `google/protobuf/*`, `google/type/*`, `confluent/meta.proto` or
+/// `confluent/type/decimal.proto`. Any other import must be a reference. Confluent's `Decimal` is an ordinary
+/// message, with its unscaled `value` in bytes. As JSON, a message has the schema's field names, and 64-bit
+/// integers are numbers.
+///
+/// A value may nest 100 levels. A schema may nest 31 messages, and 64 brackets of any kind.
 #[derive(Clone)]
 pub struct Protobuf(Arc<(Declared<Writer>, Readers<Names>)>);
 

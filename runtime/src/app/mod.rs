@@ -191,6 +191,62 @@ impl App {
     ///
     /// A file's position commits with its records. So loading it again, after a crash or in another job,
     /// adds only the records that are new; and a file that was changed before that position is refused.
+    ///
+    /// # Tables
+    ///
+    /// A number such as `42.652` has two readings. The other numbers of its column settle it if they show one
+    /// decimal mark, as `0.25` does. If they show none, the file's other columns do, except that their points do
+    /// not count in a file with semicolons. A date such as `03/04/2026` is settled by the other dates of its
+    /// column. A column with both `13/04/2026` and `04/14/2026` is refused. To find these, the file is read once
+    /// more. From a pipe, only the rows that have arrived count.
+    ///
+    /// Rows may leave out their last cells, if a quarter of the first 200 rows do, and at least two. Each must
+    /// keep more than half of its cells.
+    ///
+    /// Most rows may end with a delimiter that the header lacks. They cannot be read if most of them may hold a
+    /// number without its quotes, as in `Rent,1,250,`. Quote such numbers, or add a comma to the header if the
+    /// cells are right.
+    ///
+    /// A text field keeps its cell's case, Unicode form and line breaks, also under `#[serde(flatten)]`. A
+    /// flattened field matches its usual spellings, such as `order_id` and `orderId`. A flattened `Option` is
+    /// `None` if all its cells are empty. If only some are, the row cannot be read.
+    ///
+    /// An unreadable row, or a line that is no JSON object, goes to the topic with the header `semel.unreadable`.
+    /// That names the file, line, column and cause. Other JSON errors count from the start of their record.
+    ///
+    /// # Renamed, rotated and copied files
+    ///
+    /// A file's position holds a hash of all the records that were loaded. A file that starts with those records
+    /// goes on from that position, unless the file that they came from is still there too.
+    ///
+    /// - Rotated files are found by names such as `app.log.1`, `app.log.2.gz`, `app.log-20260304`, `app.1.log` and
+    ///   `app-2026-03-04.log`. A higher count is older. One that is compressed with anything but gzip stops the
+    ///   load until it is unpacked.
+    /// - A warning names a newer file that is named like the old one, if its name does not place it in the
+    ///   sequence. Load it by that name.
+    /// - A directory or a glob loads all its files, also those that were rotated before the first load.
+    /// - Records that a writer adds to a rotated file are loaded, perhaps after those of the new file.
+    /// - When a link is pointed elsewhere, the rest of the old target is loaded, and then the new one.
+    /// - An edited file is refused, also if it is then gzipped or a backup lies beside it.
+    /// - An edit can look like a rotation. The new file counts as an edit if about half of its first 1,000 records
+    ///   are in the old file, or if it has half of the old file's. Beside a rotated file, lines that the old file
+    ///   repeats do not count, and neither does a banner of up to 16 lines. If a real rotation is refused, give
+    ///   `--reload-changed`.
+    /// - After copying and truncating, a follower recognises a copy that lacks up to 16,384 of the lines that it
+    ///   has loaded. If nothing shows that a shorter file was loaded, the load stops and names it. Move it away if
+    ///   it is a copy, or rename it to load all of it.
+    /// - A copy may be about to replace its original. So a follower waits until it has not changed for 3 seconds,
+    ///   or for 10 minutes at most. A plain load waits only for a copy with a rotated name. A copy that is named
+    ///   after its original with `.tmp`, `.part` or `~` is left out until it is renamed.
+    ///
+    /// # Following
+    ///
+    /// Up to 500 files stay open. Any others are read from their start whenever they change, to find their
+    /// position.
+    ///
+    /// An edit is noticed at once, unless a file of over 16 KiB grows at the same time. Such an edit may be noticed
+    /// only at the next start. A deleted file stays open for a minute, to be compared with the file that takes its
+    /// name. After that, a file with another first record is new.
     pub async fn load<K: 'static, V: 'static>(
         &self,
         topic: &Topic<K, V>,

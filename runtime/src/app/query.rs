@@ -26,6 +26,20 @@ const OWNER_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 /// [`prefix`](Self::prefix), [`starts_with`](Self::starts_with) and [`range`](Self::range) choose entries by
 /// the parts of their keys, with tuples flattened. Parts of the wrong type are an error of the kind
 /// [`Invalid`](ErrorKind::Invalid).
+///
+/// # Cost
+///
+/// A query costs what it returns, also when the state is on disk. It reads one shard if its prefix has the whole
+/// key of a table, or the record's key of map state. Otherwise it reads a little from each.
+///
+/// All queries together read about 32,000 entries between two rounds. A larger one goes on after the next round.
+/// Until it ends, the job keeps the earlier value of each entry that changes ahead of it. That memory, and the
+/// answer's, is outside [`state_memory`](crate::Runtime::state_memory). About 2,000 queries can be queued, and
+/// further callers wait.
+///
+/// The first query by prefix or range sorts the keys that are in memory. The store then stays sorted until the job
+/// stops, which takes about 80 bytes for each entry and slows its inserts. A query of the whole store leaves it as
+/// it was.
 #[must_use = "a query does nothing until `get`, `page` or `entries` is awaited"]
 pub struct Query<S> {
     app: App,

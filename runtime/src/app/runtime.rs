@@ -94,6 +94,12 @@ impl Runtime {
     ///
     /// Give each instance its own [`state_dir`](Self::state_dir). Without one its state stays in memory,
     /// and after a crash its shards wait until its session has ended.
+    ///
+    /// Rounds shrink when commits are slow, as under a quota. Partitions that are added to an output are used
+    /// within 5 s. In a handover to a new version, the old instances stop taking input within 5 s.
+    ///
+    /// The topics of a pattern are spread over the shards by their names. Every 5 s an instance sends one request
+    /// for each of them, and before each commit one for each that the round has read.
     #[cfg(feature = "kafka")]
     pub fn kafka(cluster: impl Into<semel_client::KafkaConfig>) -> Self {
         Self::new(Broker::Kafka(cluster.into()), Settings::default())
@@ -176,6 +182,9 @@ impl Runtime {
 
     /// About how many bytes of state to keep in memory; the default is 1 GiB. The largest stores
     /// spill to disk beyond that.
+    ///
+    /// It is an estimate from what serde shows of each value, and leaves out the input and output of rounds. Up to
+    /// an eighth is a cache of the disk, which may always have 16 MiB.
     pub fn state_memory(mut self, bytes: usize) -> Self {
         self.settings.state_memory = bytes;
         self
@@ -207,6 +216,16 @@ impl Runtime {
 
     /// Where state spills to, and is saved for a quick restart. It is a cache, and may be deleted while the
     /// job is not running.
+    ///
+    /// A shard's copy of a store is rebuilt from the changelog if it is damaged, is from another topic of that
+    /// name, is ahead of its changelog, or has missed a deletion that compaction has dropped. If a running job
+    /// meets damage, it drops its open round and rebuilds all copies.
+    ///
+    /// If a changelog was cut back and has grown past the copy again, all copies are rebuilt. That is noticed only
+    /// if one of the two offsets before the copy's position has a record that is newer than the copy.
+    ///
+    /// When the disk is full, a copy whose entries fit in memory is deleted, with a warning. The job tries to save
+    /// it again a minute later.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.settings.state_dir = Some(dir.into());
         self
@@ -220,6 +239,10 @@ impl Runtime {
 
     /// A round takes no more input once its input, its output or its changes to state have this many
     /// bytes. The default is 16 MiB.
+    ///
+    /// The steps may make about four times as much at once, and at least 4 MiB. Beyond that the job aborts the
+    /// round and takes its work in smaller parts, with the same results. Strings and vectors that your own steps
+    /// make count only once they are shuffled or written.
     pub fn max_round_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_round_bytes = bytes;
         self
@@ -249,6 +272,10 @@ impl Runtime {
     /// changelogs, and takes over when the others have gone. Of several standbys, one works at a time.
     ///
     /// With a [`replica`](Self::replica), [`start`](Self::start) follows that until its owner has gone.
+    ///
+    /// Meanwhile it does not listen for Kafka clients, and is not ready. It is stuck while it cannot reach the
+    /// store, or if its job does not fit the stored state. If it finds no replica it begins one, with a warning: at
+    /// once if its directory has data, and otherwise after 8 s.
     pub fn standby(mut self, is_standby: bool) -> Self {
         self.settings.is_standby = is_standby;
         self

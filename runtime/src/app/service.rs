@@ -30,6 +30,10 @@ impl Runtime {
     /// [memory for state](Self::state_memory) and the console. The other settings apply to each.
     ///
     /// If one cannot start, those that have are shut down, and the error names it.
+    ///
+    /// A job that finds every thread busy works on a spare thread of its own. A job gives borrowed memory back by
+    /// spilling to disk, which it cannot do while one of its steps is blocked. Finishing the service only drains a
+    /// job that reads from a failed one, since its input is not complete.
     pub async fn start_all(mut self, jobs: &[&Job]) -> Result<Service, Error> {
         self.check_service(jobs)?;
         agree_on_topics(jobs);

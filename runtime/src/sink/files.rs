@@ -43,6 +43,9 @@ impl Files {
 
     /// Files named `JOB.SINK-0000000001.csv` and so on. Values are flat structs, whose field names head
     /// each file, or tuples. Text that a spreadsheet would run as a formula gets a `'` in front.
+    ///
+    /// Text is quoted, and a nested field is written as JSON. `None` and skipped fields are empty cells, and a
+    /// tombstone is a row of them. A file has no header if the sink has seen only tombstones since its start.
     pub fn csv(directory: impl Into<PathBuf>) -> Self {
         Self::new(directory.into(), Format::Csv)
     }

@@ -26,6 +26,12 @@ use crate::{Error, ErrorKind, StartFrom, StoredJob};
 /// topic of that name on another broker has other offsets. The job reads it from its start if it is
 /// empty and the export left nothing unread; otherwise say where with [`start_from`](Self::start_from)
 /// or [`offset`](Self::offset).
+///
+/// Every partition of a new topic gets the least of the old one's watermarks. Input behind an open transaction
+/// counts as unread. If a new topic is empty, other jobs take the files that this job has loaded as new, until it
+/// has loaded more of them. On the built-in broker, retention waits for the job from the import on.
+///
+/// The file is about as large as the job's changelogs, and is streamed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Import {

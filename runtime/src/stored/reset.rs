@@ -17,6 +17,13 @@ use crate::{Error, ErrorKind, StartFrom};
 /// at its next commit.
 ///
 /// A topic that the job keeps as a table is read from its start, since old rows are still in force.
+///
+/// That covers `read_table`, `read_lookup`, `into_table` and the versions of `join_as_of`. Dead letters that are
+/// not dismissed go on waiting, some of them at a new offset.
+///
+/// It is refused without [`accept_loss`](Self::accept_loss) if records to read again were deleted, left on another
+/// broker, dropped by a salvage, or compacted in a topic that the job reads as a stream. The same goes for a
+/// deleted topic that a pattern had matched.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Reset {

@@ -26,6 +26,14 @@ use crate::{Error, ErrorKind, Savepoint};
 /// input again from there. What it has written stays, so results reach its outputs a second time.
 ///
 /// At its next start the job makes each topic of a [`Table::write`](crate::Table::write) equal to the table.
+///
+/// An input that was finished since is open again, and wall-clock timers that have come due fire. A call that was
+/// not pending at the savepoint may get a new idempotency key, and always does if its value has changed. A job in
+/// the built-in broker's process that is still running fails at its next commit.
+///
+/// It is refused without [`accept_loss`](Self::accept_loss) if input may be gone. That covers records that were
+/// deleted or that a salvage dropped, and a deleted topic that a pattern had matched. On Kafka it also covers any
+/// compacted stream, and a table's topic once the savepoint is older than its `delete.retention.ms`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rewind {

@@ -26,6 +26,19 @@ type Write<K, V> = dyn for<'a> FnMut(&'a Transaction<'a>, &'a Batch<K, V>) -> Wr
 /// Stores a topic in PostgreSQL, with its position in the table `semel_positions`.
 ///
 /// A job's sinks with the same URL share one connection, and commit together.
+///
+/// | `sslmode` | uses TLS | checks the server's certificate |
+/// | --- | --- | --- |
+/// | `disable` | no | |
+/// | `allow` | if the server refuses plain text | only with `sslrootcert` |
+/// | `prefer`, the default | if the server offers it and the handshake works | only with `sslrootcert` |
+/// | `require` | yes | with `sslrootcert`, as `verify-ca`; without, its authority and name against the system's authorities |
+/// | `verify-ca` | yes | its authority, against `sslrootcert` or `~/.postgresql/root.crt` |
+/// | `verify-full` | yes | its authority and name, against those or else the system's authorities |
+///
+/// `sslrootcert=system` means the system's authorities, or those of `SSL_CERT_FILE`, and implies `verify-full`. A
+/// server's certificate must be of X.509 version 3, with its name as a subject alternative name. `sslcert` and
+/// `sslkey` name a client certificate and its unencrypted key, in PEM.
 pub struct Postgres<K, V> {
     database: Database,
     /// It goes to the database on first use, where its types are known to allow that.

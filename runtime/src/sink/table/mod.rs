@@ -27,6 +27,22 @@ type Opener = dyn Fn(Arc<Schema>) -> Result<Box<dyn Store>, Error> + Send;
 /// `Postgres::table` and `Sqlite::table`.
 ///
 /// Each field of a struct is a column. A missing table is created, and filled from the topic's start.
+///
+/// It has no rows until the sink's first commit. The key's columns are its primary key. All others allow null,
+/// which stands for `None` or for a field that serde skips. A struct that uses `#[serde(flatten)]` counts as one
+/// JSON value.
+///
+/// | Rust | PostgreSQL | SQLite |
+/// | --- | --- | --- |
+/// | `bool` | `boolean` | `INTEGER` |
+/// | integers that fit `i64` | `bigint` | `INTEGER` |
+/// | `u64`, `i128`, `u128` | `numeric` | `INTEGER`; a value beyond `i64` is refused |
+/// | `f32`, `f64` | `double precision` | `REAL`; NaN is refused |
+/// | text, and enums whose variants have no content | `text` | `TEXT` |
+/// | bytes, `Vec<u8>` | `bytea` | `BLOB` |
+/// | anything else | `jsonb` | `TEXT`, as JSON |
+///
+/// A table that you create may have further columns and other types. In PostgreSQL a list can fill an array.
 pub struct SqlTable<K, V> {
     names: Names,
     open: Box<Opener>,

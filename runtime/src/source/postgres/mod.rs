@@ -58,6 +58,25 @@ type Lsn = u64;
 /// app.capture(&source).await
 /// # }
 /// ```
+///
+/// One table can go to both a [`table`](Self::table) and a [`changes`](Self::changes) topic.
+///
+/// # Memory and disk
+///
+/// A transaction or a copy of any size passes through in pieces of 2 MiB. The source needs a table's earlier rows
+/// for [`Change::before`], for a large value that an update left alone, for `TRUNCATE`, and to copy a table again.
+/// The first time after a start, it reads the table's topic into an index, and the other tables wait. The index
+/// takes 8 MiB of memory for each table, and the rest goes to the state directory. `REPLICA IDENTITY FULL` avoids
+/// it in the first two cases, at the cost of a larger log.
+///
+/// # Timing
+///
+/// The source looks for changes to the tables' definitions before each commit, and every 2 seconds while it is
+/// idle. The slot moves only after the broker has committed, and with a replica only after the upload. While only
+/// other tables change, the source stores its position after each minute or 16 MiB of log, and the slot follows. If
+/// the whole server is idle, it writes nothing.
+///
+/// On Kafka it asks for the longest transaction timeout allowed, up to a day. The built-in broker sets no limit.
 #[derive(Clone)]
 #[must_use = "a source does nothing until it is run"]
 pub struct Postgres {

@@ -22,6 +22,9 @@ use catalog::Catalog;
 
 /// A job's state, timers, watermarks, waiting dead letters and place in its input, as of one commit. A
 /// [`Rewind`](crate::Rewind) takes the job back to it.
+///
+/// The job goes on while its changelogs are copied, and pauses only for their last records. If whoever takes the
+/// savepoint dies, the job goes on within 10 s. Compaction frees the space of a deleted one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Savepoint {
