@@ -14,17 +14,14 @@ pub mod word_count;
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/changing.md")]
+    struct Changing;
     #[doc = include_str!("../../docs/clients.md")]
     struct Clients;
-    #[cfg(all(feature = "postgres", feature = "sqlite"))]
-    #[doc = include_str!("../../docs/connectors.md")]
-    struct Connectors;
     #[doc = include_str!("../../docs/jobs.md")]
     struct Jobs;
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;
-    #[doc = include_str!("../../docs/moving.md")]
-    struct Moving;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
     #[doc = include_str!("../../docs/operators.md")]
@@ -39,15 +36,21 @@ mod manual {
     #[cfg(feature = "registry")]
     #[doc = include_str!("../../docs/registry.md")]
     struct Registry;
-    #[doc = include_str!("../../docs/reliability.md")]
-    struct Reliability;
-    #[doc = include_str!("../../docs/savepoints.md")]
-    struct Savepoints;
+    #[doc = include_str!("../../docs/reprocessing.md")]
+    struct Reprocessing;
+    #[doc = include_str!("../../docs/running.md")]
+    struct Running;
     #[doc = include_str!("../../docs/serving.md")]
     struct Serving;
     #[cfg(all(feature = "postgres", feature = "sqlite"))]
     #[doc = include_str!("../../docs/sinks.md")]
     struct Sinks;
+    #[doc = include_str!("../../docs/sources.md")]
+    struct Sources;
+    #[doc = include_str!("../../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../../docs/time.md")]
+    struct Time;
     #[doc = include_str!("../../docs/tutorial.md")]
     struct Tutorial;
 }
