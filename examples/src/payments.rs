@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use semel::{Context, Job, MapState, OnError, Operator, StepError, Text, Topic};
+use semel::{Context, Job, MapState, OnError, Operator, StepError, Text, Topic, Upcoming};
 #[cfg(feature = "registry")]
 use semel::{
     codec::Utf8,
@@ -158,6 +158,12 @@ impl Operator for Books {
             }
         }
         Ok(())
+    }
+
+    fn prefetch(&self, transfer: &Transfer, upcoming: &mut Upcoming<'_, Text>) {
+        self.seen.prefetch(upcoming, &transfer.id);
+        self.balances.prefetch(upcoming, &transfer.from);
+        self.balances.prefetch(upcoming, &transfer.to);
     }
 }
 

@@ -259,7 +259,7 @@ pub(crate) struct KeyedStores<'a> {
 
 impl KeyedStores<'_> {
     /// A store's slice, and the record's encoded key, to which the caller may append.
-    #[inline]
+    #[inline(always)]
     pub fn open<V: State>(&mut self, store: StoreId) -> (&mut Slice<V>, &mut Vec<u8>) {
         let slice = self.stores.claim(store, self.step);
         slice.savepoint(self.record);

@@ -135,7 +135,7 @@ impl AsKey<Text> for String {
 }
 
 impl<K: Key> AsKey<K> for K {
-    #[inline]
+    #[inline(always)]
     fn encode_key(&self, out: &mut Vec<u8>) {
         self.encode(out);
     }

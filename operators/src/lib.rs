@@ -54,7 +54,7 @@ pub use state::{
     Walk,
 };
 pub use steps::{Number, Outgoing, Payload};
-pub use store::State;
+pub use store::{State, Upcoming};
 pub use text::Text;
 pub use time::{Clock, EventTime, Timer};
 pub use topic::Topic;

@@ -1,6 +1,6 @@
 //! The trait for a user's own stateful step.
 
-use crate::{Context, Key, StepError, Timer};
+use crate::{Context, Key, StepError, Timer, Upcoming};
 
 /// A step that sees the records of each key in order, with that key's state.
 ///
@@ -61,6 +61,14 @@ pub trait Operator: Send + Sync + 'static {
     ) -> Result<(), StepError> {
         let _ = cx;
         Err(format!("the timer `{}` is due, but the operator has no `on_timer`", timer.name).into())
+    }
+
+    /// Names the entries of maps that [`process`](Self::process) will look up for a record, with
+    /// [`MapState::prefetch`](crate::MapState::prefetch). The job then brings those of many records into the
+    /// processor's cache at once, as it does by itself for value and list state. It changes only the speed.
+    #[inline]
+    fn prefetch(&self, input: &Self::Input, upcoming: &mut Upcoming<'_, Self::Key>) {
+        let _ = (input, upcoming);
     }
 
     /// Stands in for a timer that becomes a dead letter, and gives what the letter must hold.

@@ -1,6 +1,7 @@
 //! What travels with a value through a pipeline.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 /// Finds an input record among those of the open round. Ids are odd, and grow in the order of reading.
 ///
@@ -178,6 +179,13 @@ pub(crate) struct Item<T> {
     pub value: T,
 }
 
+/// As `push`, which would first put the value on the stack to drop it if growing fails. Reading it back from there
+/// in other pieces stalls the processor.
+#[inline(always)]
+pub(crate) fn append<T>(items: &mut Vec<T>, item: T) {
+    items.extend(std::iter::once(ManuallyDrop::new(item)).map(ManuallyDrop::into_inner));
+}
+
 /// Puts items that took different paths back in the order of their input records.
 pub(crate) fn restore_input_order<T>(items: &mut [Item<T>]) {
     if !items.is_sorted_by_key(|item| item.meta.order()) {
@@ -199,9 +207,9 @@ impl<'a, T> Emitter<'a, T> {
     }
 
     /// Passes a value on to the next step.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, value: T) {
-        self.items.push(Item { meta: self.meta, value });
+        append(self.items, Item { meta: self.meta, value });
     }
 }
 

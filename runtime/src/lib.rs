@@ -79,7 +79,7 @@ pub use semel_operators::{
     Expiring, Fixed, Header, Job, JoinWindow, Key, KeyParts, Keyed, ListState, Lookup, MapState,
     Merging, Metadata, Number, OnError, OpenWindows, Operator, Order, Origin, Outgoing, Pattern,
     Payload, Period, Queryable, Regrouped, Revision, Routes, SideOutput, State, StepError, Stream,
-    Table, Text, Timer, Topic, ValueState, Versions, Walk, Window, Windowed, codec, key,
+    Table, Text, Timer, Topic, Upcoming, ValueState, Versions, Walk, Window, Windowed, codec, key,
     local_date,
 };
 

@@ -88,8 +88,14 @@ impl Engine {
         parcels: Vec<Parcel>,
         io: &mut Io<'_>,
     ) -> Result<(), Failure> {
-        for parcel in parcels {
+        // One at a time they need not be copied together, and what is made of them stays in the cache.
+        let in_turn = io.times.firing.is_none() && parcels.is_sorted_by(Parcel::precedes);
+        let mut parcels = parcels.into_iter();
+        while let Some(parcel) = parcels.next() {
             self.steps[parcel.step].receive(parcel.items, &mut self.edges);
+            if in_turn && parcels.len() > 0 {
+                self.each_step(io, |step, _, run| step.run(run))?;
+            }
         }
         self.each_step(io, |step, node, run| {
             let (times, index) = (run.times, run.failures.step);

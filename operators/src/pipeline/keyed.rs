@@ -11,7 +11,7 @@ use crate::edges::{Edge, Input};
 use crate::graph::{Graph, Meeting, Setting, located};
 use crate::operator::FnOperator;
 use crate::placement::Placement;
-use crate::steps::{Calls, OutputCodec, Pending, Process, Shuffle, Step, Zip};
+use crate::steps::{Calls, KeyBy, OutputCodec, Pending, Process, Shuffle, Step, Zip};
 use crate::store::Layout;
 use crate::timers::{TimerStores, Timers};
 use crate::{
@@ -413,6 +413,8 @@ impl<T: Send + 'static> Stream<T> {
         self,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
     ) -> Keyed<K, T> {
-        self.map(move |value| (key(&value), value)).named(located("key_by")).into_keyed()
+        let key = Arc::new(key);
+        let build = move |_: &_, input, output| KeyBy { input, output, key: key.clone() };
+        self.then(located("key_by"), build).plain().into_keyed()
     }
 }

@@ -5,7 +5,7 @@ use super::{Expiring, Queryable, Walk, handle};
 use crate::key::shard_of;
 use crate::raw::stored_key;
 use crate::store::{KeyBytes, Slice, StoreId, after_prefix, successor};
-use crate::{AsKey, Context, Key, State};
+use crate::{AsKey, Context, Key, State, Upcoming};
 
 handle! {
     /// A sorted map from `M` to `V` for each key. Each entry is stored on its own, so a change costs
@@ -31,7 +31,7 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         slice.edit(key).0
     }
 
-    #[inline]
+    #[inline(always)]
     fn open<'c, Out>(
         &self,
         cx: &'c mut Context<'_, K, Out>,
@@ -40,6 +40,12 @@ impl<K: Key, M: Key, V: State> MapState<K, M, V> {
         let (slice, key) = cx.state.open(self.store);
         entry.encode_key(key);
         (slice, key)
+    }
+
+    /// Says that a record will soon need an entry; see [`Operator::prefetch`](crate::Operator::prefetch).
+    #[inline]
+    pub fn prefetch(&self, upcoming: &mut Upcoming<'_, K>, entry: &(impl AsKey<M> + ?Sized)) {
+        upcoming.note(self.store, |key| entry.encode_key(key));
     }
 
     /// The value of an entry.

@@ -5,8 +5,8 @@ use crate::aside::{Held, Point, packed};
 use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::pass::Divert;
-use crate::record::{InputId, Item, Meta};
-use crate::store::{NextKeys, PREFETCHED_KEYS, StoreId, StoreSlice};
+use crate::record::{InputId, Item, Meta, append};
+use crate::store::{Prefetcher, StoreId};
 use crate::{Change, Key, OnError, State, StepError};
 
 /// The ways in which a table tells of its changes. Only those that are read are filled.
@@ -41,7 +41,7 @@ pub(crate) struct Aggregate<K, V, A, F> {
     every_update: bool,
     /// The keys that the round changed, at the rank that the store gives them.
     changed: Vec<(Meta, K)>,
-    keys: NextKeys,
+    key: Vec<u8>,
 }
 
 impl<K, V, A, F> Aggregate<K, V, A, F> {
@@ -61,7 +61,7 @@ impl<K, V, A, F> Aggregate<K, V, A, F> {
             eager,
             every_update,
             changed: Vec::new(),
-            keys: NextKeys::default(),
+            key: Vec::new(),
         }
     }
 
@@ -71,9 +71,9 @@ impl<K, V, A, F> Aggregate<K, V, A, F> {
 }
 
 impl<K, V, A: State, F> Aggregate<K, V, A, F> {
-    /// Sets the change to a key aside, which is from the first row to the second.
+    /// Sets the change to the present key aside, which is from the first row to the second.
     #[cold]
-    fn divert(&self, (meta, key): (Meta, &[u8]), rows: [Option<A>; 2], run: &mut Run<'_>) -> Result<(), Failure> {
+    fn divert(&self, meta: Meta, rows: [Option<A>; 2], run: &mut Run<'_>) -> Result<(), Failure> {
         let (step, mut point) = (run.failures.step, Point::Row);
         if run.edges.is_read(self.outputs.with_old) {
             let slice = run.stores.slice::<A>(self.store);
@@ -83,7 +83,7 @@ impl<K, V, A: State, F> Aggregate<K, V, A, F> {
             });
             point = Point::Change { rows: [old?, new?] };
         }
-        let (key, value) = (key.to_vec(), packed(&rows[1]).unwrap_or_default());
+        let (key, value) = (self.key.clone(), packed(&rows[1]).unwrap_or_default());
         let Meta { timestamp_ms, watermark_ms, .. } = meta;
         run.diverted.push(Held { step, point, key, value, timestamp_ms, watermark_ms });
         Ok(())
@@ -111,18 +111,18 @@ where
         let (tells_each, tells_replaced) = (has_each && !diverts, run.edges.is_read(replaced));
         let survives = run.failures.on_error == OnError::DeadLetter;
         let tells_history = self.eager && run.edges.is_read(history);
-        let mut items = batch.drain(..);
-        for at in (0..PREFETCHED_KEYS).cycle().take(items.len()) {
+        let mut prefetcher = Prefetcher::new(run.stores, run.failures.step, batch.len());
+        let mut rest = batch.drain(..);
+        while let Some(Item { meta, value: (key, value) }) = rest.next() {
+            if let Some(prefetcher) = &mut prefetcher {
+                prefetcher.look_ahead(run.stores, rest.as_slice(), |_, _| ());
+            }
             let record = survives.then(|| run.stores.next_record());
             let slice = run.stores.claim::<A>(self.store, run.failures.step);
             slice.savepoint(record);
-            if at == 0 {
-                self.keys.fill(items.as_slice().iter().map(|item| &item.value.0));
-                slice.prefetch(&self.keys);
-            }
-            let Some(Item { meta, value: (key, value) }) = items.next() else { break };
-            let encoded = self.keys.get(at);
-            let (aggregate, rank) = slice.edit(encoded);
+            self.key.clear();
+            key.encode(&mut self.key);
+            let (aggregate, rank) = slice.edit(&self.key);
             let tells_before = tells_replaced || tells_history || tells_old || diverts_old;
             let before = if tells_before { aggregate.clone() } else { None };
             if let Err(error) = attempt(|| (self.update)(aggregate, value)) {
@@ -152,14 +152,14 @@ where
             if tells_each {
                 run.edges.buffer(each).push(Item { meta, value: (key.clone(), aggregate.clone()) });
             }
-            diverted.into_iter().try_for_each(|rows| self.divert((meta, encoded), rows, run))?;
+            diverted.into_iter().try_for_each(|rows| self.divert(meta, rows, run))?;
             if let Some((last, _)) = self.changed.get_mut(rank) {
                 *last = Meta { timestamp_ms: last.timestamp_ms.max(meta.timestamp_ms), ..meta };
             } else if tells_at_close {
-                self.changed.push((meta, key));
+                append(&mut self.changed, (meta, key));
             }
         }
-        drop(items);
+        drop(rest);
         run.edges.recycle(self.input, batch);
         Ok(())
     }
@@ -207,7 +207,8 @@ where
                 run.edges.buffer(with_old).push(Item { meta, value: (key.clone(), change) });
             }
             if tells_latest {
-                out.push(Item { meta, value: (key, new.clone()) });
+                let new = new.clone();
+ append(&mut out, Item { meta, value: (key, new) });
             }
         }
         *run.edges.buffer(latest) = out;

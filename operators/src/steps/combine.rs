@@ -9,12 +9,14 @@ use crate::Key;
 use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::key::quick_hash;
-use crate::record::{InputId, Item, Meta};
+use crate::record::{InputId, Item, Meta, append};
 
 const FREE: u32 = u32::MAX;
 
 /// What each of a key's records touches.
+#[repr(C)]
 struct Partial<K, A> {
+    watermark_ms: i64,
     key: K,
     amount: A,
     timestamp_ms: i64,
@@ -29,8 +31,8 @@ pub(crate) struct Combine<K, V, A, F> {
     combines: bool,
     /// In order of arrival, so that the output does not depend on the hasher's seed.
     partials: Vec<Partial<K, A>>,
-    /// The input and the watermark of each one's first record.
-    firsts: Vec<(InputId, i64)>,
+    /// Each one's first record.
+    firsts: Vec<InputId>,
     /// Slots of partials, each at the first free place from that of its key's hash.
     index: Vec<u32>,
     /// That place, for each item of the batch.
@@ -55,7 +57,9 @@ impl<K: Key, V, A: AddAssign, F> Combine<K, V, A, F> {
         places.extend(batch.iter().map(|item| quick_hash(hasher, &item.value.0) as usize & mask));
         let Some(last) = partials.len().checked_sub(1) else { return };
         let slot = |&place: &usize| &partials[(index[place] as usize).min(last)];
-        black_box(places.iter().map(slot).fold(0, |any, partial| any ^ partial.timestamp_ms));
+        // A partial may lie in two cache lines.
+        let ends = |it: &Partial<K, A>| it.watermark_ms ^ it.timestamp_ms;
+        black_box(places.iter().map(slot).fold(0, |any, partial| any ^ ends(partial)));
     }
 
     /// Keeps at least half of the index free.
@@ -84,8 +88,9 @@ impl<K: Key, V, A: AddAssign, F> Combine<K, V, A, F> {
             place = (place + 1) & (self.index.len() - 1);
         }
         self.index[place] = u32::try_from(self.partials.len()).expect("a round has fewer keys");
-        self.partials.push(Partial { key: key.clone(), amount, timestamp_ms: meta.timestamp_ms });
-        self.firsts.push((meta.input, meta.watermark_ms));
+        let Meta { input, timestamp_ms, watermark_ms } = *meta;
+        append(&mut self.partials, Partial { watermark_ms, key: key.clone(), amount, timestamp_ms });
+        self.firsts.push(input);
     }
 }
 
@@ -129,7 +134,7 @@ where
         // Clearing costs the index's size, which small rounds must not inherit from a large one.
         self.index.truncate((self.partials.len() * 4).next_power_of_two());
         self.index.fill(FREE);
-        let item = |(Partial { key, amount, timestamp_ms }, (input, watermark_ms))| Item {
+        let item = |(Partial { watermark_ms, key, amount, timestamp_ms }, input)| Item {
             meta: Meta { input, timestamp_ms, watermark_ms },
             value: (key, amount),
         };

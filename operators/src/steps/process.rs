@@ -8,7 +8,7 @@ use crate::edges::{Edge, Input};
 use crate::error::attempt;
 use crate::pass::{Divert, InOrder};
 use crate::record::{Emitter, InputId, Item, Meta};
-use crate::store::{NextKeys, PREFETCHED_KEYS, Stores};
+use crate::store::{Prefetcher, Stores};
 use crate::time::Alarms;
 use crate::timers::{Due, Timers};
 use crate::{Clock, Context, Key, Operator, StepError, Timer};
@@ -295,16 +295,13 @@ fn timer_meta(due: &Due, input: InputId, time: StepTime) -> Meta {
 impl<O: Operator> Step for Process<O> {
     fn run(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         let mut batch = run.edges.take(self.input);
-        let is_large = batch.len() >= PREFETCHED_KEYS;
-        let by_key = is_large.then(|| run.stores.warm(run.failures.step, batch.len()));
-        let (by_key, mut keys) = (by_key.unwrap_or_default(), NextKeys::default());
+        let mut prefetcher = Prefetcher::new(run.stores, run.failures.step, batch.len());
         self.with_outputs(run, |this, items, run| {
             let (mut time, order) = (this.time(run), run.times.order_of(run.failures.step));
             let mut rest = batch.drain(..);
             while let Some(Item { mut meta, value: (key, value) }) = rest.next() {
-                if !by_key.is_empty() && rest.len() % PREFETCHED_KEYS == 0 {
-                    keys.fill(rest.as_slice().iter().map(|item| &item.value.0));
-                    by_key.iter().for_each(|&store| run.stores.slices[store].prefetch(&keys));
+                if let Some(prefetcher) = &mut prefetcher {
+                    prefetcher.look_ahead(run.stores, rest.as_slice(), |value, it| this.operator.prefetch(value, it));
                 }
                 if let Some(order) = order {
                     this.catch_up((order, meta.watermark_ms, meta.input), items, run)?;

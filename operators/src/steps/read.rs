@@ -4,7 +4,7 @@ use super::{Failure, Run, Step};
 use crate::StepError;
 use crate::edges::Edge;
 use crate::error::attempt;
-use crate::record::{Inputs, Item, Meta};
+use crate::record::{Inputs, Item, Meta, append};
 use crate::topic::InputRecord;
 
 /// Decodes the records of an input topic.
@@ -27,7 +27,7 @@ where
         for (index, record) in records.iter().enumerate() {
             let meta = Meta::untimed(record.id, record.timestamp_ms);
             match attempt(|| (self.decode)(record, run.inputs)) {
-                Ok(value) => out.push(Item { meta, value }),
+                Ok(value) => append(out, Item { meta, value }),
                 Err(error) => {
                     // So the codec asks for all that the batch needs, and one replay is enough.
                     for later in records[index + 1..].iter().take_while(|_| error.is_waiting()) {

@@ -8,7 +8,7 @@ use crate::aside::{Held, decode_key};
 use crate::edges::{Edge, Edges, Input};
 use crate::error::{Cause, attempt};
 use crate::key::shard_of;
-use crate::record::{InputId, Item, Meta, restore_input_order};
+use crate::record::{InputId, Item, Meta, append, restore_input_order};
 use crate::{Key, StepError, pack};
 
 /// A type that can be sent to the shard of its key. Every type with the listed traits is one.
@@ -41,6 +41,8 @@ pub struct Parcel {
     pub step: usize,
     /// How many there are.
     pub count: usize,
+    /// The places of the first and the last, if they are in order.
+    bounds: Option<[(InputId, i64); 2]>,
     pub(crate) items: Box<dyn Any + Send>,
     encode: Encode,
     keys: fn(&dyn Any, &mut VisitKey<'_>),
@@ -48,8 +50,16 @@ pub struct Parcel {
 
 impl Parcel {
     fn new<K: Key, V: Payload>(shard: u32, step: usize, items: Vec<Item<(K, V)>>) -> Self {
+        let order = |item: &Item<_>| item.meta.order();
+        let ends = items.first().zip(items.last()).filter(|_| items.is_sorted_by_key(order));
+        let bounds = ends.map(|(first, last)| [first, last].map(order));
         let (count, items) = (items.len(), Box::new(items));
-        Self { shard, step, count, items, encode: encode::<K, V>, keys: keys::<K, V> }
+        Self { shard, step, count, bounds, items, encode: encode::<K, V>, keys: keys::<K, V> }
+    }
+
+    /// Whether all its values come before all of another's, through the same shuffle.
+    pub(crate) fn precedes(&self, next: &Self) -> bool {
+        self.step == next.step && self.bounds.zip(next.bounds).is_some_and(|(own, next)| own[1] < next[0])
     }
 
     /// Visits the encoded key of each pair.
@@ -112,11 +122,13 @@ pub(crate) struct Shuffle<K, V> {
     /// How many more values to check, besides the first of each pass.
     unchecked: usize,
     key: Vec<u8>,
+    /// Where each pair of the batch goes, if to one outbox. Finding all first lets a pair move only once.
+    shards: Vec<u32>,
 }
 
 impl<K, V> Shuffle<K, V> {
     pub fn new(input: Input<(K, V)>, output: Edge<(K, V)>) -> Self {
-        let (outboxes, last_lens, key) = Default::default();
+        let (outboxes, last_lens, key, shards) = Default::default();
         Self {
             input,
             output,
@@ -126,6 +138,7 @@ impl<K, V> Shuffle<K, V> {
             last_lens,
             unchecked: FIRST_CHECKED,
             key,
+            shards,
         }
     }
 
@@ -143,25 +156,33 @@ impl<K: Key, V: Payload> Shuffle<K, V> {
         if is_first {
             self.last_lens.resize(run.shards as usize, 0);
             self.outboxes
-                .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4)));
+                .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4 + 4 * len.isqrt())));
         }
         let checks = batch.len().min(self.unchecked.max(is_first.into()));
         self.unchecked = self.unchecked.saturating_sub(checks);
         for Item { meta, value: (_, value) } in &batch[..checks] {
             self.check(value).or_else(|error| run.failures.report(meta.input, error))?;
         }
-        for item in batch.drain(..) {
+        self.shards.clear();
+        for item in &*batch {
             run.failures.require(item.meta.input, run.tally.add_owned(&item.value.1))?;
             self.key.clear();
             let encoded = attempt(|| {
                 item.value.0.encode(&mut self.key);
                 Ok(())
             });
+            let mut shard = u32::MAX;
             match (encoded, self.copy) {
                 (Err(error), _) => run.failures.report(item.meta.input, error)?,
                 _ if self.carries_rows && self.is_outdated(item.meta.input, run) => {}
-                (_, None) => self.outboxes[shard_of(&self.key, run.shards) as usize].push(item),
-                (_, Some(copy)) => self.outboxes.iter_mut().for_each(|it| it.push(copy(&item))),
+                (_, None) => shard = shard_of(&self.key, run.shards),
+                (_, Some(copy)) => self.outboxes.iter_mut().for_each(|it| it.push(copy(item))),
+            }
+            self.shards.push(shard);
+        }
+        for (&shard, item) in self.shards.iter().zip(batch.drain(..)) {
+            if let Some(outbox) = self.outboxes.get_mut(shard as usize) {
+                append(outbox, item);
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 use super::{Failure, Run, Step};
 use crate::edges::{Edge, Input};
-use crate::record::Item;
+use crate::record::{Item, append};
 
 /// Sends `Ok` values one way and `Err` values the other.
 pub(crate) struct Split<A, B> {
@@ -16,8 +16,8 @@ impl<A: 'static, B: 'static> Step for Split<A, B> {
         let err = run.edges.buffer(self.err);
         for Item { meta, value } in batch.drain(..) {
             match value {
-                Ok(value) => ok.push(Item { meta, value }),
-                Err(value) => err.push(Item { meta, value }),
+                Ok(value) => append(&mut ok, Item { meta, value }),
+                Err(value) => append(err, Item { meta, value }),
             }
         }
         *run.edges.buffer(self.ok) = ok;

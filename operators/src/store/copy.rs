@@ -7,7 +7,7 @@ use std::mem;
 
 use super::entry::{COPIED, UNSAVED};
 use super::format::written_ms;
-use super::slice::Held;
+use super::slice::{Held, hash_of};
 use super::{LocalCopy, Slice, State, WriteEntry, successor};
 use crate::StepError;
 use crate::error::Cause;
@@ -26,7 +26,7 @@ impl<V: State> Slice<V> {
     /// The copy, if it may have the value of a key that is not in memory.
     #[inline]
     pub(super) fn copy_for(&self, key: &[u8]) -> Option<&dyn LocalCopy> {
-        let may_be_evicted = || self.evicted.as_ref().is_none_or(|it| it.may_have(self.hash(key)));
+        let may_be_evicted = || self.evicted.as_ref().is_none_or(|it| it.may_have(hash_of(key)));
         self.fuller_copy().filter(|_| may_be_evicted() && !self.wipes.hide(key))
     }
 
@@ -132,7 +132,7 @@ impl<V: State> Slice<V> {
             let page = page.map_err(|error| StepError::with_cause(Cause::LocalCopy, error))?;
             let next = page.get(limit - 1).map(|(last, _)| successor(last));
             for (key, value) in page {
-                let hash = self.hash(&key);
+                let hash = hash_of(&key);
                 loaded += Self::ENTRY_BYTES + key.len() + value.len();
                 if self.find(hash, &key).is_none() {
                     let decoded = self.format.decode_copied(&value)?;

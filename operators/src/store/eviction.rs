@@ -52,14 +52,14 @@ impl<V: State> Slice<V> {
         let may_go = |entry: &Entry<V>| entry.rank().is_none() && !entry.is(UNSAVED);
         let cold: usize = self.entries.iter().filter(|e| may_go(e) && !e.is(USED)).map(frees).sum();
         let (mut left, mut lost) = ([excess, excess.saturating_sub(cold)], Vec::new());
-        let (hasher, entries) = (self.hasher.clone(), self.entries.len());
+        let entries = self.entries.len();
         self.compact(|entry| {
             let left = &mut left[usize::from(entry.is(USED))];
             entry.set(USED, false);
             let goes = *left > 0 && may_go(entry);
             if goes {
                 *left = left.saturating_sub(frees(entry));
-                lost.extend(entry.value.as_ref().map(|_| hash_of(&hasher, &entry.key)));
+                lost.extend(entry.value.as_ref().map(|_| hash_of(&entry.key)));
             }
             goes
         });

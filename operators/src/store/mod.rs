@@ -20,12 +20,11 @@ use std::any::Any;
 use std::error::Error;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 pub(crate) use entry::KeyBytes;
 pub use format::{State, parts_of_value};
 pub(crate) use format::{Cell, Format, Layout, Row, UNTIMED, Upgrade, ValueType, heap_bytes};
-pub(crate) use prefetch::{NextKeys, PREFETCHED_KEYS};
+pub(crate) use prefetch::Prefetcher;
+pub use prefetch::Upcoming;
 pub(crate) use scan::{after_prefix, successor};
 pub(crate) use slice::Slice;
 pub use snapshot::{ScanStep, Stretch};
@@ -36,8 +35,6 @@ use crate::StepError;
 use crate::error::misuse;
 use crate::pack::TypePrint;
 use crate::placement::Placement;
-
-const MIN_PREFETCHED_ENTRIES: usize = 1024;
 
 /// An error from outside this crate.
 pub type BoxError = Box<dyn Error + Send + Sync>;
@@ -138,13 +135,9 @@ pub trait StoreSlice: Any + Send {
     #[doc(hidden)]
     fn undo_record(&mut self, record: u64);
 
-    /// Gets ready for look-ups of these keys.
+    /// Gets ready for look-ups of the keys with these hashes, which it overwrites.
     #[doc(hidden)]
-    fn prefetch(&self, keys: &NextKeys);
-
-    /// Gets ready for so many records, whose look-ups are not known.
-    #[doc(hidden)]
-    fn warm(&self, records: usize);
+    fn prefetch(&self, hashes: &mut [u32]);
 
     /// The first failure to read the local copy. What was read since then is not to be trusted.
     #[doc(hidden)]
@@ -261,20 +254,6 @@ impl Stores {
     /// The step that writes a store, if that is known.
     pub fn owner(&self, store: usize) -> Option<usize> {
         self.owners[store]
-    }
-
-    /// Gets a step's stores ready for a batch. Gives those in which a record's key is an entry's whole key, and
-    /// which are large enough to be worth a [prefetch](StoreSlice::prefetch).
-    pub fn warm(&self, step: usize, records: usize) -> SmallVec<[usize; 4]> {
-        let owned = (0..self.slices.len()).filter(|&store| self.owners[store] == Some(step));
-        let is_by_key = |&store: &usize| {
-            let StoreSpec { key_shape, placement, .. } = &self.specs[store];
-            matches!(placement, Placement::ByKey { shape, after: 0 } if shape == key_shape)
-        };
-        let (mut by_key, others): (SmallVec<_>, SmallVec<[_; 4]>) = owned.partition(is_by_key);
-        others.into_iter().for_each(|store| self.slices[store].warm(records));
-        by_key.retain(|store| self.slices[*store].stats().entries > MIN_PREFETCHED_ENTRIES);
-        by_key
     }
 
     /// A number for [`Slice::savepoint`] that no earlier record had.

@@ -3,62 +3,113 @@
 //! A look-up is a chain of cache misses, and the step's work lies between one and the next. In these short
 //! loops the misses of many look-ups overlap.
 
+use std::fmt;
 use std::hint::black_box;
 
-use super::slice::{Bucket, widen};
-use super::{Slice, State};
+use super::slice::{hash_of, widen};
+use super::{Slice, State, StoreId, Stores};
 use crate::Key;
+use crate::error::attempt;
+use crate::placement::Placement;
+use crate::record::Item;
 
-/// How many records have their keys prefetched together.
-pub(crate) const PREFETCHED_KEYS: usize = 32;
-/// Reading so much in order takes about as long as one look-up that misses.
-const BYTES_PER_MISS: usize = 2048;
-/// More than this would not stay in a core's own cache.
-const MAX_WARMED_BYTES: usize = 768 << 10;
+/// How many records have their entries prefetched together.
+const PREFETCHED_RECORDS: usize = 32;
+const MIN_RECORDS: usize = 8;
+/// A slice with fewer entries is likely to be in the cache.
+const MIN_ENTRIES: usize = 1024;
 
-/// The encoded keys of the next few records.
-#[derive(Default)]
-pub struct NextKeys {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
+/// A record that an operator is about to get; see [`Operator::prefetch`](crate::Operator::prefetch).
+pub struct Upcoming<'a, K> {
+    key: &'a K,
+    prefetcher: &'a mut Prefetcher,
 }
 
-impl NextKeys {
-    #[inline]
-    pub(crate) fn fill<'a, K: Key>(&mut self, keys: impl Iterator<Item = &'a K>) {
-        self.bytes.clear();
-        self.ends.clear();
-        for key in keys.take(PREFETCHED_KEYS) {
-            key.encode(&mut self.bytes);
-            self.ends.push(self.bytes.len());
-        }
+impl<K: Key> Upcoming<'_, K> {
+    /// Notes an entry whose key is the record's, followed by what `append` adds.
+    #[inline(always)]
+    pub(crate) fn note(&mut self, store: StoreId, append: impl FnOnce(&mut Vec<u8>)) {
+        let Prefetcher { hashes, key, .. } = self.prefetcher;
+        key.clear();
+        self.key.encode(key);
+        append(key);
+        hashes.get_mut(store.index).into_iter().for_each(|hashes| hashes.push(hash_of(key)));
+    }
+}
+
+impl<K> fmt::Debug for Upcoming<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upcoming").finish_non_exhaustive()
+    }
+}
+
+/// Serves one batch of one step.
+pub(crate) struct Prefetcher {
+    /// The step's large stores in which a record's key is an entry's whole key.
+    by_key: Vec<StoreId>,
+    /// For each store, those of the entries to fetch.
+    hashes: Vec<Vec<u32>>,
+    key: Vec<u8>,
+    /// How many of the records to come have had their entries fetched.
+    ahead: usize,
+}
+
+impl Prefetcher {
+    /// `None` if the batch is too small to gain from it.
+    pub fn new(stores: &Stores, step: usize, records: usize) -> Option<Self> {
+        let is_by_key = |&index: &usize| {
+            let spec = &stores.specs[index];
+            stores.owners[index] == Some(step)
+                && matches!(&spec.placement, Placement::ByKey { shape, after: 0 } if *shape == spec.key_shape)
+                && stores.slices[index].stats().entries >= MIN_ENTRIES
+        };
+        (records >= MIN_RECORDS).then(|| {
+            let by_key = (0..stores.slices.len()).filter(is_by_key);
+            let by_key = by_key.map(|index| StoreId { job: stores.job, index }).collect();
+            Self { by_key, hashes: vec![Vec::new(); stores.slices.len()], key: Vec::new(), ahead: 0 }
+        })
     }
 
-    #[inline]
-    pub(crate) fn get(&self, index: usize) -> &[u8] {
-        &self.bytes[index.checked_sub(1).map_or(0, |last| self.ends[last])..self.ends[index]]
+    /// Is called before each record with those that follow it. `name` names entries of maps.
+    #[inline(always)]
+    pub fn look_ahead<K: Key, V>(
+        &mut self,
+        stores: &Stores,
+        following: &[Item<(K, V)>],
+        name: impl Fn(&V, &mut Upcoming<'_, K>),
+    ) {
+        self.ahead = self.ahead.checked_sub(1).unwrap_or_else(|| {
+            self.fetch(stores, &following[..following.len().min(PREFETCHED_RECORDS)], name);
+            PREFETCHED_RECORDS - 1
+        });
+    }
+
+    fn fetch<K: Key, V>(&mut self, stores: &Stores, items: &[Item<(K, V)>], name: impl Fn(&V, &mut Upcoming<'_, K>)) {
+        // What goes wrong here is met again, and reported, when the record has its turn.
+        let _ = attempt(|| {
+            for Item { value: (key, value), .. } in items {
+                let mut upcoming = Upcoming { key, prefetcher: self };
+                for at in 0..upcoming.prefetcher.by_key.len() {
+                    upcoming.note(upcoming.prefetcher.by_key[at], |_| ());
+                }
+                name(value, &mut upcoming);
+            }
+            Ok(())
+        });
+        for (slice, hashes) in stores.slices.iter().zip(&mut self.hashes).filter(|it| !it.1.is_empty()) {
+            slice.prefetch(hashes);
+            hashes.clear();
+        }
     }
 }
 
 impl<V: State> Slice<V> {
-    pub(super) fn touch(&self, keys: &NextKeys) {
-        let mut buckets = [Bucket { hash: 0, slot: u32::MAX }; PREFETCHED_KEYS];
-        let buckets = &mut buckets[..keys.ends.len()];
-        (0..).zip(&mut *buckets).for_each(|(at, bucket)| bucket.hash = self.hash(keys.get(at)));
-        for bucket in &mut *buckets {
-            // The first candidate is nearly always right, and checking would wait for it.
-            *bucket = self.index.find(widen(bucket.hash), |_| true).map_or(*bucket, |&found| found);
+    pub(super) fn touch(&self, hashes: &mut [u32]) {
+        for hash in &mut *hashes {
+            // The first candidate is nearly always right, and to check it would be to wait for it.
+            *hash = self.index.find(widen(*hash), |_| true).map_or(u32::MAX, |bucket| bucket.slot);
         }
-        let entries = buckets.iter().filter_map(|bucket| self.entries.get(bucket.slot as usize));
-        black_box(entries.fold(0, |any, entry| any ^ entry.stamp ^ entry.key.len() as i64));
-    }
-
-    /// Reads all of it, if that is quicker than to miss the cache for each of so many records.
-    pub(super) fn touch_all(&self, records: usize) {
-        let bytes = size_of_val(&self.entries[..]) + self.index.allocation_size();
-        if bytes <= MAX_WARMED_BYTES.min(records * BYTES_PER_MISS) {
-            black_box(self.entries.iter().fold(0, |any, entry| any ^ entry.stamp));
-            black_box(self.index.iter().fold(0, |any, bucket| any ^ bucket.slot));
-        }
+        let entries = hashes.iter().filter_map(|&slot| self.entries.get(slot as usize));
+        black_box(entries.fold(0, |any, entry| any ^ entry.stamp ^ i64::from(entry.key.spilled())));
     }
 }

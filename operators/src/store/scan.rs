@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::entry::{COPIED, UNORDERED};
 use super::format::written_ms;
 use super::order::{Sorted, compare};
+use super::slice::hash_of;
 use super::{EncodedEntry, KeyBytes, Slice, State};
 use crate::StepError;
 use crate::error::Cause;
@@ -129,7 +130,7 @@ impl<V: State> Slice<V> {
         for (key, stored) in &page {
             bytes += key.len() + stored.len();
             if let Some(value) = self.decode_unless_superseded(key, stored) {
-                let slot = self.insert(self.hash(key), key);
+                let slot = self.insert(hash_of(key), key);
                 self.entries[slot as usize].set(COPIED, true);
                 self.fill(slot, Some((value, written_ms(stored))));
             }
@@ -229,7 +230,7 @@ impl<V: State> Slice<V> {
 
     /// Memory is never behind the local copy, so a key that is there is left to it.
     pub(super) fn is_superseded(&self, key: &[u8]) -> bool {
-        self.find(self.hash(key), key).is_some() || self.wipes.hide(key)
+        self.find(hash_of(key), key).is_some() || self.wipes.hide(key)
     }
 
     fn decode_unless_superseded(&mut self, key: &[u8], bytes: &[u8]) -> Option<V> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, Hasher};
 use std::mem;
+use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -16,8 +17,9 @@ use super::order::{Sorted, same};
 use super::scan::MAX_PAGE_ENTRIES;
 use super::snapshot::Snapshot;
 use super::wipe::Wipes;
-use super::{EncodedEntry, Format, LocalCopy, NextKeys, SliceStats, State, StoreSlice, WriteEntry};
+use super::{EncodedEntry, Format, LocalCopy, SliceStats, State, StoreSlice, WriteEntry};
 use crate::StepError;
+use crate::record::append;
 
 pub(crate) struct Slice<V> {
     /// Entries stay in their slots until the next compaction. A deleted one stays as `None`.
@@ -30,7 +32,6 @@ pub(crate) struct Slice<V> {
     /// Whether the order goes when the queries that are under way have ended.
     pub(super) is_order_borrowed: bool,
     pub(super) snapshots: Vec<Snapshot<V>>,
-    pub(super) hasher: RandomState,
     pub(super) format: Format,
 
     /// What each key held before the open round first changed it.
@@ -95,8 +96,9 @@ pub(super) fn widen(hash: u32) -> u64 {
 }
 
 #[inline(always)]
-pub(super) fn hash_of(hasher: &RandomState, key: &[u8]) -> u32 {
-    let mut hasher = hasher.build_hasher();
+pub(super) fn hash_of(key: &[u8]) -> u32 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    let mut hasher = HASHER.build_hasher();
     hasher.write(key);
     hasher.finish() as u32
 }
@@ -114,7 +116,6 @@ impl<V: State> Slice<V> {
             unsorted: 0,
             is_order_borrowed: false,
             snapshots: Vec::new(),
-            hasher: RandomState::default(),
             open: Vec::new(),
             writes_at_ms: UNTIMED,
             sealed: Vec::new(),
@@ -146,7 +147,7 @@ impl<V: State> Slice<V> {
 
     #[inline]
     pub fn get(&mut self, key: &[u8]) -> Option<&V> {
-        let hash = self.hash(key);
+        let hash = hash_of(key);
         self.lookups += 1;
         let slot = match self.find(hash, key) {
             Some(slot) => slot,
@@ -163,7 +164,7 @@ impl<V: State> Slice<V> {
     /// It is for rising keys, and reads the local copy a page at a time. The caller keeps that `page`.
     pub fn peek(&mut self, key: &[u8], end: &[u8], page: &mut VecDeque<EncodedEntry>) -> Option<V> {
         self.lookups += 1;
-        if let Some(slot) = self.find(self.hash(key), key) {
+        if let Some(slot) = self.find(hash_of(key), key) {
             return self.entries[slot as usize].value.clone();
         }
         self.copy_for(key)?;
@@ -192,7 +193,7 @@ impl<V: State> Slice<V> {
     /// Sets a key that is known to have no value, which spares a lookup in the local copy.
     #[inline]
     pub fn put_new(&mut self, key: &[u8], value: V) {
-        let hash = self.hash(key);
+        let hash = hash_of(key);
         self.lookups += 1;
         let slot = self.find(hash, key).unwrap_or_else(|| self.insert(hash, key));
         let before = self.entries[slot as usize].value.replace(value);
@@ -233,7 +234,7 @@ impl<V: State> Slice<V> {
     /// When a key's value was written, if it has one. The open round must not have changed it.
     pub fn written_ms(&mut self, key: &[u8]) -> Option<i64> {
         self.get(key)?;
-        self.find(self.hash(key), key).map(|slot| self.entries[slot as usize].stamp)
+        self.find(hash_of(key), key).map(|slot| self.entries[slot as usize].stamp)
     }
 
     /// Whether it is known, without a scan, to have no more than `count` entries.
@@ -254,7 +255,7 @@ impl<V: State> Slice<V> {
 
     /// Whether the open round changed a key.
     pub fn is_changed(&self, key: &[u8]) -> bool {
-        let slot = self.find(self.hash(key), key);
+        let slot = self.find(hash_of(key), key);
         slot.is_some_and(|slot| self.entries[slot as usize].rank().is_some())
     }
 
@@ -269,22 +270,19 @@ impl<V: State> Slice<V> {
         }
     }
 
-    #[inline]
-    pub(super) fn hash(&self, key: &[u8]) -> u32 {
-        hash_of(&self.hasher, key)
-    }
-
     #[inline(always)]
     pub(super) fn find(&self, hash: u32, key: &[u8]) -> Option<u32> {
-        let matches = |bucket: &Bucket| {
-            bucket.hash == hash && same(&self.entries[bucket.slot as usize].key, key)
-        };
-        self.index.find(widen(hash), matches).map(|bucket| bucket.slot)
+        let found = self.index.find(
+            widen(hash),
+            #[inline(always)]
+            |bucket| bucket.hash == hash && same(&self.entries[bucket.slot as usize].key, key),
+        );
+        found.map(|bucket| bucket.slot)
     }
 
     #[inline]
     fn slot(&mut self, key: &[u8]) -> u32 {
-        let hash = self.hash(key);
+        let hash = hash_of(key);
         self.lookups += 1;
         self.find(hash, key).unwrap_or_else(|| self.load(hash, key))
     }
@@ -313,7 +311,7 @@ impl<V: State> Slice<V> {
             let part = if self.held == Held::All { 2 } else { 4 };
             self.entries.reserve_exact(4 + self.entries.len() / part);
         }
-        self.entries.push(entry);
+        append(&mut self.entries, entry);
         self.index.insert_unique(widen(hash), Bucket { hash, slot }, |bucket| widen(bucket.hash));
         slot
     }
@@ -381,7 +379,7 @@ impl<V: State> Slice<V> {
             let heap_bytes =
                 if value.is_some() { entry.heap_bytes() } else { self.last_heap_bytes };
             self.dirty_bytes += Self::ENTRY_BYTES + entry.key.len() + heap_bytes;
-            self.open.push(Before { slot, value, stamp });
+            append(&mut self.open, Before { slot, value, stamp });
         } else if self.savepoint.record.is_some() {
             self.savepoint.overwritten.push((slot, before(&entry.value)));
         }
@@ -479,7 +477,7 @@ impl<V: State> StoreSlice for Slice<V> {
     }
 
     fn restore(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StepError> {
-        let (hash, decoded) = (self.hash(key), value.map(|it| self.format.decode(it)).transpose()?);
+        let (hash, decoded) = (hash_of(key), value.map(|it| self.format.decode(it)).transpose()?);
         let slot = self.find(hash, key).unwrap_or_else(|| {
             // Assuming that the copy has it spares a lookup, and at worst costs a needless deletion.
             let (slot, may_be_copied) = (self.insert(hash, key), self.fuller_copy().is_some());
@@ -543,12 +541,8 @@ impl<V: State> StoreSlice for Slice<V> {
         self.dirty_bytes
     }
 
-    fn prefetch(&self, keys: &NextKeys) {
-        self.touch(keys);
-    }
-
-    fn warm(&self, records: usize) {
-        self.touch_all(records);
+    fn prefetch(&self, hashes: &mut [u32]) {
+        self.touch(hashes);
     }
 
     fn take_failure(&mut self) -> Option<StepError> {

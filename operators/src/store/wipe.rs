@@ -8,7 +8,7 @@ use std::ops::Bound::{Included, Unbounded};
 
 use super::covered::Covered;
 use super::scan::MAX_PAGE_ENTRIES;
-use super::slice::Held;
+use super::slice::{Held, hash_of};
 use super::{KeyBytes, Slice, State, after_prefix, successor};
 
 /// A map or a list with fewer entries is deleted one entry at a time.
@@ -142,7 +142,7 @@ impl<V: State> Slice<V> {
         (self.wipes.next, self.wipes.unsealed) = (first, self.wipes.unsealed.min(first));
         for key in self.wipes.take(move |number| number >= first) {
             // It was taken for absent when it came into memory.
-            if let Some(slot) = self.find(self.hash(&key), &key) {
+            if let Some(slot) = self.find(hash_of(&key), &key) {
                 self.fill_from_copy(slot, &key);
             }
         }
