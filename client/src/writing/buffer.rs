@@ -13,6 +13,8 @@ const ROLL_BYTES: usize = 128 << 10;
 pub struct RecordBuffer {
     max_batch_bytes: usize,
     roll_bytes: usize,
+    /// The room that its first batch starts with.
+    expected_bytes: usize,
     /// `None` until the first record, so that an unused buffer allocates nothing.
     current: Option<BatchBuilder>,
     full: Vec<BatchBuilder>,
@@ -27,11 +29,19 @@ impl RecordBuffer {
         Self {
             max_batch_bytes,
             roll_bytes: max_batch_bytes.min(ROLL_BYTES),
+            expected_bytes: 256,
             current: None,
             full: Vec::new(),
             full_records: 0,
             full_bytes: 0,
         }
+    }
+
+    /// Says about how large it will get, which spares the copies of growing.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn expecting(self, bytes: usize) -> Self {
+        Self { expected_bytes: bytes.min(self.roll_bytes), ..self }
     }
 
     /// Adds a record. One that is too large for any batch is an error and changes nothing.
@@ -80,7 +90,7 @@ impl RecordBuffer {
     ) -> Result<()> {
         let size = self.size_alone(key, value, headers)?;
         // A buffer that has filled one batch will probably fill the next.
-        let expected = if self.current.is_some() { self.roll_bytes } else { 256 };
+        let expected = if self.current.is_some() { self.roll_bytes } else { self.expected_bytes };
         let mut batch = BatchBuilder::with_capacity(expected.max(size));
         batch.push(timestamp_ms, key, value, headers);
         if let Some(full) = self.current.replace(batch) {

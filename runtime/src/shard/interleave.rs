@@ -4,10 +4,10 @@
 use semel_client::RecordBuffer;
 use semel_operators::engine::{EncodedRecord, Exchange, InputId, Meta};
 
+use super::FRAMING_BYTES;
 use crate::Error;
 
 /// One task's records for one partition.
-#[derive(Default)]
 pub(crate) struct Staged {
     bytes: Vec<u8>,
     records: Vec<StagedRecord>,
@@ -28,6 +28,17 @@ struct StagedRecord {
 }
 
 impl Staged {
+    /// With room for a little more than so many records and bytes.
+    pub fn expecting((records, bytes): (usize, usize)) -> Self {
+        let (records, bytes) = (Vec::with_capacity(records + records / 4), Vec::with_capacity(bytes + bytes / 4));
+        Self { bytes, records, headers: Vec::new() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    #[inline]
     pub fn push(&mut self, order: (InputId, i64), timestamp_ms: i64, record: &EncodedRecord) {
         let (start, own) = (self.bytes.len(), record.headers());
         let [key_len, value_len] = [record.key(), record.value()].map(|field| {
@@ -47,6 +58,7 @@ impl Staged {
         self.bytes.len()
     }
 
+    #[inline]
     fn write(&self, index: usize, buffer: &mut RecordBuffer) -> Result<(), Error> {
         let StagedRecord { timestamp_ms, start, key_len, value_len, headers, .. } =
             self.records[index];
@@ -55,8 +67,10 @@ impl Staged {
             u32::MAX => None,
             len => rest.split_off(..len as usize),
         });
-        let headers = self.headers.get(headers as usize).into_iter().flatten();
-        let headers = Vec::from_iter(headers.map(|(name, value)| (&**name, value.as_deref())));
+        let Some(headers) = self.headers.get(headers as usize) else {
+            return Ok(buffer.push(timestamp_ms, key, value, &[])?);
+        };
+        let headers = Vec::from_iter(headers.iter().map(|(name, value)| (&**name, value.as_deref())));
         Ok(buffer.push(timestamp_ms, key, value, &headers)?)
     }
 }
@@ -71,9 +85,11 @@ pub(super) fn order_of(meta: &Meta, exchange: Exchange) -> (InputId, i64) {
 
 pub(crate) fn interleave(
     parts: &[Staged],
-    mut buffer: RecordBuffer,
+    buffer: RecordBuffer,
 ) -> Result<RecordBuffer, Error> {
     let mut all = Vec::with_capacity(parts.iter().map(|part| part.records.len()).sum());
+    let bytes: usize = parts.iter().map(Staged::size).sum();
+    let mut buffer = buffer.expecting(bytes + (8 + all.capacity()) * FRAMING_BYTES);
     for (part, number) in parts.iter().zip(0u32..) {
         all.extend(part.records.iter().zip(0u32..).map(|(it, index)| (it.order, number, index)));
     }

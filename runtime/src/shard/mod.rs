@@ -40,7 +40,7 @@ use crate::{Error, ErrorKind};
 const CHUNK_RECORDS: usize = 64;
 const CACHE_LINE_BYTES: usize = 64;
 /// About what a record takes besides its key and value.
-const FRAMING_BYTES: usize = 9;
+const FRAMING_BYTES: usize = 12;
 
 /// What one shard does in one wave.
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! Encodes a task's output records straight into batches, or stages them to be interleaved.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use semel_client::RecordBuffer;
@@ -30,12 +31,14 @@ pub(super) struct OutputBuffers {
     written: Vec<Written>,
     /// For each output topic and partition, its place in `written`.
     places: Vec<Vec<Option<u32>>>,
+    /// The records and bytes that the last task to stage any had for each partition.
+    last_staged: BTreeMap<Target, (usize, usize)>,
 }
 
 impl OutputBuffers {
     pub fn new(job: Arc<Deployment>) -> Self {
-        let (topics, unrouted, exchange, written, places) = Default::default();
-        Self { job, topics, unrouted, exchange, latest_ms: i64::MAX, written, places }
+        let (topics, unrouted, exchange, written, places, last_staged) = Default::default();
+        Self { job, topics, unrouted, exchange, latest_ms: i64::MAX, written, places, last_staged }
     }
 
     /// Gets ready for a task. It must be empty.
@@ -51,6 +54,10 @@ impl OutputBuffers {
     pub fn take(&mut self) -> (Vec<Written>, Unrouted) {
         for &Written { target: (topic, partition), .. } in &self.written {
             self.places[topic][partition] = None;
+        }
+        let size = |it: &Written| Some((it.target, it.staged.as_ref().map(|it| (it.count(), it.size()))?));
+        if self.written.iter().any(|it| it.staged.is_some()) {
+            self.last_staged = self.written.iter().filter_map(size).collect();
         }
         (std::mem::take(&mut self.written), std::mem::take(&mut self.unrouted))
     }
@@ -73,7 +80,8 @@ impl Outputs for OutputBuffers {
             (_, Some(chosen)) => return Err(no_such_partition(topic, chosen)),
         };
         let place = *self.places[index][partition].get_or_insert_with(|| {
-            let staged = self.topics.is_interleaved(index).then(Staged::default);
+            let expected = self.last_staged.get(&(index, partition)).copied().unwrap_or_default();
+            let staged = self.topics.is_interleaved(index).then(|| Staged::expecting(expected));
             self.written.push(Written {
                 target: (index, partition),
                 buffer: topic.new_buffer(),

@@ -122,10 +122,11 @@ impl Shard {
         let (mut writes, timestamp_ms) = (Vec::new(), self.job.client.now_ms());
         for (store, (log, changelog)) in self.logs.iter_mut().zip(&self.job.changelogs).enumerate()
         {
-            if self.engine.slices()[store].dirty_bytes() == 0 {
+            let dirty_bytes = self.engine.slices()[store].dirty_bytes();
+            if dirty_bytes == 0 {
                 continue;
             }
-            let mut buffer = changelog.new_buffer();
+            let mut buffer = changelog.new_buffer().expecting(dirty_bytes / 2);
             let mut write = |key: &[u8], value: Option<&[u8]>| {
                 let limit = changelog.max_batch_bytes;
                 buffer.push(timestamp_ms, Some(key), value, &[]).map_err(|_| {

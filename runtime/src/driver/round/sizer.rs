@@ -65,8 +65,8 @@ impl PassSizer {
     /// Into how many parts to cut so much input, and each of those into how many stretches.
     pub fn cut(&self, bytes: usize, may_have_parts: bool) -> (usize, usize) {
         let (grains, max_parts) = (bytes / self.grain_bytes, if may_have_parts { crate::driver::round::sizer::knob("PARTS", MAX_PARTS) } else { 1 });
-        let parts = (grains / (self.lanes * GRAINS_PER_PART)).clamp(1, max_parts);
-        (parts, (grains / parts).clamp(1, self.lanes * STRETCHES_PER_LANE))
+        let parts = (grains / (self.lanes * knob("GP", GRAINS_PER_PART))).clamp(1, max_parts);
+        (parts, (grains / parts).clamp(1, self.lanes * knob("SL", STRETCHES_PER_LANE)))
     }
 
     pub fn adjust(&mut self, cost: &PassCost) {
