@@ -34,7 +34,11 @@ fn pass_through(criterion: &mut Criterion) {
         let write = |dir: &mut tempfile::TempDir| {
             bare::write_synced(&dir.path().join("raw"), text.as_bytes()).unwrap()
         };
-        bencher.iter_batched_ref(|| tempfile::tempdir_in(SCRATCH).unwrap(), write, BatchSize::PerIteration);
+        bencher.iter_batched_ref(
+            || tempfile::tempdir_in(SCRATCH).unwrap(),
+            write,
+            BatchSize::PerIteration,
+        );
     });
     for guarantee in [Guarantee::ExactlyOnce, Guarantee::AtLeastOnce, Guarantee::AtMostOnce] {
         let time = |runs| (0..runs).map(|_| rig::tokio().block_on(run(guarantee, &lines))).sum();

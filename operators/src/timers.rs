@@ -180,7 +180,8 @@ impl Timers {
         let first = queue.first_of(&self.cursors[index], &end, |&generation| generation);
         let first =
             first.map(|(key, generation)| Due { clock, at_ms: time_in(&key), generation, key });
-        self.cursors[index] = first.as_ref().map_or_else(|| end[..].into(), |due| due.key[..].into());
+        self.cursors[index] =
+            first.as_ref().map_or_else(|| end[..].into(), |due| due.key[..].into());
         self.earliest_ms[index] = first.as_ref().map_or(i64::MAX, |due| due.at_ms);
         first
     }

@@ -26,7 +26,11 @@ fn report(name: &str, baseline: impl Fn() -> f64, work: impl Fn() -> f64) {
     let runs = Vec::from_iter((0..RUNS).map(|_| (baseline(), work())));
     let rate = |seconds: fn(&(f64, f64)) -> f64| RECORDS as f64 / median(runs.iter().map(seconds));
     let ratio = median(runs.iter().map(|(baseline, work)| baseline / work));
-    println!("{name}: {:.0} a second against {:.0}, ratio {ratio:.2}", rate(|it| it.1), rate(|it| it.0));
+    println!(
+        "{name}: {:.0} a second against {:.0}, ratio {ratio:.2}",
+        rate(|it| it.1),
+        rate(|it| it.0)
+    );
 }
 
 pub fn compare() {
@@ -55,7 +59,8 @@ pub fn compare() {
     report("payments, over its bare loop", || seconds(|| bare::payments(&lines).unwrap()), pay);
 
     let csv = as_csv(&lines);
-    let (from_log, from_file) = (|| opened_to_closed(&lines, None), || opened_to_closed(&[], Some(&csv)));
+    let (from_log, from_file) =
+        (|| opened_to_closed(&lines, None), || opened_to_closed(&[], Some(&csv)));
     report("payments from CSV, over the same from the log", from_log, from_file);
 }
 

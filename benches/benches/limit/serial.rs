@@ -18,7 +18,8 @@ const FLUSHER: &str = "semel-flusher";
 /// By each thread's name, the seconds that it has run and that it has waited for a core.
 fn thread_times() -> BTreeMap<String, [f64; 2]> {
     let read = |thread: fs::DirEntry| {
-        let [name, times] = ["comm", "schedstat"].map(|file| fs::read_to_string(thread.path().join(file)));
+        let [name, times] =
+            ["comm", "schedstat"].map(|file| fs::read_to_string(thread.path().join(file)));
         let (name, times) = (name.ok()?, times.ok()?);
         let mut seconds = times.split(' ').map(|ns| ns.trim().parse::<f64>().unwrap() / 1e9);
         Some((name.trim().to_owned(), [seconds.next()?, seconds.next()?]))
@@ -36,10 +37,15 @@ pub fn measure() {
         let shares = |_| {
             watched(&job, (topic, &lines), 1, thread_times, async |_, seconds, before| {
                 let after = thread_times();
-                let spent = |name: &str, kind: usize| (after[name][kind] - before[name][kind]) / seconds;
+                let spent =
+                    |name: &str, kind: usize| (after[name][kind] - before[name][kind]) / seconds;
                 // The thread that has the program's name runs the driver, and hands over the commits.
                 let driver = fs::read_to_string("/proc/self/comm").unwrap();
-                [1.0 - spent(WORKER, 0) - spent(WORKER, 1), spent(driver.trim(), 0), spent(FLUSHER, 0)]
+                [
+                    1.0 - spent(WORKER, 0) - spent(WORKER, 1),
+                    spent(driver.trim(), 0),
+                    spent(FLUSHER, 0),
+                ]
             })
         };
         let runs = Vec::from_iter((0..RUNS).map(shares));

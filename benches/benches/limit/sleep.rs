@@ -37,8 +37,11 @@ pub fn measure() {
         for threads in [8, 16, 64] {
             // One thread at a time has the shard of the hot key, which gets its share of the others too.
             let hot_shard = (hot_share + (1.0 - hot_share) / threads.max(16) as f64) / 2.0;
-            let (speed, most) = (rate(threads, hot_share) / one, (threads as f64).min(1.0 / hot_shard));
-            println!("{input} keys, {threads} threads: {speed:.1} times one thread, of at most {most:.1}");
+            let (speed, most) =
+                (rate(threads, hot_share) / one, (threads as f64).min(1.0 / hot_shard));
+            println!(
+                "{input} keys, {threads} threads: {speed:.1} times one thread, of at most {most:.1}"
+            );
         }
     }
 }

@@ -208,7 +208,7 @@ where
             }
             if tells_latest {
                 let new = new.clone();
- append(&mut out, Item { meta, value: (key, new) });
+                append(&mut out, Item { meta, value: (key, new) });
             }
         }
         *run.edges.buffer(latest) = out;

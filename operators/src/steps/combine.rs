@@ -89,7 +89,10 @@ impl<K: Key, V, A: AddAssign, F> Combine<K, V, A, F> {
         }
         self.index[place] = u32::try_from(self.partials.len()).expect("a round has fewer keys");
         let Meta { input, timestamp_ms, watermark_ms } = *meta;
-        append(&mut self.partials, Partial { watermark_ms, key: key.clone(), amount, timestamp_ms });
+        append(
+            &mut self.partials,
+            Partial { watermark_ms, key: key.clone(), amount, timestamp_ms },
+        );
         self.firsts.push(input);
     }
 }

@@ -57,10 +57,25 @@ impl<S: Expiring> Expire<S> {
     pub fn new([store, queue, deadlines]: [StoreId; 3], time_to_live_ms: i64) -> Self {
         let (first_ms, fired_until_ms, resumed_ms) = ([i64::MAX; 2], i64::MIN, i64::MAX);
         let values = PhantomData;
-        Self { store, queue, deadlines, time_to_live_ms, first_ms, fired_until_ms, resumed_ms, values }
+        Self {
+            store,
+            queue,
+            deadlines,
+            time_to_live_ms,
+            first_ms,
+            fired_until_ms,
+            resumed_ms,
+            values,
+        }
     }
 
-    fn set_timer(&mut self, stores: &mut Stores, (part, at_ms): (u8, i64), key: &[u8], further: &[u8]) {
+    fn set_timer(
+        &mut self,
+        stores: &mut Stores,
+        (part, at_ms): (u8, i64),
+        key: &[u8],
+        further: &[u8],
+    ) {
         let mut timer = vec![part];
         at_ms.encode(&mut timer);
         timer.extend_from_slice(key);
@@ -98,7 +113,9 @@ impl<S: Expiring> Expire<S> {
         let values = run.stores.slice::<S::Entry>(self.store);
         match if values.is_changed(key) { Some(now_ms(run)) } else { values.written_ms(key) } {
             None | Some(UNTIMED) => {}
-            Some(at_ms) if at_ms >= until_ms => self.set_timer(run.stores, (WRITES, at_ms), key, &[]),
+            Some(at_ms) if at_ms >= until_ms => {
+                self.set_timer(run.stores, (WRITES, at_ms), key, &[])
+            }
             Some(_) => self.delete(run.stores, key),
         }
     }

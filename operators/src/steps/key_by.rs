@@ -24,7 +24,10 @@ impl<K: 'static, T: 'static, F: Fn(&T) -> K + Send + Sync> Step for KeyBy<K, T, 
 }
 
 /// Moves each item to `out` with its key, and gives those whose keys could not be made.
-#[expect(unsafe_code, reason = "safe code moves a pair across the stack, which is a sixth of word count")]
+#[expect(
+    unsafe_code,
+    reason = "safe code moves a pair across the stack, which is a sixth of word count"
+)]
 fn pair_up<K, T>(
     batch: &mut Vec<Item<T>>,
     out: &mut Vec<Item<(K, T)>>,

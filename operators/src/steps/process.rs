@@ -301,7 +301,9 @@ impl<O: Operator> Step for Process<O> {
             let mut rest = batch.drain(..);
             while let Some(Item { mut meta, value: (key, value) }) = rest.next() {
                 if let Some(prefetcher) = &mut prefetcher {
-                    prefetcher.look_ahead(run.stores, rest.as_slice(), |value, it| this.operator.prefetch(value, it));
+                    prefetcher.look_ahead(run.stores, rest.as_slice(), |value, it| {
+                        this.operator.prefetch(value, it)
+                    });
                 }
                 if let Some(order) = order {
                     this.catch_up((order, meta.watermark_ms, meta.input), items, run)?;

@@ -59,7 +59,8 @@ impl Parcel {
 
     /// Whether all its values come before all of another's, through the same shuffle.
     pub(crate) fn precedes(&self, next: &Self) -> bool {
-        self.step == next.step && self.bounds.zip(next.bounds).is_some_and(|(own, next)| own[1] < next[0])
+        self.step == next.step
+            && self.bounds.zip(next.bounds).is_some_and(|(own, next)| own[1] < next[0])
     }
 
     /// Visits the encoded key of each pair.
@@ -155,8 +156,11 @@ impl<K: Key, V: Payload> Shuffle<K, V> {
         let is_first = !batch.is_empty() && self.outboxes.is_empty();
         if is_first {
             self.last_lens.resize(run.shards as usize, 0);
-            self.outboxes
-                .extend(self.last_lens.iter().map(|len| Vec::with_capacity(len + len / 4 + 4 * len.isqrt())));
+            self.outboxes.extend(
+                self.last_lens
+                    .iter()
+                    .map(|len| Vec::with_capacity(len + len / 4 + 4 * len.isqrt())),
+            );
         }
         let checks = batch.len().min(self.unchecked.max(is_first.into()));
         self.unchecked = self.unchecked.saturating_sub(checks);

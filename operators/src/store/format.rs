@@ -162,7 +162,12 @@ impl Format {
 
     /// Replaces the contents of `out`, and returns about how much heap the value owns.
     #[inline]
-    pub fn encode<V: State>(&self, value: &V, written_ms: i64, out: &mut Vec<u8>) -> Result<usize, StepError> {
+    pub fn encode<V: State>(
+        &self,
+        value: &V,
+        written_ms: i64,
+        out: &mut Vec<u8>,
+    ) -> Result<usize, StepError> {
         out.clear();
         out.push(self.version());
         if written_ms != UNTIMED {

@@ -21,8 +21,8 @@ use std::error::Error;
 use std::sync::Arc;
 
 pub(crate) use entry::KeyBytes;
-pub use format::{State, parts_of_value};
 pub(crate) use format::{Cell, Format, Layout, Row, UNTIMED, Upgrade, ValueType, heap_bytes};
+pub use format::{State, parts_of_value};
 pub(crate) use prefetch::Prefetcher;
 pub use prefetch::Upcoming;
 pub(crate) use scan::{after_prefix, successor};

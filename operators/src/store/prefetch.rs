@@ -66,7 +66,12 @@ impl Prefetcher {
         (records >= MIN_RECORDS).then(|| {
             let by_key = (0..stores.slices.len()).filter(is_by_key);
             let by_key = by_key.map(|index| StoreId { job: stores.job, index }).collect();
-            Self { by_key, hashes: vec![Vec::new(); stores.slices.len()], key: Vec::new(), ahead: 0 }
+            Self {
+                by_key,
+                hashes: vec![Vec::new(); stores.slices.len()],
+                key: Vec::new(),
+                ahead: 0,
+            }
         })
     }
 
@@ -84,7 +89,12 @@ impl Prefetcher {
         });
     }
 
-    fn fetch<K: Key, V>(&mut self, stores: &Stores, items: &[Item<(K, V)>], name: impl Fn(&V, &mut Upcoming<'_, K>)) {
+    fn fetch<K: Key, V>(
+        &mut self,
+        stores: &Stores,
+        items: &[Item<(K, V)>],
+        name: impl Fn(&V, &mut Upcoming<'_, K>),
+    ) {
         // What goes wrong here is met again, and reported, when the record has its turn.
         let _ = attempt(|| {
             for Item { value: (key, value), .. } in items {
@@ -96,7 +106,9 @@ impl Prefetcher {
             }
             Ok(())
         });
-        for (slice, hashes) in stores.slices.iter().zip(&mut self.hashes).filter(|it| !it.1.is_empty()) {
+        for (slice, hashes) in
+            stores.slices.iter().zip(&mut self.hashes).filter(|it| !it.1.is_empty())
+        {
             slice.prefetch(hashes);
             hashes.clear();
         }

@@ -53,7 +53,12 @@ impl<V: State> Slice<V> {
 
     /// The first entry of a range, without the work that further pages would need.
     #[inline]
-    pub fn first_of<P>(&mut self, start: &[u8], end: &[u8], part: fn(&V) -> P) -> Option<(KeyBytes, P)> {
+    pub fn first_of<P>(
+        &mut self,
+        start: &[u8],
+        end: &[u8],
+        part: fn(&V) -> P,
+    ) -> Option<(KeyBytes, P)> {
         match self.fuller_copy() {
             Some(_) => self.range_of(start, Some(end), part).next(),
             None => self.page_in_memory(start, |key| compare(key, end).is_lt(), 1, part).pop(),

@@ -11,9 +11,9 @@ use semel_operators::engine::{Plan, agree_on_topics};
 use super::hosted::Hosted;
 use super::runtime::Broker;
 use crate::service::memory::Share;
-use crate::shard::Threads;
 use crate::service::{Flow, Shared};
 use crate::settings::{MIN_STATE_MEMORY, Settings};
+use crate::shard::Threads;
 use crate::{App, Error, ErrorKind, Job, Monitor, Runtime, Service};
 
 /// One job of a service that is starting.

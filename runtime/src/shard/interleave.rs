@@ -30,7 +30,8 @@ struct StagedRecord {
 impl Staged {
     /// With room for a little more than so many records and bytes.
     pub fn expecting((records, bytes): (usize, usize)) -> Self {
-        let (records, bytes) = (Vec::with_capacity(records + records / 4), Vec::with_capacity(bytes + bytes / 4));
+        let (records, bytes) =
+            (Vec::with_capacity(records + records / 4), Vec::with_capacity(bytes + bytes / 4));
         Self { bytes, records, headers: Vec::new() }
     }
 
@@ -70,7 +71,8 @@ impl Staged {
         let Some(headers) = self.headers.get(headers as usize) else {
             return Ok(buffer.push(timestamp_ms, key, value, &[])?);
         };
-        let headers = Vec::from_iter(headers.iter().map(|(name, value)| (&**name, value.as_deref())));
+        let headers =
+            Vec::from_iter(headers.iter().map(|(name, value)| (&**name, value.as_deref())));
         Ok(buffer.push(timestamp_ms, key, value, &headers)?)
     }
 }
@@ -83,10 +85,7 @@ pub(super) fn order_of(meta: &Meta, exchange: Exchange) -> (InputId, i64) {
     }
 }
 
-pub(crate) fn interleave(
-    parts: &[Staged],
-    buffer: RecordBuffer,
-) -> Result<RecordBuffer, Error> {
+pub(crate) fn interleave(parts: &[Staged], buffer: RecordBuffer) -> Result<RecordBuffer, Error> {
     let mut all = Vec::with_capacity(parts.iter().map(|part| part.records.len()).sum());
     let bytes: usize = parts.iter().map(Staged::size).sum();
     let mut buffer = buffer.expecting(bytes + (8 + all.capacity()) * FRAMING_BYTES);

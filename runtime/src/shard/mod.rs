@@ -309,7 +309,8 @@ pub(crate) fn feed(
         }
         count += chunk.len() as u64;
         let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
-        let bytes: usize = chunk.iter().map(|it| FRAMING_BYTES + length(it.key) + length(it.value)).sum();
+        let bytes: usize =
+            chunk.iter().map(|it| FRAMING_BYTES + length(it.key) + length(it.value)).sum();
         chunk_bytes = if count == chunk.len() as u64 { 2 * bytes } else { bytes };
         engine
             .feed(input, partition, &chunk, io)

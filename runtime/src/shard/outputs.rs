@@ -55,7 +55,8 @@ impl OutputBuffers {
         for &Written { target: (topic, partition), .. } in &self.written {
             self.places[topic][partition] = None;
         }
-        let size = |it: &Written| Some((it.target, it.staged.as_ref().map(|it| (it.count(), it.size()))?));
+        let size =
+            |it: &Written| Some((it.target, it.staged.as_ref().map(|it| (it.count(), it.size()))?));
         if self.written.iter().any(|it| it.staged.is_some()) {
             self.last_staged = self.written.iter().filter_map(size).collect();
         }

@@ -147,7 +147,8 @@ impl StoredState {
             let entries = Entries::read(&self.client, source, rest, PASS_BYTES).await?;
             next = entries.next();
             for (mut key, stored) in entries.into_iter() {
-                let (version, _, body) = semel_operators::engine::parts_of_value(&stored).ok_or_else(|| self.damaged(&key))?;
+                let (version, _, body) = semel_operators::engine::parts_of_value(&stored)
+                    .ok_or_else(|| self.damaged(&key))?;
                 // A list's other entry holds its bounds.
                 if is_list && !body.starts_with(CELL) {
                     continue;

@@ -1,5 +1,6 @@
 //! `expire` and `sweep` across stops, deploys and imports.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use semel::client::Client;
@@ -90,4 +91,78 @@ async fn a_shorter_period_applies_to_the_next_sweep() {
     let running = sweeping(&client, 1).await;
     sleep(HOUR * 3 / 2).await;
     assert_eq!(entries(&running).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_that_share_a_timer_expire_after_an_import_with_other_shards() {
+    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+    let keys = Vec::from_iter((0..200).map(|key| key.to_string()));
+    see_and_stop(expiring(&client, 2).await, &refs(&keys)).await;
+    sleep(HOUR).await;
+    see_and_stop(expiring(&client, 2).await, &refs(&keys[..50])).await;
+    StoredJob::export(&client, "seen", dir.path().join("job")).await.unwrap();
+    Import::new(dir.path().join("job")).shards(3).replace(true).run(&client).await.unwrap();
+    let running = expiring(&client, 2).await;
+    for left in [200, 50, 0] {
+        sleep(HOUR / 2).await;
+        assert_eq!(entries(&running).await, left);
+        sleep(HOUR / 2).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_from_an_earlier_time_with_expiry_expires_once_it_is_written() {
+    let client = Client::in_memory();
+    see_and_stop(expiring(&client, 2).await, &["a", "b"]).await;
+    let without = |job: &Job, _: &Seen| {
+        ["seen.queue", "seen.deadlines"].iter().for_each(|it| job.drop_store(it))
+    };
+    see_and_stop(start(&client, without).await, &[]).await;
+    sleep(HOUR).await;
+    see_and_stop(expiring(&client, 2).await, &["a"]).await;
+    sleep(HOUR * 3).await;
+    let (app, seen) = expiring(&client, 2).await;
+    assert_eq!(app.query(&seen).entries().await.unwrap(), [("b".into(), ())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_expire_as_a_model_says_through_deletions_restarts_and_spills() {
+    const MINUTE: Duration = Duration::from_secs(60);
+    let job = Job::new("seen");
+    let seen = job.value_state::<Text, ()>("seen");
+    job.expire(&seen, MINUTE * 9 / 2);
+    let changes = job.read(&input()).key_by(|change| Text::from(&change[1..]));
+    _ = changes.process_with::<()>(move |change, cx| {
+        if change.starts_with('+') {
+            seen.set(cx, ())
+        } else {
+            _ = seen.remove(cx)
+        }
+        Ok(())
+    });
+    let (client, dir) = (Client::in_memory(), tempfile::tempdir().unwrap());
+    let runtime = inline(&client).shards(2).state_dir(dir.path()).state_memory(64 << 10);
+    let mut app = runtime.clone().start(&job).await.unwrap();
+    let (mut rng, mut written) = (fastrand::Rng::with_seed(1), BTreeMap::new());
+    for minute in 0..30 {
+        let change = |_| format!("{}{}", if rng.u8(..5) == 0 { '-' } else { '+' }, rng.u32(..3000));
+        let changes = Vec::from_iter((0..if minute < 25 { 600 } else { 0 }).map(change));
+        for (sign, key) in changes.iter().map(|change| change.split_at(1)) {
+            if sign == "+" {
+                written.insert(key.to_owned(), minute)
+            } else {
+                written.remove(key)
+            };
+        }
+        send(&app, &refs(&changes)).await;
+        app.drain().await.unwrap();
+        if minute % 7 == 6 {
+            app.shutdown().await.unwrap();
+            app = runtime.clone().start(&job).await.unwrap();
+        }
+        sleep(MINUTE).await;
+        written.retain(|_, at| minute - *at < 4);
+        let found = app.query(&seen).entries().await.unwrap();
+        assert!(found.iter().map(|(key, ())| key.as_str()).eq(written.keys()), "minute {minute}");
+    }
 }

@@ -16,6 +16,7 @@ mod http;
 mod limits;
 mod monitor;
 mod operators;
+mod overlap;
 mod positions;
 mod queries;
 mod rebuilds;

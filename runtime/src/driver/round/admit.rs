@@ -32,8 +32,9 @@ impl Round {
         let (parts, stretches) = sizer.cut(wanted, !through_topics && job.plan.may_feed_ahead());
         let stretch_bytes = wanted.div_ceil(parts * stretches).max(1);
         // Through a topic, what one thread has shuffled comes whole before what the next has.
-        let is_one_stretch =
-            |source| through_topics && job.plan.merging(source).is_some() && job.plan.merges_timed_input();
+        let is_one_stretch = |source| {
+            through_topics && job.plan.merging(source).is_some() && job.plan.merges_timed_input()
+        };
         let first_shard = shards.iter().next().map_or(0, |shard| shard.index);
         let mut pass = Pass::at(times);
         for _ in 0..parts {
@@ -48,9 +49,13 @@ impl Round {
                 let Slot { source, shard, .. } = intake.layout.slots[slot];
                 let watermark = intake.watermarks.get(slot);
                 let task = match watermark {
-                    _ if is_one_stretch(source) => pass.tasks.entry(first_shard as usize).or_default(),
+                    _ if is_one_stretch(source) => {
+                        pass.tasks.entry(first_shard as usize).or_default()
+                    }
                     Some(_) => part.entry(Ok(slot)).or_default(),
-                    None if job.wave_of(source) > 0 => pass.tasks.entry(shard as usize).or_default(),
+                    None if job.wave_of(source) > 0 => {
+                        pass.tasks.entry(shard as usize).or_default()
+                    }
                     None => {
                         let middle = untimed_bytes + span.size() / 2;
                         untimed_bytes += span.size();
@@ -83,14 +88,18 @@ impl Round {
         for _ in 0..stretches {
             let merged = backlog.take_merged(stretch_bytes, open, moved)?;
             let slots = Vec::from_iter(merged.pieces.iter().map(|piece| piece.slot));
-            let parts = Vec::from_iter(merged.pieces.into_iter().map(|piece| (piece.batch, piece.bytes)));
+            let parts =
+                Vec::from_iter(merged.pieces.into_iter().map(|piece| (piece.batch, piece.bytes)));
             if parts.is_empty() {
                 break;
             }
             spans.extend(slots.into_iter().zip(inputs.add_merged(parts, merged.order)));
         }
-        for Piece { slot, batch, bytes } in backlog.take(stretches * stretch_bytes, stretch_bytes, open, moved)? {
-            spans.push((slot, inputs.add(batch, bytes, job.wave_of(layout.slots[slot].source) > 0)));
+        for Piece { slot, batch, bytes } in
+            backlog.take(stretches * stretch_bytes, stretch_bytes, open, moved)?
+        {
+            spans
+                .push((slot, inputs.add(batch, bytes, job.wave_of(layout.slots[slot].source) > 0)));
         }
         Ok(spans)
     }

@@ -73,12 +73,27 @@ struct Part {
 
 pub(super) enum Work {
     /// A stretch has its place in its part, and a turn has none.
-    Steps { part: usize, stretch: Option<usize>, shard: Box<Shard>, wave: Arc<Wave>, task: Task },
-    Interleave { part: usize, staged: Interleaving, outputs: Arc<Destinations> },
+    Steps {
+        part: usize,
+        stretch: Option<usize>,
+        shard: Box<Shard>,
+        wave: Arc<Wave>,
+        task: Task,
+    },
+    Interleave {
+        part: usize,
+        staged: Interleaving,
+        outputs: Arc<Destinations>,
+    },
 }
 
 pub(super) enum Done {
-    Steps { stretch: Option<usize>, shard: Box<Shard>, wave: usize, produced: Box<Result<Produced, Setback>> },
+    Steps {
+        stretch: Option<usize>,
+        shard: Box<Shard>,
+        wave: usize,
+        produced: Box<Result<Produced, Setback>>,
+    },
     Interleaved(Target, Result<Writes, Error>),
 }
 
@@ -90,7 +105,8 @@ impl Flow {
         stretches: Vec<Vec<Task>>,
         tasks: BTreeMap<usize, Task>,
     ) -> Self {
-        let mut parts = Vec::from_iter(stretches.iter().map(|it| Part { left: it.len(), ..Part::default() }));
+        let mut parts =
+            Vec::from_iter(stretches.iter().map(|it| Part { left: it.len(), ..Part::default() }));
         let starts_with_turns = wave.closing || parts.is_empty() || !tasks.is_empty();
         let last = parts.pop().unwrap_or_default();
         parts.push(Part { tasks, ..last });
@@ -155,7 +171,8 @@ impl Flow {
     /// Takes each part on whose stretches or wave have ended.
     fn start_waves(&mut self) {
         while let Some(index) = self.ended.pop().filter(|_| self.failed.is_empty()) {
-            let (first_wave, closing) = (self.first_wave(index), self.closing && self.is_last(index));
+            let (first_wave, closing) =
+                (self.first_wave(index), self.closing && self.is_last(index));
             let part = &mut self.parts[index];
             let mut wave = match part.wave.as_deref() {
                 Some(last) => Wave { number: last.number + 1, ..last.clone() },
@@ -164,8 +181,12 @@ impl Flow {
             for mut produced in mem::take(&mut part.results).into_values() {
                 part.parcels.append(&mut produced.parcels);
                 for (input, rises) in mem::take(&mut produced.rises) {
-                    let (steps, rises) = (&mut Arc::make_mut(&mut wave.times).in_order, Arc::from(rises));
-                    steps.iter_mut().filter(|it| it.input == input).for_each(|it| it.rises = Arc::clone(&rises));
+                    let (steps, rises) =
+                        (&mut Arc::make_mut(&mut wave.times).in_order, Arc::from(rises));
+                    steps
+                        .iter_mut()
+                        .filter(|it| it.input == input)
+                        .for_each(|it| it.rises = Arc::clone(&rises));
                 }
                 part.gathered.add(produced, &wave.outputs);
             }
@@ -195,7 +216,8 @@ impl Flow {
 
     /// Passes over the turns in which a shard has nothing to do, and notes if it can take the next.
     fn find_turn(&mut self, index: usize) {
-        while let Some((number, wave)) = self.next_turns[index].filter(|it| it.0 < self.parts.len()) {
+        while let Some((number, wave)) = self.next_turns[index].filter(|it| it.0 < self.parts.len())
+        {
             if wave > self.plan.last_wave() {
                 self.next_turns[index] = Some((number + 1, self.first_wave(number + 1)));
                 continue;
@@ -238,19 +260,30 @@ impl Flow {
         let (shard, wave) = (self.shards[index].take()?, self.parts[part].wave.clone()?);
         let task = self.parts[part].tasks.remove(&index).unwrap_or_default();
         self.next_turns[index] = None;
-        Some(Work::Steps { part, stretch: None, shard, wave, task: Task { fires: self.fires(index), ..task } })
+        Some(Work::Steps {
+            part,
+            stretch: None,
+            shard,
+            wave,
+            task: Task { fires: self.fires(index), ..task },
+        })
     }
 
     /// The first shard that is free feeds it. With few shards feeding, more adds up before the shuffles.
     fn take_stretch(&mut self) -> Option<Work> {
         let index = self.shards.iter().position(Option::is_some)?;
         let is_free = |slot: &usize| self.watermarks.get(slot) != Some(&None);
-        let (part, place, mut task) = self.stretches.pop_front_if(|it| it.2.watermarks.keys().all(is_free))?;
+        let (part, place, mut task) =
+            self.stretches.pop_front_if(|it| it.2.watermarks.keys().all(is_free))?;
         for (&slot, watermark) in &mut task.watermarks {
             *watermark = self.watermarks.insert(slot, None).flatten().unwrap_or(*watermark);
         }
         if let Some((part, _)) = self.next_turns[index].filter(|it| it.0 < self.parts.len()) {
-            self.ready.remove(&(part, Reverse(values_in(self.parts[part].tasks.get(&index))), index));
+            self.ready.remove(&(
+                part,
+                Reverse(values_in(self.parts[part].tasks.get(&index))),
+                index,
+            ));
         }
         self.running_stretches += 1;
         let (shard, wave) = (self.shards[index].take()?, self.feeding.clone());
@@ -262,7 +295,13 @@ impl Flow {
         Some(Work::Interleave { part, staged, outputs: self.feeding.outputs.clone() })
     }
 
-    fn finish_steps(&mut self, part: usize, (stretch, wave): (Option<usize>, usize), shard: Box<Shard>, produced: Result<Produced, Setback>) {
+    fn finish_steps(
+        &mut self,
+        part: usize,
+        (stretch, wave): (Option<usize>, usize),
+        shard: Box<Shard>,
+        produced: Result<Produced, Setback>,
+    ) {
         let index = shard.index as usize;
         let place = stretch.unwrap_or(index);
         self.shards[index] = Some(shard);
@@ -275,7 +314,10 @@ impl Flow {
                     failures.retain(|it| it.reach != Reach::Contained);
                     failures
                 };
-                self.failed.insert((part, wave + usize::from(stretch.is_none()), place), failures.map(uncontained));
+                self.failed.insert(
+                    (part, wave + usize::from(stretch.is_none()), place),
+                    failures.map(uncontained),
+                );
                 // Its steps may be left with anything. The others end their waves, so that the same failure is
                 // named whichever came first.
                 self.next_turns[index] = None;
@@ -305,7 +347,8 @@ impl Tasks for Flow {
     fn take(&mut self) -> Option<Work> {
         // A partition with a watermark is fed by one thread at a time, so that must not wait for the turns.
         let next_parts = self.stretches.front().zip(self.ready.first());
-        let feeds_first = self.running_stretches == 0 && next_parts.is_some_and(|(fed, turn)| fed.0 <= turn.0 + 1);
+        let feeds_first = self.running_stretches == 0
+            && next_parts.is_some_and(|(fed, turn)| fed.0 <= turn.0 + 1);
         (feeds_first.then(|| self.take_stretch()).flatten())
             .or_else(|| self.take_turn())
             .or_else(|| self.take_interleaving())
@@ -323,7 +366,10 @@ impl Tasks for Flow {
                 let first = staged[0].0;
                 let writes = staged.into_iter().map(|((output, partition), staged)| {
                     let topic = &outputs[output];
-                    Ok((topic.partitions[partition].clone(), interleave(&staged, topic.new_buffer())?))
+                    Ok((
+                        topic.partitions[partition].clone(),
+                        interleave(&staged, topic.new_buffer())?,
+                    ))
                 });
                 (part, Done::Interleaved(first, writes.collect()))
             }
@@ -334,9 +380,15 @@ impl Tasks for Flow {
     fn finish(&mut self, (part, done, time): Self::Done) {
         self.work += time;
         match done {
-            Done::Steps { stretch, shard, wave, produced } => self.finish_steps(part, (stretch, wave), shard, *produced),
-            Done::Interleaved(first, Ok(writes)) => _ = self.parts[part].interleaved.insert(first, writes),
-            Done::Interleaved(_, Err(error)) => _ = self.failed.insert((part, usize::MAX, 0), Err(error.into())),
+            Done::Steps { stretch, shard, wave, produced } => {
+                self.finish_steps(part, (stretch, wave), shard, *produced)
+            }
+            Done::Interleaved(first, Ok(writes)) => {
+                _ = self.parts[part].interleaved.insert(first, writes)
+            }
+            Done::Interleaved(_, Err(error)) => {
+                _ = self.failed.insert((part, usize::MAX, 0), Err(error.into()))
+            }
         }
         self.start_waves();
     }

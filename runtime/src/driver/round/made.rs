@@ -78,7 +78,9 @@ impl Gathered {
         for Written { target, buffer, staged } in produced.outputs {
             match staged {
                 Some(staged) => self.staged.entry(target).or_default().push(staged),
-                None => made.add_outputs(vec![(outputs[target.0].partitions[target.1].clone(), buffer)]),
+                None => {
+                    made.add_outputs(vec![(outputs[target.0].partitions[target.1].clone(), buffer)])
+                }
             }
         }
         made.unrouted.append(produced.unrouted);

@@ -80,8 +80,10 @@ impl Pass {
         *shards.lend() = mem::take(&mut flow.shards);
         let (time, work) = (started.elapsed(), flow.work);
         Ok(flow.outcome()?.map(|gathered| {
-            let made_bytes = (gathered.made.bytes + shards.dirty_bytes()).saturating_sub(dirty_before);
-            let cost = PassCost { input_bytes, made_bytes, counted_bytes: allowance.made(), time, work };
+            let made_bytes =
+                (gathered.made.bytes + shards.dirty_bytes()).saturating_sub(dirty_before);
+            let cost =
+                PassCost { input_bytes, made_bytes, counted_bytes: allowance.made(), time, work };
             Passed { gathered, cost }
         }))
     }

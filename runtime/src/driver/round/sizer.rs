@@ -12,11 +12,9 @@ const STRETCHES_PER_LANE: usize = 2;
 /// Less work than this is not worth waking a thread for.
 const GRAIN: Duration = Duration::from_micros(100);
 /// Less than so many of those for each thread would make the shards' turns too short.
-const GRAINS_PER_PART: usize = 32;
+const GRAINS_PER_PART: usize = 64;
 /// However quick the steps have been, since the next records may be slow.
 const MAX_GRAIN_BYTES: usize = 16 << 10;
-/// Without threads even small input is cut, so that tests take the same path as production.
-const INLINE_GRAIN_BYTES: usize = 1;
 
 /// What a pass took and made.
 pub(crate) struct PassCost {
@@ -37,6 +35,7 @@ pub(crate) struct PassSizer {
     /// The input that makes a [`GRAIN`] of work.
     grain_bytes: usize,
     max_grain_bytes: usize,
+    part_grains: usize,
     target_bytes: usize,
     target_counted_bytes: usize,
     target_time: Duration,
@@ -44,14 +43,19 @@ pub(crate) struct PassSizer {
 
 impl PassSizer {
     pub fn new(settings: &Settings, lanes: usize) -> Self {
-        let max_grain_bytes = if settings.threads == 0 { INLINE_GRAIN_BYTES } else { MAX_GRAIN_BYTES };
+        let (max_grain_bytes, part_grains) = match settings.threads {
+            // Even small input is cut, so that tests take the same path as production.
+            0 => (16, 2),
+            _ => (MAX_GRAIN_BYTES, lanes * GRAINS_PER_PART),
+        };
         Self {
             lanes,
             grain_bytes: max_grain_bytes,
             max_grain_bytes,
+            part_grains,
             // One record, until something is known about the steps.
             budget: 1,
-            max_budget: (lanes * knob("LANE", MAX_LANE_BYTES)).min(settings.max_round_bytes.div_ceil(4)),
+            max_budget: (lanes * MAX_LANE_BYTES).min(settings.max_round_bytes.div_ceil(4)),
             target_bytes: settings.max_round_bytes.min(settings.state_memory / 4).div_ceil(2),
             target_counted_bytes: limit_bytes(settings) / 2,
             target_time: (settings.max_round_time / 4).max(Duration::from_millis(1)),
@@ -64,9 +68,10 @@ impl PassSizer {
 
     /// Into how many parts to cut so much input, and each of those into how many stretches.
     pub fn cut(&self, bytes: usize, may_have_parts: bool) -> (usize, usize) {
-        let (grains, max_parts) = (bytes / self.grain_bytes, if may_have_parts { crate::driver::round::sizer::knob("PARTS", MAX_PARTS) } else { 1 });
-        let parts = (grains / (self.lanes * knob("GP", GRAINS_PER_PART))).clamp(1, max_parts);
-        (parts, (grains / parts).clamp(1, self.lanes * knob("SL", STRETCHES_PER_LANE)))
+        let (grains, max_parts) =
+            (bytes / self.grain_bytes, if may_have_parts { MAX_PARTS } else { 1 });
+        let parts = (grains / self.part_grains).clamp(1, max_parts);
+        (parts, (grains / parts).clamp(1, self.lanes * STRETCHES_PER_LANE))
     }
 
     pub fn adjust(&mut self, cost: &PassCost) {
@@ -84,4 +89,3 @@ impl PassSizer {
         }
     }
 }
-pub fn knob(k: &str, d: usize) -> usize { std::env::var(k).map_or(d, |v| v.parse().unwrap()) }

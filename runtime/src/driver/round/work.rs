@@ -66,7 +66,12 @@ impl Driver {
     ) -> Result<(), Setback> {
         let budget = self.sizer.budget();
         let taken = budget.min(self.throttle.input_budget());
-        let mut pass = self.round.admit((&mut self.intake, open), (&self.sizer, taken), &self.shards, times)?;
+        let mut pass = self.round.admit(
+            (&mut self.intake, open),
+            (&self.sizer, taken),
+            &self.shards,
+            times,
+        )?;
         // Timers that this input makes due belong in its round.
         let closing = may_commit
             && self.job.plan.waiting_steps().is_empty()
