@@ -21,6 +21,10 @@ use semel_benches::{rig, workload};
 
 use workloads::Workload;
 
+/// As the Rust peer has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 enum Command {
     /// Prints the file of the input that these workloads share, and the digest of each one's right output

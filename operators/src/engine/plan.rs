@@ -219,11 +219,11 @@ impl Plan {
         self.graph.nodes[step].is_prompt
     }
 
-    /// Whether later input may be fed while earlier input is still in later waves. What wave 0 makes must then
-    /// depend on no state, and no join may put off a change that has to come before that input.
+    /// Whether later input may be fed while earlier input is still in later waves. Feeding must then
+    /// look nothing up, and no join may put off a change that has to come before that input.
     pub fn may_feed_ahead(&self) -> bool {
         self.graph.fan_outs.is_empty()
-            && !self.graph.nodes.iter().any(|node| node.wave == 0 && node.uses_state)
+            && !self.stores.iter().any(|it| it.placement == super::Placement::Everywhere)
     }
 
     /// Whether a table has yet to follow a change, by the alarms of the waiting steps.

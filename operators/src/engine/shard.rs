@@ -88,8 +88,11 @@ impl Engine {
         parcels: Vec<Parcel>,
         io: &mut Io<'_>,
     ) -> Result<(), Failure> {
-        // One at a time they need not be copied together, and what is made of them stays in the cache.
-        let in_turn = io.times.firing.is_none() && parcels.is_sorted_by(Parcel::precedes);
+        // One at a time they need not be copied together, and what is made of them stays in the cache. But
+        // they must not overtake what a timer makes, which is fired after the last.
+        let in_turn = io.times.firing.is_none()
+            && io.times.in_order.is_empty()
+            && parcels.is_sorted_by(Parcel::precedes);
         let mut parcels = parcels.into_iter();
         while let Some(parcel) = parcels.next() {
             self.steps[parcel.step].receive(parcel.items, &mut self.edges);

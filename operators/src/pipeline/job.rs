@@ -1,15 +1,17 @@
 use std::any::{TypeId, type_name};
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::graph::{Graph, Node};
 use crate::lineage::Lineage;
 use crate::placement::Placement;
 use crate::state::Cell;
-use crate::steps::{Expire, Further, Keep, Sweep};
+use crate::steps::{Expire, Keep, Sweep};
 use crate::store::{Layout, StoreId, Upgrade};
 use crate::timers::{IDENTITY_AT, Timers};
 use crate::{
@@ -106,13 +108,21 @@ impl Job {
         let Some(name) = tended(&mut graph, store, "expire") else { return };
         let time_to_live_ms = graph.millis("a time to live", time_to_live, 1);
         let deadlines = graph.add_part::<S::Key, i64>(&name, "deadlines", Layout::Plain);
-        let queue = graph.add_part::<S::Key, Further>(&name, "queue", Layout::Plain);
+        let timers = graph.add_wakeups::<S::Key>(&name);
+        let writes = graph.add_part::<S::Key, Bytes>(&name, "writes", Layout::Plain);
         if let Placement::ByKey { shape, .. } = graph.stores[store.index].placement.clone() {
             graph.place(&[deadlines], Placement::ByKey { shape: shape.clone(), after: 0 });
-            graph.place(&[queue], Placement::ByKey { shape, after: IDENTITY_AT });
+            graph.place(&[timers.queue, writes], Placement::ByKey { shape, after: IDENTITY_AT });
         }
-        let node = Node::new(format!("expire {name}"), 0, move |_| {
-            Expire::<S>::new([store, queue, deadlines], time_to_live_ms)
+        let node = Node::new(format!("expire {name}"), 0, move |_| Expire::<S> {
+            store,
+            writes,
+            time_to_live_ms,
+            first_ms: i64::MAX,
+            fired_until_ms: i64::MIN,
+            deadlines: (deadlines, Timers::new(timers)),
+            resumed_ms: i64::MAX,
+            values: PhantomData,
         });
         add_last(&mut graph, Node { is_prompt: true, ..node });
     }

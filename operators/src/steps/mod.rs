@@ -29,7 +29,7 @@ pub(crate) use calls::{Calls, Pending};
 pub(crate) use combine::Combine;
 pub(crate) use contribute::{Contribute, Contribution, Move};
 pub(crate) use enrich::{JoinTable, JoinTables, LookUp, Past};
-pub(crate) use expire::{Expire, Further};
+pub(crate) use expire::Expire;
 pub(crate) use key_by::KeyBy;
 pub(crate) use merge::Merge;
 pub use number::Number;

@@ -126,7 +126,7 @@ fn a_sweep_reaches_every_entry_while_they_move_between_memory_and_the_copy() {
         slice.shrink_to(bytes);
     };
     (0..5000u32).for_each(|n| _ = slice.put(&n.to_be_bytes(), Some(n)));
-    settle(&mut slice, 200_000);
+    settle(&mut slice, 230_000);
     let (mut swept, mut turns) = (Some(Swept::Nothing), 0);
     while let Some(from) = swept {
         // The copy still says that this one is to go.

@@ -16,8 +16,8 @@ pub(super) enum Route {
     ByKey { placer: Placer, shards: [u32; 2], store: String, has_timers: bool },
 }
 
-/// The stored value of a timer that is for one key.
-const LONE_TIMER: &[u8] = &[0, 0];
+/// The stored value of a timer of `expire` that is for one key.
+const LONE_TIMER: &[u8] = &[0, 0xc4, 0];
 
 impl Route {
     pub fn of(store: &Store, [from, to]: [u32; 2]) -> Result<Self, String> {
@@ -26,7 +26,7 @@ impl Route {
                 placer: Placer::new(shape, *after).ok_or_else(|| own_encoding(&store.name))?,
                 shards: [from, to],
                 store: store.name.clone(),
-                has_timers: store.kind == "queue",
+                has_timers: store.kind == "writes",
             },
             Placement::Everywhere => Self::AllShards { shards: to },
             _ => Self::SameShard { shards: to },

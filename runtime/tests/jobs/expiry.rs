@@ -115,7 +115,7 @@ async fn an_entry_from_an_earlier_time_with_expiry_expires_once_it_is_written() 
     let client = Client::in_memory();
     see_and_stop(expiring(&client, 2).await, &["a", "b"]).await;
     let without = |job: &Job, _: &Seen| {
-        ["seen.queue", "seen.deadlines"].iter().for_each(|it| job.drop_store(it))
+        ["seen.queue", "seen.deadlines", "seen.writes"].iter().for_each(|it| job.drop_store(it))
     };
     see_and_stop(start(&client, without).await, &[]).await;
     sleep(HOUR).await;
@@ -165,4 +165,17 @@ async fn entries_expire_as_a_model_says_through_deletions_restarts_and_spills() 
         let found = app.query(&seen).entries().await.unwrap();
         assert!(found.iter().map(|(key, ())| key.as_str()).eq(written.keys()), "minute {minute}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_can_take_the_place_of_expiry() {
+    let client = Client::in_memory();
+    see_and_stop(expiring(&client, 100).await, &refs(&random_values(1, 100, 100))).await;
+    let running = start(&client, |job, seen| {
+        ["seen.deadlines", "seen.writes"].iter().for_each(|it| job.drop_store(it));
+        job.sweep(seen, HOUR, |(), _| false);
+    });
+    let running = running.await;
+    sleep(HOUR * 3 / 2).await;
+    assert_eq!(entries(&running).await, 0);
 }

@@ -153,6 +153,11 @@ async fn a_full_disk_holds_up_only_a_job_that_needs_it_and_loses_nothing() {
         links.retain(|link| std::os::unix::fs::symlink("/dev/full", link).is_ok());
 
         send(&app, &refs(&all[2000..4000])).await;
+        eprintln!(
+            "DBG {} {:?}",
+            links.len(),
+            files_in(dir.path()).iter().filter(|it| !it.is_symlink()).collect::<Vec<_>>()
+        );
         if needs_disk {
             let error = app.drain().await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::DiskFull, "{error}");

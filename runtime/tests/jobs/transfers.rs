@@ -118,7 +118,7 @@ pub async fn sorted_output(clients: &[&Client]) -> Vec<String> {
     lines
 }
 
-/// The keys that each store's changelog leaves alive.
+/// The keys that each store's changelog leaves alive. A timer counts for each key that shares it.
 pub async fn live_entries(client: &Client) -> Vec<(String, usize)> {
     let mut counts = Vec::new();
     for store in StoredJob::describe(client, "all").await.unwrap().stores {
@@ -126,7 +126,10 @@ pub async fn live_entries(client: &Client) -> Vec<(String, usize)> {
         for record in records(client, &store.changelog).await {
             live.insert(record.key, record.value);
         }
-        counts.push((store.name, live.into_values().flatten().count()));
+        let shared = |value: &semel::Bytes| semel_operators::engine::further_keys(value).len();
+        let keys = |value| 1 + if store.name.ends_with(".writes") { shared(&value) } else { 0 };
+        let count = live.into_values().flatten().map(keys).sum();
+        counts.push((store.name, count));
     }
     counts
 }

@@ -15,11 +15,19 @@ use crate::driver::shards::Shards;
 use crate::job::Slot;
 use crate::shard::{Span, Task};
 
+/// What a stretch is made of.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stretch {
+    /// Records of several partitions that have one order. A topic keeps that only if one task shuffles them.
+    Merged(usize),
+    /// All that a part has of a slot with a watermark, since that moves record by record.
+    Timed(usize),
+    /// Consecutive records, whatever their partitions.
+    Plain(usize),
+}
+
 impl Round {
     /// Takes about `budget` bytes.
-    ///
-    /// A stretch has consecutive records, whatever their partitions. But a watermark moves record by record, so
-    /// a partition that has one gets a stretch of its own.
     pub fn admit(
         &mut self,
         (intake, open): (&mut Intake, &[bool]),
@@ -40,27 +48,24 @@ impl Round {
         for _ in 0..parts {
             let spans = self.take(intake, open, stretches, stretch_bytes)?;
             if !spans.is_empty() {
-                let kept = if job.plan.has_dead_letters() { spans.clone() } else { Vec::new() };
-                self.segment(intake).spans.push(kept);
+                let kept = spans.iter().filter(|_| job.plan.has_dead_letters());
+                self.segment(intake)
+                    .spans
+                    .push(kept.map(|(_, slot, span)| (*slot, span.clone())).collect());
             }
-            // By the slot, if it has a watermark, and else by the number of the stretch.
-            let (mut part, mut untimed_bytes) = (BTreeMap::<_, Task>::new(), 0);
-            for (slot, span) in spans {
+            let mut part = BTreeMap::<_, Task>::new();
+            for (stretch, slot, span) in spans {
                 let Slot { source, shard, .. } = intake.layout.slots[slot];
                 let watermark = intake.watermarks.get(slot);
                 let task = match watermark {
                     _ if is_one_stretch(source) => {
                         pass.tasks.entry(first_shard as usize).or_default()
                     }
-                    Some(_) => part.entry(Ok(slot)).or_default(),
+                    Some(_) => part.entry(Stretch::Timed(slot)).or_default(),
                     None if job.wave_of(source) > 0 => {
                         pass.tasks.entry(shard as usize).or_default()
                     }
-                    None => {
-                        let middle = untimed_bytes + span.size() / 2;
-                        untimed_bytes += span.size();
-                        part.entry(Err(middle / stretch_bytes)).or_default()
-                    }
+                    None => part.entry(stretch).or_default(),
                 };
                 pass.input_bytes += span.size();
                 task.watermarks.extend(watermark.map(|ms| (slot, ms)));
@@ -81,11 +86,11 @@ impl Round {
         open: &[bool],
         stretches: usize,
         stretch_bytes: usize,
-    ) -> Result<Vec<(usize, Span)>, Error> {
+    ) -> Result<Vec<(Stretch, usize, Span)>, Error> {
         let (inputs, Intake { backlog, moved, job, layout, .. }) =
             (Arc::make_mut(&mut self.inputs), intake);
-        let mut spans = Vec::new();
-        for _ in 0..stretches {
+        let (mut spans, mut plain_bytes) = (Vec::new(), 0);
+        for number in 0..stretches {
             let merged = backlog.take_merged(stretch_bytes, open, moved)?;
             let slots = Vec::from_iter(merged.pieces.iter().map(|piece| piece.slot));
             let parts =
@@ -93,13 +98,16 @@ impl Round {
             if parts.is_empty() {
                 break;
             }
-            spans.extend(slots.into_iter().zip(inputs.add_merged(parts, merged.order)));
+            let group = slots.into_iter().zip(inputs.add_merged(parts, merged.order));
+            spans.extend(group.map(|(slot, span)| (Stretch::Merged(number), slot, span)));
         }
         for Piece { slot, batch, bytes } in
             backlog.take(stretches * stretch_bytes, stretch_bytes, open, moved)?
         {
-            spans
-                .push((slot, inputs.add(batch, bytes, job.wave_of(layout.slots[slot].source) > 0)));
+            let stretch = Stretch::Plain((plain_bytes + bytes.len() / 2) / stretch_bytes);
+            plain_bytes += bytes.len();
+            let is_shuffled = job.wave_of(layout.slots[slot].source) > 0;
+            spans.push((stretch, slot, inputs.add(batch, bytes, is_shuffled)));
         }
         Ok(spans)
     }

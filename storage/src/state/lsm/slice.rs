@@ -11,9 +11,11 @@ use super::ceiling::Ceiling;
 use super::tree::{self, Tree};
 use crate::state::{Changes, Entry, Position, StateError, StateSlice};
 
-/// How many new runs start a merge. Each slows a lookup, so a slice that is not being read has more.
+/// How many new runs start a merge. Each slows a lookup, so a slice that is seldom read has more.
 const NEW_RUNS_WHILE_READ: u8 = 4;
 const NEW_RUNS_OTHERWISE: u8 = 8;
+/// A slice with less than one read for so many bytes written is seldom read.
+const BYTES_PER_READ: usize = 128;
 
 type Outcome = Result<(), StateError>;
 
@@ -31,7 +33,8 @@ pub(super) struct LsmSlice {
     writers: Vec<JoinHandle<Outcome>>,
     /// A write has failed, so any later one would leave a gap.
     has_gap: bool,
-    was_read: bool,
+    /// Since the last write.
+    reads: usize,
     buffer: Vec<u8>,
 }
 
@@ -72,7 +75,7 @@ impl LsmSlice {
             writing: None,
             writers: Vec::new(),
             has_gap: false,
-            was_read: false,
+            reads: 0,
             buffer: Vec::new(),
         }
     }
@@ -82,7 +85,7 @@ impl LsmSlice {
             Some(tree) => tree.clone(),
             None => self.tree.insert(Arc::new(Tree::open(&self.resources, &self.folder)?)).clone(),
         };
-        let was_read = mem::take(&mut self.was_read);
+        let was_read = mem::take(&mut self.reads) > changes.size() / BYTES_PER_READ;
         let new_runs = if was_read { NEW_RUNS_WHILE_READ } else { NEW_RUNS_OTHERWISE };
         self.entries = tree.entries();
         changes.last_key().inspect(|key| self.ceiling.raise_to(key));
@@ -130,7 +133,7 @@ impl StateSlice for LsmSlice {
         if self.ceiling.is_below(key) {
             return Ok(None);
         }
-        self.was_read = true;
+        self.reads += 1;
         self.tree.as_ref().map_or(Ok(None), |tree| tree.get(key, &mut self.buffer))
     }
 
@@ -144,7 +147,7 @@ impl StateSlice for LsmSlice {
         if self.ceiling.is_below(start) {
             return Ok(Vec::new());
         }
-        self.was_read = true;
+        self.reads += 1;
         self.tree.as_ref().map_or(Ok(Vec::new()), |tree| tree.scan(start, end, limit))
     }
 
