@@ -42,7 +42,7 @@ pub struct Readings {
     pub syncing_for: Option<Duration>,
     /// Why the broker takes no more writes, if it does not.
     pub failure: Option<String>,
-    /// Why it has lately refused a write for lack of room, if it has.
+    /// Why it has lately refused a write for lack of room, or would have when its disk was last measured.
     pub no_room: Option<String>,
     /// Its replica, if it has one.
     pub replica: Option<ReplicaReadings>,

@@ -11,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
+use crate::address::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::info::{
     GroupInfo, GroupListing, HeldPartition, Hold, PartitionStorage, ProducerInfo, TransactionInfo,
@@ -37,6 +38,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// instances.
     fn is_remote(&self) -> bool {
         false
+    }
+    fn address(&self) -> Option<Address> {
+        None
     }
     fn topics_version(&self) -> Option<u64> {
         None

@@ -9,6 +9,7 @@ use semel_broker::api::{FetchPartition, FetchRequest, IsolationLevel};
 use semel_broker::{Broker, DiskReadings, Readings};
 use semel_storage::batch::{Marker, RecordBatch};
 
+use crate::address::Address;
 use crate::client::Client;
 use crate::embedded::{Embedded, convert};
 use crate::error::Result;
@@ -29,6 +30,12 @@ pub enum Fate {
 }
 
 impl Client {
+    /// Where another process finds the broker, if it can.
+    #[doc(hidden)]
+    pub fn address(&self) -> Option<Address> {
+        self.backend.address()
+    }
+
     /// What the built-in broker has measured of itself; `None` for a remote one.
     #[doc(hidden)]
     pub fn broker_readings(&self) -> Option<Readings> {

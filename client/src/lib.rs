@@ -2,6 +2,7 @@
 //!
 //! Programs use them through `semel::client`. Only that is a stable API.
 
+mod address;
 mod admin;
 mod ahead;
 mod backend;
@@ -26,6 +27,8 @@ pub mod testing;
 mod topic;
 mod writing;
 
+#[doc(hidden)]
+pub use address::Address;
 pub use admin::Admin;
 #[doc(hidden)]
 pub use backoff::Backoff;
@@ -60,7 +63,7 @@ pub use semel_storage::batch::Compression;
 #[doc(hidden)]
 pub use semel_storage::batch::{Headers, RecordRef};
 #[doc(hidden)]
-pub use standby::Standby;
+pub use standby::{Standby, StandbyWatch};
 pub use topic::{NewTopic, TopicInfo, TopicPartition, TopicSetting};
 pub use writing::{Acks, Delivered, Delivery, ProducerConfig, ProducerRecord};
 #[doc(hidden)]

@@ -26,7 +26,9 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn listen(&self, config: ListenConfig) -> Result<Listener> {
-        Listener::bind(self.built_in_broker()?, config).await.map_err(convert)
+        let listener = Listener::bind(self.built_in_broker()?, config).await.map_err(convert)?;
+        self.own_backend().inspect(|backend| backend.whereabouts().listens(&listener));
+        Ok(listener)
     }
 
     /// One connection that speaks Kafka's protocol, with no socket and the default settings.

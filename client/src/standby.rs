@@ -1,5 +1,8 @@
 //! Following a replica that another process owns.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use semel_broker::maintenance::Directory;
 use semel_broker::replica::{self, Turn};
 
@@ -13,7 +16,32 @@ use crate::offsets::Offsets;
 pub struct Standby {
     /// Away on another thread during a call.
     follower: Option<replica::Standby>,
-    start: Start,
+    _start: Start,
+    watch: StandbyWatch,
+}
+
+/// Tells how a [`Standby`] is doing, also during its calls.
+#[derive(Clone)]
+pub struct StandbyWatch {
+    replica: replica::ReplicaConfig,
+    silence: Arc<dyn Fn() -> Option<Duration> + Send + Sync>,
+}
+
+impl StandbyWatch {
+    /// Where the replica is.
+    pub fn url(&self) -> String {
+        self.replica.url()
+    }
+
+    /// Whether the store is out of reach.
+    pub fn is_cut_off(&self) -> bool {
+        self.replica.is_out_of_reach()
+    }
+
+    /// For how long nothing has shown that the owner lives; `None` until the standby has caught up.
+    pub fn silence(&self) -> Option<Duration> {
+        (self.silence)()
+    }
 }
 
 impl Standby {
@@ -22,13 +50,14 @@ impl Standby {
         let start = Start::of(replica)?;
         let replica = start.0.clone().ok_or_else(|| Error::config("a standby needs a replica"))?;
         let directory = blocking(|| Directory::create(dir)).await?.map_err(storage)?;
-        Ok(Self { follower: Some(directory.with_config(broker).standby(replica)), start })
+        let follower = directory.with_config(broker).standby(replica.clone());
+        let watch = StandbyWatch { replica, silence: Arc::new(follower.silence_check()) };
+        Ok(Self { follower: Some(follower), _start: start, watch })
     }
 
-    /// Tells, also during a call, whether the store is out of reach.
-    pub fn outage_check(&self) -> impl Fn() -> bool + Send + Sync + use<> {
-        let replica = self.start.0.clone();
-        move || replica.as_ref().is_some_and(replica::ReplicaConfig::is_out_of_reach)
+    /// For a monitor.
+    pub fn watch(&self) -> StandbyWatch {
+        self.watch.clone()
     }
 
     /// Gives `None` when it is time to open the directory. If it `rests`, it also returns now and then

@@ -3,7 +3,7 @@
 import json
 import re
 from http.client import HTTPConnection
-from typing import Any
+from typing import Any, Self
 
 from harness.processes import PATIENCE_SECONDS, Process, wait_until
 
@@ -38,6 +38,6 @@ class Console:
         values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.get("/metrics")[1], re.MULTILINE)
         return sum(map(float, values)) if values else None
 
-    def wait_until_ready(self) -> "Console":
+    def wait_until_ready(self) -> Self:
         wait_until("it to be ready", lambda: self.get("/readyz")[0] == 200, self.process)
         return self

@@ -31,7 +31,12 @@ const RETRY_AFTER_MS: u64 = 50;
 pub(super) struct Need {
     bytes: u64,
     /// Whether it commits input offsets too, as a job's round does.
-    is_round: bool,
+    pub is_round: bool,
+}
+
+impl Need {
+    /// That of a producer's smallest write.
+    pub const LEAST: Self = Self { bytes: BATCH_OVERHEAD_BYTES, is_round: false };
 }
 
 #[derive(Clone, Copy)]
@@ -214,7 +219,22 @@ impl Engine {
             return Reply::ready(request(&mut front.state, Err(refusal)));
         }
         let room = front.room.admit(need, self.disk.root());
-        let room = room.inspect_err(|refusal| self.meter.refused(refusal, self.clock.now_ms()));
+        let room =
+            room.inspect_err(|refusal| self.meter.refused(refusal, need, self.clock.now_ms()));
         self.apply_to(front, sight, |state| request(state, room))
+    }
+
+    /// Measures whether a producer's write of this need would be refused now. This blocks.
+    pub(super) fn refusal_of(&self, need: Need) -> Option<BrokerError> {
+        let front = self.front.lock();
+        let Room { admitted, committed, owed, flushes, ref gauges, .. } = front.room;
+        let limits = Vec::from_iter(gauges.iter().map(|gauge| gauge.limit));
+        drop(front);
+        let now = Moment { at_ms: self.clock.now_ms(), admitted, flushes };
+        limits.into_iter().find_map(|limit| {
+            let reading = limit.read(&*self.disk, admitted - committed + owed, now)?;
+            let refusal = || limit.refusal(reading.measured, need, self.disk.root());
+            (need.bytes > reading.usable(need)).then(refusal)
+        })
     }
 }

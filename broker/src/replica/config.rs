@@ -64,6 +64,11 @@ impl ReplicaConfig {
         self.replica.cancel();
     }
 
+    /// Where it is.
+    pub fn url(&self) -> String {
+        self.replica.url()
+    }
+
     /// Whether the last few requests with this config or a clone of it have failed.
     pub fn is_out_of_reach(&self) -> bool {
         self.replica.traffic().failures_in_a_row > 1

@@ -3,8 +3,10 @@
 //! Time here is the sum of its own sleeps. It decides only when to try: the claim decides who owns.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use semel_storage::replica::{Heartbeat, Link, Origin, Owner, ReplicaError};
 use semel_storage::store::Refill;
 
@@ -33,6 +35,8 @@ pub struct Standby {
     /// The directory is replaced once it has followed the chain's commits up to this size.
     renew_at_bytes: Option<u64>,
     has_probed: bool,
+    /// For monitors. `None` until the directory has caught up.
+    silence: Arc<Mutex<Option<Duration>>>,
 }
 
 /// Why a standby has stopped following. It has unlocked the directory.
@@ -56,12 +60,19 @@ impl Directory {
     /// A standby that follows the replica into this directory.
     pub fn standby(self, config: ReplicaConfig) -> Standby {
         let owner = Owner { id: self.config.rng().u128(..), time_ms: self.clock.now_ms() };
-        let (rested_at, renew_at_bytes) = (None, None);
-        Standby { directory: self, config, owner, rested_at, renew_at_bytes, has_probed: false }
+        let (rested_at, renew_at_bytes, has_probed, silence) = Default::default();
+        Standby { directory: self, config, owner, rested_at, renew_at_bytes, has_probed, silence }
     }
 }
 
 impl Standby {
+    /// Tells, also during a call, for how long nothing has shown that the owner lives. It gives
+    /// `None` until the directory has caught up with the replica.
+    pub fn silence_check(&self) -> impl Fn() -> Option<Duration> + Send + Sync + use<> {
+        let silence = self.silence.clone();
+        move || *silence.lock()
+    }
+
     /// Follows the replica until it is time to take over, or for a recess if it `rests`. This
     /// blocks, and once it has reached the store it outlasts any outage of that.
     pub fn follow(&mut self, rests: bool) -> Result<Turn, OpenError> {
@@ -142,6 +153,7 @@ impl Standby {
             let (link, heartbeat) = (follower.link(), replica.heartbeat(&follower.link())?);
             // While this process cannot reach the store, the owner may not be able to either.
             let has_news = silence.hear((link, heartbeat, replica.traffic().failures));
+            *self.silence.lock() = Some(silence.time);
             if silence.time >= PATIENCE || heartbeat.is_some_and(|it| it.has_stopped) {
                 if follower.claim_if_quiet(&self.owner)? {
                     tracing::info!("the replica's owner has gone; taking over");
@@ -178,6 +190,7 @@ impl Standby {
         // A follower that is dropped leaves its directory as a crash would.
         let Some(base) = self.config.replica.base_for(origin, i64::MAX)? else { return Ok(()) };
         self.config.check()?;
+        *self.silence.lock() = None;
         tracing::info!(%base, "the standby starts again from the replica's newest base");
         follower.discard()
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
@@ -27,6 +28,18 @@ pub struct Listener {
     local_addr: SocketAddr,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
+    entrance: Arc<Entrance>,
+}
+
+/// What a client needs to know of a [`Listener`].
+#[derive(Debug)]
+pub struct Entrance {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// Whether it accepts only TLS.
+    pub has_tls: bool,
+    /// Whether it asks for a login.
+    pub has_users: bool,
 }
 
 impl Listener {
@@ -41,17 +54,32 @@ impl Listener {
         resolved.sort_by_key(SocketAddr::is_ipv6);
         config.check_exposure(&resolved)?;
 
+        let (advertised, has_tls) = (config.advertised.clone(), config.tls.is_some());
+        let has_users = config.users.is_some() || config.users_file.is_some();
         let server = spawn_blocking(|| Server::new(broker, config)).await;
         let mut server = server.map_err(|error| failed(error.into()))??;
         let socket = bind_any(&resolved).map_err(failed)?;
         let local_addr = socket.local_addr().map_err(failed)?;
+        let own = match local_addr.ip().is_unspecified() {
+            true if local_addr.is_ipv4() => "127.0.0.1",
+            true => "[::1]",
+            false => address.rsplit_once(':').map_or(&*address, |(host, _)| host),
+        };
+        let address = advertised.unwrap_or_else(|| format!("{own}:{}", local_addr.port()));
+        let entrance = Arc::new(Entrance { address, has_tls, has_users });
         if !local_addr.ip().is_unspecified() {
             server.advertise_by_default(Endpoint { host, port: local_addr.port() });
         }
         server.note_listening();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(accept(socket, server, max_connections, stopped));
-        Ok(Self { local_addr, stop, task })
+        Ok(Self { local_addr, stop, task, entrance })
+    }
+
+    /// It lasts for as long as the listener does.
+    #[doc(hidden)]
+    pub fn entrance(&self) -> Weak<Entrance> {
+        Arc::downgrade(&self.entrance)
     }
 
     /// The address listened on, with the port that was picked for port 0.

@@ -20,7 +20,7 @@ mod validators;
 
 pub use config::ListenConfig;
 pub use error::ListenError;
-pub use listener::Listener;
+pub use listener::{Entrance, Listener};
 pub use server::Server;
 #[doc(hidden)]
 pub use table::parse_request;

@@ -61,6 +61,21 @@ fn records_are_refused_short_of_the_limit_and_deleting_makes_room() {
 }
 
 #[test]
+fn the_readings_tell_of_a_full_directory_until_the_refused_write_would_fit() {
+    let rig = with_topic(&Meddled::new(SimDisk::new(1)), config().max_disk_bytes(CAPACITY));
+    let is_full_later = || {
+        rig.clock.advance(std::time::Duration::from_secs(11));
+        rig.broker.disk_readings();
+        rig.broker.readings().no_room.is_some()
+    };
+    assert!(!is_full_later());
+    fill(&rig);
+    assert!(is_full_later() && is_full_later());
+    rig.call(DeleteRecordsRequest { partition: partition(0), before: None }).unwrap();
+    assert!(!is_full_later());
+}
+
+#[test]
 fn a_batch_that_was_refused_is_not_overtaken_by_the_next() {
     let rig = with_topic(&Meddled::new(SimDisk::new(1)), config().max_disk_bytes(CAPACITY));
     let producer = rig.idempotent_producer();

@@ -9,6 +9,7 @@ use super::host::Host;
 use super::producer::EmbeddedWriter;
 use super::reader::EmbeddedReader;
 use super::transport::Ahead;
+use crate::address::{Address, Whereabouts};
 use crate::backend::{Administrator, Backend, Reader, Writer};
 use crate::directory::DirectoryConfig;
 use crate::error::Result;
@@ -47,6 +48,10 @@ impl Embedded {
         self.host.broker.clone()
     }
 
+    pub fn whereabouts(&self) -> &Whereabouts {
+        &self.host.whereabouts
+    }
+
     pub fn syncs(&self) -> Result<u64> {
         self.host.syncs()
     }
@@ -81,6 +86,10 @@ impl Backend for Embedded {
 
     fn administrator(&self) -> Arc<dyn Administrator> {
         Arc::new(self.connection.clone())
+    }
+
+    fn address(&self) -> Option<Address> {
+        self.whereabouts().address()
     }
 
     fn now_ms(&self) -> i64 {

@@ -10,12 +10,14 @@ use semel_broker::{Broker, BrokerConfig, Driver};
 use semel_storage::disk::SimDisk;
 
 use super::{Reply, Transport, convert};
+use crate::address::Whereabouts;
 use crate::directory::DirectoryConfig;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Host {
     pub broker: Broker,
     pub clock: Arc<dyn Clock>,
+    pub whereabouts: Whereabouts,
     simulation: Option<Simulation>,
 }
 
@@ -45,11 +47,13 @@ impl Host {
     pub async fn open(DirectoryConfig { dir, broker, replica }: DirectoryConfig) -> Result<Self> {
         let mut start = Start::of(replica)?;
         let config = start.0.clone().into_iter().fold(broker, BrokerConfig::replica);
+        let whereabouts = Whereabouts::of(&dir, start.0.as_ref().map(ReplicaConfig::url));
         let broker = blocking(|| Broker::open(dir, config)).await?;
         start.0 = None;
         Ok(Self {
             broker: broker.map_err(storage)?,
             clock: Arc::new(SystemClock),
+            whereabouts,
             simulation: None,
         })
     }
@@ -62,7 +66,7 @@ impl Host {
     /// A broker that someone else starts and stops.
     #[cfg(feature = "simulation")]
     pub fn borrowed(broker: Broker, clock: Arc<dyn Clock>) -> Self {
-        Self { broker, clock, simulation: None }
+        Self { broker, clock, whereabouts: Whereabouts::default(), simulation: None }
     }
 
     /// Cuts the power, and starts another broker on what the disk has kept.
@@ -98,7 +102,8 @@ impl Host {
         let config =
             BrokerConfig::default().driver(Driver::Inline).seed(simulation.seed).virtual_clock();
         let broker = Broker::open_with(Arc::new(simulation.disk.clone()), clock.clone(), config);
-        Ok(Self { broker: broker.map_err(storage)?, clock, simulation: Some(simulation) })
+        let (whereabouts, simulation) = (Whereabouts::default(), Some(simulation));
+        Ok(Self { broker: broker.map_err(storage)?, clock, whereabouts, simulation })
     }
 
     fn simulation(&self) -> Result<&Simulation> {

@@ -8,6 +8,7 @@ use super::KafkaConfig;
 use super::cluster::{Cluster, now_ms};
 use super::producer::KafkaWriter;
 use super::reader::KafkaReader;
+use crate::address::Address;
 use crate::backend::{Administrator, Backend, Reader, Writer};
 use crate::client::Client;
 use crate::error::Result;
@@ -40,6 +41,10 @@ impl Backend for Arc<Cluster> {
 
     fn now_ms(&self) -> i64 {
         now_ms()
+    }
+
+    fn address(&self) -> Option<Address> {
+        Some(self.config.address())
     }
 
     fn is_remote(&self) -> bool {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::keys;
 use super::oauth::{OAuthToken, TokenSource};
+use crate::address::Address;
 use crate::error::{Error, Result};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -62,6 +63,20 @@ impl KafkaConfig {
     ) -> Self {
         let source = TokenSource::new(move || refresh().map_err(|error| error.to_string()));
         Self { tokens: Some(Arc::new(source)), ..self }.set("sasl.mechanism", "OAUTHBEARER")
+    }
+
+    pub(super) fn address(&self) -> Address {
+        let setting = |key| self.settings.get(keys::usual_name(key));
+        let protocol = setting("security.protocol").map(|it| it.to_ascii_lowercase());
+        let protocol = protocol.unwrap_or_default();
+        let mechanism = || setting("sasl.mechanism").cloned().unwrap_or_default();
+        let files = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"];
+        let files = files.into_iter().filter_map(|key| Some((key, setting(key)?.clone())));
+        Address::Network {
+            brokers: self.brokers.clone(),
+            tls: protocol.ends_with("ssl").then(|| files.collect()),
+            mechanism: protocol.starts_with("sasl").then(mechanism),
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -156,8 +156,8 @@ def check_console(cluster, console, name):
     assert console.metric("semel_oldest_open_transaction_age_seconds") > 0
     records = console.json("/api/records?topic=lines")["records"]
     assert [it["fate"] for it in records] == ["undecided", "open", "aborted", "committed"]
-    assert "lines" in [it["name"] for it in console.json("/api/topics")]
-    assert name in [it["name"] for it in console.json("/api/groups")]
+    assert "lines" in [it["name"] for it in console.json("/api/topics?filter=lines")["rows"]]
+    assert name in [it["name"] for it in console.json(f"/api/groups?filter={name}")["rows"]]
     wait_until("a count", lambda: console.get("/state/counts/kept") == (200, "1\n"), interval=0.1)
     assert console.get("/state/counts/dropped")[0] == 404
     producer.abort_transaction(60)

@@ -1,29 +1,41 @@
 import shutil
+from collections.abc import Iterator
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Browser, ConsoleMessage, Page, Request, expect, sync_playwright
 
 from harness.brokers import HOST
+from harness.capture import SETTINGS
+from harness.postgres import Postgres
 from harness.processes import PATIENCE_SECONDS, Sandbox
 
-from . import scenes as all_scenes
+from .scenes import Scenes
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
 
 
 @pytest.fixture(scope="package")
-def scenes(tmp_path_factory):
-    """All at once, since it takes some seconds until a job counts as stuck."""
+def scenes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Scenes]:
     with ExitStack() as closing:
-        sandbox = closing.enter_context(Sandbox(tmp_path_factory.mktemp("console")))
-        names = ("held", "idle", "cut_off", "broker")
-        yield SimpleNamespace(**{it: getattr(all_scenes, it)(sandbox, closing) for it in names})
+        yield Scenes(closing.enter_context(Sandbox(tmp_path_factory.mktemp("console"))), closing)
 
 
 @pytest.fixture(scope="package")
-def browser(scenes):
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    directory = tmp_path_factory.mktemp("postgres")
+    with Sandbox(directory) as sandbox, Postgres(sandbox, *SETTINGS) as server:
+        yield server
+
+
+@pytest.fixture
+def closing() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="package")
+def browser(scenes: Scenes) -> Iterator[Browser]:
     program = shutil.which("chromium-headless-shell")
     assert program, "Chromium is not installed: start the tests with interop/run"
     no_names = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}"
@@ -32,15 +44,16 @@ def browser(scenes):
 
 
 @pytest.fixture
-def page(browser):
+def page(browser: Browser) -> Iterator[Page]:
     """It must raise no error, break no policy, and ask nobody but its own server."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    faults: list[object] = []
 
-    def note_request(request):
+    def note_request(request: Request) -> None:
         if not request.url.startswith(f"http://{HOST}:") or request.method != "GET":
             faults.append(request.url)
 
-    def note_message(message):
+    def note_message(message: ConsoleMessage) -> None:
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 

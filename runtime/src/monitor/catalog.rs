@@ -123,11 +123,12 @@ fn state(out: &mut Collector, JobFacts { deployment, measured, .. }: &JobFacts) 
 }
 
 fn outside(out: &mut Collector, facts: &Facts, JobFacts { deployment, measured, .. }: &JobFacts) {
-    let metric = ("semel_dead_letters_total", "Records that a step failed on.");
+    let metric =
+        ("semel_dead_letters_total", "Records that a step failed on, or that a sink refused.");
     out.counter(metric, &[], measured.stats.dead_letters);
     if let Some(count) = facts.probed().and_then(|probed| probed.dead_letters) {
         let help = "Dead letters of any run that were neither sent back nor dismissed.";
-        out.gauge(("semel_dead_letters_waiting", help), &[], count as f64);
+        out.gauge(("semel_dead_letters_waiting", help), &[], count.records as f64);
     }
     let Stats { late_records, late_records_dropped, most_late_ms, .. } = measured.stats;
     let metric =
@@ -151,9 +152,9 @@ fn outside(out: &mut Collector, facts: &Facts, JobFacts { deployment, measured, 
         let labels = [("sink", &sink.name as _)];
         if let Some(lag) = facts.sink_lag(sink) {
             out.gauge(
-                ("semel_sink_lag_records", "Offsets that a sink has yet to store."),
+                ("semel_sink_lag_records", "Records that a sink has yet to store."),
                 &labels,
-                lag as f64,
+                lag.records as f64,
             );
         }
         let metric = ("semel_sink_failures_total", "Failures of a sink that were tried again.");
@@ -195,10 +196,12 @@ fn broker(out: &mut Collector, facts: &Facts) {
         let metric = ("semel_topic_offsets_total", "Records and markers ever written to a topic.");
         out.counter(metric, &[("topic", &topic)], offsets);
     }
-    for (group, places) in &probed.groups {
-        for (topic, lag) in by_topic(places.iter().map(|it| (it.partition.topic(), it.lag))) {
-            let metric = ("semel_group_lag_records", "Committed records after a group's offsets.");
-            out.gauge(metric, &[("group", group), ("topic", &topic)], lag as f64);
+    for group in &probed.groups {
+        let lags = group.places().filter_map(|it| Some((it.partition.topic(), it.lag?.records)));
+        for (topic, lag) in by_topic(lags) {
+            let metric =
+                ("semel_group_lag_records", "Committed records that a group has yet to read.");
+            out.gauge(metric, &[("group", &group.name), ("topic", &topic)], lag as f64);
         }
     }
 }

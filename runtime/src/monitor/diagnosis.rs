@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use super::command::Command;
 use super::facts::Facts;
-use super::probe::{Hold, JobFacts};
+use super::groups::Group;
+use super::lag::MAX_PARTITIONS;
+use super::probe::{Hold, JobFacts, MAX_GROUPS};
 use super::status::{Finding, Kind, Status};
 use crate::Waiting;
 use crate::monitor::meter::{AbortCause, Phase, SinkMeter, overdue, restoring};
@@ -27,7 +30,7 @@ pub(super) fn status(facts: &Facts) -> Status {
         let waits = findings.iter().any(|it| it.kind == Kind::Replica && it.is_blocking);
         findings.extend(disk_full(facts).or_else(|| broker(facts).filter(|_| !waits)));
         findings.extend(registry(facts).into_iter().chain(holds(facts)));
-        findings.extend(super::source::findings(facts));
+        findings.extend(super::source::findings(facts).into_iter().chain(unwatched(facts)));
     }
     if let Some(job) = facts.job.as_ref().filter(|_| facts.probed.is_some()) {
         let is_full = findings.iter().any(|finding| finding.kind == Kind::DiskFull);
@@ -41,7 +44,15 @@ pub(super) fn status(facts: &Facts) -> Status {
         findings.extend(dead_letters(facts, job).into_iter().chain(late_records(facts, job)));
     }
     findings.sort_by_key(|finding| !finding.is_blocking);
-    Status { phase: facts.phase, summary: summary(facts, &findings), lag: facts.lag(), findings }
+    let (summary, stands_by) = (summary(facts, &findings), stands_by(facts));
+    Status { phase: facts.phase, stands_by, summary, lag: facts.lag(), findings }
+}
+
+fn stands_by(facts: &Facts) -> bool {
+    match (facts.phase, &facts.job) {
+        (Phase::Running, Some(job)) => job.measured.standing.running == 0,
+        (phase, _) => phase == Phase::Starting && facts.standby.is_some(),
+    }
 }
 
 fn summary(facts: &Facts, findings: &[Finding]) -> String {
@@ -58,11 +69,9 @@ fn summary(facts: &Facts, findings: &[Finding]) -> String {
         (Phase::Starting, _) if measured.is_some_and(|it| it.standing.is_joining) => {
             "Starting: waiting for the group to share out the shards".into()
         }
-        (Phase::Starting, _) if facts.standby.is_some() => {
-            "Standing by: following the replica".into()
-        }
+        (Phase::Starting, _) if stands_by(facts) => "Standing by: following the replica".into(),
         (Phase::Starting, _) => "Starting".into(),
-        (Phase::Running, _) if measured.is_some_and(|it| it.standing.running == 0) => {
+        (Phase::Running, _) if stands_by(facts) => {
             "Standing by: other instances have all the shards".into()
         }
         (Phase::Running, _) if is_copying(facts) => "Running, and copying from a database".into(),
@@ -95,31 +104,29 @@ fn headline(finding: &Finding) -> String {
         Kind::Aborts => "every round aborts".into(),
         Kind::Step if finding.subject.is_some() => format!("the calls of `{subject}` fail"),
         Kind::Step => "a step has not returned".into(),
-        Kind::Failed | Kind::Stalled | Kind::Behind | Kind::DeadLetters | Kind::LateRecords => {
-            "nothing commits".into()
-        }
+        Kind::Failed
+        | Kind::Stalled
+        | Kind::Behind
+        | Kind::DeadLetters
+        | Kind::LateRecords
+        | Kind::Unwatched => "nothing commits".into(),
     }
-}
-
-fn blocking(
-    kind: Kind,
-    subject: Option<&str>,
-    cause: String,
-    remedy: impl Into<String>,
-) -> Finding {
-    let (subject, remedy) = (subject.map(String::from), remedy.into());
-    Finding { kind, is_blocking: true, subject, cause, remedy }
 }
 
 fn failure(facts: &Facts) -> Option<Finding> {
     let remedy = "Nothing committed is lost. Fix the cause and start it again.";
     let cause = format!("The error: {}", sentence(facts.failure.as_ref()?));
-    Some(blocking(Kind::Failed, None, cause, remedy))
+    Some(Finding::blocking(Kind::Failed, None, cause, remedy))
 }
 
 fn registry(facts: &Facts) -> Option<Finding> {
     let cause = format!("It {}", sentence(facts.unprepared.as_ref()?));
-    Some(blocking(Kind::Registry, None, cause, "Work goes on by itself once the registry answers."))
+    Some(Finding::blocking(
+        Kind::Registry,
+        None,
+        cause,
+        "Work goes on by itself once the registry answers.",
+    ))
 }
 
 fn disk_full(facts: &Facts) -> Option<Finding> {
@@ -129,11 +136,11 @@ fn disk_full(facts: &Facts) -> Option<Finding> {
         (measured.last_abort == Some(AbortCause::DiskFull)).then_some(&trouble.cause)
     };
     let cause = facts.readings.as_ref().and_then(|it| it.no_room.as_ref()).or_else(aborts)?;
-    let remedy = "Make room. Work goes on by itself once there is some.";
-    Some(blocking(
+    let remedy = "Free some space. Work goes on by itself once there is some.";
+    Some(Finding::blocking(
         Kind::DiskFull,
         None,
-        format!("A write was refused: {}", sentence(cause)),
+        format!("Writes are refused: {}", sentence(cause)),
         remedy,
     ))
 }
@@ -154,7 +161,7 @@ fn broker(facts: &Facts) -> Option<Finding> {
             "Check the cluster and the network to it. Work goes on by itself when they are back."
         }
     };
-    Some(blocking(Kind::Broker, None, cause, remedy))
+    Some(Finding::blocking(Kind::Broker, None, cause, remedy))
 }
 
 /// One finding for each transaction, or for each partition whose transaction is not known.
@@ -176,18 +183,20 @@ fn holds(facts: &Facts) -> Vec<Finding> {
             None => groups.push(vec![hold]),
         }
     }
-    groups.iter_mut().for_each(|group| group.sort_by_key(|hold| !is_read(facts, hold)));
-    groups.sort_by_key(|group| !is_read(facts, group[0]));
+    groups.iter_mut().for_each(|group| group.sort_by_cached_key(|hold| !is_read(facts, hold)));
+    groups.sort_by_cached_key(|group| !is_read(facts, group[0]));
     groups.iter().take(MAX_HOLDS_TOLD).map(|group| open_transaction(facts, group)).collect()
 }
 
-/// Whether what is watched reads the partition, rather than only writing it.
+/// Whether the job reads the partition, rather than only writing it; or on a broker, whether a group does.
 fn is_read(facts: &Facts, Hold { partition: at, .. }: &Hold) -> bool {
-    facts.job.as_ref().is_none_or(|JobFacts { deployment, measured, .. }| {
-        measured.positions.get(at).is_some()
-            || measured.sinks.iter().any(|sink| *sink.topic == *at.topic())
-            || deployment.changelogs.iter().any(|topic| topic.name() == at.topic())
-    })
+    let Some(JobFacts { deployment, measured, .. }) = &facts.job else {
+        let groups = facts.probed().into_iter().flat_map(|probed| &probed.groups);
+        return groups.flat_map(Group::places).any(|place| place.partition == *at);
+    };
+    measured.positions.get(at).is_some()
+        || measured.sinks.iter().any(|sink| *sink.topic == *at.topic())
+        || deployment.changelogs.iter().any(|topic| topic.name() == at.topic())
 }
 
 fn open_transaction(facts: &Facts, holds: &[&Hold]) -> Finding {
@@ -197,12 +206,15 @@ fn open_transaction(facts: &Facts, holds: &[&Hold]) -> Finding {
         more => format!(", and {}", counted(more, "other partition")),
     };
     let held = counted(holds.iter().map(|hold| hold.extent.held()).sum(), "record");
+    let is_read = is_read(facts, first);
+    let unread = if is_read || facts.job.is_some() { "" } else { " No group reads them yet." };
     let effect = format!(
-        "It holds back {} at offset {}{others}: up to {held} cannot be read until it ends.",
+        "It holds back {} at offset {}{others}: up to {held} cannot be read until it ends.{unread}",
         partition(at),
         extent.stable
     );
-    let (cause, remedy) = match transaction {
+    let address = facts.address.as_ref();
+    let (cause, remedy, command) = match transaction {
         Some(it) => (
             format!(
                 "Transaction `{}` has been open for {}. {effect}",
@@ -210,20 +222,33 @@ fn open_transaction(facts: &Facts, holds: &[&Hold]) -> Finding {
                 span(*age)
             ),
             format!(
-                "Let its producer commit, or restart that producer. The broker aborts it in {}; \
-                 `semel txn abort` does so now.",
+                "Let its producer commit, or restart that producer. The broker aborts it in {}, \
+                 or you can abort it now.",
                 span(it.timeout.saturating_sub(*age))
             ),
+            Command::of(address, "txn abort", Some(&it.transactional_id)),
         ),
         None => (
             format!("A transaction has been open for at least {}. {effect}", span(*age)),
-            "`semel txn list` names it. Let its producer commit, restart that producer, or end it \
-             with `semel txn abort`."
+            "List the open transactions to find its producer. Let that commit, restart it, or abort \
+             the transaction."
                 .into(),
+            Command::of(address, "txn list", None),
         ),
     };
-    let finding = blocking(Kind::OpenTransaction, Some(at.topic()), cause, remedy);
-    Finding { is_blocking: is_read(facts, first), ..finding }
+    let finding = Finding::blocking(Kind::OpenTransaction, Some(at.topic()), cause, remedy);
+    Finding { command, ..finding.blocking_if(is_read) }
+}
+
+fn unwatched(facts: &Facts) -> Option<Finding> {
+    facts.probed().filter(|probed| probed.is_partial)?;
+    let cause = format!(
+        "This status and the metrics cover only the first {} and {}.",
+        counted(MAX_PARTITIONS as u64, "partition"),
+        counted(MAX_GROUPS as u64, "group")
+    );
+    let remedy = "Find the others by name in the console's lists of topics and groups.";
+    Some(Finding::blocking(Kind::Unwatched, None, cause, remedy).blocking_if(false))
 }
 
 fn idle(facts: &Facts, job: &JobFacts, waiting: &Waiting, time: Duration) -> Option<Finding> {
@@ -255,8 +280,8 @@ fn idle(facts: &Facts, job: &JobFacts, waiting: &Waiting, time: Duration) -> Opt
                  input is complete, run once with `--finish`."
             .into(),
     };
-    let finding = blocking(Kind::IdlePartition, Some(at.topic()), cause, remedy);
-    Some(Finding { is_blocking: timeout.is_none(), ..finding })
+    let finding = Finding::blocking(Kind::IdlePartition, Some(at.topic()), cause, remedy);
+    Some(finding.blocking_if(timeout.is_none()))
 }
 
 fn sinks(facts: &Facts, job: &JobFacts) -> Vec<Finding> {
@@ -272,14 +297,19 @@ fn sinks(facts: &Facts, job: &JobFacts) -> Vec<Finding> {
             (_, Some(time)) => format!("Sink `{name}` has waited {} for an answer.", span(time)),
             _ => return None,
         };
-        let waiting = facts.sink_lag(sink).filter(|&lag| lag > 0);
-        let waiting = waiting.map(|lag| format!(" It is {} behind.", counted(lag, "record")));
+        let waiting = facts.sink_lag(sink).filter(|lag| lag.records > 0);
+        let waiting = waiting.map(|lag| format!(" It is {} behind.", lag.words()));
         let remedy = format!(
             "Bring that back, and the sink catches up by itself. The job goes on, and its records \
              wait in `{}`.",
             sink.topic
         );
-        Some(blocking(Kind::Sink, Some(name), cause + &waiting.unwrap_or_default(), remedy))
+        Some(Finding::blocking(
+            Kind::Sink,
+            Some(name),
+            cause + &waiting.unwrap_or_default(),
+            remedy,
+        ))
     };
     job.measured.sinks.iter().filter_map(finding).collect()
 }
@@ -294,8 +324,8 @@ fn aborts(JobFacts { measured, .. }: &JobFacts) -> Option<Finding> {
         span(trouble.since.elapsed()),
         sentence(&trouble.cause)
     );
-    let remedy = "Mend that cause. The job keeps trying from its last commit, and loses nothing.";
-    Some(blocking(Kind::Aborts, trouble.step.as_deref(), cause, remedy))
+    let remedy = "Fix that cause. The job keeps trying from its last commit, and loses nothing.";
+    Some(Finding::blocking(Kind::Aborts, trouble.step.as_deref(), cause, remedy))
 }
 
 fn steps(JobFacts { deployment, measured, .. }: &JobFacts) -> Vec<Finding> {
@@ -304,7 +334,7 @@ fn steps(JobFacts { deployment, measured, .. }: &JobFacts) -> Vec<Finding> {
         let cause = format!("One batch has been in the steps for {}.", span(time));
         let remedy = "Look for a step that blocks or loops, in a stack trace of the `semel-worker` \
                       threads. Work that waits for a service belongs in a `call`.";
-        findings.push(blocking(Kind::Step, None, cause, remedy));
+        findings.push(Finding::blocking(Kind::Step, None, cause, remedy));
     }
     for (spec, (pending, health)) in deployment.plan.calls().iter().zip(&measured.calls) {
         let trouble = health.read().trouble;
@@ -320,7 +350,7 @@ fn steps(JobFacts { deployment, measured, .. }: &JobFacts) -> Vec<Finding> {
         );
         let remedy = "Bring back the service that it calls. Pending calls are stored, and are tried \
                       again as often as the step allows.";
-        findings.push(blocking(Kind::Step, Some(step), cause, remedy));
+        findings.push(Finding::blocking(Kind::Step, Some(step), cause, remedy));
     }
     findings
 }
@@ -335,7 +365,7 @@ fn stalled(facts: &Facts, job: &JobFacts) -> Option<Finding> {
         true => "Calls are pending, and no input is read while too many are. Check their service.",
         false => "Read its log. A restart goes on from the last commit.",
     };
-    Some(blocking(Kind::Stalled, None, cause, remedy))
+    Some(Finding::blocking(Kind::Stalled, None, cause, remedy))
 }
 
 fn behind(facts: &Facts) -> Option<Finding> {
@@ -362,33 +392,28 @@ fn behind(facts: &Facts) -> Option<Finding> {
         number(rate as u64)
     );
     let remedy = "If the backlog keeps growing, give it more threads or, on Kafka, more instances.";
-    Some(Finding { is_blocking: false, ..blocking(Kind::Behind, None, cause, remedy) })
+    Some(Finding::blocking(Kind::Behind, None, cause, remedy).blocking_if(false))
 }
 
 fn dead_letters(facts: &Facts, JobFacts { deployment, .. }: &JobFacts) -> Option<Finding> {
-    let count = facts.probed()?.dead_letters.filter(|&count| count > 0)?;
+    let count = facts.probed()?.dead_letters.filter(|count| count.records > 0)?;
     let topic = deployment.dead_letters.as_ref()?.name();
-    let cause =
-        format!("Waiting in `{topic}`: {} that a step failed on.", counted(count, "record"));
-    let remedy = format!(
-        "Fix the cause, then send them back with `semel dead-letters resend {}`.",
-        deployment.id
-    );
-    Some(Finding { is_blocking: false, ..blocking(Kind::DeadLetters, Some(topic), cause, remedy) })
+    let cause = format!("Waiting in `{topic}`: {} that a step or a sink failed on.", count.words());
+    let remedy = "Fix the cause, then send them back to the job.";
+    let finding = Finding::blocking(Kind::DeadLetters, Some(topic), cause, remedy);
+    let command = Command::resend(facts.address.as_ref(), &deployment.id);
+    Some(Finding { command, ..finding.blocking_if(false) })
 }
 
 fn late_records(
     facts: &Facts,
     JobFacts { deployment, measured, .. }: &JobFacts,
 ) -> Option<Finding> {
-    let topic = deployment.late_records.as_ref()?;
+    let topic = deployment.late_records.as_ref()?.name();
     let cause = measured.stats.lateness(&deployment.id).map(|it| sentence(&it)).or_else(|| {
-        let has_any = facts.probed()?.extents.get(&topic.partitions[0])?.lag(0) > 0;
-        has_any.then(|| format!("`{}` holds records that came too late for a step.", topic.name()))
+        let has_any = facts.probed()?.late_records?.records > 0;
+        has_any.then(|| format!("`{topic}` holds records that came too late for a step."))
     })?;
     let remedy = "Each names the step whose results lack it, and says how late it was.";
-    Some(Finding {
-        is_blocking: false,
-        ..blocking(Kind::LateRecords, Some(topic.name()), cause, remedy)
-    })
+    Some(Finding::blocking(Kind::LateRecords, Some(topic), cause, remedy).blocking_if(false))
 }

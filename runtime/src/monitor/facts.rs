@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use semel_client::{BrokerReadings, TopicPartition};
+use semel_client::{Address, BrokerReadings, TopicPartition};
 
+use super::counter::Count;
 use super::disk::DiskUse;
 use super::lag::Extent;
 use super::probe::{JobFacts, Probed};
@@ -26,6 +27,7 @@ pub(super) struct Facts {
     pub job_id: Option<String>,
     pub job: Option<JobFacts>,
     pub readings: Option<BrokerReadings>,
+    pub address: Option<Address>,
     pub disk: DiskUse,
     /// What the broker said, or why it did not, if it was asked.
     pub probed: Option<Result<Arc<Probed>, String>>,
@@ -78,12 +80,8 @@ impl Facts {
     }
 
     /// Unknown until the sink has read its position.
-    pub fn sink_lag(&self, sink: &SinkMeter) -> Option<u64> {
-        let stored = sink.stored.borrow().clone()?;
-        let extents = self.probed()?.extents.iter().filter(|(at, _)| at.topic() == &*sink.topic);
-        let position =
-            |at: &TopicPartition| stored.get(at.partition() as usize).map_or(0, |it| *it);
-        Some(extents.map(|(at, extent)| extent.lag(position(at))).sum())
+    pub fn sink_lag(&self, sink: &SinkMeter) -> Option<Count> {
+        self.probed()?.sink_lags.get(&sink.name).copied()
     }
 
     /// The history of the job, or of the broker if it is alone.

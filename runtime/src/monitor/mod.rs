@@ -7,9 +7,12 @@
 #![cfg_attr(not(feature = "http"), allow(dead_code))]
 
 mod catalog;
+mod command;
+mod counter;
 mod diagnosis;
 mod disk;
 mod facts;
+mod groups;
 #[cfg(feature = "http")]
 mod http;
 mod lag;
@@ -171,14 +174,17 @@ impl Monitor {
             None => None,
         };
         let client = watched.client.as_ref();
-        let readings = client.and_then(Client::broker_readings);
         let trend = prober.trend.clone();
         drop(prober);
         let state_dir = job.as_ref().and_then(JobFacts::state_dir);
         let unprepared = self.0.unprepared.lock().upgrade();
+        // First, since measuring the disk tells the broker whether it is still full.
+        let disk = self.0.disk.read(client, state_dir).await;
+        let readings = client.and_then(Client::broker_readings);
         Facts {
             unprepared,
-            disk: self.0.disk.read(client, state_dir).await,
+            disk,
+            address: client.and_then(Client::address),
             now_ms: client.map_or_else(crate::job::topics::now_ms, Client::now_ms),
             uptime: watched.since.map(|since| since.elapsed()).unwrap_or_default(),
             phase: self.phase(),

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use semel_client::{Client, Histogram, TopicPartition, TransactionInfo};
 use semel_operators::engine::Topology;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::lag::{self, Extent, Extents, Place};
+use super::counter::{COUNTING_TIME, Count, Counter, Stretch};
+use super::groups::{self, Group};
+use super::lag::{self, Extent, Extents, MAX_PARTITIONS};
 use crate::Error;
 use crate::job::Deployment;
 use crate::job::letter::{Resent, first_waiting};
@@ -17,12 +19,15 @@ use crate::job::topics::{JobTopic, true_ends};
 use crate::monitor::meter::{Measured, Seconds};
 
 const PATIENCE: Duration = Duration::from_secs(3);
-/// On a remote broker each count of dead letters needs a new connection.
-const REMOTE_RECOUNT: Duration = Duration::from_secs(5);
+/// What is worth having, but is not worth a failed look, must be done within this.
+const EXTRAS_TIME: Duration = Duration::from_millis(2500);
+/// On a remote broker each search for the first waiting dead letter needs new connections.
+const REMOTE_SEARCH: Duration = Duration::from_secs(5);
 /// Between looks that are further apart, a broker's rate is left unknown.
 const MAX_RATE_GAP_SECONDS: i64 = 60;
 /// Only so many holds are traced to their transactions.
 const MAX_TRACED_HOLDS: usize = 64;
+pub(super) const MAX_GROUPS: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Probed {
@@ -32,9 +37,15 @@ pub(super) struct Probed {
     /// Every open transaction, the oldest first, if the broker lists them.
     pub open: Option<Vec<TransactionInfo>>,
     /// Those that have been neither sent back nor dismissed.
-    pub dead_letters: Option<u64>,
+    pub dead_letters: Option<Count>,
+    /// Those of any run that their topic still has.
+    pub late_records: Option<Count>,
+    /// Of each sink that has read its position.
+    pub sink_lags: BTreeMap<String, Count>,
     /// Only for a broker alone.
-    pub groups: Vec<(String, Vec<Place>)>,
+    pub groups: Vec<Group>,
+    /// Whether it has more partitions or groups than are looked at.
+    pub is_partial: bool,
     /// For how long input has been seen to wait without a commit.
     pub stalled_for: Duration,
 }
@@ -57,11 +68,20 @@ pub(super) struct Prober {
     held: BTreeMap<TopicPartition, (i64, Instant)>,
     /// The rounds that had committed when input was first seen to wait.
     lagging: Option<(u64, Instant)>,
-    /// The ends of the two topics behind the count, when it was made, and the count.
-    dead_letters: Option<((Extent, Option<i64>), Instant, u64)>,
+    first_waiting: Option<FirstWaiting>,
+    counter: Counter,
     /// A lone broker's second, offsets and syncs at the last look.
     totals: Option<(i64, u64, Histogram)>,
     pub trend: Seconds,
+}
+
+/// The offset from which dead letters wait, and the state of the two topics that it follows from.
+#[derive(Clone, Copy)]
+struct FirstWaiting {
+    offset: i64,
+    letters: Extent,
+    resent_end: Option<i64>,
+    found_at: Instant,
 }
 
 impl Prober {
@@ -79,10 +99,11 @@ impl Prober {
         if let Some((_, outcome)) = self.last.as_ref().filter(|(ended, _)| *ended > asked_at) {
             return outcome.clone();
         }
+        let deadline = Instant::now() + EXTRAS_TIME;
         let ask = async {
-            match self.ask(client, job).await {
+            match self.ask(client, job, deadline).await {
                 // A topic may have been deleted between two questions.
-                Err(_) => self.ask(client, job).await,
+                Err(_) => self.ask(client, job, deadline).await,
                 answered => answered,
             }
         };
@@ -94,13 +115,20 @@ impl Prober {
         outcome
     }
 
-    async fn ask(&mut self, client: &Client, job: Option<&JobFacts>) -> Result<Probed, Error> {
-        let partitions = match job {
+    async fn ask(
+        &mut self,
+        client: &Client,
+        job: Option<&JobFacts>,
+        deadline: Instant,
+    ) -> Result<Probed, Error> {
+        let mut partitions = match job {
             Some(job) => partitions_of(job).await?,
-            None => lag::all_partitions(client).await?,
+            None => all_partitions(client).await?,
         };
-        let mut probed =
-            Probed { extents: lag::extents(client, &partitions).await?, ..Probed::default() };
+        let is_partial = job.is_none() && partitions.len() > MAX_PARTITIONS;
+        partitions.truncate(partitions.len() - usize::from(is_partial));
+        let extents = lag::extents(client, &partitions).await?;
+        let mut probed = Probed { extents, is_partial, ..Probed::default() };
         // A remote broker has no such list, and one whose disk has failed refuses it.
         probed.open = client.admin().list_transactions().await.ok().map(|mut all| {
             all.retain(|transaction| transaction.age.is_some());
@@ -108,9 +136,10 @@ impl Prober {
             all
         });
         probed.holds = self.holds(client, &probed).await;
+        let deadline = deadline.min(Instant::now() + COUNTING_TIME);
         match job {
-            Some(job) => self.ask_of_job(job, &mut probed).await,
-            None => self.ask_of_broker(client, &mut probed).await,
+            Some(job) => self.ask_of_job(job, &mut probed, deadline).await,
+            None => self.ask_of_broker(client, &mut probed, deadline).await,
         }
         Ok(probed)
     }
@@ -135,7 +164,7 @@ impl Prober {
         holds
     }
 
-    async fn ask_of_job(&mut self, job: &JobFacts, probed: &mut Probed) {
+    async fn ask_of_job(&mut self, job: &JobFacts, probed: &mut Probed, deadline: Instant) {
         let (client, measured) = (&job.deployment.client, &job.measured);
         let lag_at = |(at, offset)| probed.extents.get(at).map(|it: &Extent| it.lag(offset));
         let lag: u64 = measured.positions.iter().filter_map(lag_at).sum();
@@ -146,23 +175,49 @@ impl Prober {
         let earlier = self.lagging.filter(|(then, _)| *then == rounds);
         self.lagging = (lag > 0).then(|| earlier.unwrap_or((rounds, Instant::now())));
         probed.stalled_for = self.lagging.map(|(_, since)| since.elapsed()).unwrap_or_default();
-        // The rest is worth having even if this takes too long, or a record in those topics is not ours.
-        let counted = timeout(PATIENCE / 2, self.count_dead_letters(job, &probed.extents)).await;
-        let last = self.dead_letters.map(|(.., count)| count);
-        probed.dead_letters = counted.map_or(last, |counted| counted.ok().flatten());
+        self.count_of_job(job, probed, deadline).await;
     }
 
-    async fn count_dead_letters(
+    /// Counts the records that wait for each sink, and those that have been set aside.
+    async fn count_of_job(&mut self, facts: &JobFacts, probed: &mut Probed, deadline: Instant) {
+        let (job, extents) = (&*facts.deployment, &probed.extents);
+        let only = |topic: &Option<JobTopic>| extents.get_key_value(&topic.as_ref()?.partitions[0]);
+        let mut letters = None;
+        if let Some((at, extent)) = only(&job.dead_letters) {
+            let last = self.first_waiting.map(|it| it.offset);
+            // It is not known if a record in those topics is not ours.
+            let first = timeout_at(deadline, self.find_first_waiting(job, *extent)).await;
+            letters =
+                first.map_or(last, Result::ok).map(|first| (at.clone(), extent.unread(first)));
+        }
+        let late = only(&job.late_records).map(|(at, extent)| (at.clone(), extent.unread(0)));
+        let mut stretches: Vec<Stretch> = letters.iter().chain(&late).cloned().collect();
+        let mut sinks = Vec::new();
+        for sink in &facts.measured.sinks {
+            let Some(stored) = sink.stored.borrow().clone() else { continue };
+            let earlier = stretches.len();
+            for (at, extent) in extents.iter().filter(|(at, _)| at.topic() == &*sink.topic) {
+                let position = stored.get(at.partition() as usize).map_or(0, |it| *it);
+                stretches.push((at.clone(), extent.unread(position)));
+            }
+            sinks.push((sink.name.clone(), stretches.len() - earlier));
+        }
+        let counts = self.counter.count(&job.outer_client, &stretches, deadline).await;
+        let mut counts = counts.into_iter();
+        probed.dead_letters = letters.and_then(|_| counts.next());
+        probed.late_records = late.and_then(|_| counts.next());
+        for (name, partitions) in sinks {
+            probed.sink_lags.insert(name, counts.by_ref().take(partitions).sum());
+        }
+    }
+
+    async fn find_first_waiting(
         &mut self,
-        JobFacts { deployment: job, .. }: &JobFacts,
-        extents: &Extents,
-    ) -> Result<Option<u64>, Error> {
-        let at = job.dead_letters.as_ref().map(|topic| &topic.partitions[0]);
-        let Some((at, &extent)) = at.and_then(|at| extents.get_key_value(at)) else {
-            return Ok(None);
-        };
-        if extent.lag(0) == 0 {
-            return Ok(Some(0));
+        job: &Deployment,
+        letters: Extent,
+    ) -> Result<i64, Error> {
+        if letters.lag(0) == 0 {
+            return Ok(0);
         }
         let resent_end = match JobTopic::find(&job.client, &Resent::topic(&job.id)).await? {
             Some(topic) => {
@@ -170,22 +225,24 @@ impl Prober {
             }
             None => None,
         };
-        if let Some((ends, counted_at, count)) = self.dead_letters
-            && (ends == (extent, resent_end)
-                || (job.client.is_remote() && counted_at.elapsed() < REMOTE_RECOUNT))
+        if let Some(last) = self.first_waiting.filter(|last| last.resent_end == resent_end)
+            && (last.letters == letters
+                || (job.client.is_remote() && last.found_at.elapsed() < REMOTE_SEARCH))
         {
-            return Ok(Some(count));
+            return Ok(last.offset);
         }
-        let first = first_waiting(&job.client, &job.id).await?.max(extent.start);
-        let count = lag::count_records(&job.client, &[(at.clone(), first..extent.stable)]).await[0];
-        self.dead_letters = Some(((extent, resent_end), Instant::now(), count));
-        Ok(Some(count))
+        let (offset, found_at) = (first_waiting(&job.client, &job.id).await?, Instant::now());
+        self.first_waiting = Some(FirstWaiting { offset, letters, resent_end, found_at });
+        Ok(offset)
     }
 
-    async fn ask_of_broker(&mut self, client: &Client, probed: &mut Probed) {
+    async fn ask_of_broker(&mut self, client: &Client, probed: &mut Probed, deadline: Instant) {
         // One whose disk has failed knows no groups.
-        let groups = lag::group_offsets(client).await.unwrap_or_default();
-        probed.groups = lag::places(client, groups, &probed.extents).await;
+        let listed = client.admin().list_groups().await.unwrap_or_default();
+        probed.is_partial |= listed.len() > MAX_GROUPS;
+        probed.groups = groups::describe(client, &listed[..listed.len().min(MAX_GROUPS)]).await;
+        let counter = (client, &mut self.counter);
+        groups::measure(counter, &mut probed.groups, &probed.extents, deadline).await;
         let now = client.now_ms().div_euclid(1000);
         let offsets = probed.extents.values().map(|extent| extent.end as u64).sum();
         let syncs = client.broker_readings().unwrap_or_default().syncs;
@@ -203,9 +260,15 @@ impl Prober {
             let time = syncs.sum.saturating_sub(earlier_syncs.sum);
             self.trend.at(now * 1000).add_commits(count, time, Duration::ZERO);
         }
-        let places = probed.groups.iter().flat_map(|(_, places)| places);
-        self.trend.at(now * 1000).lag = Some(places.map(|place| place.lag).sum());
+        let lag: Count = probed.groups.iter().filter_map(Group::lag).sum();
+        self.trend.at(now * 1000).lag = Some(lag.records);
     }
+}
+
+/// Up to one more than are looked at.
+async fn all_partitions(client: &Client) -> Result<Vec<TopicPartition>, Error> {
+    let topics = client.admin().list_topics().await?;
+    Ok(topics.iter().flat_map(|topic| topic.topic_partitions()).take(MAX_PARTITIONS + 1).collect())
 }
 
 /// Those that the job or its sinks read, and those that it writes for others.

@@ -1,7 +1,8 @@
 //! The built-in broker's replica, as metrics and in words.
 
-use std::sync::Arc;
 use std::time::Duration;
+
+use semel_client::StandbyWatch;
 
 use super::facts::Facts;
 use super::metrics::Collector;
@@ -14,18 +15,18 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A standby, which follows a replica that another process owns.
 #[derive(Clone)]
 pub(super) struct Following {
-    is_cut_off: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub watch: StandbyWatch,
     /// Why it could not run the job.
     pub failure: Option<String>,
 }
 
 impl Following {
     pub fn of(standby: &semel_client::Standby) -> Self {
-        Self { is_cut_off: Arc::new(standby.outage_check()), failure: None }
+        Self { watch: standby.watch(), failure: None }
     }
 
     fn finding(&self) -> Option<Finding> {
-        let (cause, remedy) = if (self.is_cut_off)() {
+        let (cause, remedy) = if self.watch.is_cut_off() {
             (
                 "The standby cannot reach the replica.".into(),
                 "Check the store, its keys and the network.",
@@ -37,13 +38,7 @@ impl Following {
                 "Fix that before you stop the owner.",
             )
         };
-        Some(Finding {
-            kind: Kind::Replica,
-            is_blocking: true,
-            subject: None,
-            cause,
-            remedy: remedy.into(),
-        })
+        Some(Finding::blocking(Kind::Replica, None, cause, remedy))
     }
 }
 
@@ -114,5 +109,5 @@ pub(super) fn finding(facts: &Facts) -> Option<Finding> {
             "Fix that cause. Until then the replica grows, and a restore takes longer.",
         )
     };
-    Some(Finding { kind: Kind::Replica, is_blocking, subject: None, cause, remedy: remedy.into() })
+    Some(Finding::blocking(Kind::Replica, None, cause, remedy).blocking_if(is_blocking))
 }

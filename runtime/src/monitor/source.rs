@@ -48,8 +48,7 @@ fn finding(source: &SourceState) -> Option<Finding> {
         };
         (format!("PostgreSQL keeps {} for slot `{slot}`.", kept(bytes)), remedy)
     };
-    let (is_blocking, subject) = (trouble.is_some(), Some(slot.clone()));
-    Some(Finding { kind: Kind::Source, is_blocking, subject, cause, remedy: remedy.into() })
+    Some(Finding::blocking(Kind::Source, Some(slot), cause, remedy).blocking_if(trouble.is_some()))
 }
 
 pub(super) fn metrics(out: &mut Collector, facts: &Facts) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::command::Command;
 use crate::monitor::meter::Phase;
 use crate::support::words::inert;
 
@@ -12,6 +13,8 @@ use crate::support::words::inert;
 #[derive(Clone, Debug)]
 pub struct Status {
     pub(super) phase: Phase,
+    /// Whether it waits to take over from another process.
+    pub(super) stands_by: bool,
     pub(super) summary: String,
     pub(super) lag: Option<u64>,
     /// The blocking ones first.
@@ -33,13 +36,30 @@ impl Status {
     pub fn lag(&self) -> Option<u64> {
         self.lag
     }
+
+    /// How it stands, in a word or two.
+    pub(super) fn word(&self) -> &'static str {
+        match self.phase {
+            Phase::Failed => self.phase.name(),
+            _ if self.is_stuck() => "stuck",
+            _ if self.findings.iter().any(|finding| finding.kind == Kind::Behind) => "behind",
+            _ if self.stands_by => "standing by",
+            phase => phase.name(),
+        }
+    }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&inert(&self.summary))?;
-        let mut findings = self.findings.iter();
-        findings.try_for_each(|it| write!(f, "\n{} {}", inert(&it.cause), inert(&it.remedy)))
+        for Finding { cause, remedy, command, .. } in &self.findings {
+            write!(f, "\n{} {}", inert(cause), inert(remedy))?;
+            if let Some(Command { line, condition }) = command {
+                condition.iter().try_for_each(|condition| write!(f, " {condition}"))?;
+                write!(f, " Run: {line}")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -53,6 +73,24 @@ pub(super) struct Finding {
     pub subject: Option<String>,
     pub cause: String,
     pub remedy: String,
+    /// What carries the remedy out.
+    pub command: Option<Command>,
+}
+
+impl Finding {
+    pub fn blocking(
+        kind: Kind,
+        subject: Option<&str>,
+        cause: String,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let (subject, remedy) = (subject.map(String::from), remedy.into());
+        Self { kind, is_blocking: true, subject, cause, remedy, command: None }
+    }
+
+    pub fn blocking_if(self, is_blocking: bool) -> Self {
+        Self { is_blocking, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +119,8 @@ pub(super) enum Kind {
     Behind,
     DeadLetters,
     LateRecords,
+    /// A broker has more partitions or groups than are looked at.
+    Unwatched,
 }
 
 impl Kind {
@@ -116,6 +156,7 @@ impl Kind {
             Self::Behind => "behind",
             Self::DeadLetters => "dead_letters",
             Self::LateRecords => "late_records",
+            Self::Unwatched => "unwatched",
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use semel::client::Client;
+use semel::client::{Client, NewTopic, ProducerConfig, ProducerRecord};
 use semel::{App, ErrorKind, HttpConfig, Job, Text};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,10 +23,15 @@ async fn serve(job: &Job, config: HttpConfig) -> (App, SocketAddr) {
     (app, address)
 }
 
-async fn exchange(address: SocketAddr, request: &str) -> (u16, String) {
+async fn whole_answer(address: SocketAddr, request: &str) -> String {
     let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
     stream.write_all(request.as_bytes()).await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
+    answer
+}
+
+async fn exchange(address: SocketAddr, request: &str) -> (u16, String) {
+    let answer = whole_answer(address, request).await;
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
     (head[9..12].parse().unwrap(), body.trim_end().into())
 }
@@ -99,7 +104,9 @@ async fn it_only_reads_and_only_for_its_own_hosts_and_its_token() {
         exchange(address, &format!("{line} HTTP/1.1\r\n{headers}\r\n\r\n")).await.0
     };
     let data = ["/metrics", "/api/overview", "/api/topics", "/api/groups", "/api/records?topic=in"];
-    for path in data.into_iter().chain(["/state/counts/a", "/", "/healthz", "/readyz"]) {
+    let state = ["/api/value?store=counts&key=a", "/api/entries?store=counts", "/api/instances"];
+    for path in data.into_iter().chain(state).chain(["/state/counts/a", "/", "/healthz", "/readyz"])
+    {
         let line = format!("GET {path}");
         let is_public = matches!(path, "/" | "/healthz" | "/readyz");
         let usual = if path.starts_with("/state") { 404 } else { 200 };
@@ -118,11 +125,15 @@ async fn bad_requests_get_an_error_and_the_port_is_free_after_a_stop() {
     let (app, address) = serve(&counter().0, anywhere()).await;
     let _silent = TcpStream::connect(address).await.unwrap();
     let long = format!("GET /{} HTTP/1.1\r\nHost: localhost\r\n\r\n", "a".repeat(100_000));
+    let barely_long =
+        format!("GET / HTTP/1.1\r\nHost: localhost\r\nA: {}\r\n\r\n", "a".repeat(32 << 10));
     for (request, status) in [
         ("GET /healthz HTTP/1.0\r\n\r\n", 200),
         ("GET /healthz HTTP/1.1\r\n\r\n", 400),
         ("GET /healthz HTTP/1.1\r\nHost: localhost\r\nHost: other.test\r\n\r\n", 400),
         ("GET healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400),
+        ("GET http://other.test/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 400),
+        (&barely_long, 431),
         ("\0\0\0\r\n\r\n", 400),
         (&long, 431),
     ] {
@@ -184,7 +195,19 @@ async fn pages_hold_each_record_once_and_a_group_before_a_marker_has_no_lag() {
         (before, pages) = (page["older"].clone(), pages + 1);
     }
     found.reverse();
+    assert_eq!((Value::from(found), pages), (Value::from(values.clone()), 3));
+    let (mut found, mut from, mut pages) = (Vec::new(), json!(i64::MIN), 0);
+    while !from.is_null() {
+        let page = get_json(address, &format!("/api/records?topic=in&from={from}")).await;
+        let records = page["records"].as_array().unwrap().iter().rev();
+        found.extend(records.map(|it| it["value"]["text"].clone()));
+        (from, pages) = (page["newer"].clone(), pages + 1);
+    }
     assert_eq!((Value::from(found), pages), (Value::from(values), 3));
+    for (only, count) in [(i64::MIN, 0), (1, 1), (2, 0), (i64::MAX, 0)] {
+        let page = get_json(address, &format!("/api/records?topic=in&only={only}")).await;
+        assert_eq!(page["records"].as_array().unwrap().len(), count, "{only}");
+    }
 
     let at = semel::client::TopicPartition::new("in", 0);
     for (group, offset) in [("a", 194), ("b", 188)] {
@@ -192,5 +215,53 @@ async fn pages_hold_each_record_once_and_a_group_before_a_marker_has_no_lag() {
         app.client().admin().set_group_offsets(group, offsets).await.unwrap();
     }
     let groups = get_json(address, "/api/groups").await;
-    assert_eq!([0, 1].map(|group| groups[group]["places"][0]["lag"].as_u64()), [Some(0), Some(4)]);
+    let lags = [0, 1].map(|group| groups["rows"][group]["places"][0]["lag"].clone());
+    assert_eq!(lags, [0, 4].map(|records| json!({ "records": records, "isExact": true })));
+}
+
+#[tokio::test]
+async fn a_lag_that_is_too_long_to_count_says_so() {
+    let (app, address) = serve(&counter().0, anywhere()).await;
+    let (admin, at) = (app.client().admin(), semel::client::TopicPartition::new("long", 0));
+    admin.create_topic(NewTopic::new("long")).await.unwrap();
+    let producer = app.client().producer(ProducerConfig::new()).await.unwrap();
+    for _ in 0..50_001 {
+        producer.send(ProducerRecord::new("long").value("")).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+    admin.set_group_offsets("slow", [(at, 0)].into_iter().collect()).await.unwrap();
+    let groups = get_json(address, "/api/groups?filter=SLOW&page=7").await;
+    assert_eq!(groups["rows"][0]["lag"], json!({ "records": 50_001, "isExact": false }));
+}
+
+#[tokio::test]
+async fn every_answer_has_the_policy_and_ends_its_connection() {
+    let (_app, address) = serve(&counter().0, anywhere().token(TOKEN)).await;
+    for (line, header) in [
+        ("GET /", "Content-Type: text/html; charset=utf-8"),
+        ("GET /vendor/preact.js", "Content-Type: text/javascript; charset=utf-8"),
+        ("GET /vendor/../../metrics", "Www-Authenticate: Bearer"),
+        ("POST /", "Allow: GET, HEAD"),
+    ] {
+        let request = format!("{line} HTTP/1.1\r\nHost: localhost\r\n\r\n").repeat(2);
+        let answer = whole_answer(address, &request).await;
+        assert_eq!(answer.matches("HTTP/1.1 ").count(), 1, "{line}");
+        let policy = "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src";
+        for part in [header, policy, "trusted-types 'none'", "nosniff", "Connection: close"] {
+            assert!(answer.contains(part), "{line} lacks {part}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn silent_clients_fill_its_connections_only_until_their_time_is_up() {
+    let (_app, address) = serve(&counter().0, anywhere()).await;
+    let (began, mut silent) = (tokio::time::Instant::now(), Vec::new());
+    for _ in 0..64 {
+        silent.push(TcpStream::connect(address).await.unwrap());
+        silent.last_mut().unwrap().write_all(b"GET /healthz HT").await.unwrap();
+    }
+    assert_eq!(get(address, "/healthz").await.0, 200);
+    assert!((5..20).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use semel::client::testing::{Fault, Faults, Target};
-use semel::client::{Client, ErrorKind, Producer, ProducerConfig, ProducerRecord};
+use semel::client::{Client, ErrorKind, ListenConfig, Producer, ProducerConfig, ProducerRecord};
 use semel::{App, Call, EventTime, Job, Metrics, Monitor, OnError, StepError, Text, Topic};
 use tokio::time::sleep;
 
@@ -83,7 +83,12 @@ async fn steps_count_only_what_has_committed() {
     assert!(value(&metrics, "semel_broker_sync_duration_seconds_count", &[]) >= rounds);
     assert!(value(&metrics, "semel_disk_used_bytes", &[]) > 0.);
     assert!(metrics.to_string().contains(r#"{job_id="numbers",step="parse \"it\""} 6"#));
-    assert!(words(&app).await.contains("`semel dead-letters resend numbers`"));
+    assert!(words(&app).await.contains("Waiting in `numbers-dead-letters`: 1 record that"));
+    let listener = client.listen(ListenConfig::new("127.0.0.1:0")).await.unwrap();
+    let command = format!("semel dead-letters resend numbers --brokers {}", listener.local_addr());
+    assert!(words(&app).await.ends_with(&command));
+    listener.close().await;
+    assert!(!words(&app).await.contains("--brokers"));
 
     let other = inline(&client).start(&counter().0).await.unwrap();
     let both = Metrics::from_iter([metrics, other.monitor().metrics().await]).to_string();

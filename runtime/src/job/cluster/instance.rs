@@ -49,9 +49,14 @@ impl Instance {
         format!("{STANDBY_PREFIX}{}", self.id)
     }
 
+    /// The id of the instance behind a member's name, and whether that member gets shards.
+    pub fn of_member(name: &str) -> (&str, bool) {
+        name.strip_prefix(STANDBY_PREFIX).map_or((name, true), |id| (id, false))
+    }
+
     /// Whether a member of the group with this name is this instance, or its last run.
     pub fn is_named(&self, name: Option<&str>) -> bool {
-        name.is_some_and(|name| name.strip_prefix(STANDBY_PREFIX).unwrap_or(name) == self.id)
+        name.is_some_and(|name| Self::of_member(name).0 == self.id)
     }
 
     /// Whether it is another instance, and one that gets shards.

@@ -27,7 +27,7 @@ const ERROR: &str = "semel.error";
 const TIMESTAMP: &str = "semel.timestamp";
 const HELD: &str = "semel.held";
 /// Comes before a late record's story. It is null if the input had been finished.
-const BEHIND: &str = "semel.behind-ms";
+pub(crate) const BEHIND: &str = "semel.behind-ms";
 
 /// An error's text can quote its record, so it is cut to this.
 const MAX_ERROR_BYTES: usize = 1024;

@@ -1,50 +1,60 @@
-//! Reads one request from a connection, and answers it.
+//! Serves one request on a connection, within the limits.
 
-use std::io;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
-use super::wire::{MAX_HEAD_BYTES, Request, Response};
+use super::request::Request;
+use super::response::Response;
 use super::{Site, routes, service};
 
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const READ_TIME: Duration = Duration::from_secs(5);
-
 const ANSWER_TIME: Duration = Duration::from_secs(10);
-
 const WRITE_TIME: Duration = Duration::from_secs(10);
-
 const LINGER_TIME: Duration = Duration::from_secs(1);
 
 /// A client that is silent, slow or gone is dropped without a word.
-pub(super) async fn converse(mut stream: TcpStream, site: &Site) -> io::Result<()> {
-    let (response, wants_body) = match timeout(READ_TIME, read(&mut stream)).await?? {
-        Ok(mut request) => {
-            let site = service::choose(site, &mut request);
-            let late = |_| Response::error(503, "the job or its broker gave no answer in time");
-            let answered = timeout(ANSWER_TIME, routes::answer(site, &request)).await;
-            (answered.unwrap_or_else(late), request.method != "HEAD")
-        }
-        Err(refusal) => (refusal, true),
-    };
-    let body = if wants_body { &response.body[..] } else { &[] };
-    timeout(WRITE_TIME, stream.write_all(&[response.head().as_bytes(), body].concat())).await??;
-    stream.shutdown().await?;
+pub(super) async fn converse(mut stream: TcpStream, site: &Site) {
+    let answered = &Notify::new();
+    let respond = service_fn(|request: hyper::Request<Incoming>| async move {
+        let response = answer(site, &request.into_parts().0).await;
+        answered.notify_one();
+        Ok::<_, Infallible>(response.into_http())
+    });
+    let serving = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .timer(TokioTimer::new())
+        .header_read_timeout(READ_TIME)
+        .serve_connection(TokioIo::new(&mut stream), respond);
+    tokio::select! {
+        served = serving => if served.is_err_and(|error| !error.is_parse()) { return },
+        () = async { answered.notified().await; sleep(WRITE_TIME).await } => return,
+    }
     // Closing with unread input would reset the connection, and could lose the answer.
-    timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
+    let _ = stream.shutdown().await;
+    let _ = timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }
 
-async fn read(stream: &mut TcpStream) -> io::Result<Result<Request, Response>> {
-    let (mut head, mut limited) = (Vec::with_capacity(1024), stream.take(MAX_HEAD_BYTES as u64));
-    while limited.read_buf(&mut head).await? > 0 {
-        if let Some(parsed) = Request::parse(&head).transpose() {
-            return Ok(parsed);
-        }
-    }
-    match head.len() < MAX_HEAD_BYTES {
-        true => Err(io::ErrorKind::UnexpectedEof.into()),
-        false => Ok(Err(Response::error(431, "the path and headers must fit in 32 KiB"))),
-    }
+async fn answer(site: &Site, head: &Parts) -> Response {
+    let mut request = match Request::of(head) {
+        Ok(request) => request,
+        Err(refusal) => return refusal,
+    };
+    let site = service::choose(site, &mut request);
+    let late = |_| Response::error(503, "the job or its broker gave no answer in time");
+    timeout(ANSWER_TIME, routes::answer(site, &request)).await.unwrap_or_else(late)
 }

@@ -4,18 +4,24 @@ mod access;
 mod browse;
 mod config;
 mod connection;
+mod files;
+mod instances;
 mod overview;
+mod record;
 mod records;
+mod request;
+mod response;
 mod routes;
 mod schemas;
 mod service;
+mod shown;
 mod state;
-mod wire;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
@@ -24,6 +30,7 @@ use tokio::time::sleep;
 pub use config::HttpConfig;
 
 use super::Monitor;
+use super::counter::Counter;
 use crate::{Error, ErrorKind};
 use access::Access;
 
@@ -47,6 +54,8 @@ struct Site {
     monitor: Monitor,
     access: Arc<Access>,
     browsers: Arc<Semaphore>,
+    /// For the lags in the list of groups.
+    counter: Mutex<Counter>,
     /// If it is a service's, each job's id and site. Its own monitor then watches nothing.
     jobs: Vec<(String, Site)>,
 }
@@ -79,6 +88,7 @@ impl Monitor {
             monitor,
             access: access.clone(),
             browsers: browsers.clone(),
+            counter: Mutex::default(),
             jobs,
         };
         let jobs = jobs.into_iter().map(|(id, monitor)| (id, site(monitor, Vec::new()))).collect();

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use semel_operators::engine::Role;
+use semel_operators::engine::{Role, parts_of};
 use serde_json::{Value, json};
 
-use crate::monitor::diagnosis;
+use super::shown;
 use crate::monitor::facts::Facts;
 use crate::monitor::meter::KEPT_SECONDS;
 use crate::monitor::probe::JobFacts;
+use crate::monitor::{diagnosis, source};
 
 /// Of each list, those that matter most.
 const MAX_ROWS: usize = 100;
@@ -19,7 +20,7 @@ pub(super) fn of(facts: &Facts) -> Value {
     let findings = status.findings.iter().map(|it| {
         json!({
             "kind": it.kind.name(), "isBlocking": it.is_blocking, "subject": it.subject,
-            "cause": it.cause, "remedy": it.remedy,
+            "cause": it.cause, "remedy": it.remedy, "command": it.command.as_ref().map(shown::command),
         })
     });
     let seconds = facts.seconds().recent(facts.now_ms, KEPT_SECONDS);
@@ -33,6 +34,7 @@ pub(super) fn of(facts: &Facts) -> Value {
         "nowMs": facts.now_ms,
         "uptimeMs": ms(facts.uptime),
         "phase": status.phase.name(),
+        "word": status.word(),
         "summary": status.summary,
         "findings": Value::from_iter(findings),
         "lag": status.lag.or(facts.trend.recent(facts.now_ms, 1).last().and_then(|it| it.lag)),
@@ -42,12 +44,57 @@ pub(super) fn of(facts: &Facts) -> Value {
         "lags": Value::from_iter(lags.filter_map(|it| Some(json!([it.at, it.lag?])))),
         "transactions": transactions(facts),
         "disk": { "used": facts.disk.broker.used, "free": facts.disk.broker.free, "cap": facts.disk.broker.cap },
+        "replica": replica(facts),
+        "standby": standby(facts),
         "job": facts.job.as_ref().map(|job| of_job(facts, job)),
     })
 }
 
 fn ms(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e3
+}
+
+fn replica(facts: &Facts) -> Option<Value> {
+    let it = facts.readings.as_ref()?.replica.as_ref()?;
+    Some(json!({
+        "url": it.url, "lagMs": ms(it.lag), "allowedLagMs": ms(it.allowed_lag),
+        "isRestorable": it.is_restorable, "isFailing": it.failure.is_some(),
+        "isTakenOver": it.is_taken_over, "writtenBytes": it.traffic.written_bytes,
+        "writes": it.traffic.writes, "failures": it.traffic.failures,
+    }))
+}
+
+fn standby(facts: &Facts) -> Option<Value> {
+    let it = facts.standby.as_ref()?;
+    Some(json!({
+        "url": it.watch.url(), "isCutOff": it.watch.is_cut_off(),
+        "silenceMs": it.watch.silence().map(ms), "canRun": it.failure.is_none(),
+    }))
+}
+
+fn sources(facts: &Facts) -> Value {
+    Value::from_iter(source::states(facts).iter().map(|it| {
+        let state = match it {
+            _ if it.trouble.is_some() => "failing",
+            _ if it.stands_by => "standing by",
+            _ if it.uncommitted.is_some() => "copying",
+            _ if it.retained_bytes.is_none() => "connecting",
+            _ => "following",
+        };
+        // Only a source that is connected knows how its slot stands now.
+        let known = |bytes: Option<u64>| bytes.filter(|_| it.trouble.is_none() && !it.stands_by);
+        json!({
+            "slot": it.slot, "state": state, "uncommitted": it.uncommitted, "failures": it.failures,
+            "retainedBytes": known(it.retained_bytes), "lagBytes": known(it.lag_bytes),
+        })
+    }))
+}
+
+/// What the console needs a field for. An optional part has the parts of what it holds.
+fn key_parts(shape: &str) -> Value {
+    let part =
+        |shape: &str| json!({ "shape": shape, "inner": shape.strip_suffix('?').map(key_parts) });
+    Value::from_iter(parts_of(shape).into_iter().map(part))
 }
 
 fn transactions(facts: &Facts) -> Value {
@@ -77,14 +124,14 @@ fn of_job(facts: &Facts, JobFacts { deployment: job, topology, measured }: &JobF
     let stores = job.plan.stores().iter().zip(&measured.stores).enumerate();
     let stores = stores.map(|(index, (spec, used))| {
         json!({
-            "name": &*spec.name, "kind": spec.kind, "keys": spec.key_shape,
+            "name": &*spec.name, "kind": spec.kind, "keyParts": key_parts(&spec.key_shape),
             "isQueryable": job.plan.exposed().iter().any(|it| it.store.index() == index),
             "entries": used.entries, "bytes": used.memory_bytes,
             "lookUps": used.hits + used.misses, "misses": used.misses,
         })
     });
     let sinks = measured.sinks.iter().map(|sink| {
-        let (lag, failures) = (facts.sink_lag(sink), sink.health.read().failures);
+        let (lag, failures) = (facts.sink_lag(sink).map(shown::count), sink.health.read().failures);
         json!({ "name": sink.name, "topic": &*sink.topic, "lag": lag, "failures": failures })
     });
     json!({
@@ -97,8 +144,12 @@ fn of_job(facts: &Facts, JobFacts { deployment: job, topology, measured }: &JobF
         "rounds": measured.stats.rounds_committed,
         "aborts": measured.aborts.iter().sum::<u64>(),
         "lastCommitMs": measured.last_commit_ms,
-        "deadLetters": facts.probed().and_then(|probed| probed.dead_letters),
+        "deadLetters": facts.probed().and_then(|probed| probed.dead_letters).map(shown::count),
         "deadLetterTopic": job.dead_letters.as_ref().map(|topic| topic.name()),
+        "lateRecords": facts.probed().and_then(|probed| probed.late_records).map(shown::count),
+        "lateRecordTopic": job.late_records.as_ref().map(|topic| topic.name()),
+        "lateDropped": measured.stats.late_records_dropped,
+        "sources": sources(facts),
         "steps": Value::from_iter(steps),
         "links": Value::from_iter(topology.links.iter().map(|link| json!([link.from, link.to]))),
         "inputs": inputs(facts),
@@ -113,6 +164,8 @@ fn inputs(facts: &Facts) -> Value {
     if inputs.len() > MAX_ROWS {
         inputs.sort_by_key(|it| Reverse((it.extent.map(|extent| extent.held()), it.lag())));
         inputs.truncate(MAX_ROWS);
+        // Rows that change places every second cannot be clicked.
+        inputs.sort_by_key(|it| it.partition);
     }
     Value::from_iter(inputs.iter().map(|it| {
         json!({

@@ -1,37 +1,17 @@
 //! What each path answers.
 
-use semel_client::ErrorKind as ClientErrorKind;
-
+use super::request::Request;
+use super::response::Response;
 use super::schemas::Schemas;
-use super::wire::{Request, Response};
-use super::{Site, browse, overview, records, service, state};
+use super::{Site, browse, files, instances, overview, records, service, state};
+use crate::Metrics;
 use crate::monitor::meter::Phase;
-use crate::{Error, ErrorKind, Metrics};
-
-macro_rules! scripts {
-    ($($name:literal),*) => {
-        [$((concat!("/", $name), include_str!(concat!("console/", $name)))),*]
-    };
-}
-
-const SCRIPTS: &[(&str, &str)] = &scripts![
-    "api.js",
-    "browse.js",
-    "charts.js",
-    "dom.js",
-    "format.js",
-    "jobs.js",
-    "main.js",
-    "overview.js",
-    "pipeline.js",
-    "records.js"
-];
 
 pub(super) async fn answer(site: &Site, request: &Request) -> Response {
     if request.host.as_ref().is_some_and(|host| !site.access.knows(host)) {
         return Response::error(403, "this host name is not allowed; add it with --http-host");
     }
-    if !matches!(&*request.method, "GET" | "HEAD") {
+    if !request.only_reads {
         return Response::error(405, "the console only reads");
     }
     if let Some(response) =
@@ -45,63 +25,61 @@ pub(super) async fn answer(site: &Site, request: &Request) -> Response {
     if !site.jobs.is_empty() {
         return service::guarded(site, &request.path).await;
     }
-    guarded(site, request).await.unwrap_or_else(|error| refusal(&error))
+    guarded(site, request).await.unwrap_or_else(|refusal| refusal)
 }
 
 /// What holds no data of the job's.
 fn public(site: &Site, path: &str) -> Option<Response> {
-    let file = |kind, text: &'static str| Response::new(200, kind, text.as_bytes());
     let health = |is_well: fn(Phase) -> bool| {
         let phase = site.monitor.phase();
-        let (status, word) = (if is_well(phase) { 200 } else { 503 }, phase.name());
-        Response::new(status, "text/plain; charset=utf-8", format!("{word}\n").into_bytes())
+        Some(Response::health(is_well(phase), phase.name()))
     };
-    Some(match path {
-        "/" => file("text/html; charset=utf-8", include_str!("console/index.html")),
-        "/console.css" => file("text/css; charset=utf-8", include_str!("console/console.css")),
-        "/icon.svg" => file("image/svg+xml", include_str!("console/icon.svg")),
+    match path {
+        "/" => files::get("index.html"),
         // A restart does not help a job that is stuck, so that is no ill health.
         "/healthz" => health(|phase| !matches!(phase, Phase::Failed | Phase::Stopped)),
         "/readyz" => health(|phase| phase == Phase::Running),
-        _ => file("text/javascript; charset=utf-8", SCRIPTS.iter().find(|it| it.0 == path)?.1),
-    })
+        _ => files::get(path.strip_prefix('/')?),
+    }
 }
 
-async fn guarded(site: &Site, request: &Request) -> Result<Response, Error> {
+async fn guarded(site: &Site, request: &Request) -> Result<Response, Response> {
     let monitor = &site.monitor;
     if let Some(rest) = request.path.strip_prefix("/state/") {
-        return state::answer(monitor, rest, &request.query).await;
+        return state::answer(monitor, rest, request).await;
     }
     let found = match &*request.path {
         "/metrics" => {
             let text = monitor.metrics().await.to_string();
-            return Ok(Response::new(200, Metrics::CONTENT_TYPE, text.into_bytes()));
+            return Ok(Response::new(200, Metrics::CONTENT_TYPE, text));
         }
         "/api/overview" => overview::of(&monitor.facts().await),
-        path @ ("/api/topics" | "/api/groups" | "/api/records") => {
-            let Some(client) = monitor.0.watched.lock().client.clone() else {
-                return Ok(Response::error(503, "it is still opening its broker"));
-            };
-            let _turn = site.browsers.acquire().await;
-            match path {
-                "/api/topics" => browse::topics(&client).await?,
-                "/api/groups" => browse::groups(&client).await?,
-                _ => records::page(&client, &Schemas::of(monitor), request).await?,
-            }
+        "/api/value" => state::shown_value(monitor, request).await?,
+        "/api/entries" => state::shown_entries(monitor, request).await?,
+        "/api/instances" => {
+            let job = monitor.0.watched.lock().job.clone();
+            let (job, _) = job.ok_or_else(|| Response::error(503, "the job is still starting"))?;
+            instances::of(&job).await?
         }
+        "/api/topics" | "/api/groups" | "/api/records" => from_broker(site, request).await?,
         _ => {
             let paths = "/, /metrics, /healthz, /readyz, /state/STORE and /state/STORE/KEY";
-            return Ok(Response::error(404, format!("the paths are {paths}")));
+            return Err(Response::error(404, format!("the paths are {paths}")));
         }
     };
     Ok(Response::json(200, &found))
 }
 
-fn refusal(error: &Error) -> Response {
-    let status = match (error.kind(), error.client_error().map(semel_client::Error::kind)) {
-        (ErrorKind::Invalid, _) => 400,
-        (_, Some(ClientErrorKind::UnknownTopic)) => 404,
-        _ => 503,
-    };
-    Response::error(status, error)
+async fn from_broker(site: &Site, request: &Request) -> Result<serde_json::Value, Response> {
+    let watched = site.monitor.0.watched.lock().clone();
+    let client = watched.client.ok_or_else(|| match watched.standby {
+        Some(_) => Response::error(503, "a standby has no broker until it takes over"),
+        None => Response::error(503, "it is still opening its broker"),
+    })?;
+    let _turn = site.browsers.acquire().await;
+    match &*request.path {
+        "/api/topics" => browse::topics(&client, request).await,
+        "/api/groups" => browse::groups(&client, &site.counter, request).await,
+        _ => records::page(&client, &Schemas::of(&site.monitor), request).await,
+    }
 }

@@ -1,10 +1,13 @@
 //! The paths of a service. Each of its jobs has those of a job alone, under `/jobs/ID/`.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::Site;
-use super::wire::{Request, Response};
+use super::request::Request;
+use super::response::Response;
+use super::{Site, files};
 use crate::Metrics;
 use crate::monitor::meter::Phase;
 
@@ -22,10 +25,7 @@ pub(super) fn public(site: &Site, path: &str) -> Option<Response> {
     let phases = Vec::from_iter(site.jobs.iter().map(|(_, job)| job.monitor.phase()));
     let is_well = match path {
         _ if phases.is_empty() => return None,
-        "/" => {
-            let page = include_str!("console/jobs.html").as_bytes();
-            return Some(Response::new(200, "text/html; charset=utf-8", page));
-        }
+        "/" => return files::get("jobs.html"),
         // A restart for one job that fails on a record would stop all the others, again and again.
         "/healthz" => phases.iter().any(|phase| !matches!(phase, Phase::Failed | Phase::Stopped)),
         "/readyz" => phases.iter().all(|phase| *phase == Phase::Running),
@@ -34,12 +34,7 @@ pub(super) fn public(site: &Site, path: &str) -> Option<Response> {
     let mut names = Vec::from_iter(phases.into_iter().map(Phase::name));
     names.sort_unstable();
     let counts = names.chunk_by(PartialEq::eq).map(|same| format!("{} {}", same.len(), same[0]));
-    let body = Vec::from_iter(counts).join(", ") + "\n";
-    Some(Response::new(
-        if is_well { 200 } else { 503 },
-        "text/plain; charset=utf-8",
-        body.into_bytes(),
-    ))
+    Some(Response::health(is_well, &Vec::from_iter(counts).join(", ")))
 }
 
 pub(super) async fn guarded(site: &Site, path: &str) -> Response {
@@ -47,14 +42,16 @@ pub(super) async fn guarded(site: &Site, path: &str) -> Response {
         "/metrics" => {
             let each = Vec::from_iter(site.jobs.iter().map(|(_, job)| job.monitor.metrics()));
             let text = Metrics::from_iter(join_all(each).await).to_string();
-            Response::new(200, Metrics::CONTENT_TYPE, text.into_bytes())
+            Response::new(200, Metrics::CONTENT_TYPE, text)
         }
         "/api/jobs" => {
             let each = Vec::from_iter(site.jobs.iter().map(|(_, job)| job.monitor.status()));
             let jobs = site.jobs.iter().zip(join_all(each).await).map(|((id, _), status)| {
+                let warnings = status.findings.iter().filter(|finding| !finding.is_blocking);
+                let warnings = BTreeSet::from_iter(warnings.map(|finding| finding.kind.name()));
                 json!({
-                    "name": id, "phase": status.phase.name(), "isStuck": status.is_stuck(),
-                    "summary": status.summary, "lag": status.lag,
+                    "name": id, "phase": status.phase.name(), "word": status.word(),
+                    "summary": status.summary, "lag": status.lag, "warnings": warnings,
                 })
             });
             Response::json(200, &Value::from_iter(jobs))

@@ -229,6 +229,11 @@ impl Meter {
         calls[index].1.clone()
     }
 
+    /// Counts dead letters that a sink has committed.
+    pub fn sink_set_aside(&self, letters: usize) {
+        self.0.lock().stats.dead_letters += letters as u64;
+    }
+
     pub fn add_sink(
         &self,
         (name, topic): (&str, &Arc<str>),

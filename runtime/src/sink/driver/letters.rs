@@ -76,7 +76,7 @@ impl Letters {
             Some(writer) => writer,
             None => self.take_over(topic).await.map_err(failed)?,
         };
-        let mut buffer = topic.new_buffer();
+        let (mut buffer, earlier) = (topic.new_buffer(), written.len());
         for (record, cause) in drafts.iter().filter(|it| written.insert(it.0.place())) {
             let origin = record.source();
             if buffer.is_empty() {
@@ -99,6 +99,7 @@ impl Letters {
         if !buffer.is_empty() {
             let writes = vec![(topic.partitions[0].clone(), buffer)];
             producer.transact(writes, None).await.map_err(|error| failed(error.into()))?;
+            job.meter.sink_set_aside(written.len() - earlier);
         }
         // Or the loss of this disk would leave a record neither stored nor set aside.
         job.client.replicated().await?;

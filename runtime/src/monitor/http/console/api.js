@@ -7,6 +7,7 @@
  * @property {number} nowMs
  * @property {number} uptimeMs
  * @property {string} phase
+ * @property {string} word How it stands, in a word or two.
  * @property {string} summary
  * @property {Finding[]} findings
  * @property {number | null} lag
@@ -16,12 +17,63 @@
  * @property {[second: number, lag: number][]} lags
  * @property {{id: string, ageMs: number, timeoutMs: number, partitions: string[]}[]} transactions
  * @property {{used: number | null, free: number | null, cap: number | null}} disk
+ * @property {Replica | null} replica
+ * @property {Standby | null} standby
  * @property {Job | null} job
  */
 
 /** @typedef {[at: number, records: number, commits: number, totalMs: number, slowestMs: number]} Second */
-/** @typedef {{kind: string, isBlocking: boolean, subject: string | null, cause: string, remedy: string}} Finding */
+/** @typedef {{records: number, isExact: boolean}} Count If it is not exact, there are at most so many. */
+/** @typedef {{line: string, condition: string | null}} Command */
+/** @typedef {{url: string, isCutOff: boolean, silenceMs: number | null, canRun: boolean}} Standby */
+/** @typedef {{name: string, word: string, summary: string, warnings: string[], lag: number | null}} ListedJob */
 /** @typedef {{name: string, label: string, role: string, topic: string | null, count: number}} Step */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} kind
+ * @property {boolean} isBlocking
+ * @property {string | null} subject
+ * @property {string} cause
+ * @property {string} remedy
+ * @property {Command | null} command
+ */
+
+/**
+ * @typedef {object} Replica
+ * @property {string} url
+ * @property {number} lagMs
+ * @property {number} allowedLagMs
+ * @property {boolean} isRestorable
+ * @property {boolean} isFailing
+ * @property {boolean} isTakenOver
+ * @property {number} writtenBytes
+ * @property {number} writes
+ * @property {number} failures
+ */
+
+/**
+ * @typedef {object} Source
+ * @property {string} slot
+ * @property {string} state
+ * @property {number | null} uncommitted
+ * @property {number | null} retainedBytes
+ * @property {number | null} lagBytes
+ * @property {number} failures
+ */
+
+/**
+ * @typedef {object} Instance
+ * @property {string} id Empty for the shards that no instance has had.
+ * @property {string | null} name Known once it has committed.
+ * @property {string | null} host
+ * @property {boolean} isSelf
+ * @property {string} role
+ * @property {number[]} shards
+ * @property {number} lag
+ * @property {number} held
+ * @property {number} position The sum of its offsets.
+ */
 
 /**
  * @typedef {object} Job
@@ -34,14 +86,18 @@
  * @property {number} rounds
  * @property {number} aborts
  * @property {number | null} lastCommitMs
- * @property {number | null} deadLetters
+ * @property {Count | null} deadLetters
  * @property {string | null} deadLetterTopic
+ * @property {Count | null} lateRecords
+ * @property {string | null} lateRecordTopic
+ * @property {number} lateDropped
+ * @property {Source[]} sources
  * @property {Step[]} steps
  * @property {[from: number, to: number][]} links
  * @property {Input[]} inputs
  * @property {number} inputCount
  * @property {Store[]} stores
- * @property {{name: string, topic: string, lag: number | null, failures: number}[]} sinks
+ * @property {{name: string, topic: string, lag: Count | null, failures: number}[]} sinks
  */
 
 /**
@@ -59,7 +115,7 @@
  * @typedef {object} Store
  * @property {string} name
  * @property {string} kind
- * @property {string} keys
+ * @property {KeyPart[]} keyParts
  * @property {boolean} isQueryable
  * @property {number} entries
  * @property {number} bytes
@@ -77,8 +133,23 @@
  * @property {number | null} bytes
  */
 
-/** @typedef {{topic: string, partition: number, offset: number, lag: number}} Place */
-/** @typedef {{name: string, state: string | null, members: number | null, places: Place[]}} Group */
+/**
+ * @template Row
+ * @typedef {{matching: number, first: number, size: number, rows: Row[]}} Listing
+ */
+
+/**
+ * @typedef {object} Story Why a job has set a record aside.
+ * @property {{topic: string, partition: number, offset: number} | null} origin
+ * @property {string} step
+ * @property {string} error
+ * @property {{line: number, column: number, parts: string[]} | null} excerpt
+ */
+
+/** @typedef {{shape: string, inner: KeyPart[] | null}} KeyPart */
+/** @typedef {{entries: [key: Field, value: Field][], next: string | null, nowMs: number}} Entries */
+/** @typedef {{topic: string, partition: number, offset: number | null, lag: Count}} Place */
+/** @typedef {{name: string, state: string, members: number | null, lag: Count | null, places: Place[]}} Group */
 /** @typedef {{text: string, moreBytes: number, problem?: string} | null} Field */
 /** @typedef {"committed" | "aborted" | "open" | "held" | "undecided"} Fate */
 
@@ -87,6 +158,7 @@
  * @property {number} offset
  * @property {number} timestampMs
  * @property {Fate} fate
+ * @property {Story | null} story
  * @property {Field} key
  * @property {Field} value
  * @property {[Field, Field][]} headers
@@ -100,50 +172,33 @@
  * @property {number} stable
  * @property {number} end
  * @property {number | null} older Where the page before this one ends.
+ * @property {number | null} newer Where the page after this one starts.
+ * @property {Command | null} resend
  * @property {number | null} waitingFrom Of dead letters, the first that has not been dealt with.
  * @property {LogRecord[]} records
  */
 
 const TOKEN = "semel-token";
-const PATIENCE_MS = 12_000;
 
 export class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {boolean} hadToken */
+  constructor(status, message, hadToken) {
     super(message);
     this.status = status;
+    this.hadToken = hadToken;
   }
 }
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-
 /** Keeps it until the tab is closed. @param {string} token */
-export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 
-/** @param {string} path @returns {Promise<string>} */
-export async function askText(path) {
+/** @param {string} path @param {AbortSignal} signal */
+export async function ask(path, signal) {
   const token = sessionStorage.getItem(TOKEN);
   const headers = token ? { Authorization: `Bearer ${token}` } : undefined;
-  const response = await fetch(path, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.ok) return response.text();
+  const response = await fetch(`api/${path}`, { headers, signal });
+  if (response.ok) return response.json();
   // A proxy in between may answer in a form of its own.
   const body = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, body.error ?? `status ${response.status}`);
-}
-
-/** @param {string} path */
-const ask = async (path) => JSON.parse(await askText(`api/${path}`));
-
-/** @returns {Promise<Overview>} */
-export const askOverview = () => ask("overview");
-
-/** @returns {Promise<Topic[]>} */
-export const askTopics = () => ask("topics");
-
-/** @returns {Promise<Group[]>} */
-export const askGroups = () => ask("groups");
-
-/** @param {string} topic @param {string} partition @param {string} before @returns {Promise<RecordPage>} */
-export function askRecords(topic, partition, before) {
-  return ask(`records?${new URLSearchParams({ topic, partition, ...(before && { before }) })}`);
+  throw new Refusal(response.status, body.error ?? `status ${response.status}`, token !== null);
 }

@@ -2,8 +2,9 @@
 
 /** @import { Overview, Second } from "./api.js" */
 
-import { html, show, svg } from "./dom.js";
 import { clock, latency, short, span, whole } from "./format.js";
+import { useWidth } from "./live.js";
+import { h, html, useState } from "./view.js";
 
 /** @typedef {[second: number, value: number]} Point */
 
@@ -18,76 +19,65 @@ import { clock, latency, short, span, whole } from "./format.js";
  * @property {string} [note]
  */
 
+const HEIGHT = 116;
 const MARGIN = { left: 58, right: 16, top: 12, bottom: 26 };
 /** A line is broken where nothing is known for longer. */
 const GAP_SECONDS = 15;
 
-class Plot {
-  #head = html("div", "head");
-  #reading = html("p", "reading");
-  #canvas = svg("svg", { role: "img" });
-  element = html("section", "card plot", this.#head, this.#reading, this.#canvas);
-  /** @type {number | null} */
-  #pointer = null;
-  #redraw = () => {};
+/** @param {{series: Series, from: number, to: number}} props */
+function Plot({ series, from, to }) {
+  const { ref, width } = useWidth();
+  const [pointer, setPointer] = useState(/** @type {number | null} */ (null));
+  const { title, note, format, points, behind = [] } = series;
+  const [right, floor] = [Math.max(width - MARGIN.right, MARGIN.left), HEIGHT - MARGIN.bottom];
+  const top = ceiling(Math.max(0, ...[...points, ...behind].map(([, value]) => value)));
+  /** @param {number} second */
+  const x = (second) => MARGIN.left + ((second - from) / (to - from)) * (right - MARGIN.left);
+  /** @param {number} value */
+  const y = (value) => floor - (value / top) * (floor - MARGIN.top);
+  /** @param {Point[]} run */
+  const path = (run) =>
+    `M${run.map(([at, value]) => `${x(at).toFixed(1)} ${y(value).toFixed(1)}`).join("L")}`;
+  /** @param {Point} point @param {number} r */
+  const spot = ([at, value], r) => html`<circle class="spot" cx=${x(at)} cy=${y(value)} r=${r} />`;
 
-  constructor() {
-    this.#canvas.addEventListener("pointermove", (event) => {
-      this.#pointer = event.clientX - this.#canvas.getBoundingClientRect().left;
-      this.#redraw();
-    });
-    this.#canvas.addEventListener("pointerleave", () => {
-      this.#pointer = null;
-      this.#redraw();
-    });
-  }
-
-  /** @param {Series} series @param {number} from @param {number} to */
-  draw(series, from, to) {
-    this.#redraw = () => this.draw(series, from, to);
-    const { title, format, points, behind = [] } = series;
-    const { width, height } = this.#canvas.getBoundingClientRect();
-    const [right, floor] = [width - MARGIN.right, height - MARGIN.bottom];
-    const top = ceiling(Math.max(0, ...[...points, ...behind].map(([, value]) => value)));
-    /** @param {number} second */
-    const x = (second) => MARGIN.left + ((second - from) / (to - from)) * (right - MARGIN.left);
-    /** @param {number} value */
-    const y = (value) => floor - (value / top) * (floor - MARGIN.top);
-    /** @param {Point[]} run */
-    const path = (run) =>
-      `M${run.map(([at, value]) => `${x(at).toFixed(1)} ${y(value).toFixed(1)}`).join("L")}`;
-    /** @param {Point} point @param {number} r */
-    const spot = ([at, value], r) => svg("circle", { class: "spot", cx: x(at), cy: y(value), r });
-
-    const parts = [0, top / 2, top].flatMap((value) => [
-      svg("path", { class: "grid", d: `M${MARGIN.left} ${Math.round(y(value)) + 0.5}H${right}` }),
-      svg("text", { x: MARGIN.left - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
-    ]);
-    parts.push(svg("text", { x: MARGIN.left, y: height - 9 }, `${span((to - from) * 1000)} ago`));
-    parts.push(svg("text", { x: right, y: height - 9, "text-anchor": "end" }, "now"));
-    parts.push(...runs(behind).map((run) => svg("path", { class: "line behind", d: path(run) })));
-    for (const run of runs(points)) {
-      parts.push(svg("path", { class: "area", d: `${path(run)}V${floor}H${x(run[0][0])}Z` }));
-      parts.push(run.length > 1 ? svg("path", { class: "line", d: path(run) }) : spot(run[0], 2.5));
-    }
-
-    let [value, unit] = series.now;
-    const pointer = this.#pointer;
-    if (pointer !== null && points.length > 0) {
-      const nearest = points.reduce((a, b) =>
-        Math.abs(x(b[0]) - pointer) < Math.abs(x(a[0]) - pointer) ? b : a,
-      );
-      parts.push(
-        svg("path", { class: "cursor", d: `M${x(nearest[0])} ${MARGIN.top}V${floor}` }),
-        spot(nearest, 3.5),
-      );
-      [value, unit] = [format(nearest[1]), `${series.unit} at ${clock(nearest[0] * 1000)}`];
-    }
-    this.#canvas.setAttribute("aria-label", `${title} over the last ${span((to - from) * 1000)}`);
-    show(this.#head, html("h2", "", title), html("span", "dim", series.note ?? ""));
-    show(this.#reading, html("b", "", value), unit);
-    show(this.#canvas, ...parts);
-  }
+  const grid = [0, top / 2, top].map(
+    (value) => html`
+      <path class="grid" d="M${MARGIN.left} ${Math.round(y(value)) + 0.5}H${right}" />
+      <text x=${MARGIN.left - 8} y=${y(value) + 4} text-anchor="end">${format(value)}</text>
+    `,
+  );
+  const lines = runs(points).map(
+    (run) => html`
+      <path class="area" d="${path(run)}V${floor}H${x(run[0][0])}Z" />
+      ${run.length > 1 ? html`<path class="line" d=${path(run)} />` : spot(run[0], 2.5)}
+    `,
+  );
+  const distance = (/** @type {Point} */ [at]) => Math.abs(x(at) - (pointer ?? 0));
+  const nearest = pointer !== null && points.toSorted((a, b) => distance(a) - distance(b)).at(0);
+  const [value, unit] = nearest
+    ? [format(nearest[1]), `${series.unit} at ${clock(nearest[0] * 1000)}`]
+    : series.now;
+  /** @param {PointerEvent} event */
+  const follow = ({ clientX }) => setPointer(clientX - (ref.current?.getBoundingClientRect().left ?? 0));
+  const length = span((to - from) * 1000);
+  return html`
+    <section class="card plot" aria-label=${title}>
+      <div class="head"><h2>${title}</h2><span class="dim">${note}</span></div>
+      <p class="reading"><b>${value}</b>${unit}</p>
+      <div ref=${ref} onPointerMove=${follow} onPointerLeave=${() => setPointer(null)}>
+        <svg role="img" height=${HEIGHT} aria-label="${title} over the last ${length}">
+          ${grid}
+          <text x=${MARGIN.left} y=${HEIGHT - 9}>${length} ago</text>
+          <text x=${right} y=${HEIGHT - 9} text-anchor="end">now</text>
+          ${runs(behind).map((run) => html`<path class="line behind" d=${path(run)} />`)}
+          ${lines}
+          ${nearest && html`<path class="cursor" d="M${x(nearest[0])} ${MARGIN.top}V${floor}" />`}
+          ${nearest && spot(nearest, 3.5)}
+        </svg>
+      </div>
+    </section>
+  `;
 }
 
 /** The least round number with a round half that is at least `value`. @param {number} value */
@@ -126,47 +116,42 @@ function together(seconds) {
   return { records: sum(1), commits: sum(2), meanMs: sum(3) / sum(2), slowestMs };
 }
 
-export class Plots {
-  #plots = [new Plot(), new Plot(), new Plot()];
-  element = html("div", "plots", ...this.#plots.map((plot) => plot.element));
-
-  /** @param {Overview} overview */
-  update({ name, nowMs, uptimeMs, seconds, lags, lag, held, rate }) {
-    const [now, started] = [nowMs / 1000, Math.floor((nowMs - uptimeMs) / 1000)];
-    const [length, step] = uptimeMs < 60_000 ? [60, 1] : uptimeMs < 300_000 ? [300, 3] : [600, 5];
-    const from = now - length;
-    const bins = binned(seconds, Math.max(from, started), now, step);
-    const active = bins.filter((bin) => bin.commits > 0);
-    const recent = together(seconds.filter(([at]) => at >= now - 10));
-    const [isJob, work] = name === null ? [false, "sync"] : [true, "commit"];
-    /** @type {Series[]} */
-    const all = [
-      {
-        title: "Throughput",
-        note: isJob ? "input, committed" : "written, with markers",
-        now: [rate < 10 ? short(rate) : whole(rate), "records/s"],
-        unit: "records/s",
-        format: short,
-        points: bins.map((bin) => [bin.at, bin.records / step]),
-      },
-      {
-        title: "Lag",
-        note: isJob ? "readable, not yet processed" : "of all groups",
-        now: [whole(lag), held ? `and ${whole(held)} held back` : lag === 1 ? "record" : "records"],
-        unit: "records",
-        format: short,
-        points: lags.filter(([at]) => at >= from),
-      },
-      {
-        title: isJob ? "Commit latency" : "Sync time",
-        note: isJob ? "mean, and slowest in grey" : "mean",
-        now: recent.commits ? [latency(recent.meanMs), `per ${work}`] : ["–", `no ${work} in 10 s`],
-        unit: `per ${work}`,
-        format: latency,
-        points: active.map((bin) => [bin.at, bin.meanMs]),
-        behind: isJob ? active.map((bin) => [bin.at, bin.slowestMs]) : [],
-      },
-    ];
-    all.forEach((series, index) => this.#plots[index].draw(series, from, now));
-  }
+/** @param {Overview} overview */
+export function plots({ name, nowMs, uptimeMs, seconds, lags, lag, held, rate }) {
+  const [now, started] = [nowMs / 1000, Math.floor((nowMs - uptimeMs) / 1000)];
+  const [length, step] = uptimeMs < 60_000 ? [60, 1] : uptimeMs < 300_000 ? [300, 3] : [600, 5];
+  const from = now - length;
+  const bins = binned(seconds, Math.max(from, started), now, step);
+  const active = bins.filter((bin) => bin.commits > 0);
+  const recent = together(seconds.filter(([at]) => at >= now - 10));
+  const [isJob, work] = name === null ? [false, "sync"] : [true, "commit"];
+  /** @type {Series[]} */
+  const all = [
+    {
+      title: "Throughput",
+      note: isJob ? "input, committed" : "written, with markers",
+      now: [rate < 10 ? short(rate) : whole(rate), "records/s"],
+      unit: "records/s",
+      format: short,
+      points: bins.map((bin) => [bin.at, bin.records / step]),
+    },
+    {
+      title: "Lag",
+      note: isJob ? "readable, not yet processed" : "of all groups",
+      now: [whole(lag), held ? `and ${whole(held)} held back` : lag === 1 ? "record" : "records"],
+      unit: "records",
+      format: short,
+      points: lags.filter(([at]) => at >= from),
+    },
+    {
+      title: isJob ? "Commit latency" : "Sync time",
+      note: isJob ? "mean, and slowest in grey" : "mean",
+      now: recent.commits ? [latency(recent.meanMs), `per ${work}`] : ["–", `no ${work} in 10 s`],
+      unit: `per ${work}`,
+      format: latency,
+      points: active.map((bin) => [bin.at, bin.meanMs]),
+      behind: isJob ? active.map((bin) => [bin.at, bin.slowestMs]) : [],
+    },
+  ];
+  return html`<div class="plots">${all.map((series) => h(Plot, { series, from, to: now }))}</div>`;
 }

@@ -1,4 +1,4 @@
-// Numbers and times as people read them.
+// Numbers, times and names as people read them.
 
 const UNKNOWN = "–";
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
@@ -46,3 +46,10 @@ export function moment(ms) {
 
 /** @param {number} ms */
 export const clock = (ms) => `${moment(ms).slice(-8)} UTC`;
+
+/** @type {Record<string, string>} */
+const HEADINGS = { failed: "Failure", disk_full: "Disk", stalled: "No commits", behind: "Backlog" };
+
+/** What a kind of finding is called. @param {string} kind */
+export const heading = (kind) =>
+  HEADINGS[kind] ?? kind[0].toUpperCase() + kind.slice(1).replaceAll("_", " ");

@@ -1,57 +1,40 @@
 // Lists a service's jobs, each with a link to its own console.
 
-import { Refusal, askText, hasToken, useToken } from "./api.js";
-import { badge, card, cause, empty, form, html, labelled, show, table } from "./dom.js";
-import { whole } from "./format.js";
+/** @import { ListedJob } from "./api.js" */
+/** @import { Live } from "./live.js" */
 
-const POLL_MS = 1000;
+import { counted, heading, whole } from "./format.js";
+import { Frame, toneOf } from "./frame.js";
+import { useLive } from "./live.js";
+import { badge, card, prose, table } from "./parts.js";
+import { h, html, render } from "./view.js";
 
-/** @typedef {{name: string, phase: string, isStuck: boolean, summary: string, lag: number | null}} Listed */
+/** The worst first. */
+const TROUBLES = ["failed", "stuck", "behind"];
 
-const page = /** @type {HTMLElement} */ (document.getElementById("page"));
-
-/** @param {Listed} job */
-function row({ name, phase, isStuck, summary, lag }) {
-  const tone = isStuck || phase === "failed" ? "bad" : phase === "running" ? "good" : "busy";
-  return [
-    html("a", { href: `jobs/${encodeURIComponent(name)}/` }, name),
-    badge(tone, isStuck && phase !== "failed" ? "stuck" : phase),
-    summary,
-    lag === null ? "" : whole(lag),
-  ];
-}
-
-function signIn() {
-  const token = html("input", { type: "password", required: "", pattern: "\\s*[!-~]+\\s*" });
-  const submit = () => {
-    useToken(token.value.trim());
-    void poll();
-  };
-  const controls = form(submit, labelled("Token", token, "wide"), html("button", "", "Open"));
-  const why = hasToken() && empty("That is not the token.");
-  page.replaceChildren(
-    html("div", "sign-in", card("This console needs a token", null, why, controls)),
+/** @param {ListedJob[]} jobs */
+function list(jobs) {
+  const rows = table(
+    [["Job"], ["State"], ["Status"], ["Lag", "number"]],
+    jobs.map(({ name, word, summary, warnings, lag }) => [
+      name,
+      html`<a href="jobs/${encodeURIComponent(name)}/">${name}</a>`,
+      badge(toneOf(word), word),
+      html`${prose(summary)}${warnings.map((it) => [" ", badge("warn", heading(it).toLowerCase())])}`,
+      whole(lag),
+    ]),
   );
-  token.focus();
+  return card("Jobs", `${counted(jobs.length, "job")} in one process`, rows);
 }
 
-async function poll() {
-  try {
-    /** @type {Listed[]} */
-    const jobs = JSON.parse(await askText("api/jobs"));
-    /** @type {[string, string][]} */
-    const columns = [
-      ["Job", ""],
-      ["State", ""],
-      ["Status", ""],
-      ["Lag", "number"],
-    ];
-    show(page, card("Jobs", null, table(columns, jobs.map(row))));
-  } catch (error) {
-    if (error instanceof Refusal && error.status === 401) return signIn();
-    show(page, card("No answer", null, empty(`This page keeps trying (${cause(error)}).`)));
-  }
-  setTimeout(poll, POLL_MS);
+function Service() {
+  /** @type {Live<ListedJob[]>} */
+  const status = useLive("jobs", { isStatus: true });
+  const words = status.data?.map((job) => job.word) ?? [];
+  const word =
+    TROUBLES.find((it) => words.includes(it)) ?? words.find((it) => it !== "running") ?? words[0];
+  const page = status.data && list(status.data);
+  return h(Frame, { status, name: "Semel service", word: word ?? null, page });
 }
 
-void poll();
+render(h(Service, {}), /** @type {HTMLElement} */ (document.getElementById("console")));

@@ -2,8 +2,10 @@
 
 /** @import { Finding, Job, Overview } from "./api.js" */
 
-import { address, card, html, show, svg } from "./dom.js";
-import { counted, short, whole } from "./format.js";
+import { counted, short } from "./format.js";
+import { useWidth } from "./live.js";
+import { address, card, tally } from "./parts.js";
+import { html, useMemo, useRef } from "./view.js";
 
 /**
  * @typedef {object} Box
@@ -48,7 +50,7 @@ function boxes({ steps, links, sinks }, rates) {
     const parents = steps.flatMap((step, index) =>
       step.topic === topic && step.role === "write" ? [index] : [],
     );
-    const figure = lag === null ? "not connected" : lag ? `${whole(lag)} behind` : "caught up";
+    const figure = lag === null ? "not connected" : lag.records ? `${tally(lag)} behind` : "caught up";
     const isFlowing = lag !== null && parents.some((parent) => all[parent].isFlowing);
     const details = `sink ${name}, of topic ${topic}`;
     all.push({
@@ -100,24 +102,17 @@ function drawBox(box, trouble, [x, y], width) {
   const [letters, room] = [[...box.label], Math.floor((width - 10) / CHARACTER_WIDTH)];
   const label = letters.length > room ? `${letters.slice(0, room - 1).join("")}…` : box.label;
   const tone = trouble ? (trouble.isBlocking ? " bad" : " warn") : "";
-  const node = svg(
-    "g",
-    { class: `node ${box.shape}${tone}`, transform: `translate(${x} ${y})` },
-    svg("title", "", box.details),
-    svg("rect", { width, height: HEIGHT, rx: box.shape === "topic" ? 18 : 7 }),
-    svg(
-      "text",
-      { class: "kind", x: width / 2, y: 16 },
-      trouble ? TROUBLES[trouble.kind] : box.kind,
-    ),
-    svg("text", { class: "label", x: width / 2, y: 34 }, label),
-    svg(
-      "text",
-      { class: box.isFlowing ? "rate flowing" : "rate", x: width / 2, y: 52 },
-      box.figure,
-    ),
-  );
-  return box.shape === "topic" ? svg("a", { href: address("topics", box.subject) }, node) : node;
+  const middle = width / 2;
+  const node = html`
+    <g class="node ${box.shape}${tone}" transform="translate(${x} ${y})">
+      <title>${box.details}</title>
+      <rect width=${width} height=${HEIGHT} rx=${box.shape === "topic" ? 18 : 7} />
+      <text class="kind" x=${middle} y="16">${trouble ? TROUBLES[trouble.kind] : box.kind}</text>
+      <text class="label" x=${middle} y="34">${label}</text>
+      <text class=${box.isFlowing ? "rate flowing" : "rate"} x=${middle} y="52">${box.figure}</text>
+    </g>
+  `;
+  return box.shape === "topic" ? html`<a href=${address("topics", box.subject)}>${node}</a>` : node;
 }
 
 /**
@@ -150,10 +145,7 @@ function draw(all, findings, room) {
       const d = `M${point(start, first)}L${point(turn, first)}${curve}L${point(end - 5, last)}`;
       const tip = `M${point(end, last)}L${point(end - 6, last - 4)}L${point(end - 6, last + 4)}Z`;
       const state = box.isFlowing && all[parent].isFlowing ? " flowing" : "";
-      return [
-        svg("path", { class: `link${state}`, d }),
-        svg("path", { class: `tip${state}`, d: tip }),
-      ];
+      return html`<path class="link${state}" d=${d} /><path class="tip${state}" d=${tip} />`;
     }),
   );
   const nodes = all.map((box, index) => {
@@ -161,33 +153,22 @@ function draw(all, findings, room) {
     return drawBox(box, troubleOf(box, findings), point(depth * stride, lane * pitch), width);
   });
   const [right, bottom] = point(depths * stride - GAPS.along + 1, lanes * pitch - GAPS.between + 1);
-  return svg(
-    "svg",
-    { width: right, height: bottom, "aria-label": "The job's steps" },
-    ...links,
-    ...nodes,
-  );
+  return html`<svg width=${right} height=${bottom} aria-label="The job's steps">${links}${nodes}</svg>`;
 }
 
-export class Pipeline {
-  #drawing = html("div", "drawing");
-  element = card("Pipeline", "records into each step, committed", this.#drawing);
-  /** @type {{atMs: number, counts: number[]}[]} */
-  #past = [];
-
-  /** @param {Overview} overview @param {Job} job */
-  update({ uptimeMs, findings }, job) {
+/** @param {{overview: Overview, job: Job}} props */
+export function Pipeline({ overview: { uptimeMs, findings }, job }) {
+  const { ref, width } = useWidth();
+  const past = useRef(/** @type {{atMs: number, counts: number[]}[]} */ ([]));
+  const rates = useMemo(() => {
     const counts = job.steps.map((step) => step.count);
     // A restart sets the uptime back, and the counts with it.
-    this.#past = this.#past.filter(({ atMs }) => atMs < uptimeMs && atMs >= uptimeMs - RATE_MS);
-    const then = this.#past.at(0);
-    const rates =
-      then && counts.map((now, at) => ((now - then.counts[at]) * 1000) / (uptimeMs - then.atMs));
-    this.#past.push({ atMs: uptimeMs, counts });
-    const padding = 32;
-    show(
-      this.#drawing,
-      draw(boxes(job, rates ?? null), findings, this.#drawing.clientWidth - padding),
-    );
-  }
+    const recent = past.current.filter(({ atMs }) => atMs < uptimeMs && atMs >= uptimeMs - RATE_MS);
+    const then = recent.find((it) => counts.every((now, at) => now >= it.counts[at]));
+    past.current = [...recent, { atMs: uptimeMs, counts }];
+    return then && counts.map((now, at) => ((now - then.counts[at]) * 1000) / (uptimeMs - then.atMs));
+  }, [job]);
+  const drawing = width > 0 && draw(boxes(job, rates ?? null), findings, width);
+  const body = html`<div class="drawing" ref=${ref}>${drawing}</div>`;
+  return card("Pipeline", "records into each step, committed", body);
 }
