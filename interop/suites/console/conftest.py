@@ -12,6 +12,9 @@ from harness.processes import PATIENCE_SECONDS, Sandbox
 
 from .scenes import Scenes
 
+# The page asks five times as often, so that a test waits less and meets more updates.
+HURRY = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, ms / 5); }"
+
 expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
 
 
@@ -57,6 +60,7 @@ def page(browser: Browser) -> Iterator[Page]:
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
+    page.add_init_script(HURRY)
     page.on("request", note_request)
     page.on("console", note_message)
     page.on("pageerror", lambda error: faults.append(error))

@@ -1,7 +1,10 @@
 import js from "@eslint/js";
 
 const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"];
-const unsafe = ["Identifier[name=dangerouslySetInnerHTML]", "TemplateElement[value.raw=/innerHTML/i]"];
+const unsafe = [
+  "Identifier[name=dangerouslySetInnerHTML]",
+  "TemplateElement[value.raw=/innerHTML/i]",
+];
 
 export default [
   { ignores: ["vendor"] },

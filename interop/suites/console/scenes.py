@@ -4,6 +4,7 @@ import json
 import socket
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from harness import programs
 from harness.brokers import HOST, Broker, free_port
@@ -42,7 +43,7 @@ class Scene(Console):
         flags = [f"--data-dir={self.data}", f"--http={HOST}:{free_port()}"]
         flags.append(f"--brokers={self.brokers}" if on else f"--listen={self.brokers}")
         program, *arguments = command
-        self._launch = lambda: sandbox.start(name, [programs.built(program), *arguments, *flags])
+        self._launch = partial(sandbox.start, name, [programs.built(program), *arguments, *flags])
         self._closing = closing
         self._connection: Connection | None = None
         super().__init__(self._launch())
@@ -130,7 +131,7 @@ def full(sandbox: Sandbox, closing: ExitStack) -> Scene:
     """`semel serve`, written to until it has refused a record."""
     scene = Scene(sandbox, closing, "full", "semel", "serve", "--max-disk=16MiB")
     topic = scene.topic("bulk").create()
-    assert any(not topic.append("x" * 500_000).startswith("at") for _ in range(100))
+    assert any(topic.append("x" * 500_000) == "KAFKA_STORAGE_ERROR" for _ in range(100))
     return scene
 
 

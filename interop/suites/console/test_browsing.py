@@ -137,6 +137,21 @@ def test_a_key_has_a_field_for_each_part_and_its_value_is_live(page: Page, payme
     expect(page.locator(".answer")).to_have_text("7")
 
 
+def test_an_optional_part_of_a_key_can_be_none(page: Page, payments: Scene) -> None:
+    """No example has such a key, so the job's answer is given one."""
+    number, text = ({"shape": it, "inner": None} for it in ("i8", "text"))
+    overview = payments.json("/api/overview")
+    overview["job"]["stores"][0]["keyParts"] = [{"shape": "i8?", "inner": [number]}, text]
+    page.route("**/api/overview", lambda route: route.fulfill(json=overview))
+    page.goto(f"{payments.url}#/state")
+    fill_key(page, "7", "@")
+    for is_none, key in [(False, "key=7&key=%40"), (True, "key=@&key=%40")]:
+        page.get_by_label("Part 1 is None").set_checked(is_none)
+        with page.expect_request(f"{payments.url}api/value?store=balances&{key}"):
+            press(page, "Look up")
+    expect(page.get_by_label("Key part 1")).to_have_count(0)
+
+
 def test_state_is_listed_by_prefix(page: Page, payments: Scene) -> None:
     accounts = [f"acct-{number:02}" for number in range(70)]
     made = [transfer(number, to, "EUR") for number, to in enumerate(accounts)]

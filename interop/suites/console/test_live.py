@@ -12,20 +12,15 @@ from harness.console import Console
 from harness.credentials import Credentials
 from harness.processes import Sandbox, wait_until
 from harness.wire.group import Member
-from harness.wire.producer import Producer
 
 from .scenes import AWKWARD_ID, Scene, Scenes, transfer
 from .steps import card, cell, run_suggested, select, tab
 
-STUCK = "Stuck: an open transaction holds back transfers"
 
-
-def test_a_selection_is_kept_and_hides_neither_a_recovery_nor_a_stall(
-    page: Page, scenes: Scenes
-) -> None:
+def test_a_selection_is_kept_and_does_not_hide_a_recovery(page: Page, scenes: Scenes) -> None:
     scene = scenes.to_abort
     page.goto(scene.url)
-    expect(page.locator("h1")).to_have_text(STUCK)
+    expect(page.locator("h1")).to_have_text("Stuck: an open transaction holds back transfers")
     cause = page.locator(".finding dd").first
     select(cause.locator("code").first)
     expect(cause).not_to_have_text(cause.inner_text())
@@ -33,9 +28,6 @@ def test_a_selection_is_kept_and_hides_neither_a_recovery_nor_a_stall(
 
     assert "aborted" in run_suggested(page)
     expect(page.locator("h1")).to_have_text("Running and caught up")
-    select(page.locator("h1"))
-    Producer(scene.connection, "next").init().write(scene.topic("transfers"), 0, transfer(1))
-    expect(page.locator("h1")).to_have_text(STUCK)
 
 
 def test_no_click_focus_or_scroll_is_lost_while_the_figures_change(
@@ -49,7 +41,7 @@ def test_no_click_focus_or_scroll_is_lost_while_the_figures_change(
         expect(cell(page, "transfers / 0", "Offset")).to_have_text(str(count))
 
     page.set_viewport_size({"width": 1280, "height": 400})
-    links = {".drawing a": "topics/transfers", "td a": "topics/transfers/0"}
+    links = {".drawing a": "topics/transfers", "td a:text('transfers')": "topics/transfers/0"}
     for selector, target in links.items():
         page.goto(scene.url)
         change_every_figure()
@@ -76,7 +68,10 @@ def test_open_pages_follow_the_job_through_a_stop_and_a_start(
     expect(page.locator(".record .badge")).to_have_text(["waiting"] * 8 + ["dealt with"] * 8)
 
     assert not Member(scene.connection, "audit").commit(scene.topic("transfers"), 0)
-    for count, name, row, column in [(8, "Groups", "audit", "Lag"), (9, "Topics", "transfers", "Offsets")]:
+    for count, name, row, column in [
+        (8, "Groups", "audit", "Lag"),
+        (9, "Topics", "transfers", "Offsets"),
+    ]:
         tab(page, name)
         expect(cell(page, row, column)).to_have_text(str(count))
         scene.topic("transfers").append(transfer(count))
@@ -101,6 +96,8 @@ def test_a_broker_is_stuck_only_once_a_group_reads_what_a_transaction_holds(
     expect(page.locator(".finding.warn")).to_contain_text("No group reads them yet")
     expect(page.locator("h1")).to_have_text("Running")
     assert scene.metric("semel_stuck") == 0
+    # A selection must not hide a stall either.
+    select(page.locator("h1"))
     assert not Member(scene.connection, "editors").commit(scene.topic("drafts"), 0)
     expect(page.locator("h1")).to_have_text("Stuck: an open transaction holds back drafts")
     assert scene.metric("semel_stuck") == 1
@@ -109,9 +106,10 @@ def test_a_broker_is_stuck_only_once_a_group_reads_what_a_transaction_holds(
 def test_a_command_for_a_job_without_a_listener_or_with_a_login_runs_too(
     page: Page, sandbox: Sandbox
 ) -> None:
-    (bad := sandbox.directory / "bad.json").write_text('{"id": 1}\n')
     job = [programs.built("payments"), f"--data-dir={sandbox.directory / 'my data'}"]
-    sandbox.start("load", [*job, str(bad)]).finish()
+    produce = sandbox.start("produce", [programs.built("semel"), "produce", "transfers", job[1]])
+    produce.send("not JSON\n")
+    produce.finish()
     sent = "payments: sent back 1 dead letter\n"
 
     alone = Console(sandbox.start("job", [*job, f"--http={HOST}:0"]))

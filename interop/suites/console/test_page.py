@@ -13,6 +13,8 @@ from harness.processes import Sandbox
 from .scenes import MARKUP, Scene, Scenes, transfer
 from .steps import expect_it_fits, expect_no_markup, fill_key, press, tab
 
+IMPATIENCE = "{ const old = AbortSignal.timeout; AbortSignal.timeout = (ms) => old(ms / 3); }"
+
 
 def test_records_are_text_and_are_told_apart(page: Page, scenes: Scenes) -> None:
     page.goto(scenes.held.url)
@@ -25,7 +27,7 @@ def test_records_are_text_and_are_told_apart(page: Page, scenes: Scenes) -> None
 
     tab(page, "Dead letters")
     expect(page.locator(".record .badge")).to_have_text(["waiting"])
-    expect(page.locator(".record pre")).to_contain_text(MARKUP)
+    expect(page.locator("[data-entry=value]")).to_contain_text(MARKUP)
     expect_no_markup(page)
     page.get_by_role("link", name="transfers / 0, offset 1").click()
     expect(page.locator(".record b")).to_have_text(["1", "0"])
@@ -37,9 +39,12 @@ def test_records_are_text_and_are_told_apart(page: Page, scenes: Scenes) -> None
         expect(page.locator(".answer")).to_have_text(answer)
 
 
-def test_a_working_job_is_drawn_with_its_rates_and_one_that_has_gone_is_not(page: Page, sandbox: Sandbox) -> None:
+def test_a_working_job_is_drawn_with_its_rates_and_one_that_has_gone_is_not(
+    page: Page, sandbox: Sandbox
+) -> None:
     with ExitStack() as closing:
         scene = Scene(sandbox, closing, "busy", "payments")
+        page.add_init_script(IMPATIENCE)
         page.goto(scene.url)
         expect(page.locator("h1")).to_have_text("Running and caught up")
         labels = ["transfers", "key_by", "shuffle", "books", "split"]
@@ -57,7 +62,9 @@ def test_a_working_job_is_drawn_with_its_rates_and_one_that_has_gone_is_not(page
     expect(page).to_have_title("payments: no answer")
 
 
-def test_an_open_transaction_is_named_with_the_partition_that_it_holds_back(page: Page, scenes: Scenes) -> None:
+def test_an_open_transaction_is_named_with_the_partition_that_it_holds_back(
+    page: Page, scenes: Scenes
+) -> None:
     page.goto(scenes.held.url)
     expect(page.locator("h1")).to_have_text("Stuck: an open transaction holds back transfers")
     finding = page.locator(".finding.bad")
@@ -73,7 +80,9 @@ def test_waiting_windows_are_named_with_their_empty_partition(page: Page, scenes
     expect(page.locator(".finding.bad")).to_contain_text(re.compile(words))
 
 
-def test_a_sink_that_cannot_reach_its_database_is_named_without_its_password(page: Page, scenes: Scenes) -> None:
+def test_a_sink_that_cannot_reach_its_database_is_named_without_its_password(
+    page: Page, scenes: Scenes
+) -> None:
     page.goto(scenes.cut_off.url)
     expect(page.locator("h1")).to_have_text("Stuck: sink postgres cannot store its records")
     expect(page.locator(".finding.bad")).to_contain_text("cannot reach its database")
@@ -81,13 +90,15 @@ def test_a_sink_that_cannot_reach_its_database_is_named_without_its_password(pag
     assert "hunter2" not in scenes.cut_off.get("/api/overview")[1]
 
 
-def test_a_broker_alone_shows_its_groups_and_transactions_as_text(page: Page, scenes: Scenes) -> None:
+def test_a_broker_alone_shows_its_groups_and_transactions_as_text(
+    page: Page, scenes: Scenes
+) -> None:
     page.goto(scenes.broker.url)
     expect(page.locator("h1")).to_have_text("Stuck: an open transaction holds back orders")
     expect(page.get_by_role("cell").first).to_have_text(MARKUP)
     expect_no_markup(page)
     tab(page, "Groups")
-    cells = [MARKUP, "no members", "0", re.compile("orders / 0 at 1"), "2"]
+    cells: list[str | re.Pattern[str]] = [MARKUP, "no members", "0", re.compile("orders / 0 at 1"), "2"]
     expect(page.get_by_role("cell")).to_have_text(cells)
     expect_no_markup(page)
 
@@ -100,7 +111,7 @@ def test_every_page_fits_a_phone_and_follows_its_colours(page: Page, scenes: Sce
         expect(page.locator(loaded).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         expect_it_fits(page, 360)
-    for scheme, background in [("dark", "rgb(14, 17, 23)"), ("light", "rgb(245, 246, 249)")]:
+    for scheme, background in (("dark", "rgb(14, 17, 23)"), ("light", "rgb(245, 246, 249)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", background)
 
@@ -111,7 +122,7 @@ def test_a_token_is_asked_for_and_stays_out_of_the_address(page: Page, sandbox: 
     job = sandbox.start("job", [*command, f"--http={HOST}:0"], env={"SEMEL_HTTP_TOKEN": token})
     page.goto(Console(job).url)
     for given, answer in [("wrong", "That is not the token"), (token, "Running and caught up")]:
-        page.get_by_label("Token").fill(given)
+        page.get_by_label("Token", exact=True).fill(given)
         page.get_by_role("button", name="Open").click()
         expect(page.locator("main")).to_contain_text(answer)
     assert token not in page.url + job.log.read_text()

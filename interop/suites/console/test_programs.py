@@ -3,6 +3,7 @@
 import re
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from harness import programs
@@ -24,7 +25,9 @@ def promtool(*arguments: str | Path, text: str | None = None) -> None:
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
 
-def test_promtool_accepts_the_metrics_and_the_manual_lists_just_those(sandbox: Sandbox, scenes: Scenes) -> None:
+def test_promtool_accepts_the_metrics_and_the_manual_lists_just_those(
+    sandbox: Sandbox, scenes: Scenes
+) -> None:
     def replicated(name: str, *flags: str) -> Console:
         places = [
             f"--data-dir={sandbox.directory / name}",
@@ -58,8 +61,14 @@ def test_promtool_accepts_the_manuals_alerts(tmp_path: Path) -> None:
         assert f"`{name.removesuffix('_bucket')}`" in MANUAL
 
 
-def test_a_job_is_quiet_but_for_a_restore_and_commits_its_round_at_sigterm(sandbox: Sandbox) -> None:
+def test_a_job_is_quiet_but_for_a_restore_and_commits_its_round_at_sigterm(
+    sandbox: Sandbox,
+) -> None:
     count, logs = 20_000, []
+
+    def is_paid(scene: Scene) -> bool:
+        return scene.get("/state/balances/main/ann") == (200, f"{count * 100}\n")
+
     for first in (True, False):
         with ExitStack() as closing:
             scene = Scene(sandbox, closing, "job", "payments").wait_until_ready()
@@ -67,8 +76,7 @@ def test_a_job_is_quiet_but_for_a_restore_and_commits_its_round_at_sigterm(sandb
                 for start in range(0, count, 5000):
                     scene.topic("transfers").append(*map(transfer, range(start, start + 5000)))
             else:
-                paid = (200, f"{count * 100}\n")
-                wait_until("all", lambda it=scene, p=paid: it.get("/state/balances/main/ann") == p)
+                wait_until("all", partial(is_paid, scene))
         scene.process.terminate()
         scene.process.finish()
         lines = scene.process.log.read_text().splitlines()

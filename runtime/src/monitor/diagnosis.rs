@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::command::Command;
 use super::facts::Facts;
-use super::groups::Group;
 use super::lag::MAX_PARTITIONS;
 use super::probe::{Hold, JobFacts, MAX_GROUPS};
 use super::status::{Finding, Kind, Status};
@@ -183,24 +182,21 @@ fn holds(facts: &Facts) -> Vec<Finding> {
             None => groups.push(vec![hold]),
         }
     }
-    groups.iter_mut().for_each(|group| group.sort_by_cached_key(|hold| !is_read(facts, hold)));
-    groups.sort_by_cached_key(|group| !is_read(facts, group[0]));
+    groups.iter_mut().for_each(|group| group.sort_by_key(|hold| !is_read(facts, hold)));
+    groups.sort_by_key(|group| !is_read(facts, group[0]));
     groups.iter().take(MAX_HOLDS_TOLD).map(|group| open_transaction(facts, group)).collect()
 }
 
 /// Whether the job reads the partition, rather than only writing it; or on a broker, whether a group does.
-fn is_read(facts: &Facts, Hold { partition: at, .. }: &Hold) -> bool {
-    let Some(JobFacts { deployment, measured, .. }) = &facts.job else {
-        let groups = facts.probed().into_iter().flat_map(|probed| &probed.groups);
-        return groups.flat_map(Group::places).any(|place| place.partition == *at);
-    };
+fn is_read(facts: &Facts, Hold { partition: at, has_group, .. }: &Hold) -> bool {
+    let Some(JobFacts { deployment, measured, .. }) = &facts.job else { return *has_group };
     measured.positions.get(at).is_some()
         || measured.sinks.iter().any(|sink| *sink.topic == *at.topic())
         || deployment.changelogs.iter().any(|topic| topic.name() == at.topic())
 }
 
 fn open_transaction(facts: &Facts, holds: &[&Hold]) -> Finding {
-    let first @ Hold { partition: at, extent, age, transaction } = holds[0];
+    let first @ Hold { partition: at, extent, age, transaction, .. } = holds[0];
     let others = match holds.len() as u64 - 1 {
         0 => String::new(),
         more => format!(", and {}", counted(more, "other partition")),

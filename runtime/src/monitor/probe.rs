@@ -57,6 +57,8 @@ pub(super) struct Hold {
     /// The transaction's age; or, without one, for how long the hold has been seen.
     pub age: Duration,
     pub transaction: Option<TransactionInfo>,
+    /// Whether a group reads the partition. Only a broker alone looks.
+    pub has_group: bool,
 }
 
 /// What one look leaves for the next.
@@ -158,7 +160,7 @@ impl Prober {
                 transaction = open.iter().find(is_its).cloned();
             }
             let age = transaction.as_ref().and_then(|it| it.age).unwrap_or_else(|| since.elapsed());
-            holds.push(Hold { partition: at.clone(), extent, age, transaction });
+            holds.push(Hold { partition: at.clone(), extent, age, transaction, has_group: false });
         }
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.age));
         holds
@@ -241,6 +243,9 @@ impl Prober {
         let listed = client.admin().list_groups().await.unwrap_or_default();
         probed.is_partial |= listed.len() > MAX_GROUPS;
         probed.groups = groups::describe(client, &listed[..listed.len().min(MAX_GROUPS)]).await;
+        let read = probed.groups.iter().flat_map(Group::places).map(|place| &place.partition);
+        let read = BTreeSet::from_iter(read);
+        probed.holds.iter_mut().for_each(|hold| hold.has_group = read.contains(&hold.partition));
         let counter = (client, &mut self.counter);
         groups::measure(counter, &mut probed.groups, &probed.extents, deadline).await;
         let now = client.now_ms().div_euclid(1000);

@@ -94,6 +94,15 @@ async fn state_is_given_as_committed_by_keys_of_any_shape() {
         let fits = if status == 200 { found.1 == body } else { found.1.contains(body) };
         assert!(found.0 == status && fits, "{path}: {found:?}");
     }
+
+    let parts = json!([
+        { "shape": "i8?", "inner": [{ "shape": "i8", "inner": null }] },
+        { "shape": "text", "inner": null }
+    ]);
+    assert_eq!(get_json(address, "/api/overview").await["job"]["stores"][0]["keyParts"], parts);
+    let shown = get_json(address, "/api/value?store=lists&key=@&key=a/b+%C3%A9").await;
+    assert_eq!(shown["value"]["text"], once);
+    assert_eq!(get(address, "/api/value?store=lists&key=1").await.0, 400);
 }
 
 #[tokio::test]

@@ -77,7 +77,10 @@ fn excerpt(value: &[u8], error: &str) -> Option<Value> {
     let end = boundary(value, at + 1);
     let first = boundary(value, start.saturating_sub(EXCERPT_BYTES)).min(start);
     let last = boundary(value, end + EXCERPT_BYTES);
-    let parts = [first..start, start..end, end..last].map(|range| shown::text(&value[range]));
+    let [before, culprit, after] =
+        [first..start, start..end, end..last].map(|it| shown::text(&value[it]));
+    let dots = |is_cut| if is_cut { "…" } else { "" };
+    let parts = [format!("{}{before}", dots(first > 0)), culprit, after + dots(last < value.len())];
     Some(json!({ "line": line, "column": column, "parts": parts }))
 }
 
@@ -87,7 +90,7 @@ fn an_excerpt_marks_one_whole_character_and_takes_any_position() {
     let parts = |error: &str| Some(excerpt(value.as_bytes(), error)?["parts"].clone());
     for column in [201, 202] {
         let found = parts(&format!("expected value at line 2 column {column}"));
-        assert_eq!(found, Some(json!([" ".repeat(60), "\u{a0}", "1}"])));
+        assert_eq!(found, Some(json!([format!("…{:60}", ""), "\u{a0}", "1}"])));
     }
     for place in ["0 column 1", "3 column 1", "2 column 999", "2 column 18446744073709551615"] {
         assert_eq!(parts(&format!("bad at line {place}")), None, "{place}");

@@ -14,7 +14,8 @@ const KINDS = {
     title: "Dead letters",
     advice: "Once the cause is fixed, send those that wait back to the job. Each is sent once.",
     none: "No record has been set aside.",
-    never: "No step of this job sets records aside. One that fails stops the job, or is tried again.",
+    never:
+      "No step of this job sets records aside. One that fails stops the job, or is tried again.",
   },
   "late-records": {
     title: "Late records",
@@ -82,5 +83,10 @@ export function AsidePage({ kind, overview, chosen, route }) {
   if (own && !(kind === "dead-letters" ? own.deadLetterTopic : own.lateRecordTopic)) {
     return card(KINDS[kind].title, null, empty(KINDS[kind].never));
   }
-  return h(Records, { kind, job, dropped: kind === "late-records" ? (own?.lateDropped ?? 0) : 0, route });
+  return h(Records, {
+    kind,
+    job,
+    dropped: kind === "late-records" ? (own?.lateDropped ?? 0) : 0,
+    route,
+  });
 }

@@ -59,7 +59,8 @@ function Plot({ series, from, to }) {
     ? [format(nearest[1]), `${series.unit} at ${clock(nearest[0] * 1000)}`]
     : series.now;
   /** @param {PointerEvent} event */
-  const follow = ({ clientX }) => setPointer(clientX - (ref.current?.getBoundingClientRect().left ?? 0));
+  const follow = ({ clientX }) =>
+    setPointer(clientX - (ref.current?.getBoundingClientRect().left ?? 0));
   const length = span((to - from) * 1000);
   return html`
     <section class="card plot" aria-label=${title}>

@@ -2,6 +2,7 @@
 
 /** @import { Instance } from "./api.js" */
 /** @import { Live } from "./live.js" */
+/** @import { View } from "./view.js" */
 
 import { counted, short, span, whole } from "./format.js";
 import { useLive } from "./live.js";
@@ -15,27 +16,26 @@ const RATE_MS = 10_000;
 /** @type {Record<string, string>} */
 const TONES = { working: "good", gone: "bad", standby: "plain", spare: "plain" };
 
-/** @typedef {{shards: string, waitsSinceMs: number, past: [atMs: number, position: number][]}} Trail */
+/** @typedef {{shards: string, waitsSinceMs: number | null, past: [atMs: number, position: number][]}} Trail */
 
 /** @param {Trail | undefined} last @param {Instance} instance @param {number} nowMs @returns {Trail} */
 function extend(last, { shards, lag, position }, nowMs) {
   // Positions in other shards cannot be compared.
   const trail = last?.shards === shards.join() ? last : undefined;
-  const isStill = trail && lag > 0 && trail.past.at(-1)?.[1] === position;
+  const isStill = trail && trail.past.at(-1)?.[1] === position;
   const past = trail?.past.filter(([atMs]) => atMs >= nowMs - RATE_MS) ?? [];
   return {
     shards: shards.join(),
-    waitsSinceMs: lag === 0 ? Infinity : Math.min(nowMs, isStill ? trail.waitsSinceMs : nowMs),
+    waitsSinceMs: lag === 0 ? null : ((isStill ? trail.waitsSinceMs : null) ?? nowMs),
     past: [...past, [nowMs, position]],
   };
 }
 
-/** @param {Instance} instance @param {Trail} trail */
+/** @param {Instance} instance @param {Trail} trail @returns {[string, ...View[]]} */
 function row({ id, name, host, isSelf, role, shards, lag, held }, { waitsSinceMs, past }) {
   const [[thenMs, then], [nowMs, now]] = [past[0], past[past.length - 1]];
-  const waitedMs = nowMs - waitsSinceMs;
-  /** @type {[string, ...import("./view.js").View[]]} */
-  const cells = [
+  const waitedMs = nowMs - (waitsSinceMs ?? nowMs);
+  return [
     id,
     html`<b>${name ?? (id || "no instance")}</b>${isSelf && html`<span class="dim"> (this one)</span>`}`,
     role === "working" && waitedMs >= STANDSTILL_MS
@@ -47,7 +47,6 @@ function row({ id, name, host, isSelf, role, shards, lag, held }, { waitsSinceMs
     whole(lag),
     alarming(held),
   ];
-  return cells;
 }
 
 export function Instances() {
@@ -71,5 +70,9 @@ export function Instances() {
     (it) => /** @type {[string, string]} */ ([it, "number"]),
   );
   const body = answer(live, () => table([["Instance"], ["State"], ["Host"], ...numbers], rows));
-  return card("Instances", live.isFresh && `the whole job is ${counted(lag, "record")} behind`, body);
+  return card(
+    "Instances",
+    live.isFresh && `the whole job is ${lag ? `${counted(lag, "record")} behind` : "caught up"}`,
+    body,
+  );
 }

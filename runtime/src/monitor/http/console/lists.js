@@ -6,7 +6,19 @@
 
 import { counted, size, whole } from "./format.js";
 import { useLive } from "./live.js";
-import { alarming, answer, badge, button, card, empty, form, link, table, tally, typed } from "./parts.js";
+import {
+  alarming,
+  answer,
+  badge,
+  button,
+  card,
+  empty,
+  form,
+  link,
+  table,
+  tally,
+  typed,
+} from "./parts.js";
 import { html, useState } from "./view.js";
 
 /**
@@ -31,18 +43,28 @@ export function useList({ title, noun, path, suffix = "", columns, row }) {
       Filter by name
       <input type="search" onInput=${typed((filter) => setChoice({ filter, page: 0 }))} />
     </label>
-    ${matching > size &&
-    html`<div class="end">
+    ${
+      matching > size &&
+      html`<div class="end">
       ${button("Previous", first > 0 && turn(-1))}
       ${button("Next", first + size < matching && turn(1))}
-    </div>`}
+    </div>`
+    }
   `;
   const part = matching > size ? `${whole(first + 1)} to ${whole(first + rows.length)} of ` : "";
   const none = filter ? `No ${noun} has that in its name.` : `There is no ${noun} yet.`;
   const body = answer(live, () =>
-    rows.length > 0 ? table(columns, rows.map((it) => [it.name, ...row(it)])) : empty(none),
+    rows.length > 0
+      ? table(
+          columns,
+          rows.map((it) => [it.name, ...row(it)]),
+        )
+      : empty(none),
   );
-  return card(title, live.data && part + counted(matching, noun), [form(live.again, controls), body]);
+  return card(title, live.data && part + counted(matching, noun), [
+    form(live.again, controls),
+    body,
+  ]);
 }
 
 export const TopicsPage = () =>
@@ -91,5 +113,11 @@ export const GroupsPage = () =>
     path: "groups",
     columns: [["Group"], ["State"], ["Members", "number"], ["Reads"], ["Lag", "number"]],
     /** @param {Group} group */
-    row: (group) => [group.name, standing(group), whole(group.members), reads(group), tally(group.lag)],
+    row: (group) => [
+      group.name,
+      standing(group),
+      whole(group.members),
+      reads(group),
+      tally(group.lag),
+    ],
   });

@@ -49,6 +49,7 @@ export function useLive(path, { isStatus = false, isOnce = false } = {}) {
         const silence = patience.aborted ? "it gave no answer in time" : "it cannot be reached";
         const error = cause instanceof Refusal ? cause : new Error(silence);
         setLast((last) => ({ path, data: last.path === path ? last.data : null, error }));
+        if (isOnce && error instanceof Refusal) return;
       }
       const pause = isStatus ? 0 : Math.min(3 * (performance.now() - began), PAUSE_MS.most);
       timer = setTimeout(poll, Math.max(pause, PAUSE_MS.least));

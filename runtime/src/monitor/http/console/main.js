@@ -20,7 +20,13 @@ function page(overview, [tab, first = "", ...rest]) {
   if (tab === "topics") return h(TopicsPage, {});
   if (tab === "groups") return h(GroupsPage, {});
   if (tab === "dead-letters" || tab === "late-records") {
-    return h(AsidePage, { key: `${tab}/${first}`, kind: tab, overview, chosen: first, route: rest });
+    return h(AsidePage, {
+      key: `${tab}/${first}`,
+      kind: tab,
+      overview,
+      chosen: first,
+      route: rest,
+    });
   }
   if (tab === "state") return h(StatePage, { overview, chosen: first });
   return h(OverviewPage, { overview });
@@ -40,7 +46,8 @@ function tabs({ name, job }, current, isFresh) {
     tab("topics", "Topics"),
     tab("groups", "Groups"),
     tab("dead-letters", "Dead letters", job?.deadLetters),
-    (name === null || job?.lateRecordTopic) && tab("late-records", "Late records", job?.lateRecords),
+    (name === null || job?.lateRecordTopic) &&
+      tab("late-records", "Late records", job?.lateRecords),
     name !== null && tab("state", "State"),
     isInService && html`<a href="../../">All jobs</a>`,
   ];

@@ -35,7 +35,8 @@ function explain({ kind, subject, isBlocking, cause, remedy, command }, index, a
 function facts({ job, nowMs, uptimeMs, disk }) {
   const all = [`Up ${span(uptimeMs)}`];
   if (job) {
-    if (job.instance) all.unshift(`Instance ${job.instance}, with ${job.shards.join(" of ")} shards`);
+    if (job.instance)
+      all.unshift(`Instance ${job.instance}, with ${job.shards.join(" of ")} shards`);
     all.push(`${counted(job.records, "record")} in ${counted(job.rounds, "round")}`);
     if (job.aborts) all.push(`${whole(job.aborts)} aborted`);
     if (job.lastCommitMs !== null) {
@@ -73,8 +74,8 @@ export function OverviewPage({ overview }) {
   return html`
     <div class="stack">
       ${verdict(overview)}
-      ${overview.standby ? standby(overview.standby) : plots(overview)}
       ${job?.instance && !hasEnded && h(Instances, {})}
+      ${overview.standby ? standby(overview.standby) : plots(overview)}
       ${job && h(Pipeline, { overview, job })}
       <div class="columns">
         ${job && [inputs(job), stores(job), sources(job), sinks(job)]}

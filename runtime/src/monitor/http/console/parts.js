@@ -4,6 +4,7 @@
 /** @import { Live } from "./live.js" */
 /** @import { View } from "./view.js" */
 
+import { Refusal } from "./api.js";
 import { size, whole } from "./format.js";
 import { exact, h, html, useState } from "./view.js";
 
@@ -38,6 +39,10 @@ export const card = (title, note, body) => html`
 /** @param {string} text */
 export const empty = (text) => html`<p class="empty">${prose(text)}</p>`;
 
+/** @param {Error} error */
+const problem = (error) =>
+  `${error instanceof Refusal ? "Cannot show this" : "No answer"}: ${error.message}`;
+
 /**
  * What an answer shows. One that is not the latest is dimmed, and says why.
  * @template T
@@ -45,7 +50,7 @@ export const empty = (text) => html`<p class="empty">${prose(text)}</p>`;
  */
 export const answer = ({ data, isFresh, error }, show) => html`
   <div>
-    ${error && html`<p class="problem" role="status">${prose(`No answer: ${error.message}`)}</p>`}
+    ${error && html`<p class="problem" role="status">${prose(problem(error))}</p>`}
     <div class=${isFresh ? null : "stale"} aria-busy=${!isFresh}>
       ${data === null ? !error && empty("Loading…") : show(data)}
     </div>

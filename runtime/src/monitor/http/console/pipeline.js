@@ -50,7 +50,8 @@ function boxes({ steps, links, sinks }, rates) {
     const parents = steps.flatMap((step, index) =>
       step.topic === topic && step.role === "write" ? [index] : [],
     );
-    const figure = lag === null ? "not connected" : lag.records ? `${tally(lag)} behind` : "caught up";
+    const figure =
+      lag === null ? "not connected" : lag.records ? `${tally(lag)} behind` : "caught up";
     const isFlowing = lag !== null && parents.some((parent) => all[parent].isFlowing);
     const details = `sink ${name}, of topic ${topic}`;
     all.push({
@@ -166,7 +167,9 @@ export function Pipeline({ overview: { uptimeMs, findings }, job }) {
     const recent = past.current.filter(({ atMs }) => atMs < uptimeMs && atMs >= uptimeMs - RATE_MS);
     const then = recent.find((it) => counts.every((now, at) => now >= it.counts[at]));
     past.current = [...recent, { atMs: uptimeMs, counts }];
-    return then && counts.map((now, at) => ((now - then.counts[at]) * 1000) / (uptimeMs - then.atMs));
+    return (
+      then && counts.map((now, at) => ((now - then.counts[at]) * 1000) / (uptimeMs - then.atMs))
+    );
   }, [job]);
   const drawing = width > 0 && draw(boxes(job, rates ?? null), findings, width);
   const body = html`<div class="drawing" ref=${ref}>${drawing}</div>`;

@@ -20,7 +20,7 @@ function told({ origin, step, error, excerpt }) {
   const near =
     excerpt &&
     html`
-      <pre>…${exact(before)}<mark class="culprit">${at}</mark>${exact(after)}…</pre>
+      <pre>${exact(before)}<mark class="culprit">${at}</mark>${exact(after)}</pre>
       <p class="dim">the value at line ${whole(excerpt.line)}, column ${whole(excerpt.column)}</p>
     `;
   return [
@@ -44,9 +44,11 @@ export function drawRecord(record, { mark, partition, isChosen = false }) {
     const text = `${name?.text}: ${it?.text ?? "null"}${it?.moreBytes ? "…" : ""}`;
     return html`<pre>${exact(text)}</pre>`;
   });
-  const rest = moreHeaders > 0 && html`<p class="dim">and ${counted(moreHeaders, "earlier header")}</p>`;
+  const rest =
+    moreHeaders > 0 && html`<p class="dim">and ${counted(moreHeaders, "earlier header")}</p>`;
+  const classes = `record ${fate} ${partition ? "listed" : ""}`;
   return html`
-    <article class="record ${fate} ${partition ? "listed" : ""}" key=${offset} aria-current=${isChosen || null}>
+    <article class=${classes} key=${offset} aria-current=${isChosen || null}>
       <div class="place">
         <b>${offset}</b>${mark}<span class="dim">${moment(timestampMs)} UTC</span>
       </div>

@@ -74,7 +74,10 @@ export function RecordsPage({ topic, route: [partition = "0", ...place] }) {
   const chosen = place[0] === "at" ? Number(place[1]) : null;
   const body = answer(live, ({ records, start, end }) => {
     const isMissing = live.isFresh && chosen !== null && records[0]?.offset !== chosen;
-    const none = start < end ? "No record lies here, only markers or compacted offsets." : "This partition is empty.";
+    const none =
+      start < end
+        ? "No record lies here, only markers or compacted offsets."
+        : "This partition is empty.";
     const shown = records.map((record) =>
       drawRecord(record, {
         mark: badge(...FATES[record.fate]),
@@ -82,7 +85,10 @@ export function RecordsPage({ topic, route: [partition = "0", ...place] }) {
         isChosen: record.offset === chosen,
       }),
     );
-    return [isMissing ? empty(`No record has offset ${chosen}.`) : shown.length === 0 && empty(none), shown];
+    return [
+      isMissing ? empty(`No record has offset ${chosen}.`) : shown.length === 0 && empty(none),
+      shown,
+    ];
   });
   const submit = () => go(...path, "at", Number(wanted));
   return card(topic, live.data && extent(live.data), [form(submit, controls), body]);

@@ -37,7 +37,8 @@ export function inputs({ inputs: all, inputCount }) {
       watermark(it),
     ]),
   );
-  const note = all.length < inputCount && `the ${all.length} furthest behind, of ${whole(inputCount)}`;
+  const note =
+    all.length < inputCount && `the ${all.length} furthest behind, of ${whole(inputCount)}`;
   return all.length > 0 && card("Input", note, rows);
 }
 
