@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -27,7 +26,10 @@ const LINGER_TIME: Duration = Duration::from_secs(1);
 pub(super) async fn converse(mut stream: TcpStream, site: &Site) {
     let answered = &Notify::new();
     let respond = service_fn(|request: hyper::Request<Incoming>| async move {
-        let response = answer(site, &request.into_parts().0).await;
+        let response = match Request::of(&request) {
+            Ok(request) => answer(site, request).await,
+            Err(refusal) => refusal,
+        };
         answered.notify_one();
         Ok::<_, Infallible>(response.into_http())
     });
@@ -49,11 +51,7 @@ pub(super) async fn converse(mut stream: TcpStream, site: &Site) {
     let _ = timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }
 
-async fn answer(site: &Site, head: &Parts) -> Response {
-    let mut request = match Request::of(head) {
-        Ok(request) => request,
-        Err(refusal) => return refusal,
-    };
+async fn answer(site: &Site, mut request: Request) -> Response {
     let site = service::choose(site, &mut request);
     let late = |_| Response::error(503, "the job or its broker gave no answer in time");
     timeout(ANSWER_TIME, routes::answer(site, &request)).await.unwrap_or_else(late)

@@ -24,13 +24,15 @@ pub(super) struct Style<'a> {
 impl Style<'_> {
     pub fn show(&self, record: &RecordRef<'_>) -> Value {
         let mut headers = Vec::from_iter(record.headers().map_while(Result::ok));
+        let first_ms = Story::first_timestamp_ms(&headers);
         let story = self.has_stories.then(|| take_story(&mut headers, record.value)).flatten();
+        let timestamp_ms = first_ms.filter(|_| story.is_some()).unwrap_or(record.timestamp);
         let left_out = headers.len().saturating_sub(MAX_SHOWN_HEADERS);
         let field = |bytes| shown::field(bytes, shown::LISTED_BYTES);
         let last = headers[left_out..].iter();
         let last = last.map(|(name, value)| json!([field(Some(name.as_bytes())), field(*value)]));
         json!({
-            "offset": record.offset, "timestampMs": record.timestamp, "story": story,
+            "offset": record.offset, "timestampMs": timestamp_ms, "story": story,
             "key": self.decoded(record.key, &headers, true),
             "value": self.decoded(record.value, &headers, false),
             "headers": Value::from_iter(last), "moreHeaders": left_out,

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
+use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HOST, HeaderName};
-use hyper::http::request::Parts;
 use hyper::{Method, Version};
 use percent_encoding::percent_decode_str;
 
@@ -20,7 +20,8 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub fn of(Parts { method, uri, version, headers, .. }: &Parts) -> Result<Self, Response> {
+    pub fn of(request: &hyper::Request<Incoming>) -> Result<Self, Response> {
+        let (uri, headers) = (request.uri(), request.headers());
         let malformed = |cause| Response::error(400, format!("the request is malformed: {cause}"));
         let header = |name: HeaderName| {
             let mut all = headers.get_all(&name).iter();
@@ -32,11 +33,11 @@ impl Request {
         let (host, authorization) = (header(HOST)?, header(AUTHORIZATION)?);
         // A target with a host of its own would go around the check of the header.
         let is_path = uri.authority().is_none() && uri.path().starts_with('/');
-        if !is_path || (host.is_none() && *version != Version::HTTP_10) {
+        if !is_path || (host.is_none() && request.version() != Version::HTTP_10) {
             return Err(malformed("it needs a path and a Host header".into()));
         }
         Ok(Self {
-            only_reads: matches!(*method, Method::GET | Method::HEAD),
+            only_reads: matches!(*request.method(), Method::GET | Method::HEAD),
             path: uri.path().into(),
             // Forms and HTTP libraries write a space so.
             query: uri.query().unwrap_or_default().replace('+', " "),
