@@ -99,7 +99,14 @@ def test_a_replica_and_its_standby_are_shown_through_a_takeover(
     owner.topic("transfers").append(transfer(0))
     standby = Scene(sandbox, closing, "standby", "payments", f"--replica={url}", "--standby")
     page.goto(owner.url)
-    facts: list[str | re.Pattern[str]] = ["in step", url, re.compile("ms"), "nothing", re.compile(r"in \d+ requests"), "0"]
+    facts: list[str | re.Pattern[str]] = [
+        "up to date",
+        url,
+        re.compile("ms"),
+        "nothing",
+        re.compile(r"in \d+ requests"),
+        "0",
+    ]
     expect(card(page, "Replica").locator("dd")).to_have_text(facts)
     expect_it_fits(page)
 
@@ -112,7 +119,7 @@ def test_a_replica_and_its_standby_are_shown_through_a_takeover(
     owner.stop()
     expect(cell(page, "transfers", "Offsets")).to_have_text("1")
     tab(page, "Overview")
-    expect(card(page, "Replica")).to_contain_text("in step")
+    expect(card(page, "Replica")).to_contain_text("up to date")
     expect(card(page, "Standby")).to_have_count(0)
 
 
@@ -169,6 +176,7 @@ def test_on_kafka_one_page_has_all_instances_and_all_state(
     column("State", "working", "working", "standby")
     column("Instance", "east (this one)", "west", re.compile("^[0-9a-f]{16}$"))
     column("Shards", "1", "1", "0")
+    expect(page.locator("h1")).to_have_text("This instance: Running and caught up")
     expect_it_fits(page)
 
     transfers, books = east.topic("transfers"), [f"book{it}" for it in range(8)]

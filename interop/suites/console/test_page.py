@@ -98,7 +98,13 @@ def test_a_broker_alone_shows_its_groups_and_transactions_as_text(
     expect(page.get_by_role("cell").first).to_have_text(MARKUP)
     expect_no_markup(page)
     tab(page, "Groups")
-    cells: list[str | re.Pattern[str]] = [MARKUP, "no members", "0", re.compile("orders / 0 at 1"), "2"]
+    cells: list[str | re.Pattern[str]] = [
+        MARKUP,
+        "no members",
+        "0",
+        re.compile("orders / 0 at 1"),
+        "2",
+    ]
     expect(page.get_by_role("cell")).to_have_text(cells)
     expect_no_markup(page)
 

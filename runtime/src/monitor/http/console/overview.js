@@ -55,10 +55,12 @@ function facts({ job, nowMs, uptimeMs, disk }) {
 /** @param {Overview} overview */
 function verdict(overview) {
   const restored = overview.job?.restored ?? null;
+  // The others may be behind while this one is not.
+  const [own, all] = overview.job?.instance ? overview.job.shards : [0, 0];
   return html`
     <section class="card verdict ${toneOf(overview.word)}">
       <div class="lead">
-        <h1>${prose(overview.summary)}</h1>
+        <h1>${own > 0 && own < all && "This instance: "}${prose(overview.summary)}</h1>
         <p class="dim">${factLine(facts(overview))}</p>
         ${restored !== null && html`<progress value=${restored} aria-label="Restored" />`}
       </div>

@@ -115,7 +115,9 @@ function replicaState({ isTakenOver, isFailing, isRestorable, lagMs, allowedLagM
   if (isTakenOver) return badge("bad", "taken over by another process");
   if (isFailing) return badge("bad", "out of reach");
   if (!isRestorable) return badge("warn", "first copy under way");
-  return lagMs > Math.max(allowedLagMs, 1000) ? badge("warn", "behind") : badge("good", "in step");
+  return lagMs > Math.max(allowedLagMs, 1000)
+    ? badge("warn", "behind")
+    : badge("good", "up to date");
 }
 
 /** @param {Replica} it */
@@ -125,7 +127,7 @@ export function replica(it) {
     ["State", replicaState(it)],
     ["Location", html`<code>${it.url}</code>`],
     ["Lag", latency(it.lagMs)],
-    ["A failover loses", loss],
+    ["A failover loses", it.isRestorable ? loss : "everything, until the first copy is complete"],
     ["Uploaded", `${size(it.writtenBytes)} in ${counted(it.writes, "request")}`],
     ["Failed requests", alarming(it.failures)],
   ]);
