@@ -117,9 +117,10 @@ def test_every_page_fits_a_phone_and_follows_its_colours(page: Page, scenes: Sce
         expect(page.locator(loaded).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         expect_it_fits(page, 360)
-    for scheme, background in (("dark", "rgb(14, 17, 23)"), ("light", "rgb(245, 246, 249)")):
-        page.emulate_media(color_scheme=scheme)
-        expect(page.locator("body")).to_have_css("background-color", background)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+    page.emulate_media(color_scheme="light")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
 
 
 def test_a_token_is_asked_for_and_stays_out_of_the_address(page: Page, sandbox: Sandbox) -> None:
