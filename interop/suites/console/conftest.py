@@ -6,8 +6,6 @@ import pytest
 from playwright.sync_api import Browser, ConsoleMessage, Page, Request, expect, sync_playwright
 
 from harness.brokers import HOST
-from harness.capture import SETTINGS
-from harness.postgres import Postgres
 from harness.processes import PATIENCE_SECONDS, Sandbox
 
 from .scenes import Scenes
@@ -22,13 +20,6 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
 def scenes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Scenes]:
     with ExitStack() as closing:
         yield Scenes(closing.enter_context(Sandbox(tmp_path_factory.mktemp("console"))), closing)
-
-
-@pytest.fixture(scope="package")
-def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
-    directory = tmp_path_factory.mktemp("postgres")
-    with Sandbox(directory) as sandbox, Postgres(sandbox, *SETTINGS) as server:
-        yield server
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from harness import programs
-from harness.brokers import HOST, ApacheKafka, Broker, free_port
+from harness.brokers import HOST, Broker, free_port
+from harness.capture import SETTINGS
 from harness.console import Console
 from harness.postgres import PASSWORD, Postgres
 from harness.processes import Sandbox, wait_until
@@ -25,70 +26,53 @@ PATIENT = ("-Xsession.timeout.ms=60000", "-Xheartbeat.interval.ms=200")
 EXAMPLES_TOPICS = ("transfers", "ledger", "rejected", "usage", "prices", "bills", "accounts")
 
 
-@pytest.fixture(scope="module")
-def remote(kafka: ApacheKafka) -> Iterator[ApacheKafka]:
-    """Other suites use the same broker, and the examples' topics have fixed names."""
+class OnKafka:
+    """Jobs on Apache Kafka. They take some seconds to start, so they all do that at once."""
 
-    def delete_topics() -> None:
-        with kafka.connect() as connection:
-            for name in EXAMPLES_TOPICS:
-                Topic(connection, name).delete()
+    def __init__(
+        self, sandbox: Sandbox, closing: ExitStack, kafka: Broker, postgres: Postgres
+    ) -> None:
+        def instance(name: str, *flags: str) -> Scene:
+            flags += ("--job-id=watched", "--shards=2", "--threads=1", f"--instance-name={name}")
+            return Scene(sandbox, closing, name, "payments", *flags, *PATIENT, on=kafka)
 
-    delete_topics()
-    yield kafka
-    delete_topics()
-
-
-@pytest.fixture(params=["built-in", "kafka"])
-def on(request: pytest.FixtureRequest) -> Broker | None:
-    return request.getfixturevalue("remote") if request.param == "kafka" else None
+        kafka.create_topic("transfers", 2)
+        self.east, self.west = instance("east"), instance("west")
+        self.spare = instance("spare", "--standby")
+        self.metering = Scene(sandbox, closing, "metering", "metering", "--shards=1", on=kafka)
+        self.capture = Scene(sandbox, closing, "capture", *capture(postgres, "on_kafka"), on=kafka)
 
 
-def test_late_records_are_counted_and_say_how_late_they_were(
-    page: Page, sandbox: Sandbox, closing: ExitStack, on: Broker | None
-) -> None:
-    scene = Scene(sandbox, closing, "job", "metering", "--shards=1", on=on)
-    page.goto(f"{scene.wait_until_ready().url}#/late-records")
-    expect(page.locator("main")).to_contain_text("No late record has been kept")
-    scene.topic("prices").append(json.dumps({"from": "2020-01-01T00:00:00Z", "cents": 5}))
-    scene.topic("usage").append(
-        *(
-            json.dumps({"id": at, "customer": "c7", "zone": "UTC", "at": at, "units": 1})
-            for at in ("2026-06-01T00:00:00Z", "2026-01-01T00:00:00Z")
-        )
-    )
-    expect(page.locator("[data-entry=cause]")).to_have_text("it came 151 days behind the watermark")
-    expect(page.locator("[data-entry=from]")).to_have_text("usage / 0, offset 1 in step months")
-    expect(page.locator("[data-entry=headers]")).to_have_count(0)
-    expect(page.locator("nav .badge")).to_have_text("1")
-    expect_it_fits(page)
-    tab(page, "Overview")
-    expect(page.locator(".finding.warn")).to_contain_text("1 record came too late for a step")
-    page.get_by_role("link", name="Show them").click()
-    expect(page.locator("[data-entry=value]")).to_contain_text("2026-01-01")
-
-
-def test_a_slot_is_shown_until_its_database_goes(
-    page: Page, sandbox: Sandbox, closing: ExitStack, postgres: Postgres, on: Broker | None
-) -> None:
-    database = "on_kafka" if on else "built_in"
+def capture(postgres: Postgres, database: str) -> list[str]:
     postgres.query("postgres", f"CREATE DATABASE {database}")
     postgres.query(database, "CREATE TABLE accounts (id int PRIMARY KEY)")
-    flags = [f"--postgres={postgres.url(database)}", "--table=accounts", "--shards=1"]
-    scene = Scene(sandbox, closing, "job", "capture", *flags, on=on)
-    page.goto(scene.url)
-    slot, sources = f"semel_capture_{database}", card(page, "PostgreSQL sources")
-    expect(cell(sources, slot, "State")).to_have_text("following")
-    expect(cell(sources, slot, "WAL kept")).to_have_text(re.compile(r"^[\d.]+ (B|KiB|MiB)$"))
-    expect_it_fits(page)
+    return ["capture", f"--postgres={postgres.url(database)}", "--table=accounts", "--shards=1"]
 
-    postgres.crash()
-    try:
-        expect(cell(sources, slot, "State")).to_have_text("failing")
-        expect(cell(sources, slot, "WAL kept")).to_have_text("\N{EN DASH}")
-        assert PASSWORD not in scene.get("/api/overview")[1]
-    finally:
-        postgres.start()
+
+def delete_topics(kafka: Broker) -> None:
+    """Other suites use the same broker, and the examples' topics have fixed names."""
+    with kafka.connect() as connection:
+        for name in EXAMPLES_TOPICS:
+            Topic(connection, name).delete()
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    directory = tmp_path_factory.mktemp("postgres")
+    with Sandbox(directory) as sandbox, Postgres(sandbox, *SETTINGS) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", autouse=True)
+def on_kafka(
+    tmp_path_factory: pytest.TempPathFactory, kafka: Broker, postgres: Postgres
+) -> Iterator[OnKafka]:
+    """The first tests do not need them, and run while they start."""
+    delete_topics(kafka)
+    with ExitStack() as closing:
+        sandbox = closing.enter_context(Sandbox(tmp_path_factory.mktemp("on-kafka")))
+        yield OnKafka(sandbox, closing, kafka, postgres)
+    delete_topics(kafka)
 
 
 def test_a_replica_and_its_standby_are_shown_through_a_takeover(
@@ -156,17 +140,56 @@ def test_a_service_lists_its_jobs_and_one_token_opens_each(page: Page, sandbox: 
     expect(page.get_by_role("alert")).to_contain_text("No answer")
 
 
-def test_on_kafka_one_page_has_all_instances_and_all_state(
-    page: Page, sandbox: Sandbox, closing: ExitStack, remote: ApacheKafka
+@pytest.mark.parametrize("where", ["built-in", "kafka"])
+def test_late_records_are_counted_and_say_how_late_they_were(
+    page: Page, sandbox: Sandbox, closing: ExitStack, on_kafka: OnKafka, where: str
 ) -> None:
-    remote.create_topic("transfers", 2)
+    scene = (
+        on_kafka.metering
+        if where == "kafka"
+        else Scene(sandbox, closing, "job", "metering", "--shards=1")
+    )
+    page.goto(f"{scene.wait_until_ready().url}#/late-records")
+    expect(page.locator("main")).to_contain_text("No late record has been kept")
+    scene.topic("prices").append(json.dumps({"from": "2020-01-01T00:00:00Z", "cents": 5}))
+    scene.topic("usage").append(
+        *(
+            json.dumps({"id": at, "customer": "c7", "zone": "UTC", "at": at, "units": 1})
+            for at in ("2026-06-01T00:00:00Z", "2026-01-01T00:00:00Z")
+        )
+    )
+    expect(page.locator("[data-entry=cause]")).to_have_text("it came 151 days behind the watermark")
+    expect(page.locator("[data-entry=from]")).to_have_text("usage / 0, offset 1 in step months")
+    expect(page.locator("[data-entry=headers]")).to_have_count(0)
+    expect(page.locator("nav .badge")).to_have_text("1")
+    expect_it_fits(page)
+    tab(page, "Overview")
+    expect(page.locator(".finding.warn")).to_contain_text("1 record came too late for a step")
+    page.get_by_role("link", name="Show them").click()
+    expect(page.locator("[data-entry=value]")).to_contain_text("2026-01-01")
 
-    def instance(name: str, *flags: str) -> Scene:
-        flags += ("--job-id=watched", "--shards=2", "--threads=1", f"--instance-name={name}")
-        return Scene(sandbox, closing, name, "payments", *flags, *PATIENT, on=remote)
 
-    east = instance("east").wait_until_ready()
-    west, spare = instance("west"), instance("spare", "--standby")
+def test_a_slot_is_shown_until_its_database_goes(
+    page: Page, sandbox: Sandbox, closing: ExitStack, postgres: Postgres, on_kafka: OnKafka
+) -> None:
+    built_in = Scene(sandbox, closing, "job", *capture(postgres, "built_in"))
+
+    def expect_slots(state: str, kept: str | re.Pattern[str]) -> None:
+        for database, scene in [("on_kafka", on_kafka.capture), ("built_in", built_in)]:
+            page.goto(scene.url)
+            slot, sources = f"semel_capture_{database}", card(page, "PostgreSQL sources")
+            expect(cell(sources, slot, "State")).to_have_text(state)
+            expect(cell(sources, slot, "WAL kept")).to_have_text(kept)
+            assert PASSWORD not in scene.get("/api/overview")[1]
+
+    expect_slots("following", re.compile(r"^[\d.]+ (B|KiB|MiB)$"))
+    expect_it_fits(page)
+    postgres.crash()
+    expect_slots("failing", "\N{EN DASH}")
+
+
+def test_on_kafka_one_page_has_all_instances_and_all_state(page: Page, on_kafka: OnKafka) -> None:
+    east, west, spare = on_kafka.east, on_kafka.west, on_kafka.spare
     page.goto(east.url)
     instances = card(page, "Instances")
 
