@@ -53,7 +53,9 @@ impl Client {
     /// gives each a run of each topic, so that topics with the same size and readers are split alike. A partition
     /// goes to its new owner once the old one has given it up. A restart of the broker moves nothing.
     pub async fn listen(&self, config: ListenConfig) -> Result<Listener> {
-        Listener::bind(self.built_in_broker()?, config).await.map_err(convert)
+        let listener = Listener::bind(self.built_in_broker()?, config).await.map_err(convert)?;
+        self.own_backend().inspect(|backend| backend.whereabouts().listens(&listener));
+        Ok(listener)
     }
 
     /// One connection that speaks Kafka's protocol, with no socket and the default settings.

@@ -1,29 +1,35 @@
 import shutil
+from collections.abc import Iterator
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Browser, ConsoleMessage, Page, Request, expect, sync_playwright
 
 from harness.brokers import HOST
 from harness.processes import PATIENCE_SECONDS, Sandbox
 
-from . import scenes as all_scenes
+from .scenes import Scenes
+
+# The page asks five times as often, so that a test waits less and meets more updates.
+HURRY = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, ms / 5); }"
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 3)
 
 
 @pytest.fixture(scope="package")
-def scenes(tmp_path_factory):
-    """All at once, since it takes some seconds until a job counts as stuck."""
+def scenes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Scenes]:
     with ExitStack() as closing:
-        sandbox = closing.enter_context(Sandbox(tmp_path_factory.mktemp("console")))
-        names = ("held", "idle", "cut_off", "broker")
-        yield SimpleNamespace(**{it: getattr(all_scenes, it)(sandbox, closing) for it in names})
+        yield Scenes(closing.enter_context(Sandbox(tmp_path_factory.mktemp("console"))), closing)
+
+
+@pytest.fixture
+def closing() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
 
 
 @pytest.fixture(scope="package")
-def browser(scenes):
+def browser(scenes: Scenes) -> Iterator[Browser]:
     program = shutil.which("chromium-headless-shell")
     assert program, "Chromium is not installed: start the tests with interop/run"
     no_names = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}"
@@ -32,18 +38,20 @@ def browser(scenes):
 
 
 @pytest.fixture
-def page(browser):
+def page(browser: Browser) -> Iterator[Page]:
     """It must raise no error, break no policy, and ask nobody but its own server."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    faults: list[object] = []
 
-    def note_request(request):
+    def note_request(request: Request) -> None:
         if not request.url.startswith(f"http://{HOST}:") or request.method != "GET":
             faults.append(request.url)
 
-    def note_message(message):
+    def note_message(message: ConsoleMessage) -> None:
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
+    page.add_init_script(HURRY)
     page.on("request", note_request)
     page.on("console", note_message)
     page.on("pageerror", lambda error: faults.append(error))
