@@ -141,6 +141,8 @@ async fn a_full_disk_holds_up_only_a_job_that_needs_it_and_loses_nothing() {
         let (client, dir, (job, _)) =
             (Client::in_memory(), tempfile::tempdir().unwrap(), counter());
         count(cramped(&client, dir.path()), &all[..2000]).await;
+        // Before the start, so that the job cannot find the disk full until the test waits for it.
+        write_input(&client, &refs(&all[2000..4000])).await;
         let memory = if needs_disk { 64 << 10 } else { 64 << 20 };
         let app = cramped(&client, dir.path()).state_memory(memory).start(&job).await.unwrap();
         // These are the names of the lists of tables that each slice will write.
@@ -152,12 +154,6 @@ async fn a_full_disk_holds_up_only_a_job_that_needs_it_and_loses_nothing() {
         let mut links: Vec<_> = links.iter().flat_map(lists).collect();
         links.retain(|link| std::os::unix::fs::symlink("/dev/full", link).is_ok());
 
-        send(&app, &refs(&all[2000..4000])).await;
-        eprintln!(
-            "DBG {} {:?}",
-            links.len(),
-            files_in(dir.path()).iter().filter(|it| !it.is_symlink()).collect::<Vec<_>>()
-        );
         if needs_disk {
             let error = app.drain().await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::DiskFull, "{error}");
