@@ -102,7 +102,9 @@ impl Job {
 
     /// Deletes each entry of value, map or list state once it has not been written for `time_to_live` by the
     /// machine's time, even if input is waiting. Reading does not renew an entry, and entries from before
-    /// the job said this stay until they are next written. A changed `time_to_live` applies to all others.
+    /// the job said this count as written at its first start with it. A changed `time_to_live` applies to all.
+    ///
+    /// To stop expiring a store `s`, [drop](Self::drop_store) its parts `s.writes`, `s.deadlines` and `s.queue`.
     pub fn expire<S: Expiring + 'static>(&self, state: &S, time_to_live: Duration) {
         let (mut graph, store) = (self.graph.lock(), state.store());
         let Some(name) = tended(&mut graph, store, "expire") else { return };
@@ -121,7 +123,7 @@ impl Job {
             first_ms: i64::MAX,
             fired_until_ms: i64::MIN,
             deadlines: (deadlines, Timers::new(timers)),
-            resumed_ms: i64::MAX,
+            inherited: Default::default(),
             values: PhantomData,
         });
         add_last(&mut graph, Node { is_prompt: true, ..node });

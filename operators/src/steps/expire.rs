@@ -15,6 +15,22 @@ const TAG: u8 = 0;
 /// The most that the further keys of a timer take.
 const MAX_FURTHER_BYTES: usize = 4096;
 
+/// Timers that are yet to be set: each a key, with the further keys that share it.
+#[derive(Default)]
+pub(crate) struct Shared(Vec<(KeyBytes, Vec<u8>)>);
+
+impl Shared {
+    fn add(&mut self, key: &[u8]) {
+        match self.0.last_mut().filter(|it| it.1.len() + key.len() < MAX_FURTHER_BYTES) {
+            Some((_, further)) => {
+                further.extend_from_slice(&(key.len() as u16).to_be_bytes());
+                further.extend_from_slice(key);
+            }
+            None => self.0.push((KeyBytes::from_slice(key), Vec::new())),
+        }
+    }
+}
+
 /// Deletes the entries of a store that have not been written for a time. It is the job's last step, so
 /// that it sees all that a round has changed.
 ///
@@ -32,8 +48,8 @@ pub(crate) struct Expire<S> {
     pub fired_until_ms: i64,
     /// The deadline of each entry that has not been written since format 1, and their timers.
     pub deadlines: (StoreId, Timers),
-    /// No entry with a deadline was written after this.
-    pub resumed_ms: i64,
+    /// The entries from before the store expired in this way. They get their timers before any input is read.
+    pub inherited: Shared,
     pub values: PhantomData<fn() -> S>,
 }
 
@@ -45,6 +61,12 @@ impl<S: Expiring> Expire<S> {
         let shared = stores.slice::<Bytes>(self.writes).edit(&timer).0;
         *shared = Some([shared.as_deref().unwrap_or_default(), further].concat().into());
         self.first_ms = self.first_ms.min(at_ms);
+    }
+
+    fn set_timers(&mut self, run: &mut Run<'_>, timers: Shared) {
+        for (key, further) in timers.0 {
+            self.set_timer(run.stores, now_ms(run), &key, &further);
+        }
     }
 
     fn first(&mut self, stores: &mut Stores) -> Option<(KeyBytes, Bytes)> {
@@ -70,47 +92,39 @@ impl<S: Expiring> Expire<S> {
                 } else {
                     values.written_ms(key)
                 } {
-                    None | Some(UNTIMED) => {}
+                    None => {}
                     Some(at_ms) if at_ms >= until_ms => self.set_timer(run.stores, at_ms, key, &[]),
-                    Some(_) => self.delete(run.stores, key),
+                    Some(_) => delete::<S>(run.stores, self.store, key),
                 }
             }
         }
     }
 
     fn expire_by_deadline(&mut self, stores: &mut Stores, until_ms: i64, limit: usize) {
+        let (deadlines, timers) = &mut self.deadlines;
         for _ in 0..limit {
-            let Some(due) = self.deadlines.1.pop_before(stores, Clock::Wall, until_ms) else {
-                break;
-            };
+            let Some(due) = timers.pop_before(stores, Clock::Wall, until_ms) else { break };
             let (key, values) = (due.identity(), stores.slice::<S::Entry>(self.store));
             let is_unwritten = !values.is_changed(key) && values.written_ms(key) == Some(UNTIMED);
-            let deadlines = stores.slice::<i64>(self.deadlines.0);
-            match deadlines.get(key).copied() {
+            match stores.slice::<i64>(*deadlines).get(key).copied() {
                 None => {}
                 Some(at_ms) if is_unwritten && at_ms >= until_ms => {
-                    self.deadlines.1.add(
-                        &mut Access { stores, record: None },
-                        Clock::Wall,
-                        at_ms,
-                        key,
-                        0,
-                    );
+                    timers.add(&mut Access { stores, record: None }, Clock::Wall, at_ms, key, 0);
                 }
                 Some(_) => {
-                    deadlines.put(key, None);
+                    stores.slice::<i64>(*deadlines).put(key, None);
                     if is_unwritten {
-                        self.delete(stores, key);
+                        delete::<S>(stores, self.store, key);
                     }
                 }
             }
         }
     }
+}
 
-    fn delete(&self, stores: &mut Stores, key: &[u8]) {
-        stores.slice::<S::Entry>(self.store).savepoint(None);
-        S::delete(StoreReader { stores, id: self.store }, key);
-    }
+fn delete<S: Expiring>(stores: &mut Stores, id: StoreId, key: &[u8]) {
+    stores.slice::<S::Entry>(id).savepoint(None);
+    S::delete(StoreReader { stores, id }, key);
 }
 
 fn now_ms(run: &Run<'_>) -> i64 {
@@ -123,47 +137,37 @@ impl<S: Expiring> Step for Expire<S> {
     }
 
     fn close(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
-        let (now_ms, mut timers) = (now_ms(run), Vec::<(KeyBytes, Vec<u8>)>::new());
-        // No timer is later than its entry's write. An older write may be from before the job expired anything.
+        let (now_ms, mut timers) = (now_ms(run), std::mem::take(&mut self.inherited));
+        // No timer is later than its entry's write.
         let timed_from_ms = self.first_ms.max(self.fired_until_ms);
         let values = run.stores.slice::<S::Entry>(self.store);
         values.writes_at_ms = now_ms;
-        for (key, _) in values.writes().filter(|&(_, earlier_ms)| earlier_ms < timed_from_ms) {
-            match timers.last_mut().filter(|it| it.1.len() + key.len() < MAX_FURTHER_BYTES) {
-                Some((_, further)) => {
-                    further.extend_from_slice(&(key.len() as u16).to_be_bytes());
-                    further.extend_from_slice(key);
-                }
-                None => timers.push((KeyBytes::from_slice(key), Vec::new())),
-            }
-        }
-        for (key, further) in timers {
-            self.set_timer(run.stores, now_ms, &key, &further);
-        }
+        let untimed = values.writes().filter(|&(_, earlier_ms)| earlier_ms < timed_from_ms);
+        untimed.for_each(|(key, _)| timers.add(key));
+        self.set_timers(run, timers);
         Ok(())
     }
 
     fn alarms(&self) -> Alarms {
-        let (mut written_ms, deadline_ms) = (self.first_ms, self.deadlines.1.alarms().wall_ms);
-        if deadline_ms < i64::MAX {
-            written_ms = written_ms.min(self.resumed_ms);
-        }
-        let wall_ms = deadline_ms.min(written_ms.saturating_add(self.time_to_live_ms));
-        Alarms { wall_ms, ..Alarms::NONE }
+        let expiry_ms = self.first_ms.saturating_add(self.time_to_live_ms);
+        let wall_ms = if self.inherited.0.is_empty() { expiry_ms } else { 0 };
+        Alarms { wall_ms: wall_ms.min(self.deadlines.1.alarms().wall_ms), ..Alarms::NONE }
     }
 
     fn resume(&mut self, run: &mut Run<'_>) {
-        self.resumed_ms = run.times.now_ms;
-        self.first(run.stores);
         self.deadlines.1.refresh(run.stores);
+        self.inherited = Shared::default();
+        if self.first(run.stores).is_none() {
+            run.stores.slice::<S::Entry>(self.store).for_each(|key, _| self.inherited.add(key));
+        }
     }
 
     fn fire(&mut self, run: &mut Run<'_>) -> Result<(), Failure> {
         if let Some((Clock::Wall, until_ms, limit)) = run.times.fires(run.failures.step) {
-            let written_ms = until_ms.saturating_sub(self.time_to_live_ms);
-            self.expire(run, written_ms, limit);
-            let deadline_ms = if self.resumed_ms < written_ms { i64::MAX } else { until_ms };
-            self.expire_by_deadline(run.stores, deadline_ms, limit);
+            let inherited = std::mem::take(&mut self.inherited);
+            self.set_timers(run, inherited);
+            self.expire(run, until_ms.saturating_sub(self.time_to_live_ms), limit);
+            self.expire_by_deadline(run.stores, until_ms, limit);
         }
         Ok(())
     }

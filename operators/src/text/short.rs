@@ -57,7 +57,7 @@ impl Short {
         const ONES: u64 = u64::MAX / 255;
         let words = [self.0, self.1, self.2.get()];
         // The top bit of each byte that is 2 or more.
-        let high = |word: u64| ((word & (ONES * 0x7f)) + ONES * 0x7e | word) & (ONES * 0x80);
+        let high = |word: u64| (((word & (ONES * 0x7f)) + ONES * 0x7e) | word) & (ONES * 0x80);
         let marks = [words[0], words[1], u64::from_le(words[2]) << 8].map(|it| high(it) >> 7);
         let count = (marks[0] + marks[1] + marks[2]).wrapping_mul(ONES) >> 56;
         let mut bytes = [0; 24];

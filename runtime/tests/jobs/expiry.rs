@@ -111,18 +111,23 @@ async fn entries_that_share_a_timer_expire_after_an_import_with_other_shards() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_entry_from_an_earlier_time_with_expiry_expires_once_it_is_written() {
+async fn entries_from_before_expiry_count_as_written_at_the_first_start_with_it() {
     let client = Client::in_memory();
-    see_and_stop(expiring(&client, 2).await, &["a", "b"]).await;
+    see_and_stop(expiring(&client, 2).await, &["timed", "renewed"]).await;
     let without = |job: &Job, _: &Seen| {
         ["seen.queue", "seen.deadlines", "seen.writes"].iter().for_each(|it| job.drop_store(it))
     };
-    see_and_stop(start(&client, without).await, &[]).await;
+    see_and_stop(start(&client, without).await, &["untimed"]).await;
+    sleep(HOUR * 5).await;
+    see_and_stop(expiring(&client, 2).await, &[]).await;
     sleep(HOUR).await;
-    see_and_stop(expiring(&client, 2).await, &["a"]).await;
-    sleep(HOUR * 3).await;
-    let (app, seen) = expiring(&client, 2).await;
-    assert_eq!(app.query(&seen).entries().await.unwrap(), [("b".into(), ())]);
+    see_and_stop(expiring(&client, 2).await, &["renewed"]).await;
+    let running = expiring(&client, 2).await;
+    for left in [3, 1, 0] {
+        sleep(HOUR / 2).await;
+        assert_eq!(entries(&running).await, left);
+        sleep(HOUR / 2).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
