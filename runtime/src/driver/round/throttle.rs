@@ -74,9 +74,11 @@ impl Throttle {
         }
     }
 
-    /// The input that the open round may still take.
+    /// The input that the open round's next pass may take. A large round has several passes, or what one of them
+    /// makes would keep the rounds from growing.
     pub fn input_budget(&self) -> usize {
-        self.max_input_bytes.saturating_sub(self.round.input_bytes).max(1)
+        let pass_bytes = (self.max_input_bytes / 4).max(FIRST_REMOTE_BYTES);
+        self.max_input_bytes.saturating_sub(self.round.input_bytes).clamp(1, pass_bytes)
     }
 
     pub fn max_events(&self) -> usize {
