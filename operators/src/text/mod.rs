@@ -327,7 +327,8 @@ fn it_does_what_a_string_does_at_every_length() {
         while model.len() < 30 {
             let made = Text::from(&model);
             assert_eq!((text.as_str(), made.as_str()), (&*model, &*model));
-            assert!(text == made && text.clone() == Text::from(model.clone()));
+            let (copied, moved) = (text.clone(), Text::from(model.clone()));
+            assert!(text == made && copied == moved);
             assert_eq!((text == last.0, text.cmp(&last.0)), (model == last.1, model.cmp(&last.1)));
             assert_eq!(hasher.hash_one(&text), hasher.hash_one(&model));
             let quickly = |text: &Text| crate::key::quick_hash(&hasher, text);
