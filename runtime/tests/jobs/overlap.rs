@@ -63,8 +63,9 @@ async fn each_partitions_watermark_moves_record_by_record() {
 
     let (client, mut rng) = (Client::in_memory(), fastrand::Rng::with_seed(1));
     create(&client, "times", 3).await;
-    let times =
-        Vec::from_iter((100..15_000i64).map(|ms| (rng.u32(..3), (ms - rng.i64(0..4)).to_string())));
+    let times = Vec::from_iter(
+        (300..15_000i64).map(|ms| (rng.u32(..3), (ms - rng.i64(0..300)).to_string())),
+    );
     produce(
         &client,
         times.iter().map(|(at, ms)| ProducerRecord::new("times").partition(*at).value(ms)),
