@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use semel::client::Client;
 use semel::{Job, Runtime, StateStore, Topic};
-use semel_benches::rig::{self, Rig};
+use semel_benches::rig::{self, Rig, median};
 use semel_benches::{bare, workload};
 use semel_examples::{payments, word_count};
 use tempfile::TempDir;
@@ -138,11 +138,6 @@ fn run(job: &str, setup: Setup<'_>, (topic, text): (&str, &str)) -> (f64, u64) {
     (rate, peak)
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 fn memory(setup: Setup<'_>) {
     let (rate, peak) = run("payments", setup, ("transfers", &transfers(setup)));
     let Setup { store, mib, records, .. } = setup;
@@ -184,7 +179,7 @@ fn compare(jobs: &[(&str, Setup<'_>)], input: (&str, &str)) {
     }
     let mut first = None;
     for ((job, Setup { store, .. }), runs) in jobs.iter().zip(runs) {
-        let rate = median(runs.iter().map(|run| run.0).collect());
+        let rate = median(runs.iter().map(|run| run.0));
         let (ratio, peak) = (rate / *first.get_or_insert(rate), runs[0].1);
         println!("{job:11}{store:5}{rate:9.0} a second, ratio {ratio:.2}, peak {peak} MiB");
     }

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use semel::client::Client;
 use semel::{FileSource, Runtime};
-use semel_benches::rig::{self, Rig};
+use semel_benches::rig::{self, Rig, median};
 use semel_benches::{bare, workload};
 use semel_examples::{payments, word_count};
 
-use crate::run::{SCRATCH, drained, median};
+use crate::run::{SCRATCH, drained};
 
 const RECORDS: usize = 1_000_000;
 const RUNS: usize = 7;

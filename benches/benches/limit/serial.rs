@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use semel_benches::rig::median;
 use semel_benches::workload;
 use semel_examples::{payments, word_count};
 
-use crate::run::{median, watched};
+use crate::run::watched;
 
 const RECORDS: usize = 2_000_000;
 const RUNS: usize = 3;

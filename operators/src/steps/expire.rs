@@ -87,11 +87,11 @@ impl<S: Expiring> Expire<S> {
             for key in [&timer[IDENTITY_AT..]].into_iter().chain(split_keys(&further)) {
                 keys += 1;
                 let values = run.stores.slice::<S::Entry>(self.store);
-                match if values.is_changed(key) {
-                    Some(now_ms(run))
-                } else {
-                    values.written_ms(key)
-                } {
+                let written_ms = match values.is_changed(key) {
+                    true => Some(now_ms(run)),
+                    false => values.written_ms(key),
+                };
+                match written_ms {
                     None => {}
                     Some(at_ms) if at_ms >= until_ms => self.set_timer(run.stores, at_ms, key, &[]),
                     Some(_) => delete::<S>(run.stores, self.store, key),

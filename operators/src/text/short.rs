@@ -1,5 +1,8 @@
 //! Text of up to 23 bytes in three words, which are copied, compared and hashed whole.
-#![expect(unsafe_code, reason = "it makes word count a third faster than with `compact_str`")]
+#![expect(
+    unsafe_code,
+    reason = "with `Combine`, which compares it whole, it saves a quarter of word count's CPU time"
+)]
 
 use std::num::NonZeroU64;
 

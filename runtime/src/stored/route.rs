@@ -55,12 +55,11 @@ impl Route {
             shards.into_iter().try_for_each(|shard| put(shard, key, value))
         };
         for (key, value) in &changes.entries {
-            let further = value.as_deref().map(further_keys).filter(|keys| !keys.is_empty());
-            match (route, further) {
+            match (route, value) {
                 // Each key gets a timer of its own. One that outlives the shared timer fires without effect.
-                (Self::ByKey { placer, has_timers: true, .. }, Some(further)) => {
+                (Self::ByKey { placer, has_timers: true, .. }, Some(timer)) => {
                     deal(key, Some(LONE_TIMER))?;
-                    for other in further {
+                    for other in further_keys(timer) {
                         deal(&placer.with_key(key, other), Some(LONE_TIMER))?;
                     }
                 }
